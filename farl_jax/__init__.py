@@ -1,0 +1,1 @@
+"""Automated RL design in JAX."""

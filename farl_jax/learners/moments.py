@@ -1,0 +1,33 @@
+"""Running mean and variance, for scaling observations and returns."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+CLIP = 10.0
+
+
+class Moments(NamedTuple):
+    samples: jax.Array
+    mean: jax.Array
+    variance: jax.Array
+
+
+def init_moments(shape: tuple[int, ...]) -> Moments:
+    return Moments(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
+
+
+def absorb(moments: Moments, batch: jax.Array) -> Moments:
+    """Merge in the rows of `batch`, by Chan's formula."""
+    samples = moments.samples + len(batch)
+    share, shift = len(batch) / samples, batch.mean(axis=0) - moments.mean
+    variance = (1 - share) * moments.variance + share * batch.var(axis=0) + share * (1 - share) * shift**2
+    return Moments(samples, moments.mean + share * shift, variance)
+
+
+def standardize(moments: Moments, x: jax.Array) -> jax.Array:
+    """Scale the last axis of `x`. Before any sample, `x` is returned as it is."""
+    mean, scale = jnp.broadcast_to(moments.mean, x.shape), jax.lax.rsqrt(moments.variance + 1e-6)
+    scaled = jnp.clip((x - mean) * jnp.broadcast_to(scale, x.shape), -CLIP, CLIP)
+    return jnp.where(moments.samples > 0, scaled, x)

@@ -1,0 +1,32 @@
+"""What the learners' hyperparameter records share: value ranges, and the optimiser they configure."""
+
+import dataclasses
+from typing import Annotated, Any, Literal
+
+import jax
+import optax
+from annotated_types import Ge, Gt, Le, Len
+
+Fraction = Annotated[float, Ge(0), Le(1)]
+Rate = Annotated[float, Gt(0), Le(1)]
+Positive = Annotated[float, Gt(0)]
+NonNegative = Annotated[float, Ge(0)]
+Count = Annotated[int, Ge(1), Le(2**16)]
+Hidden = Annotated[tuple[Annotated[int, Ge(1), Le(4096)], ...], Len(1, 8)]
+Activation = Literal["tanh", "relu"]
+
+
+def shape(default: Any) -> Any:
+    """A setting that fixes array shapes: lanes that differ in it cannot share a compiled step."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+def tunable(learner: Any) -> list[str]:
+    """The names of the settings that are data to the compiled step."""
+    return [field.name for field in dataclasses.fields(learner) if not field.metadata.get("static")]
+
+
+def descend(adam: Any, params: Any, moments: Any, gradient: Any, rate: jax.Array) -> tuple[Any, Any]:
+    """One Adam step at a learning rate that is data."""
+    direction, moments = adam.update(gradient, moments)
+    return optax.tree.add_scale(params, -rate, direction), moments

@@ -1,0 +1,1 @@
+"""The population engine: many designs and seeds in one jitted step."""

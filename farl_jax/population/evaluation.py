@@ -1,0 +1,61 @@
+"""The fixed evaluator, applied to a population's deterministic policies."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from farl_jax.population.design import Score
+from farl_jax.population.layout import LaneData, Layout
+from farl_jax.population.policy import Policy, features, scaled
+from farl_jax.tasks.rollouts import Rollouts, Stream, numbered_keys, roll_out, stream_key
+
+
+class Trial(NamedTuple):
+    """Which episodes to score on. Every lane gets the same ones, so comparisons are paired."""
+
+    seed: int
+    stream: Stream
+    episodes: int
+    recorded: int = 0
+
+
+@functools.partial(jax.jit, static_argnums=(0, 5, 6))
+def _episodes(
+    layout: Layout, lanes: LaneData, policy: Policy, alive: jax.Array, key: jax.Array, episodes: int, recorded: int
+) -> Rollouts:
+    n, space = len(alive), layout.task.interface.actions
+
+    def act(obs: jax.Array, _: jax.Array) -> jax.Array:
+        inputs = scaled(policy.moments, features(layout, lanes, obs.reshape(n, episodes, -1)))
+        actions = jax.vmap(lambda learner, *rest: learner.mode(rest[0], space, rest[1]))(
+            lanes.learner, policy.actor, inputs
+        )
+        return actions.reshape(n * episodes, *actions.shape[2:])
+
+    kept = (np.arange(n)[:, None] * episodes + np.arange(recorded)[None]).ravel()
+    return roll_out(layout.task, act, jnp.tile(numbered_keys(key, episodes), n), jnp.repeat(alive, episodes), kept)
+
+
+def evaluate(
+    layout: Layout, lanes: LaneData, policy: Policy, alive: np.ndarray, trial: Trial
+) -> tuple[list[Score | None], Rollouts]:
+    """Each lane's score, None unless it is `alive` and stays finite, and the recorded episodes of the rest."""
+    layout = dataclasses.replace(layout, rewards=(), replay_rows=0)
+    n, recorded = len(alive), min(trial.recorded, trial.episodes)
+    lanes = lanes._replace(weights=None, memory=None)  # their shapes follow the rewards, which play no part
+    key = stream_key(trial.seed, trial.stream)
+    *rows, steps = jax.device_get(_episodes(layout, lanes, policy, alive, key, trial.episodes, recorded))
+    length, outcome, milestones, diverged = rows = [x.reshape(n, trial.episodes, *x.shape[1:]) for x in rows]
+    sound = alive & ~diverged.any(axis=1)
+
+    def score(i: int) -> Score:
+        flags = dict(zip(layout.task.definition.milestones, milestones[i].T.tolist(), strict=True))
+        return Score(outcome[i].tolist(), flags, int(length[i].sum()))
+
+    kept: list[Any] = [x[sound, :recorded].reshape(sound.sum() * recorded, *x.shape[2:]) for x in rows]
+    steps = jax.tree.map(lambda x: x[np.repeat(sound, recorded)], steps)
+    return [score(i) if sound[i] else None for i in range(n)], Rollouts._make([*kept, steps])

@@ -1,0 +1,50 @@
+"""Replay memory for one lane: a ring of raw vector steps, sampled as n-step transitions.
+
+Every lane writes at the same row, so the cursor stays unbatched and a write is a slice, not a scatter.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from farl_jax.learners.experience import Experience, Replayed
+from farl_jax.learners.sac import MAX_N_STEP
+from farl_jax.tasks.interface import Interface
+
+
+def empty_replay(interface: Interface, shape: tuple[int, ...]) -> Experience:
+    """Zeros with leading axes `shape`, which end in [row, environment]."""
+    zero = interface.actions.zero()
+    return Experience(
+        obs=jnp.zeros((*shape, interface.size)),
+        action=jnp.zeros((*shape, *zero.shape), zero.dtype),
+        reward=jnp.zeros(shape),
+        next_obs=jnp.zeros((*shape, interface.size)),
+        terminated=jnp.zeros(shape, bool),
+        ended=jnp.zeros(shape, bool),
+    )
+
+
+def sample(
+    replay: Experience, written: jax.Array, key: jax.Array, count: int, n_step: jax.Array, gamma: jax.Array
+) -> Replayed:
+    """`count` uniform transitions from a ring into which `written` rows have gone.
+
+    A transition spans `n_step` steps, or fewer where its episode ends or the memory does.
+    """
+    rows, envs = replay.reward.shape
+    row_key, env_key = jax.random.split(key)
+    first = jax.random.randint(row_key, (count,), jnp.maximum(written - rows, 0), written)
+    env = jax.random.randint(env_key, (count,), 0, envs)
+    ahead = jnp.arange(MAX_N_STEP)[None]
+    window = (first[:, None] + ahead) % rows, env[:, None]
+    ended = replay.ended[window]
+    inside = (ahead < n_step) & (first[:, None] + ahead < written) & (jnp.cumsum(ended, axis=1) == ended)
+    span = inside.sum(axis=1)
+    start, last = (first % rows, env), ((first + span - 1) % rows, env)
+    return Replayed(
+        obs=replay.obs[start],
+        action=replay.action[start],
+        reward=jnp.sum(jnp.where(inside, gamma**ahead * replay.reward[window], 0.0), axis=1),
+        next_obs=replay.next_obs[last],
+        discount=jnp.where(replay.terminated[last], 0.0, gamma**span),
+    )

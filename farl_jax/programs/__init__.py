@@ -1,0 +1,1 @@
+"""Programs: check their source, trace them in isolation, apply them to lanes."""

@@ -1,0 +1,141 @@
+"""Checks programs in a worker process, so that their Python never runs in ours."""
+
+import base64
+import json
+import os
+import pickle
+import select
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+import psutil
+
+from farl_jax.errors import RunError
+from farl_jax.programs.contract import ProgramError
+from farl_jax.programs.program import Program, Range
+from farl_jax.programs.source import parse, read_source
+from farl_jax.tasks.episodes import Transition
+from farl_jax.tasks.interface import Access, Interface
+from farl_jax.tasks.loading import load_task
+from farl_jax.tasks.rollouts import Rollouts, random_rollouts
+
+TIME_LIMIT = 15.0  # seconds a program
+MEMORY_LIMIT = 2 * 2**30
+CHECK_EPISODES = 16
+_GRACE = 5.0  # for the worker's own alarm, which knows the line, before it is killed
+_START_LIMIT = 120.0
+
+
+class Checker:
+    """One worker, started on first use and replaced after a program that passes a limit."""
+
+    def __init__(self, interface: Interface, steps: Transition, length: np.ndarray) -> None:
+        valid = np.arange(steps.t.shape[1]) < length[:, None]
+        self._setup = (TIME_LIMIT, interface, steps, valid)
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._folder = tempfile.TemporaryDirectory()
+        self._passed: dict[str, Program] = {}
+
+    @classmethod
+    def on(cls, interface: Interface, probe: Rollouts) -> Self:
+        """A checker that tries programs on the first episodes of a probe."""
+        length = probe.length[:CHECK_EPISODES]
+        return cls(interface, jax.tree.map(lambda x: x[:CHECK_EPISODES, : length.max()], probe.steps), length)
+
+    def check(self, source: str) -> Program:
+        """The traced program; raises `ProgramError` with the cause if it is refused."""
+        if source not in self._passed:
+            parse(source)
+            if self._worker is None:
+                self._start()
+            reply = self._ask(source, TIME_LIMIT + _GRACE)
+            if reply.get("spent"):
+                self._stop()
+            if "error" in reply:
+                raise ProgramError("".join(c if c.isprintable() else " " for c in reply["error"]))
+            self._passed[source] = Program(
+                source,
+                reply["width"],
+                {name: Range(*values) for name, values in reply["terms"].items()},
+                tuple(reply["memory"]),
+                base64.b64decode(reply["observe"]),
+                base64.b64decode(reply["reward"]),
+            )
+        return self._passed[source]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+        self._folder.cleanup()
+
+    def _start(self) -> None:
+        paths = [str(Path(__file__).parents[2]), *(str(Path(path).resolve()) for path in sys.path if path)]
+        environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+        environment |= {"JAX_PLATFORMS": "cpu", "PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(paths)}
+        log = Path(self._folder.name) / "stderr"
+        with log.open("wb") as stderr:
+            self._worker = subprocess.Popen(
+                [sys.executable, "-B", "-m", "farl_jax.programs.worker"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                env=environment,
+                cwd=self._folder.name,
+                start_new_session=True,
+            )
+        if self._ask(self._setup, _START_LIMIT):
+            self._stop()
+            raise RunError(f"the worker that checks programs did not start: {log.read_text()[-1000:]}")
+
+    def _ask(self, job: Any, seconds: float) -> dict[str, Any]:
+        """The worker's reply. It is JSON, never a pickle: the worker has run foreign code."""
+        worker = self._worker
+        assert worker and worker.stdin and worker.stdout
+        deadline, reply = time.monotonic() + seconds, b""
+        try:
+            worker.stdin.write(pickle.dumps(job))
+            worker.stdin.flush()
+            while not reply.endswith(b"\n"):
+                if psutil.Process(worker.pid).memory_info().rss > MEMORY_LIMIT:
+                    return _spent(f"the program passed the memory limit of {MEMORY_LIMIT / 2**30:g} GiB")
+                if time.monotonic() > deadline:
+                    return _spent(f"the program passed the time limit of {TIME_LIMIT:g} seconds")
+                if select.select([worker.stdout], [], [], 0.02)[0]:
+                    if not (chunk := os.read(worker.stdout.fileno(), 2**20)):
+                        raise BrokenPipeError
+                    reply += chunk
+        except (BrokenPipeError, psutil.NoSuchProcess):
+            return _spent("the program crashed the worker that traced it, perhaps for lack of memory")
+        return json.loads(reply)
+
+    def _stop(self) -> None:
+        if self._worker is not None:
+            self._worker.kill()
+            self._worker.communicate()
+            self._worker = None
+
+
+def _spent(cause: str) -> dict[str, Any]:
+    return {"error": cause, "spent": True}
+
+
+def load_program(
+    program: str | os.PathLike[str], task: str | os.PathLike[str], access: Access = "withheld"
+) -> Program:
+    """Check the file `program` against a task. Raises `ProgramError` with the cause if it is refused."""
+    source = read_source(program)
+    loaded = load_task(task, access, physics="native")
+    try:
+        parse(source)  # before the rollouts, so that a fault in the text is refused at once
+        with Checker.on(loaded.interface, random_rollouts(loaded, 0, CHECK_EPISODES)) as checker:
+            return checker.check(source)
+    except ProgramError as error:
+        raise ProgramError(f"{program}: {error}") from None

@@ -1,0 +1,153 @@
+"""What a program is given and what it may return."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from farl_jax.errors import UserError, unknown
+from farl_jax.tasks.episodes import Transition
+from farl_jax.tasks.interface import Field, Interface
+
+MAX_OBSERVATION = 512
+MAX_TERMS = 32
+MAX_MEMORY = 1024
+PUBLIC = ("obs", "action", "next_obs", "t", "memory")
+PRIVILEGED = ("native_reward", "terminated", "info")
+
+
+class ProgramError(UserError):
+    """A program is refused. The message gives the cause, and the line where there is one."""
+
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(f"line {line}: {cause}" if line else cause)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """A raw observation: `.vector`, indexing as on that vector, and the task's fields as attributes."""
+
+    vector: jax.Array
+    _fields: tuple[Field, ...] = field(metadata={"static": True}, repr=False)
+
+    def __getitem__(self, index: Any) -> jax.Array:
+        return self.vector[np.asarray(index) if isinstance(index, list) else index]
+
+    def __len__(self) -> int:
+        return len(self.vector)
+
+    def __iter__(self) -> Iterator[jax.Array]:
+        return iter(self.vector)
+
+    def __getattr__(self, name: str) -> jax.Array:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        for candidate in self._fields:
+            if candidate.name == name:
+                return candidate.read(self.vector)
+        if hasattr(np.ndarray, name):
+            raise AttributeError(f"an observation is not an array; write .vector.{name}")
+        raise AttributeError(unknown("field", name, ["vector", *(f.name for f in self._fields)]))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One transition. `native_reward`, `terminated` and `info` exist only with `access=available`."""
+
+    obs: Observation
+    action: jax.Array
+    next_obs: Observation
+    t: jax.Array
+    memory: dict[str, Any]
+    _privileged: dict[str, Any] = field(repr=False)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in self._privileged:
+            return self._privileged[name]
+        if name in PRIVILEGED:
+            raise AttributeError(f"step.{name} is withheld; a program may read it only with access=available")
+        raise AttributeError(unknown("attribute of step", name, [*PUBLIC, *self._privileged]))
+
+
+class Entries(dict[str, Any]):
+    """A dict whose missing key names the keys that it has."""
+
+    def __missing__(self, key: str) -> Any:
+        raise LookupError(unknown("key", key, self))
+
+
+jax.tree_util.register_pytree_node(
+    Entries, lambda d: (list(d.values()), tuple(d)), lambda keys, values: Entries(zip(keys, values, strict=True))
+)
+
+
+def as_step(interface: Interface, transition: Transition, memory: Mapping[str, Any]) -> Step:
+    """The part of a transition that the access setting permits."""
+    transition = transition._replace(info=Entries(transition.info))
+    permitted = PRIVILEGED if interface.access == "available" else ()
+    return Step(
+        Observation(transition.obs, interface.fields),
+        transition.action,
+        Observation(transition.next_obs, interface.fields),
+        transition.t,
+        Entries(memory),
+        {name: getattr(transition, name) for name in permitted},
+    )
+
+
+def as_array(value: Any, what: str) -> jax.Array:
+    if isinstance(value, Observation):
+        raise ProgramError(f"{what} is an observation, not an array; use its .vector")
+    try:
+        array = jnp.asarray(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ProgramError(f"{what} must be a number or an array, but is {type(value).__name__}") from error
+    if jnp.iscomplexobj(array) or jnp.issubdtype(array.dtype, jax.dtypes.extended):
+        raise ProgramError(f"{what} must be real, but has dtype {array.dtype}")
+    return array
+
+
+def as_features(result: Any) -> jax.Array:
+    """What `observe` returned, as a float32 vector."""
+    features = as_array(result, "the result of observe")
+    if features.ndim != 1:
+        raise ProgramError(f"observe must return a 1-D array, but its shape is {features.shape}; use .ravel()")
+    if not 0 < features.size <= MAX_OBSERVATION:
+        raise ProgramError(f"observe returns {features.size} values; its length must be 1 to {MAX_OBSERVATION}")
+    return features.astype(jnp.float32)
+
+
+def is_summed(term: str) -> bool:
+    return not term.startswith("_")
+
+
+def as_terms(result: Any) -> dict[str, jax.Array]:
+    """What `reward` returned, as named float32 scalars. Names with a leading `_` are only logged."""
+    if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping):
+        logged = {f"_{name}" if is_summed(str(name)) else name: value for name, value in result[1].items()}
+        result = {"total": result[0], **logged}
+    elif result is None or isinstance(result, tuple | list):
+        kind = "nothing" if result is None else f"a {type(result).__name__}"
+        raise ProgramError(f"reward returns {kind}; return a dict of scalar terms, a scalar or (total, terms)")
+    elif not isinstance(result, Mapping):
+        result = {"total": result}
+    terms = {}
+    for name, value in result.items():
+        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= 80):
+            raise ProgramError(f"a term's name must be a printable string of 1 to 80 characters, not {name!r:.90}")
+        array = as_array(value, f"the term {name!r}")
+        if array.size != 1:
+            raise ProgramError(f"the term {name!r} must be a scalar, but has shape {array.shape}; sum or average it")
+        terms[name] = array.reshape(()).astype(jnp.float32)
+    if not any(map(is_summed, terms)):
+        raise ProgramError("reward has no summed term; names with a leading _ are only logged")
+    if len(terms) > MAX_TERMS:
+        raise ProgramError(f"reward has {len(terms)} terms; the limit is {MAX_TERMS}")
+    return terms

@@ -1,0 +1,60 @@
+"""Finds the program in an LLM's free text."""
+
+import ast
+import re
+import textwrap
+
+from farl_jax.programs.contract import ProgramError
+
+_DEFINES = re.compile(r"^[ \t]*(def[ \t]+(reward|observe)[ \t]*\(|(reward|observe)[ \t]*=[ \t]*lambda)", re.M)
+_FENCE = re.compile(r"[ \t]*(`{3,}|~{3,})[^`]*")
+_CODE_START = re.compile(r"""(import |from \S+ import |def |class |@|\"\"\"|# |\w+ *(:[^=]+)?= )""")
+
+
+def extract_program(reply: str) -> str:
+    """The last fenced block that defines `reward` or `observe`, or else the unfenced code."""
+    text = re.sub(r"<think>.*?(</think>|\Z)", "", reply.replace("\r\n", "\n"), flags=re.S)
+    blocks: list[list[str]] = []
+    prose: list[str] = []
+    fence = ""
+    for line in text.split("</think>")[-1].split("\n"):
+        if fence and line.strip().startswith(fence) and not line.strip().strip(fence[0]):
+            fence = ""
+        elif fence:
+            blocks[-1].append(line)
+        elif opening := _FENCE.fullmatch(line):
+            fence = opening[1]
+            blocks.append([])
+        else:
+            prose.append(line)
+    if fence:
+        raise ProgramError("the reply is cut off: a code fence is never closed")
+    for block in reversed(blocks):
+        if _DEFINES.search(code := "\n".join(block)):
+            return textwrap.dedent(code).strip() + "\n"
+    if not _DEFINES.search("\n".join(prose)):
+        raise ProgramError("the reply defines neither `observe(obs)` nor `reward(step)`")
+    return _without_prose(prose)
+
+
+def _without_prose(lines: list[str]) -> str:
+    """From the first line that looks like code, less trailing paragraphs of prose.
+
+    Broken code is kept whole, so that the checker reports its error instead of passing a part of it.
+    """
+    start = next((i for i, line in enumerate(lines) if _CODE_START.match(line)), 0)
+    paragraphs = "\n".join(lines[start:]).strip().split("\n\n")
+    while len(paragraphs) > 1 and not _parses("\n\n".join(paragraphs)):
+        last = paragraphs[-1].lstrip("\n")
+        if last[:1].isspace() or _CODE_START.match(last):
+            break
+        paragraphs.pop()
+    return "\n\n".join(paragraphs).strip() + "\n"
+
+
+def _parses(code: str) -> bool:
+    try:
+        ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True

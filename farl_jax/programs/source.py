@@ -1,0 +1,125 @@
+"""The static check of a program's text. Nothing here runs it."""
+
+import ast
+import hashlib
+import os
+import tokenize
+import warnings
+from pathlib import Path
+
+from farl_jax.errors import UserError
+from farl_jax.programs.contract import ProgramError
+
+MAX_SOURCE = 100_000
+MODULES = ("jax", "numpy", "math", "typing", "functools", "dataclasses", "collections", "__future__")
+
+_FILES = "programs may not touch files or processes"
+_DYNAMIC = "programs may not run or inspect code at run time"
+_HOST = "host callbacks and jax.debug cannot run in training; log a value as a term whose name starts with _"
+LOOP = "while_loop, and fori_loop with traced bounds, have no fixed cost; use scan or a static loop"
+BANNED_BUILTINS = {
+    **dict.fromkeys(["open", "input", "exit", "quit", "help", "breakpoint"], _FILES),
+    **dict.fromkeys(["eval", "exec", "compile", "globals", "locals", "vars", "memoryview"], _DYNAMIC),
+}
+# By name, on whichever permitted module they are found.
+BANNED_MEMBERS = {
+    **dict.fromkeys(
+        "load save savez savez_compressed loadtxt savetxt genfromtxt fromfile fromregex memmap ctypeslib "  # noqa: SIM905
+        "f2py testing test distutils profiler distributed compilation_cache DataSource npyio format".split(),
+        _FILES,
+    ),
+    **dict.fromkeys(["config", "ffi", "export", "extend", "pallas", "get_type_hints", "ForwardRef"], _DYNAMIC),
+    **dict.fromkeys(["debug", "pure_callback", "io_callback", "host_callback", "buffer_callback"], _HOST),
+    "while_loop": LOOP,
+}
+# On any object.
+_BANNED_ATTRIBUTES = {
+    **dict.fromkeys(["tofile", "dump", "ctypes"], _FILES),
+    **dict.fromkeys(
+        "gi_frame gi_code cr_frame ag_frame tb_frame f_back f_globals f_locals f_builtins _privileged".split(),  # noqa: SIM905
+        _DYNAMIC,
+    ),
+}
+_HARMLESS_DUNDERS = {"__init__", "__post_init__", "__call__", "__name__", "__doc__", "__slots__", "__all__"}
+
+
+def program_id(source: str) -> str:
+    return hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
+
+
+def read_source(path: str | os.PathLike[str]) -> str:
+    """A program file's text, decoded as Python itself would."""
+    try:
+        with tokenize.open(Path(path).expanduser()) as file:
+            return file.read(MAX_SOURCE + 1)
+    except OSError as error:
+        raise UserError(f"cannot read the program {path}: {error.strerror}") from error
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise UserError(f"cannot read the program {path}: it is not UTF-8 text ({error})") from error
+
+
+def attribute_ban(name: str) -> str | None:
+    """Why no object's attribute of this name may be used, if so."""
+    if name.startswith("__") and name.endswith("__") and name not in _HARMLESS_DUNDERS:
+        return _DYNAMIC
+    return _BANNED_ATTRIBUTES.get(name)
+
+
+def import_ban(module: str) -> str | None:
+    """Why this dotted name may not be imported, if so."""
+    first, *rest = module.split(".")
+    if first not in MODULES:
+        return f"a program may import only {', '.join(MODULES)}"
+    if any(part.startswith("_") for part in rest):
+        return "it is private"
+    return next((BANNED_MEMBERS[part] for part in rest if part in BANNED_MEMBERS), None)
+
+
+def parse(source: str) -> ast.Module:
+    """The checked syntax tree, less any `if __name__ == "__main__":` block."""
+    if len(source) > MAX_SOURCE:
+        raise ProgramError(f"the program is longer than the limit of {MAX_SOURCE:,} characters")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except SyntaxError as error:
+        raise ProgramError(f"syntax error: {error.msg}", error.lineno) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise ProgramError(f"syntax error: the text cannot be parsed ({error})") from None
+    tree.body = [kept for node in tree.body for kept in (node.orelse if _is_main_guard(node) else [node])]  # type: ignore[attr-defined]
+    nodes = list(ast.walk(tree))
+    bound = {name for node in nodes if (name := _binds(node))}
+    for node in sorted(nodes, key=lambda node: getattr(node, "lineno", 0)):
+        if fault := _fault(node, bound):
+            raise ProgramError(fault, getattr(node, "lineno", None))
+    return tree
+
+
+def _is_main_guard(node: ast.stmt) -> bool:
+    if not (isinstance(node, ast.If) and isinstance(node.test, ast.Compare)):
+        return False
+    return ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
+
+
+def _binds(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name) | ast.FunctionDef(name=name):
+            return name
+    return None
+
+
+def _fault(node: ast.AST, bound: set[str]) -> str | None:
+    bans: list[tuple[str, str | None]] = []
+    match node:
+        case ast.Import(names=names):
+            bans = [(f"import {alias.name}", import_ban(alias.name)) for alias in names]
+        case ast.ImportFrom(module=module, names=names, level=level):
+            dotted = [f"{'.' * level}{module or ''}.{alias.name}" for alias in names]
+            bans = [(f"import {name}", import_ban(name)) for name in dotted]
+        case ast.Attribute(attr=name):
+            bans = [(f".{name}", attribute_ban(name))]
+        case ast.Name(id=name) if name.startswith("__"):
+            bans = [(name, attribute_ban(name))]
+        case ast.Name(id=name) if name not in bound:
+            bans = [(name, BANNED_BUILTINS.get(name))]
+    return next((f"`{what}` is not allowed: {why}" for what, why in bans if why), None)

@@ -1,0 +1,105 @@
+"""From a program's text to exported functions, with every check that needs it to run. Worker only."""
+
+import base64
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.export
+import jax.numpy as jnp
+import numpy as np
+
+from farl_jax.programs.contract import Observation, ProgramError, as_features, as_step, as_terms
+from farl_jax.programs.graph import check_graph
+from farl_jax.programs.memory import Memory, as_memory, initial_memory, pack, unpack
+from farl_jax.programs.program import flat_inputs
+from farl_jax.programs.sandbox import executed
+from farl_jax.tasks.episodes import Transition
+from farl_jax.tasks.interface import Interface
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+_ARGUMENT = {"observe": "obs", "reward": "step", "remember": "step"}
+
+
+def trace(source: str, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
+    """The makings of a `Program`, as JSON. `steps` are real episodes, as [episode, time], where `valid`."""
+    result: dict[str, Any] = {"width": 0, "terms": {}, "memory": [], "observe": "", "reward": ""}
+    with executed(source) as names:
+        functions = {name: _function(name, names[name]) for name in _ARGUMENT if name in names}
+        if not functions.keys() & {"observe", "reward"}:
+            raise ProgramError("the program defines neither `observe(obs)` nor `reward(step)`")
+        if "observe" in functions:
+            result |= _trace_observe(functions["observe"], interface, steps, valid)
+        if "reward" in functions:
+            if "remember" in functions and "MEMORY" not in names:
+                raise ProgramError("`remember` needs MEMORY, a dict of the memory's initial values")
+            remember = functions.get("remember", lambda step: step.memory)
+            result |= _trace_reward(functions["reward"], remember, names.get("MEMORY", {}), interface, steps, valid)
+    return result
+
+
+def _function(name: str, function: Any) -> Callable[[Any], Any]:
+    try:
+        inspect.signature(function).bind(None)
+    except (TypeError, ValueError):
+        line = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_firstlineno", None)
+        raise ProgramError(
+            f"wrong signature: `{name}` must be a function of one argument, {name}({_ARGUMENT[name]})", line
+        ) from None
+    return function
+
+
+def _trace_observe(observe: Any, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
+    function, exported = _export(lambda obs: as_features(observe(Observation(obs, interface.fields))), steps.obs[0, 0])
+    features = np.asarray(jax.jit(function)(np.concatenate([steps.obs[valid], steps.next_obs[valid]])))
+    if (bad := np.flatnonzero(~np.isfinite(features).all(axis=0))).size:
+        raise ProgramError(f"observe gives a non-finite value (NaN or inf) at position {bad[0]} on random rollouts")
+    return {"width": features.shape[1], "observe": exported}
+
+
+def _trace_reward(
+    reward: Any, remember: Any, declared: Any, interface: Interface, steps: Transition, valid: np.ndarray
+) -> dict[str, Any]:
+    one = jax.tree.map(lambda x: x[0, 0], steps)
+    names: list[str] = []
+
+    def remembered(transition: Transition, memory: Memory) -> Memory:
+        return as_memory(remember(as_step(interface, transition, memory)), "the result of remember")
+
+    initial = initial_memory(declared, lambda memory: jax.eval_shape(remembered, one, memory))
+
+    def flat(words: jax.Array, *arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
+        transition, memory = jax.tree.unflatten(jax.tree.structure(one), arrays), unpack(words, initial)
+        terms = as_terms(reward(as_step(interface, transition, memory)))
+        names[:] = terms
+        return jnp.stack(list(terms.values())), pack(remembered(transition, memory), initial)
+
+    start = np.asarray(pack(initial, initial))
+    function, exported = _export(flat, start, *flat_inputs(one))
+
+    def step(words: jax.Array, arrays: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
+        return function(words, *arrays)[::-1]
+
+    by_time = [x.swapaxes(0, 1) for x in flat_inputs(steps)]
+    terms = np.asarray(jax.lax.scan(step, np.tile(start, (len(valid), 1)), by_time)[1]).swapaxes(0, 1)[valid]
+    ranges = {}
+    for name, values in zip(names, terms.T.astype(float), strict=True):
+        if share := np.mean(~np.isfinite(values)):
+            raise ProgramError(f"the term {name!r} is non-finite (NaN or inf) on {share:.2%} of random-action steps")
+        ranges[name] = (values.min(), values.mean(), values.max())
+    return {"terms": ranges, "memory": start.tolist(), "reward": exported}
+
+
+def _export(function: Callable[..., Any], *example: np.ndarray) -> tuple[Callable[..., Any], str]:
+    """Trace once and check the graph. Returns it over a batch axis, as a function and as exported text."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    check_graph(traced)
+
+    def run(*arrays: jax.Array) -> Any:
+        return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arrays))
+
+    (batch,) = jax.export.symbolic_shape("batch")
+    specs = [jax.ShapeDtypeStruct((batch, *x.shape), x.dtype) for x in example]
+    exported = jax.export.export(jax.jit(jax.vmap(run)), platforms=PLATFORMS)(*specs)
+    return exported.call, base64.b64encode(exported.serialize()).decode()

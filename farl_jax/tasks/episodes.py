@@ -1,0 +1,81 @@
+"""The episode boundary, for a flat batch of worlds.
+
+Resets are fresh draws, a step returns the true last observation, and termination stays apart from
+truncation.
+"""
+
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from farl_jax.tasks.dynamics import Physics
+from farl_jax.tasks.task import LoadedTask
+
+Tree = TypeVar("Tree")
+
+
+class Worlds(NamedTuple):
+    """Each world's episode so far: `t` steps, the `outcome` earned and the `milestones` reached."""
+
+    physics: Physics
+    obs: jax.Array
+    t: jax.Array
+    outcome: jax.Array
+    milestones: jax.Array
+
+
+class Transition(NamedTuple):
+    """The inputs of a reward program, before the access setting is applied."""
+
+    obs: Any
+    action: Any
+    next_obs: Any
+    t: Any
+    native_reward: Any
+    terminated: Any
+    info: dict[str, Any]
+
+
+def select(mask: jax.Array, chosen: Tree, other: Tree) -> Tree:
+    """`chosen` where the leading axes' `mask` holds, else `other`."""
+
+    def leaf(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.where(mask.reshape(mask.shape + (1,) * (a.ndim - mask.ndim)), a, b)
+
+    return jax.tree.map(leaf, chosen, other)
+
+
+def begin(task: LoadedTask, keys: jax.Array, active: jax.Array) -> Worlds:
+    physics, n = task.simulator.reset(keys, active), len(keys)
+    milestones = jnp.zeros((n, len(task.definition.milestones)), bool)
+    return Worlds(physics, _observe(task, physics), jnp.zeros(n, jnp.int32), jnp.zeros(n), milestones)
+
+
+def advance(
+    task: LoadedTask, worlds: Worlds, actions: jax.Array, keys: jax.Array, active: jax.Array
+) -> tuple[Worlds, Transition, jax.Array]:
+    """Apply the policies' actions; the last result says whose episode ended. No world is reset."""
+    actions = task.interface.actions.from_policy(actions)
+    physics = task.simulator.step(worlds.physics, actions, keys, active)
+    feedback = jax.vmap(task.definition.feedback)(worlds.physics.state, actions, physics.state)
+    milestones = worlds.milestones
+    if task.definition.milestones:
+        milestones |= jnp.stack([feedback.milestones[name] for name in task.definition.milestones], 1) != 0
+    after = Worlds(physics, _observe(task, physics), worlds.t + 1, worlds.outcome + feedback.score, milestones)
+    terminated, reward = feedback.terminated.astype(bool), feedback.native_reward.astype(jnp.float32)
+    transition = Transition(worlds.obs, actions, after.obs, worlds.t, reward, terminated, dict(feedback.info))
+    return after, transition, terminated | (after.t >= task.definition.horizon)
+
+
+def restart(task: LoadedTask, worlds: Worlds, keys: jax.Array, ended: jax.Array) -> Worlds:
+    """Begin a new episode in the worlds that have `ended`."""
+    return jax.lax.cond(ended.any(), lambda: select(ended, begin(task, keys, ended), worlds), lambda: worlds)
+
+
+def diverged(worlds: Worlds) -> jax.Array:
+    return ~(jnp.isfinite(worlds.obs).all(axis=1) & jnp.isfinite(worlds.outcome))
+
+
+def _observe(task: LoadedTask, physics: Physics) -> jax.Array:
+    return jax.vmap(task.definition.observe)(physics.state).astype(jnp.float32)

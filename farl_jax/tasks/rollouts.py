@@ -1,0 +1,95 @@
+"""Whole episodes under a fixed policy: the probe, the checker's inputs and every evaluation."""
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from farl_jax.errors import UserError
+from farl_jax.tasks.episodes import Transition, advance, begin, diverged, select
+from farl_jax.tasks.task import LoadedTask
+
+
+class Stream(enum.IntEnum):
+    """The uses of a seed. No two share an episode."""
+
+    TRAINING = 0
+    PROBE = 1
+    SELECTION = 2
+    HELD_OUT = 3
+
+
+def stream_key(seed: Any, stream: Stream) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(seed), int(stream))
+
+
+def numbered_keys(key: jax.Array, count: int) -> jax.Array:
+    """Keys of which the first n are the same for every `count`."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(count))
+
+
+class Rollouts(NamedTuple):
+    """A row an episode. `steps` has axes [episode, time], and is valid before each episode's `length`."""
+
+    length: Any
+    outcome: Any
+    milestones: Any
+    diverged: Any
+    steps: Transition
+
+
+def roll_out(
+    task: LoadedTask,
+    act: Callable[[jax.Array, jax.Array], jax.Array],
+    keys: jax.Array,
+    active: jax.Array,
+    recorded: np.ndarray,
+) -> Rollouts:
+    """One episode for each key, under `act(obs, keys)`. `steps` holds the `recorded` episodes only."""
+    first, horizon = begin(task, keys, active), task.definition.horizon
+
+    def step(carry: Any) -> Any:
+        t, worlds, running, steps = carry
+        now = jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, t + 2**16)))(keys)
+        after, transition, ended = advance(task, worlds, act(worlds.obs, now[:, 0]), now[:, 1], running)
+        steps = jax.tree.map(lambda kept, new: kept.at[:, t].set(new[recorded]), steps, transition)
+        return t + 1, select(running, after, worlds), running & ~ended & ~diverged(after), steps
+
+    n, interface = len(recorded), task.interface
+
+    def blank(shape: tuple[int, ...], dtype: Any) -> jax.Array:
+        return jnp.zeros((n, horizon, *shape), dtype)
+
+    obs, zero = blank((interface.size,), "float32"), interface.actions.zero()
+    steps = Transition(
+        obs=obs,
+        action=blank(zero.shape, zero.dtype),
+        next_obs=obs,
+        t=blank((), "int32"),
+        native_reward=blank((), "float32"),
+        terminated=blank((), "bool"),
+        info={name: blank(*kind) for name, kind in interface.info.items()},
+    )
+    _, last, _, steps = jax.lax.while_loop(lambda carry: carry[2].any(), step, (0, first, active, steps))
+    valid = jnp.arange(horizon) < last.t[recorded, None]
+    steps = select(valid, steps, jax.tree.map(jnp.zeros_like, steps))
+    return Rollouts(last.t, last.outcome, last.milestones, diverged(last), steps)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def _random(task: LoadedTask, seed: jax.Array, episodes: int) -> Rollouts:
+    keys = numbered_keys(stream_key(seed, Stream.PROBE), episodes)
+    sample = jax.vmap(task.interface.actions.sample)
+    return roll_out(task, lambda _, keys: sample(keys), keys, jnp.ones(episodes, bool), np.arange(episodes))
+
+
+def random_rollouts(task: LoadedTask, seed: int, episodes: int) -> Rollouts:
+    """Episodes under uniformly random actions, as NumPy arrays."""
+    rollouts: Rollouts = jax.device_get(_random(task, np.uint32(seed), episodes))
+    if rollouts.diverged.any():
+        raise UserError(f"the task {task.name} gives a non-finite observation or score under random actions")
+    return rollouts._replace(steps=jax.tree.map(lambda x: x[:, : rollouts.length.max()], rollouts.steps))
