@@ -19,3 +19,8 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> str:
     close = close or difflib.get_close_matches(typed, names, n=3)
     guess = f" Did you mean {' or '.join(close)}?" if close else ""
     return f"unknown {what} {name!r}.{guess} Valid: {', '.join(names) or 'none'}."
+
+
+def printable(text: str) -> str:
+    """Text from a user or an LLM, with nothing that a terminal would obey."""
+    return "".join(c if c.isprintable() or c in "\n\t" else "?" for c in text)

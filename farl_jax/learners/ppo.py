@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from farl_jax.errors import UserError
 from farl_jax.learners.experience import Experience, advantages
 from farl_jax.learners.moments import Moments, absorb, init_moments
 from farl_jax.learners.networks import init_mlp, mlp
@@ -77,7 +78,7 @@ class PPO:
 
     def check(self) -> None:
         if (self.envs * self.rollout) % self.batch_size:
-            raise ValueError(
+            raise UserError(
                 f"batch_size ({self.batch_size}) must divide envs * rollout ({self.envs * self.rollout})"
             )
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 from annotated_types import Ge, Le
 
+from farl_jax.errors import UserError
 from farl_jax.learners.experience import Replayed
 from farl_jax.learners.networks import init_mlp, mlp
 from farl_jax.learners.settings import Activation, Count, Fraction, Hidden, Positive, Rate, descend, shape
@@ -71,7 +72,7 @@ class SAC:
 
     def check(self) -> None:
         if self.updates % self.policy_delay:
-            raise ValueError(f"policy_delay ({self.policy_delay}) must divide updates ({self.updates})")
+            raise UserError(f"policy_delay ({self.policy_delay}) must divide updates ({self.updates})")
 
     def init(self, key: jax.Array, actions: Actions, padded: int, width: jax.Array) -> SACState:
         actor_key, *critic_keys = jax.random.split(key, 3)

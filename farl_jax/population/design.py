@@ -5,9 +5,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter
-
-from farl_jax.learners import LEARNERS, Learner
+from farl_jax.learners import Learner, make_learner
 from farl_jax.programs.source import program_id
 
 RAW_OBSERVATION = '"""The raw observation, unchanged."""\n\n\ndef observe(obs):\n    return obs.vector\n'
@@ -40,7 +38,7 @@ class Design:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Design":
-        learner = TypeAdapter(LEARNERS[data["learner"]]).validate_python(data["hyperparameters"])
+        learner = make_learner(data["learner"], data["hyperparameters"])
         return cls(data["observation"], data["reward"], learner, data["weights"])
 
 

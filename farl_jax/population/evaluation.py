@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from farl_jax.population.design import Score
-from farl_jax.population.layout import LaneData, Layout
+from farl_jax.population.design import Lane, Score
+from farl_jax.population.layout import LaneData, Layout, Traced, lay_out
 from farl_jax.population.policy import Policy, features, scaled
 from farl_jax.tasks.rollouts import Rollouts, Stream, numbered_keys, roll_out, stream_key
+from farl_jax.tasks.task import LoadedTask
 
 
 class Trial(NamedTuple):
@@ -59,3 +61,13 @@ def evaluate(
     kept: list[Any] = [x[sound, :recorded].reshape(sound.sum() * recorded, *x.shape[2:]) for x in rows]
     steps = jax.tree.map(lambda x: x[np.repeat(sound, recorded)], steps)
     return [score(i) if sound[i] else None for i in range(n)], Rollouts._make([*kept, steps])
+
+
+def score_policies(
+    task: LoadedTask, lanes: Sequence[Lane], policy: Policy, traced: Traced, trial: Trial
+) -> list[Score | None]:
+    """Score stored policies, a row a lane, on any engine."""
+    layout, data = lay_out(task, lanes, 1, traced)
+    layout = dataclasses.replace(layout, width=policy.moments.mean.shape[1])
+    padded = jax.tree.map(lambda x: x[np.arange(len(data.real)) % len(lanes)], policy)
+    return evaluate(layout, data, padded, np.asarray(data.real), trial)[0][: len(lanes)]

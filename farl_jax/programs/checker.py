@@ -18,7 +18,7 @@ import psutil
 
 from farl_jax.errors import RunError
 from farl_jax.programs.contract import ProgramError
-from farl_jax.programs.program import Program, Range
+from farl_jax.programs.program import Program, Range, Role
 from farl_jax.programs.source import parse, read_source
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Access, Interface
@@ -35,31 +35,29 @@ _START_LIMIT = 120.0
 class Checker:
     """One worker, started on first use and replaced after a program that passes a limit."""
 
-    def __init__(self, interface: Interface, steps: Transition, length: np.ndarray) -> None:
-        valid = np.arange(steps.t.shape[1]) < length[:, None]
+    def __init__(self, interface: Interface, steps: Transition, valid: np.ndarray) -> None:
         self._setup = (TIME_LIMIT, interface, steps, valid)
         self._worker: subprocess.Popen[bytes] | None = None
         self._folder = tempfile.TemporaryDirectory()
-        self._passed: dict[str, Program] = {}
+        self._passed: dict[tuple[str, Role], Program] = {}
 
     @classmethod
     def on(cls, interface: Interface, probe: Rollouts) -> Self:
         """A checker that tries programs on the first episodes of a probe."""
-        length = probe.length[:CHECK_EPISODES]
-        return cls(interface, jax.tree.map(lambda x: x[:CHECK_EPISODES, : length.max()], probe.steps), length)
+        return cls(interface, *jax.tree.map(lambda x: x[:CHECK_EPISODES], (probe.steps, probe.valid)))
 
-    def check(self, source: str) -> Program:
+    def check(self, source: str, role: Role = "program") -> Program:
         """The traced program; raises `ProgramError` with the cause if it is refused."""
-        if source not in self._passed:
+        if (source, role) not in self._passed:
             parse(source)
             if self._worker is None:
                 self._start()
-            reply = self._ask(source, TIME_LIMIT + _GRACE)
+            reply = self._ask((source, role), TIME_LIMIT + _GRACE)
             if reply.get("spent"):
                 self._stop()
             if "error" in reply:
-                raise ProgramError("".join(c if c.isprintable() else " " for c in reply["error"]))
-            self._passed[source] = Program(
+                raise ProgramError(reply["error"])
+            self._passed[source, role] = Program(
                 source,
                 reply["width"],
                 {name: Range(*values) for name, values in reply["terms"].items()},
@@ -67,7 +65,7 @@ class Checker:
                 base64.b64decode(reply["observe"]),
                 base64.b64decode(reply["reward"]),
             )
-        return self._passed[source]
+        return self._passed[source, role]
 
     def __enter__(self) -> Self:
         return self

@@ -2,13 +2,16 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.export
 
 from farl_jax.programs.source import program_id
 from farl_jax.tasks.episodes import Transition
+
+# `control` may read the native reward whatever the access setting; `policy` has only its `observe` traced.
+Role = Literal["program", "control", "policy"]
 
 
 class Range(NamedTuple):

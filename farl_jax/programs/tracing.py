@@ -1,6 +1,7 @@
 """From a program's text to exported functions, with every check that needs it to run. Worker only."""
 
 import base64
+import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from farl_jax.programs.contract import Observation, ProgramError, as_features, as_step, as_terms
 from farl_jax.programs.graph import check_graph
 from farl_jax.programs.memory import Memory, as_memory, initial_memory, pack, unpack
-from farl_jax.programs.program import flat_inputs
+from farl_jax.programs.program import Role, flat_inputs
 from farl_jax.programs.sandbox import executed
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Interface
@@ -22,16 +23,18 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 _ARGUMENT = {"observe": "obs", "reward": "step", "remember": "step"}
 
 
-def trace(source: str, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
+def trace(source: str, role: Role, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
     """The makings of a `Program`, as JSON. `steps` are real episodes, as [episode, time], where `valid`."""
     result: dict[str, Any] = {"width": 0, "terms": {}, "memory": [], "observe": "", "reward": ""}
+    if role == "control":
+        interface = dataclasses.replace(interface, access="available")
     with executed(source) as names:
         functions = {name: _function(name, names[name]) for name in _ARGUMENT if name in names}
         if not functions.keys() & {"observe", "reward"}:
             raise ProgramError("the program defines neither `observe(obs)` nor `reward(step)`")
         if "observe" in functions:
             result |= _trace_observe(functions["observe"], interface, steps, valid)
-        if "reward" in functions:
+        if "reward" in functions and role != "policy":
             if "remember" in functions and "MEMORY" not in names:
                 raise ProgramError("`remember` needs MEMORY, a dict of the memory's initial values")
             remember = functions.get("remember", lambda step: step.memory)

@@ -68,10 +68,10 @@ def serve() -> None:
     guard_process()
     print("{}", file=replies, flush=True)
     while sys.stdin.buffer.peek(1):
-        source = pickle.load(sys.stdin.buffer)
+        source, role = pickle.load(sys.stdin.buffer)
         signal.setitimer(signal.ITIMER_REAL, seconds)
         try:
-            reply = trace(source, interface, steps, valid)
+            reply = trace(source, role, interface, steps, valid)
         except BaseException as error:
             reply = {"error": explain(error), "spent": isinstance(error, OutOfTime | MemoryError)}
         signal.setitimer(signal.ITIMER_REAL, 0)

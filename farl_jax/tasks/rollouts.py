@@ -41,6 +41,10 @@ class Rollouts(NamedTuple):
     diverged: Any
     steps: Transition
 
+    @property
+    def valid(self) -> np.ndarray:
+        return np.arange(self.steps.t.shape[1])[None] < self.length[:, None]
+
 
 def roll_out(
     task: LoadedTask,
@@ -75,8 +79,6 @@ def roll_out(
         info={name: blank(*kind) for name, kind in interface.info.items()},
     )
     _, last, _, steps = jax.lax.while_loop(lambda carry: carry[2].any(), step, (0, first, active, steps))
-    valid = jnp.arange(horizon) < last.t[recorded, None]
-    steps = select(valid, steps, jax.tree.map(jnp.zeros_like, steps))
     return Rollouts(last.t, last.outcome, last.milestones, diverged(last), steps)
 
 

@@ -1,0 +1,61 @@
+"""Entry points: arguments in, exit status out. JAX loads only once a command runs."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from farl_jax.errors import RunError, UserError, printable, unknown
+
+_RUN = "[access=withheld|available] [physics=auto|native|mjx] [seed=0] [out=DIR]"
+USAGE = {
+    "search": (
+        "Design, train and return a policy for a task.\n"
+        "  farl search task=NAME|FILE.py [budget=auto|smoke|cpu|gpu|paper] [budget.KEY=VALUE]\n"
+        "    [llm=builtin|anthropic] [llm.KEY=VALUE] [method=farl] [start=[FILE,...]] [learners=[ppo,sac]]\n"
+        f"    {_RUN}"
+    ),
+    "train": (
+        "Train given designs, with no search.\n"
+        "  farl train task=NAME|FILE.py [reward=native|FILE|[FILE,...]] [observation=raw|FILE] [design=DIR]\n"
+        "    [learner=ppo|sac] [learner.KEY=VALUE] [weights.TERM=NUMBER] [steps=100000] [seeds=1] [episodes=10]\n"
+        f"    {_RUN}"
+    ),
+    "check": (
+        "Check a program and print its terms' ranges.\n"
+        "  farl check task=NAME|FILE.py program=FILE [access=withheld|available]"
+    ),
+    "bench": (
+        "Measure training speed and compile time.\n"
+        "  farl bench [suite=peers|engine] [peer_python=PATH] [out=DIR]"
+    ),
+}
+
+
+def run(command: str, arguments: Sequence[str]) -> int:
+    """0 on success, 2 for the user's mistake, 1 for any other known cause, and 130 for Ctrl-C."""
+    if {"-h", "--help"} & set(arguments):
+        print(USAGE[command])
+        return 0
+    try:
+        from farl_jax.cli.overrides import parse_overrides
+
+        keys = parse_overrides(arguments)
+        getattr(importlib.import_module(f"farl_jax.cli.{command}"), command)(**keys)
+    except (UserError, RunError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt:
+        print("interrupted; the same command with the same `out` resumes", file=sys.stderr)
+        return 130
+    return 0
+
+
+def farl() -> int:
+    command, *arguments = sys.argv[1:] or ["--help"]
+    if command in ("-h", "--help"):
+        print("\n\n".join(USAGE.values()))
+        return 0
+    if command not in USAGE:
+        print(f"error: {unknown('command', command, USAGE)}", file=sys.stderr)
+        return 2
+    return run(command, arguments)

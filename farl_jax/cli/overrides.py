@@ -1,0 +1,46 @@
+"""From `key=value` arguments to keyword arguments."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from farl_jax.errors import UserError
+
+# Hydra's grammar rejects apostrophes and accents, and splits on commas, so paths bypass it.
+_AS_TYPED = {"task", "out", "program", "observation", "design", "reward", "start"}
+_LISTS = {"reward", "start"}
+
+
+def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
+    """Values follow Hydra's grammar, except paths, which are taken as typed."""
+    keys: dict[str, Any] = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals or not key.strip("+"):
+            raise UserError(f"expected key=value, but got {argument!r}")
+        key = key.lstrip("+")
+        if key in _LISTS and text.startswith("[") and text.endswith("]") and not Path(text).is_file():
+            keys[key] = _paths(text[1:-1])
+        else:
+            keys[key] = text if key in _AS_TYPED else _value(key, text)
+    return keys
+
+
+def _paths(text: str) -> list[str]:
+    """Paths between commas. One that holds a comma itself goes in quotes."""
+    quote = "'" if text.lstrip().startswith("'") else '"'
+    return [path.strip() for path in next(csv.reader([text], quotechar=quote, skipinitialspace=True)) if path.strip()]
+
+
+def _value(key: str, text: str) -> Any:
+    try:
+        override = OverridesParser.create().parse_override(f"key={text}")
+    except HydraException:
+        return text  # no key's type accepts it, and that error names the valid values
+    if override.is_sweep_override():
+        raise UserError(f"{key}={text} has several values; write a list as {key}=[{text}]")
+    return override.value()

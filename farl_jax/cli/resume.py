@@ -1,0 +1,46 @@
+"""The rule for running a command again with the same `out`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from farl_jax.errors import UserError
+from farl_jax.runs.ledger import Ledger
+
+# None stands for no limit.
+LIMITS = ("budget.steps", "budget.minutes", "llm_settings.max_usd", "llm_settings.max_tokens_total", "steps")
+
+
+def hold_to_settings(ledger: Ledger, settings: dict[str, Any]) -> dict[str, Any]:
+    """Store a run's settings, and refuse any change to them but a raised limit.
+
+    A run that has finished no wave has nothing that could be mixed up, so anything may change: the
+    first attempt may have ended on a misspelt model.
+    """
+    settings = json.loads(json.dumps(settings))
+    if ledger.waves():
+        before, now = dict(_flat(ledger.fact("settings"))), dict(_flat(settings))
+        for key in {**before, **now}:
+            old, new = before.get(key), now.get(key)
+            raised = key in LIMITS and old is not None and (new is None or new > old)
+            if old != new and not raised:
+                rule = "a limit can only be raised" if key in LIMITS else "repeat the original command"
+                name = key.replace("llm_settings", "llm")
+                raise UserError(
+                    f"{ledger.folder} holds a run with {name}={_brief(old)}, not {_brief(new)}; "
+                    f"{rule}, or choose another `out`"
+                )
+    ledger.set_fact("settings", settings)
+    return settings
+
+
+def _flat(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _brief(value: Any) -> str:
+    return text if len(text := str(value)) < 200 else text[:200] + "..."

@@ -1,0 +1,96 @@
+"""What `search` and `train` share: opening a run, and closing it with its champion and result."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from farl_jax.cli.display import Display
+from farl_jax.cli.settings import RunKeys
+from farl_jax.errors import UserError
+from farl_jax.methods.loop import HostLoop
+from farl_jax.runs.champion import write_champion
+from farl_jax.runs.cost import cost_row
+from farl_jax.runs.entries import ranked
+from farl_jax.runs.ledger import FILENAME, Ledger, open_ledger
+from farl_jax.runs.policies import policies_of
+from farl_jax.runs.result import Result, champion_row, design_row, outcome_row, write_result
+from farl_jax.tasks.loading import load_task
+from farl_jax.tasks.task import LoadedTask
+
+
+def earlier_facts(keys: RunKeys) -> tuple[dict[str, Any], dict[str, float] | None]:
+    """The settings and the clock of the run that `out` already holds, if it does."""
+    if keys.out is None or not (Path(keys.out).expanduser() / FILENAME).exists():
+        return {}, None
+    with open_ledger(Path(keys.out).expanduser()) as ledger:
+        return ledger.fact("settings", {}), ledger.fact("clock")
+
+
+def task_for(keys: RunKeys, earlier: dict[str, Any]) -> LoadedTask:
+    """`physics=auto` means what it meant when the run began."""
+    resumed = keys.physics == "auto" and earlier.get("physics") in ("native", "mjx")
+    return load_task(keys.task, keys.access, earlier["physics"] if resumed else keys.physics)
+
+
+def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
+    return {"task": task.name, "task_file_hash": task.digest, "access": keys.access, "physics": task.physics, "seed": keys.seed}
+
+
+@contextlib.contextmanager
+def opened(keys: RunKeys, task: LoadedTask) -> Iterator[Ledger]:
+    """Called once the input has passed its checks, so that a mistake leaves no folder behind."""
+    if keys.out is not None:
+        folder = Path(keys.out).expanduser()
+    else:
+        try:
+            Path("outputs").mkdir(exist_ok=True)
+            folder = Path("outputs", Path(tempfile.mkdtemp(prefix=f"{task.name}-{time.strftime('%Y%m%d-%H%M%S')}-", dir="outputs")).name)
+        except OSError as error:
+            raise UserError(f"cannot make a folder under outputs/ ({error.strerror}); give out=DIR") from error
+    with open_ledger(folder) as ledger:
+        yield ledger
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why a run stopped, and what its held-out evaluation takes. `example` is one real observation."""
+
+    stopped: str
+    episodes: int
+    example: np.ndarray
+
+
+def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) -> Result:
+    """Score the champion on held-out episodes, write it and result.json, and show them."""
+    ledger, task = loop.ledger, loop.task
+    entries, settings = ledger.entries(), ledger.fact("settings")
+    champion = next(iter(ranked(entries)), None)
+    outcome = native = None
+    if champion:
+        outcome = outcome_row(loop.held_out(task, champion, ending.episodes))
+        if task.physics == "mjx":
+            native = outcome_row(loop.held_out(load_task(keys.task, keys.access, "native"), champion, ending.episodes))
+        write_champion(ledger.folder, champion, policies_of(ledger.folder, champion.lanes), task.interface, ending.example)
+    ledger.set_fact("clock", loop.clock.read())
+    result = Result(
+        out=ledger.folder,
+        task=task.name,
+        method=settings["method"],
+        llm=settings.get("llm"),
+        stopped=ending.stopped,
+        champion=champion_row(champion) if champion else None,
+        outcome=outcome,
+        native_outcome=native,
+        designs=list(map(design_row, entries)),
+        cost=cost_row(ledger, loop.clock),
+        settings=settings,
+    )
+    write_result(result)
+    display.finish(result, champion)
+    return result

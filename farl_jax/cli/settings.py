@@ -1,0 +1,122 @@
+"""Each command's keys, as typed records."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import jax
+from annotated_types import Ge, Le, MinLen
+from omegaconf import OmegaConf
+
+from farl_jax.bundled import bundled
+from farl_jax.errors import UserError, unknown
+from farl_jax.learners import LEARNERS, Learner, make_learner
+from farl_jax.methods.plan import Budget, EpisodeCount, Seeds, Steps
+from farl_jax.records import validated
+from farl_jax.tasks.interface import Access
+
+Text = Annotated[str, MinLen(1)]
+Seed = Annotated[int, Ge(0), Le(4_000_000)]  # lane seeds are 1000 times this, as uint32
+Physics = Literal["auto", "native", "mjx"]
+Nested = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class CheckKeys:
+    task: Text
+    program: Text
+    access: Access = "withheld"
+
+
+@dataclass(frozen=True)
+class RunKeys:
+    task: Text
+    access: Access = "withheld"
+    physics: Physics = "auto"
+    seed: Seed = 0
+    out: Text | None = None
+
+
+@dataclass(frozen=True)
+class SearchKeys(RunKeys):
+    method: Literal["farl"] = "farl"
+    llm: Literal["builtin", "anthropic"] = "builtin"
+    budget: str = "auto"
+    start: tuple[Text, ...] = ()
+    learners: Annotated[tuple[str, ...], MinLen(1)] = tuple(LEARNERS)
+
+
+@dataclass(frozen=True)
+class TrainKeys(RunKeys):
+    """None stands for the `design`'s own value, or else the default."""
+
+    reward: tuple[Text, ...] = ()
+    observation: Text | None = None
+    learner: str | None = None
+    weights: dict[str, float] = field(default_factory=dict)
+    design: Text | None = None
+    steps: Steps | None = None
+    seeds: Seeds | None = None
+    episodes: EpisodeCount = 10
+
+
+def split_keys(kind: Any, keys: Mapping[str, Any], groups: Mapping[str, list[str]]) -> tuple[Any, Nested]:
+    """The record `kind`, and for each of the `groups` its own keys, given as `group.key`.
+
+    `groups` lists those keys, so that one which lacks its prefix can be suggested.
+    """
+    plain: dict[str, Any] = {}
+    nested: Nested = {group: {} for group in groups}
+    names = [entry.name for entry in dataclasses.fields(kind)]
+    for key, value in keys.items():
+        group, dot, rest = key.partition(".")
+        if dot and group in groups:
+            nested[group][rest] = value
+        elif dot and group == "weights" and group in names:
+            plain.setdefault(group, {})[rest] = value
+        elif key not in names:
+            raise UserError(unknown("key", key, [*names, *(f"{g}.{k}" for g, ks in groups.items() for k in ks)]))
+        elif value is not None:
+            listed = key in ("reward", "start", "learners") and not isinstance(value, list | tuple)
+            plain[key] = _without_paths([value] if listed else value)
+    return validated(kind, plain), nested
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_without_paths, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def field_names(*kinds: Any) -> list[str]:
+    return list(dict.fromkeys(entry.name for kind in kinds for entry in dataclasses.fields(kind)))
+
+
+def automatic_budget() -> str:
+    return "cpu" if jax.default_backend() == "cpu" else "gpu"
+
+
+def load_budget(name: str, changes: Mapping[str, Any]) -> Budget:
+    """A config of `experiments/budget`, with changes such as `rungs.0.steps`."""
+    configs = {path.stem: path for path in sorted((bundled("experiments") / "budget").glob("*.yaml"))}
+    if name not in configs:
+        raise UserError(unknown("budget", name, ["auto", *configs]))
+    config = OmegaConf.load(configs[name])
+    for key, value in changes.items():
+        try:
+            OmegaConf.update(config, key, value)
+        except (ValueError, LookupError, TypeError) as error:
+            raise UserError(f"cannot set budget.{key}: {str(error).splitlines()[0]}") from error
+    values: Any = OmegaConf.to_container(config)
+    budget = validated(Budget, values, "budget.")
+    depths = [rung.steps for rung in budget.rungs]
+    if depths != sorted(set(depths)):
+        raise UserError(f"each of budget.rungs must be deeper than the one before, but their steps are {depths}")
+    return budget
+
+
+def budget_learners(budget: Budget, names: tuple[str, ...]) -> tuple[Learner, ...]:
+    settings = {"ppo": budget.ppo, "sac": budget.sac}
+    return tuple(make_learner(name, settings.get(name, {}), f"budget.{name}.") for name in dict.fromkeys(names))

@@ -1,0 +1,116 @@
+"""The `train` command."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from farl_jax.cli.display import Display
+from farl_jax.cli.resume import hold_to_settings
+from farl_jax.cli.run import Ending, conclude, earlier_facts, opened, task_for, task_settings
+from farl_jax.cli.settings import TrainKeys, field_names, split_keys
+from farl_jax.errors import UserError
+from farl_jax.learners import LEARNERS, Learner, make_learner
+from farl_jax.methods.given import Given
+from farl_jax.methods.loop import HostLoop
+from farl_jax.methods.plan import Plan, lane_seeds
+from farl_jax.population.design import NATIVE_REWARD, RAW_OBSERVATION, Design
+from farl_jax.programs.checker import CHECK_EPISODES, Checker
+from farl_jax.programs.source import program_id, read_source
+from farl_jax.proposers.checking import check_weights, require
+from farl_jax.records import validated
+from farl_jax.runs.champion import read_design
+from farl_jax.runs.cost import running_clock
+from farl_jax.runs.entries import Candidate, Origin
+from farl_jax.runs.result import Result
+from farl_jax.tasks.rollouts import random_rollouts
+
+DEFAULT_STEPS = 100_000
+
+
+def train(**given: Any) -> Result:
+    """Train given designs with no search, and return the best with its held-out outcome.
+
+    The keyword arguments are the command's keys: `task`, `reward`, `observation`, `learner`, `weights` or
+    `design`, and `steps`, `seeds`, `episodes`, `access`, `physics`, `seed` and `out`. Hyperparameters go
+    as `**{"learner.gamma": 0.99}`.
+    """
+    keys, nested = split_keys(TrainKeys, given, {"learner": field_names(*LEARNERS.values())})
+    earlier, clock_before = earlier_facts(keys)
+    task = task_for(keys, earlier)
+    base, stored = _base_design(keys)
+    keys = validated(TrainKeys, _over(stored, keys))
+    learner = _learner(keys, base, nested["learner"])
+    rewards = [(path, NATIVE_REWARD if path == "native" else read_source(path)) for path in keys.reward]
+    observation = keys.observation and (RAW_OBSERVATION if keys.observation == "raw" else read_source(keys.observation))
+    if base:
+        rewards, observation = rewards or [(f"{keys.design}, reward.py", base.reward)], observation or base.observation
+    rewards = rewards or [("native", NATIVE_REWARD)]
+
+    with running_clock(clock_before) as clock, Display(task) as display:
+        display.header(f"no proposer | budget {len(rewards)} designs x {keys.seeds} seeds x {keys.steps:,} steps")
+        display.activity("checking the programs")
+        probe = random_rollouts(task, keys.seed, CHECK_EPISODES)
+        with Checker.on(task.interface, probe) as checker:
+            designs = _designs(keys, rewards, observation, learner, checker)
+            settings = {
+                "method": "train",
+                **task_settings(keys, task),
+                "reward": [program_id(design.reward) for design in designs],
+                "observation": [program_id(design.observation) for design in designs],
+                "learner": {"name": learner.name, **dataclasses.asdict(learner)},
+                **{name: getattr(keys, name) for name in ("weights", "steps", "seeds", "episodes")},
+            }
+            candidates = [Candidate(d, Origin("given", (), path)) for d, (path, _) in zip(designs, rewards, strict=True)]
+            with opened(keys, task) as ledger:
+                hold_to_settings(ledger, settings)
+                ledger.set_fact("probe_steps", int(probe.length.sum()))
+                display.opened(ledger)
+                loop = HostLoop(task, ledger, checker, clock, display, keys.seed)
+                stopped = loop.run(Given(Plan(keys.steps, lane_seeds(keys.seed, keys.seeds), keys.episodes, candidates)))
+                result = conclude(keys, loop, display, Ending(stopped, keys.episodes, probe.steps.obs[0, 0]))
+    if result.champion is None:
+        faults = ", ".join(sorted({row["status"] for row in result.designs}))
+        raise UserError(f"every design failed in training ({faults}); see {result.out / 'result.json'}")
+    return result
+
+
+def _base_design(keys: TrainKeys) -> tuple[Design | None, dict[str, Any]]:
+    """The design that `design=DIR` names, and the values that stand where the user gave none."""
+    if keys.design is None:
+        return None, {"steps": DEFAULT_STEPS, "seeds": 1}
+    design, stored = read_design(Path(keys.design).expanduser())
+    weights = {} if keys.reward else design.weights
+    return design, {"steps": stored.get("steps"), "seeds": len(stored.get("seeds", [0])), "weights": weights}
+
+
+def _over(defaults: dict[str, Any], keys: TrainKeys) -> dict[str, Any]:
+    given = {name: value for name, value in vars(keys).items() if value is not None}
+    return defaults | given | {"weights": defaults.get("weights", {}) | keys.weights}
+
+
+def _learner(keys: TrainKeys, base: Design | None, changes: dict[str, Any]) -> Learner:
+    if base and keys.learner in (None, base.learner.name):
+        return make_learner(base.learner.name, dataclasses.asdict(base.learner) | changes)
+    return make_learner(keys.learner or "ppo", changes)
+
+
+def _designs(
+    keys: TrainKeys, rewards: list[tuple[str, str]], observation: str | None, learner: Learner, checker: Checker
+) -> list[Design]:
+    """Without an `observation`, a reward file that also defines `observe` supplies its own."""
+    if observation not in (None, RAW_OBSERVATION):
+        require(checker, str(observation), "observe", keys.observation or f"{keys.design}, observation.py")
+    programs = [
+        checker.check(source, "control") if source == NATIVE_REWARD else require(checker, source, "reward", path)
+        for path, source in rewards
+    ]
+    check_weights(keys.weights, programs)
+    return [
+        Design(
+            observation or (program.source if program.width else RAW_OBSERVATION),
+            program.source,
+            learner,
+            {name: weight for name, weight in keys.weights.items() if name in program.terms},
+        )
+        for program in programs
+    ]

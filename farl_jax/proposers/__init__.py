@@ -1,0 +1,1 @@
+"""Proposers write designs. Each answers the one `Request` type."""

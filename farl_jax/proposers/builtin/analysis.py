@@ -1,0 +1,97 @@
+"""What the evidence says of a task: the material from which rewards and observations are drawn."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from farl_jax.proposers.builtin import signals
+from farl_jax.proposers.builtin.association import Ranked, early_endings, rank, rank_events
+from farl_jax.proposers.builtin.signals import Feature, Signal
+from farl_jax.proposers.request import Evidence
+from farl_jax.runs.entries import Episodes
+from farl_jax.tasks.interface import Box
+
+_MAX_STEPS = 120_000  # analysed, so that time and memory do not grow with the budget
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Each list is ranked, best first.
+
+    `drivers` are dense signals that go with the outcome; `stages`, for each milestone and for a yes-or-no
+    outcome, the events that match it; `postures`, deviations that go against the outcome; `endings`, limits
+    at which episodes end. `longevity` is the outcome's correlation with the episode's length.
+    """
+
+    features: list[Feature]
+    drivers: list[Ranked]
+    stages: list[list[Ranked]]
+    postures: list[Ranked]
+    endings: list[Signal]
+    effort: Signal | None
+    ends_early: bool
+    longevity: float
+    graded: bool
+    probe_steps: int
+
+    def spread(self, signal: Signal) -> float:
+        """Under random actions: a unit that stays the same from wave to wave."""
+        return float(np.std(signal.values[: self.probe_steps]) or np.std(signal.values) or 1.0)
+
+    def typical(self, signal: Signal) -> float:
+        return float(np.mean(np.abs(signal.values[: self.probe_steps])) or 1.0)
+
+
+@functools.lru_cache(maxsize=1)  # a wave's requests share their evidence
+def analyse(evidence: Evidence) -> Analysis:
+    brief = evidence.brief
+    probe = _first(evidence.probe, _MAX_STEPS // 2)
+    episodes = _first(Episodes.joined([probe, *evidence.recent]), _MAX_STEPS)
+    features = [f for f in signals.continuous_features(brief.interface) if np.ptp(f.read(episodes.next_obs)) > 0]
+    graded = not np.isin(episodes.outcome, (0, 1)).all()
+
+    flags = [*episodes.milestones.T, *([] if graded else [episodes.outcome > 0])]
+    flags = list({flag.tobytes(): flag for flag in flags}.values())
+    events = signals.events(brief.interface, episodes) if flags else []
+    stages = [ranked for flag in flags if (ranked := rank_events(events, flag, episodes))]
+
+    # Milestones give a slope where the outcome is still flat.
+    target = episodes.outcome if graded else episodes.outcome + episodes.milestones.sum(axis=1)
+    changes = [signals.progress(feature, episodes) for feature in features]
+    levels = [signals.level(feature, episodes) for feature in features]
+    # A graded outcome may be a sum over steps. A success may end the episode, which would mislead a sum.
+    drivers = rank(levels, target, episodes, per_step=not graded) + rank(changes, target, episodes, per_step=False)
+    if np.ptp(target) == 0:  # nothing to go by: closing a distance is the best guess
+        drivers = [Ranked(s, -0.1 if f.kind == "distance" else 0.0) for f, s in zip(features, changes, strict=True)]
+    drivers.sort(key=lambda ranked: -abs(ranked.correlation))
+
+    steps = Signal("length", "1.0", np.ones(len(episodes.obs)))
+    deviations = [signals.deviation(f, _centre(f, episodes, target), episodes) for f in features if f.kind == "level"]
+    return Analysis(
+        features=features,
+        drivers=drivers,
+        stages=stages,
+        postures=sorted(rank(deviations, target, episodes, per_step=True), key=lambda ranked: ranked.correlation),
+        endings=early_endings(features, episodes, brief.horizon),
+        effort=signals.effort(episodes) if isinstance(brief.interface.actions, Box) else None,
+        ends_early=bool(np.any(episodes.length < brief.horizon)),
+        longevity=rank([steps], episodes.outcome, episodes, per_step=False)[0].correlation,
+        graded=graded,
+        probe_steps=len(probe.obs),
+    )
+
+
+def _centre(feature: Feature, episodes: Episodes, target: np.ndarray) -> float:
+    """Where the best tenth of the episodes keep a quantity; 0 if that is near enough."""
+    values = feature.read(episodes.next_obs)
+    centre = float(np.median(values[np.repeat(target >= np.quantile(target, 0.9), episodes.length)]))
+    return centre if abs(centre) > 0.5 * values.std() else 0.0
+
+
+def _first(episodes: Episodes, steps: int) -> Episodes:
+    """The leading episodes that fit in `steps`, and at least one."""
+    n = max(1, int(np.searchsorted(np.cumsum(episodes.length), steps, side="right")))
+    end = episodes.length[:n].sum()
+    arrays = (episodes.obs[:end], episodes.action[:end], episodes.next_obs[:end])
+    return Episodes(*arrays, episodes.length[:n], episodes.outcome[:n], episodes.milestones[:n])

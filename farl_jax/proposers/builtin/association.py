@@ -1,0 +1,83 @@
+"""Ranks signals by how they go with outcomes and milestones, which are known only for whole episodes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from farl_jax.proposers.builtin.signals import Feature, Signal, gate, threshold
+from farl_jax.runs.entries import Episodes
+
+_BEAM = 6
+_GATE_COST = 0.01  # what a further condition must add to a correlation
+
+
+class Ranked(NamedTuple):
+    """A signal and its correlation with the target."""
+
+    signal: Signal
+    correlation: float
+
+
+def correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Pearson's, of each row of `a` with `b`; 0 where either is constant."""
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    centred_a, centred_b = a - a.mean(axis=-1, keepdims=True), b - b.mean()
+    scale = np.linalg.norm(centred_a, axis=-1) * np.linalg.norm(centred_b)
+    varies = (np.ptp(a, axis=-1) > 1e-6 * np.abs(a).max(axis=-1)) & (scale > 0)
+    return np.where(varies, centred_a @ centred_b / np.where(varies, scale, 1), 0.0)
+
+
+def episode_sums(values: np.ndarray, episodes: Episodes) -> np.ndarray:
+    return np.add.reduceat(values.astype(float), np.cumsum(episodes.length) - episodes.length, axis=-1)
+
+
+def rank(signals: Sequence[Signal], target: np.ndarray, episodes: Episodes, per_step: bool) -> list[Ranked]:
+    """By the strength with which each episode's sum of a signal, or its mean a step, follows the target."""
+    divisor = episodes.length if per_step else 1
+    scored = [Ranked(s, float(correlation(episode_sums(s.values, episodes) / divisor, target))) for s in signals]
+    return sorted(scored, key=lambda ranked: -abs(ranked.correlation))
+
+
+def rank_events(events: Sequence[Signal], reached: np.ndarray, episodes: Episodes) -> list[Ranked]:
+    """Events, and gates of up to three, by how well "it happened at least once" matches `reached`."""
+    if not events or np.ptp(reached.astype(float)) == 0:
+        return []
+    table = np.stack([event.values for event in events])
+    episode_of = np.repeat(np.arange(len(reached)), episodes.length)
+
+    def scores(steps: np.ndarray) -> np.ndarray:
+        """Of every event, when only these steps count."""
+        present, starts = np.unique(episode_of[steps], return_index=True)
+        happened = np.zeros((len(events), len(reached)), bool)
+        happened[:, present] = np.logical_or.reduceat(table[:, steps], starts, axis=1)
+        return correlation(happened, reached)
+
+    def best(candidates: list[Ranked]) -> list[Ranked]:
+        return sorted(candidates, key=lambda ranked: -round(ranked.correlation, 6))[:_BEAM]
+
+    found = beam = best(list(map(Ranked, events, scores(np.arange(len(episode_of))))))
+    for _ in range(2):
+        gated = []
+        for signal, score in beam:
+            narrowed = scores(np.flatnonzero(signal.values)) - _GATE_COST
+            if narrowed[i := int(narrowed.round(6).argmax())] > score:
+                gated.append(Ranked(gate(signal, events[i]), narrowed[i]))
+        found, beam = found + gated, best(gated)
+    return [ranked for ranked in best(found) if ranked.correlation > 0]
+
+
+def early_endings(features: Sequence[Feature], episodes: Episodes, horizon: int) -> list[Signal]:
+    """Limits that only last steps pass, and that explain at least a tenth of the early endings."""
+    last = np.zeros(len(episodes.obs), bool)
+    last[np.cumsum(episodes.length) - 1] = True
+    early, found = np.count_nonzero(episodes.length < horizon), []
+    if last.all():
+        return []
+    for feature in features:
+        values = feature.read(episodes.next_obs)
+        for above, edge in ((True, values[~last].max()), (False, values[~last].min())):
+            beyond = values > edge if above else values < edge
+            if np.count_nonzero(beyond) >= max(5, early / 10):
+                found.append(threshold(feature, above, edge, episodes))
+    return sorted(found, key=lambda signal: -np.count_nonzero(signal.values))[:2]

@@ -1,0 +1,44 @@
+"""Draws observation programs: the raw vector, with features appended."""
+
+import itertools
+
+import numpy as np
+
+from farl_jax.population.design import RAW_OBSERVATION
+from farl_jax.programs.contract import MAX_OBSERVATION
+from farl_jax.proposers.builtin import signals
+from farl_jax.proposers.builtin.analysis import Analysis
+from farl_jax.tasks.interface import Interface
+
+_MOST_FEATURES = 5
+_TEMPLATE = '''"""Written by the built-in proposer."""
+
+import jax.numpy as jnp
+
+
+def observe(obs):
+    features = [
+{features}    ]
+    return jnp.concatenate([obs.vector, *map(jnp.ravel, features)])
+'''
+
+
+def augmented(analysis: Analysis, interface: Interface, rng: np.random.Generator) -> str:
+    """One-hot codes of the categorical scalars, and a few counts, norms, distances and differences."""
+    room, lines = MAX_OBSERVATION - interface.size, []
+    for field in interface.fields:
+        if field.categories and not field.shape and len(field.categories) <= room and rng.random() < 0.8:
+            lines.append(f"obs.{field.name} == jnp.array({list(field.categories.values())})")
+            room -= len(field.categories)
+    strength = {signal.name: abs(correlation) for signal, correlation in analysis.drivers}
+    levels = sorted((f for f in analysis.features if f.kind == "level"), key=lambda f: -strength.get(f.name, 0))
+    offers = [
+        *signals.category_counts(interface),
+        *(feature for feature in analysis.features if feature.kind != "level"),
+        *itertools.starmap(signals.difference, itertools.combinations(levels[:3], 2)),
+    ]
+    if offers and room > 0:
+        odds = np.array([0.1 + strength.get(feature.name, 0) for feature in offers])
+        chosen = rng.choice(len(offers), min(_MOST_FEATURES, room, len(offers)), replace=False, p=odds / odds.sum())
+        lines += [offers[i].code("obs") for i in sorted(chosen)]
+    return _TEMPLATE.format(features="".join(f"        {line},\n" for line in lines)) if lines else RAW_OBSERVATION

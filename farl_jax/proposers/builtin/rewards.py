@@ -1,0 +1,128 @@
+"""Draws rewards from an analysis, and revises them.
+
+Weights are in units of the main incentive: a dense driver's SD under random actions, or the last stage's bonus.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from farl_jax.proposers.builtin.analysis import Analysis
+from farl_jax.proposers.builtin.association import Ranked
+from farl_jax.proposers.builtin.recipe import Term
+
+Rng = np.random.Generator
+
+
+def log_uniform(rng: Rng, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def draw(ranked: Sequence[Ranked], rng: Rng, temperature: float) -> Ranked:
+    """One of the ranked signals, by a softmax of the correlations' strengths."""
+    strength = np.array([abs(entry.correlation) for entry in ranked]) / temperature
+    odds = np.exp(strength - strength.max())
+    return ranked[rng.choice(len(ranked), p=odds / odds.sum())]
+
+
+def fresh(analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
+    terms = stage_terms(analysis, rng)
+    unit = dense_unit(analysis, horizon)
+    if analysis.drivers and (not terms or rng.random() < 0.5) and not _survival_is_the_goal(analysis):
+        terms += driver_terms(analysis, unit, rng)
+    terms += duration_terms(analysis, unit, rng)
+    if analysis.effort and rng.random() < 0.9:
+        terms += effort_terms(analysis, unit, rng)
+    if rng.random() < (0.8 if _survival_is_the_goal(analysis) else 0.3):
+        terms += posture_terms(analysis, unit, rng)
+    return terms or [Term("time", -unit)]
+
+
+def mutated(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
+    """One structural change: a term that the parent lacks comes in, or a lesser one goes."""
+    unit, names = dense_unit(analysis, horizon), {term.name for term in terms}
+    offers = [
+        *stage_terms(analysis, rng),
+        *driver_terms(analysis, unit / 3, rng),
+        *duration_terms(analysis, unit, rng),
+        *effort_terms(analysis, unit, rng),
+        *posture_terms(analysis, unit, rng),
+    ]
+    offers = [term for term in offers if term.name not in names]
+    if len(terms) > 1 and (not offers or len(terms) >= 10 or rng.random() < 0.2):
+        dropped = rng.integers(1, len(terms))
+        return [term for i, term in enumerate(terms) if i != dropped]
+    return [*terms, offers[rng.integers(len(offers))]] if offers else terms
+
+
+def crossed(first: list[Term], second: list[Term], rng: Rng) -> list[Term]:
+    """The first parent's leading term, one version of each shared term, and most of the others."""
+    versions: dict[str, list[Term]] = {}
+    for term in [*first, *second]:
+        versions.setdefault(term.name, []).append(term)
+    kept = [v for name, v in versions.items() if name == first[0].name or len(v) > 1 or rng.random() < 0.6]
+    return [v[rng.integers(len(v))] for v in kept][:12]
+
+
+def rebalancing(means: dict[str, float], rng: Rng) -> dict[str, float]:
+    """Positive factors for terms with these weighted means a step. Penalties that outweigh the gains shrink."""
+    gains, losses = (sum(abs(mean) for mean in means.values() if sign * mean > 0) for sign in (1, -1))
+    smothered = losses > gains > 0
+    return {name: log_uniform(rng, 0.6, 1.67) * (0.5 if smothered and mean < 0 else 1) for name, mean in means.items()}
+
+
+def dense_unit(analysis: Analysis, horizon: int) -> float:
+    """Beside one-time bonuses, a dense term must not add up to more than they do."""
+    return 2 / horizon if analysis.stages and not analysis.graded else 1.0
+
+
+def stage_terms(analysis: Analysis, rng: Rng) -> list[Term]:
+    """A first-time bonus for each stage, the last one first and largest."""
+    ratio, terms = rng.uniform(0.3, 0.8), []
+    for earlier, events in enumerate(reversed(analysis.stages)):
+        signal = draw(events, rng, temperature=0.03).signal
+        terms.append(Term(f"first_{signal.name}", ratio**earlier, signal.code, once=True))
+    return terms
+
+
+def driver_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
+    if not analysis.drivers:
+        return []
+    signal, correlation = draw(analysis.drivers, rng, temperature=0.08)
+    sign = np.sign(correlation) or rng.choice([-1, 1])
+    return [Term(signal.name, sign * unit / analysis.spread(signal), signal.code)]
+
+
+def duration_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
+    """Where good episodes are short, time costs. Where episodes can end otherwise, lasting pays."""
+    if not analysis.ends_early:
+        return []
+    if analysis.longevity < -0.4 or (analysis.stages and analysis.longevity < 0):
+        return [Term("time", -unit * log_uniform(rng, 0.1, 1.0))]
+    if _survival_is_the_goal(analysis):
+        terms = [Term("alive", unit)]
+    else:
+        terms = [Term("alive", unit * log_uniform(rng, 0.3, 2.0))] if rng.random() < 0.85 else []
+    if rng.random() < 0.6:
+        weight = -unit * log_uniform(rng, 1.0, 10.0)
+        terms += [Term(f"ends_{signal.name}", weight, signal.code) for signal in analysis.endings]
+    return terms
+
+
+def effort_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
+    if not (signal := analysis.effort):
+        return []
+    return [Term(signal.name, -unit * log_uniform(rng, 0.2, 2.0) / analysis.typical(signal), signal.code)]
+
+
+def posture_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
+    if not (against := [ranked for ranked in analysis.postures if ranked.correlation < 0]):
+        return []
+    signal = draw(against, rng, temperature=0.1).signal
+    return [Term(signal.name, -unit * log_uniform(rng, 0.05, 0.5) / analysis.typical(signal), signal.code)]
+
+
+def _survival_is_the_goal(analysis: Analysis) -> bool:
+    """The episode's length explains the outcome as well as any signal does."""
+    strongest = abs(analysis.drivers[0].correlation) if analysis.drivers else 0.0
+    return analysis.graded and analysis.longevity > max(0.9, strongest - 0.01)

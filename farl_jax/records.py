@@ -1,0 +1,53 @@
+"""Builds typed records from settings that a user or an LLM wrote."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from farl_jax.errors import UserError, unknown
+
+Record = TypeVar("Record")
+
+
+def validated(kind: type[Record], values: Mapping[str, Any], prefix: str = "") -> Record:
+    """A dataclass from `values`. Errors name the key as `prefix` + its dotted path."""
+    for fault in _faults(kind, values, prefix):
+        raise UserError(fault)
+    try:
+        return TypeAdapter(kind).validate_python(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = prefix + ".".join(map(str, first["loc"]))
+        if first["type"] == "missing":
+            raise UserError(f"{key} is required") from None
+        if first["type"] == "literal_error":
+            valid = first["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            raise UserError(unknown(key, first["input"], valid)) from None
+        raise UserError(f"{key}={first['input']!r} is not valid: {first['msg'].lower()}") from None
+
+
+def _faults(kind: Any, value: Any, prefix: str) -> Iterator[str]:
+    """What pydantic would let through: unknown keys, NaN, infinity, and `true` as a number."""
+    key = prefix.rstrip(".")
+    if dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
+        hints = typing.get_type_hints(kind)
+        names = [field.name for field in dataclasses.fields(kind)]
+        for name, entry in value.items():
+            if name in names:
+                yield from _faults(hints[name], entry, f"{prefix}{name}.")
+            else:
+                yield unknown("key", f"{prefix}{name}", [prefix + known for known in names])
+    elif isinstance(value, list | tuple):
+        for i, entry in enumerate(value):
+            yield from _faults(next(iter(typing.get_args(kind)), None), entry, f"{prefix}{i}.")
+    elif isinstance(value, Mapping):
+        for name, entry in value.items():
+            yield from _faults(None, entry, f"{prefix}{name}.")
+    elif isinstance(value, float) and not math.isfinite(value):
+        yield f"{key}={value} is not valid: input should be a finite number"
+    elif isinstance(value, bool) and kind is not bool and kind not in (None, Any):
+        yield f"{key}={str(value).lower()} is not valid: this key takes no boolean"

@@ -1,0 +1,1 @@
+"""What a run stores: the ledger, policies, the champion and result.json."""

@@ -1,0 +1,57 @@
+"""What a run has cost, summed over every process that has worked on it."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax.monitoring
+
+from farl_jax.runs.ledger import Ledger
+
+
+class Clock:
+    """Wall and compile seconds, starting from those that the ledger holds."""
+
+    def __init__(self, before: dict[str, float]) -> None:
+        self._before, self._began = before, time.monotonic()
+        self._spans: list[tuple[float, float]] = []
+
+    def hear(self, event: str, start_time: float, end_time: float, **_: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            # A span ends after the traces nested in it, which must not count twice.
+            while self._spans and self._spans[-1][0] >= start_time:
+                self._spans.pop()
+            self._spans.append((start_time, end_time))
+
+    def read(self) -> dict[str, float]:
+        return {
+            "wall_s": self._before["wall_s"] + time.monotonic() - self._began,
+            "compile_s": self._before["compile_s"] + sum(end - start for start, end in self._spans),
+        }
+
+
+@contextlib.contextmanager
+def running_clock(before: dict[str, float] | None = None) -> Iterator[Clock]:
+    clock = Clock(before or {"wall_s": 0.0, "compile_s": 0.0})
+    jax.monitoring.register_event_time_span_listener(clock.hear)
+    try:
+        yield clock
+    finally:
+        jax.monitoring.unregister_event_time_span_listener(clock.hear)
+
+
+def cost_row(ledger: Ledger, clock: Clock) -> dict[str, float]:
+    """`env_steps` counts training, selection and held-out episodes, and the probe."""
+    lanes = {(lane.policies, lane.row): lane.result for entry in ledger.entries() for lane in entry.lanes}
+    training = sum(result.trained_steps for result in lanes.values())
+    selection = sum(result.score.steps for result in lanes.values() if result.score)
+    held_out = sum(score["steps"] for scores in ledger.fact("held_out", {}).values() for score in scores)
+    tokens, usd = ledger.spent()
+    return {
+        "env_steps": ledger.fact("probe_steps") + training + selection + held_out,
+        "training_steps": training,
+        "tokens": tokens,
+        "usd": usd,
+        **clock.read(),
+    }
