@@ -1,7 +1,7 @@
 """Helpers for unit tests of your own programs. They run your functions in process, under `jit` or `vmap`.
 
-    step = testing.make_step("ant", next_obs={"velocity": [2.0, 0.0, 0.0]})
-    assert jax.jit(reward)(step)["forward"] == 2.0
+step = testing.make_step("ant", next_obs={"velocity": [2.0, 0.0, 0.0]})
+assert jax.jit(reward)(step)["forward"] == 2.0
 """
 
 import os
@@ -75,7 +75,11 @@ def random_steps(
     rollouts = random_rollouts(loaded, seed, episodes)
     steps = jax.tree.map(lambda x: jnp.asarray(x[rollouts.valid]), rollouts.steps)
     initial = as_memory(memory or {}, "memory")
-    return as_step(loaded.interface, steps, {k: jnp.broadcast_to(v, (len(steps.t), *v.shape)) for k, v in initial.items()})
+    return as_step(
+        loaded.interface,
+        steps,
+        {k: jnp.broadcast_to(v, (len(steps.t), *v.shape)) for k, v in initial.items()},
+    )
 
 
 def total(result: Any) -> jax.Array:

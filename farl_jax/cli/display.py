@@ -43,7 +43,9 @@ def unused_gpu() -> str | None:
         return None
     try:
         query = [tool, "--query-gpu=name", "--format=csv,noheader"]
-        return subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout.split("\n")[0] or None
+        return (
+            subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout.split("\n")[0] or None
+        )
     except (OSError, subprocess.SubprocessError):
         return None
 
@@ -75,7 +77,10 @@ class Display:
             "bold",
         )
         if card := unused_gpu():
-            self._line(f"warning: JAX cannot use the {card}, so this runs on the CPU; install the `cuda` extra", "yellow")
+            self._line(
+                f"warning: JAX cannot use the {card}; install the `cuda` extra",
+                "yellow",
+            )
 
     def opened(self, ledger: Ledger) -> None:
         done, self._leaders = len(ledger.waves()), leaders(ledger.entries())[:_LEADERS]
@@ -91,6 +96,8 @@ class Display:
             self._line(f"{self._wave_name()}{text}")
 
     def trained(self, steps: int, seconds: float) -> None:
+        if self._steps == self._steps_before:
+            self._last_line_at = time.monotonic()  # the first chunk is too short to quote
         self._steps += steps
         self._rate = 0.7 * (self._rate or steps / seconds) + 0.3 * steps / seconds
         if not self._live and time.monotonic() - self._last_line_at > _PLAIN_SECONDS:
@@ -105,7 +112,9 @@ class Display:
             if entry.status != "ok":
                 self._line(f"{self._wave_name()}design {entry.design.id} failed: {entry.status}", "yellow")
         best = ", ".join(f"{entry.design.id} {entry.mean:.3g}" for entry in self._leaders[:3])
-        self._line(f"{self._wave_name()}{len(wave)} designs done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}")
+        self._line(
+            f"{self._wave_name()}{len(wave)} designs done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}"
+        )
         self._wave = 0
 
     def finish(self, result: Result, champion: Entry | None) -> None:
@@ -116,7 +125,9 @@ class Display:
         for name, source in (("observation", design.observation), ("reward", design.reward)):
             self._line(f"\n{result.out / 'champion' / name}.py", "bold")
             code = printable(source.strip())
-            self._console.print(Syntax(code, "python", word_wrap=True) if self._live else Text(code), soft_wrap=not self._live)
+            self._console.print(
+                Syntax(code, "python", word_wrap=True) if self._live else Text(code), soft_wrap=not self._live
+            )
         if design.weights:
             self._line(f"terms multiplied by {design.weights}")
         self._line(f"\nchampion {design.id}: {design.learner.name.upper()}, {champion.steps:,} steps", "bold")
@@ -156,7 +167,9 @@ class Display:
             table = Table("leader", "learner", "steps", "outcome", "reward terms", box=None)
             for entry in self._leaders:
                 terms = plain(", ".join(entry.lanes[0].result.curve[-1].terms)[:60])
-                table.add_row(entry.design.id, entry.design.learner.name, f"{entry.steps:,}", f"{entry.mean:.3g}", terms)
+                table.add_row(
+                    entry.design.id, entry.design.learner.name, f"{entry.steps:,}", f"{entry.mean:.3g}", terms
+                )
             parts.append(table)
         return Group(*parts)
 

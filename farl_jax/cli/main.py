@@ -25,8 +25,7 @@ USAGE = {
         "  farl check task=NAME|FILE.py program=FILE [access=withheld|available]"
     ),
     "bench": (
-        "Measure training speed and compile time.\n"
-        "  farl bench [suite=peers|engine] [peer_python=PATH] [out=DIR]"
+        "Measure training speed and compile time.\n  farl bench [suite=peers|engine] [peer_python=PATH] [out=DIR]"
     ),
 }
 

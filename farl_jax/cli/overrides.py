@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 from farl_jax.errors import UserError
 
 # Hydra's grammar rejects apostrophes and accents, and splits on commas, so paths bypass it.
-_AS_TYPED = {"task", "out", "program", "observation", "design", "reward", "start"}
+_AS_TYPED = {"task", "out", "program", "observation", "design", "reward", "start", "peer_python"}
 _LISTS = {"reward", "start"}
 
 

@@ -39,7 +39,13 @@ def task_for(keys: RunKeys, earlier: dict[str, Any]) -> LoadedTask:
 
 
 def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
-    return {"task": task.name, "task_file_hash": task.digest, "access": keys.access, "physics": task.physics, "seed": keys.seed}
+    return {
+        "task": task.name,
+        "task_file_hash": task.digest,
+        "access": keys.access,
+        "physics": task.physics,
+        "seed": keys.seed,
+    }
 
 
 @contextlib.contextmanager
@@ -50,7 +56,10 @@ def opened(keys: RunKeys, task: LoadedTask) -> Iterator[Ledger]:
     else:
         try:
             Path("outputs").mkdir(exist_ok=True)
-            folder = Path("outputs", Path(tempfile.mkdtemp(prefix=f"{task.name}-{time.strftime('%Y%m%d-%H%M%S')}-", dir="outputs")).name)
+            folder = Path(
+                "outputs",
+                Path(tempfile.mkdtemp(prefix=f"{task.name}-{time.strftime('%Y%m%d-%H%M%S')}-", dir="outputs")).name,
+            )
         except OSError as error:
             raise UserError(f"cannot make a folder under outputs/ ({error.strerror}); give out=DIR") from error
     with open_ledger(folder) as ledger:
@@ -76,7 +85,13 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
         outcome = outcome_row(loop.held_out(task, champion, ending.episodes))
         if task.physics == "mjx":
             native = outcome_row(loop.held_out(load_task(keys.task, keys.access, "native"), champion, ending.episodes))
-        write_champion(ledger.folder, champion, policies_of(ledger.folder, champion.lanes), task.interface, ending.example)
+        write_champion(
+            ledger.folder,
+            champion,
+            policies_of(ledger.folder, champion.lanes),
+            task.interface,
+            ending.example,
+        )
     ledger.set_fact("clock", loop.clock.read())
     result = Result(
         out=ledger.folder,

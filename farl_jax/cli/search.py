@@ -7,7 +7,14 @@ from typing import Any
 from farl_jax.cli.display import Display
 from farl_jax.cli.resume import hold_to_settings
 from farl_jax.cli.run import Ending, conclude, earlier_facts, opened, task_for, task_settings
-from farl_jax.cli.settings import SearchKeys, automatic_budget, budget_learners, field_names, load_budget, split_keys
+from farl_jax.cli.settings import (
+    SearchKeys,
+    automatic_budget,
+    budget_learners,
+    field_names,
+    load_budget,
+    split_keys,
+)
 from farl_jax.errors import RunError, UserError
 from farl_jax.learners import Learner
 from farl_jax.methods.farl.ladder import Ladder

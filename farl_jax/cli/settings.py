@@ -50,15 +50,13 @@ class SearchKeys(RunKeys):
 
 @dataclass(frozen=True)
 class TrainKeys(RunKeys):
-    """None stands for the `design`'s own value, or else the default."""
-
     reward: tuple[Text, ...] = ()
     observation: Text | None = None
     learner: str | None = None
     weights: dict[str, float] = field(default_factory=dict)
     design: Text | None = None
-    steps: Steps | None = None
-    seeds: Seeds | None = None
+    steps: Steps = 100_000
+    seeds: Seeds = 1
     episodes: EpisodeCount = 10
 
 

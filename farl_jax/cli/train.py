@@ -24,8 +24,6 @@ from farl_jax.runs.entries import Candidate, Origin
 from farl_jax.runs.result import Result
 from farl_jax.tasks.rollouts import random_rollouts
 
-DEFAULT_STEPS = 100_000
-
 
 def train(**given: Any) -> Result:
     """Train given designs with no search, and return the best with its held-out outcome.
@@ -37,13 +35,15 @@ def train(**given: Any) -> Result:
     keys, nested = split_keys(TrainKeys, given, {"learner": field_names(*LEARNERS.values())})
     earlier, clock_before = earlier_facts(keys)
     task = task_for(keys, earlier)
-    base, stored = _base_design(keys)
-    keys = validated(TrainKeys, _over(stored, keys))
+    base, keys = _with_design(keys, given)
     learner = _learner(keys, base, nested["learner"])
     rewards = [(path, NATIVE_REWARD if path == "native" else read_source(path)) for path in keys.reward]
     observation = keys.observation and (RAW_OBSERVATION if keys.observation == "raw" else read_source(keys.observation))
     if base:
-        rewards, observation = rewards or [(f"{keys.design}, reward.py", base.reward)], observation or base.observation
+        rewards, observation = (
+            rewards or [(f"{keys.design}, reward.py", base.reward)],
+            observation or base.observation,
+        )
     rewards = rewards or [("native", NATIVE_REWARD)]
 
     with running_clock(clock_before) as clock, Display(task) as display:
@@ -60,13 +60,17 @@ def train(**given: Any) -> Result:
                 "learner": {"name": learner.name, **dataclasses.asdict(learner)},
                 **{name: getattr(keys, name) for name in ("weights", "steps", "seeds", "episodes")},
             }
-            candidates = [Candidate(d, Origin("given", (), path)) for d, (path, _) in zip(designs, rewards, strict=True)]
+            candidates = [
+                Candidate(d, Origin("given", (), path)) for d, (path, _) in zip(designs, rewards, strict=True)
+            ]
             with opened(keys, task) as ledger:
                 hold_to_settings(ledger, settings)
                 ledger.set_fact("probe_steps", int(probe.length.sum()))
                 display.opened(ledger)
                 loop = HostLoop(task, ledger, checker, clock, display, keys.seed)
-                stopped = loop.run(Given(Plan(keys.steps, lane_seeds(keys.seed, keys.seeds), keys.episodes, candidates)))
+                stopped = loop.run(
+                    Given(Plan(keys.steps, lane_seeds(keys.seed, keys.seeds), keys.episodes, candidates))
+                )
                 result = conclude(keys, loop, display, Ending(stopped, keys.episodes, probe.steps.obs[0, 0]))
     if result.champion is None:
         faults = ", ".join(sorted({row["status"] for row in result.designs}))
@@ -74,18 +78,15 @@ def train(**given: Any) -> Result:
     return result
 
 
-def _base_design(keys: TrainKeys) -> tuple[Design | None, dict[str, Any]]:
-    """The design that `design=DIR` names, and the values that stand where the user gave none."""
+def _with_design(keys: TrainKeys, given: dict[str, Any]) -> tuple[Design | None, TrainKeys]:
+    """The design that `design=DIR` names, and the keys with its values wherever the user gave none."""
     if keys.design is None:
-        return None, {"steps": DEFAULT_STEPS, "seeds": 1}
+        return None, keys
     design, stored = read_design(Path(keys.design).expanduser())
-    weights = {} if keys.reward else design.weights
-    return design, {"steps": stored.get("steps"), "seeds": len(stored.get("seeds", [0])), "weights": weights}
-
-
-def _over(defaults: dict[str, Any], keys: TrainKeys) -> dict[str, Any]:
-    given = {name: value for name, value in vars(keys).items() if value is not None}
-    return defaults | given | {"weights": defaults.get("weights", {}) | keys.weights}
+    own = {"steps": stored.get("steps", keys.steps), "seeds": len(stored.get("seeds", [0]))}
+    changes = {name: value for name, value in own.items() if given.get(name) is None}
+    weights = ({} if keys.reward else design.weights) | keys.weights
+    return design, validated(TrainKeys, vars(keys) | changes | {"weights": weights})
 
 
 def _learner(keys: TrainKeys, base: Design | None, changes: dict[str, Any]) -> Learner:
@@ -95,7 +96,11 @@ def _learner(keys: TrainKeys, base: Design | None, changes: dict[str, Any]) -> L
 
 
 def _designs(
-    keys: TrainKeys, rewards: list[tuple[str, str]], observation: str | None, learner: Learner, checker: Checker
+    keys: TrainKeys,
+    rewards: list[tuple[str, str]],
+    observation: str | None,
+    learner: Learner,
+    checker: Checker,
 ) -> list[Design]:
     """Without an `observation`, a reward file that also defines `observe` supplies its own."""
     if observation not in (None, RAW_OBSERVATION):

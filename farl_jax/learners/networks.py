@@ -1,5 +1,6 @@
 """Multilayer perceptrons whose initial weights do not depend on how far their input is padded."""
 
+import itertools
 from collections.abc import Sequence
 
 import jax
@@ -15,15 +16,15 @@ def init_mlp(key: jax.Array, sizes: Sequence[int], inputs: jax.Array | int, last
     Weights are Gaussian at the scale of an orthogonal initialisation, which itself would depend on the
     padded shape. Each row has a key of its own for the same reason.
     """
+    # One draw for all layers, since each draw is slow to compile. The input's rows come last in it.
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(sum(sizes[:-1])))
+    noise = jax.vmap(jax.random.normal, (0, None))(keys, (max(sizes[1:]),))
     layers = []
-    for i, layer_key in enumerate(jax.random.split(key, len(sizes) - 1)):
-        rows, columns = jnp.arange(sizes[i]), sizes[i + 1]
-        fan_in = inputs if i == 0 else sizes[i]
+    for i, (rows, columns) in enumerate(itertools.pairwise(sizes)):
+        first, fan_in = (sum(sizes[1:i]), rows) if i else (sum(sizes[1:-1]), inputs)
         gain = last_gain if i == len(sizes) - 2 else 2**0.5
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(layer_key, rows)
-        noise = jax.vmap(jax.random.normal, (0, None))(keys, (columns,))
-        weights = noise * gain / jnp.sqrt(jnp.maximum(fan_in, columns)) * (rows < fan_in)[:, None]
-        layers.append({"w": weights, "b": jnp.zeros(columns)})
+        scale = gain / jnp.sqrt(jnp.maximum(fan_in, columns)) * (jnp.arange(rows) < fan_in)
+        layers.append({"w": noise[first : first + rows, :columns] * scale[:, None], "b": jnp.zeros(columns)})
     return layers
 
 

@@ -76,11 +76,14 @@ class PPO:
     rollout: Count = shape(64)
     batch_size: Count = shape(128)
 
+    @property
+    def reuse(self) -> float:
+        """How often each environment step is learned from, which is what compute follows."""
+        return self.epochs
+
     def check(self) -> None:
         if (self.envs * self.rollout) % self.batch_size:
-            raise UserError(
-                f"batch_size ({self.batch_size}) must divide envs * rollout ({self.envs * self.rollout})"
-            )
+            raise UserError(f"batch_size ({self.batch_size}) must divide envs * rollout ({self.envs * self.rollout})")
 
     def init(self, key: jax.Array, actions: Actions, padded: int, width: jax.Array) -> PPOState:
         actor_key, critic_key = jax.random.split(key)

@@ -49,10 +49,10 @@ class SAC:
         "alpha",
     )
 
-    learning_rate: Rate = 1.5e-3
+    learning_rate: Rate = 2e-3
     learning_rate_decay: Fraction = 0.8
     gamma: Fraction = 0.98
-    tau: Rate = 0.02
+    tau: Rate = 0.04
     n_step: Annotated[int, Ge(1), Le(MAX_N_STEP)] = 3
     initial_alpha: Positive = 0.02
     initial_sd: Positive = 0.4
@@ -69,6 +69,11 @@ class SAC:
     policy_delay: Count = shape(2)
     batch_size: Count = shape(128)
     replay_size: Annotated[int, Ge(1), Le(10**8)] = shape(1_000_000)
+
+    @property
+    def reuse(self) -> float:
+        """How often each environment step is learned from, which is what compute follows."""
+        return self.updates * self.batch_size / (self.envs * self.rollout)
 
     def check(self) -> None:
         if self.updates % self.policy_delay:

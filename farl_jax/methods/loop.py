@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from farl_jax.errors import RunError
 from farl_jax.methods.plan import Method, Outlook, Plan
 from farl_jax.population.design import NATIVE_REWARD, Lane, Score
 from farl_jax.population.evaluation import Trial, score_policies
@@ -19,7 +20,6 @@ from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.policies import policies_of, save_policies
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.task import LoadedTask
-from farl_jax.errors import RunError
 
 
 class Watcher(Protocol):
@@ -78,7 +78,8 @@ class HostLoop:
     def _propose(self, plan: Plan, proposer: Proposer | None) -> tuple[list[Candidate], list[Refusal]]:
         """New designs that pass the check, less those that the run already has."""
         known = {entry.design.id for entry in self.ledger.entries()} | {c.design.id for c in plan.candidates}
-        new, refusals = {}, []
+        new: dict[str, Candidate] = {}
+        refusals = []
         for number, request in enumerate(plan.requests, 1):
             assert proposer is not None
             self.watcher.activity(f"proposing and checking: request {number} of {len(plan.requests)}")

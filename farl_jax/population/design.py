@@ -9,9 +9,7 @@ from farl_jax.learners import Learner, make_learner
 from farl_jax.programs.source import program_id
 
 RAW_OBSERVATION = '"""The raw observation, unchanged."""\n\n\ndef observe(obs):\n    return obs.vector\n'
-NATIVE_REWARD = (
-    '"""The task\'s own reward."""\n\n\ndef reward(step):\n    return {"native": step.native_reward}\n'
-)
+NATIVE_REWARD = '"""The task\'s own reward."""\n\n\ndef reward(step):\n    return {"native": step.native_reward}\n'
 
 
 @dataclass(frozen=True)

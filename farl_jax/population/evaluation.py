@@ -27,7 +27,13 @@ class Trial(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=(0, 5, 6))
 def _episodes(
-    layout: Layout, lanes: LaneData, policy: Policy, alive: jax.Array, key: jax.Array, episodes: int, recorded: int
+    layout: Layout,
+    lanes: LaneData,
+    policy: Policy,
+    alive: jax.Array,
+    key: jax.Array,
+    episodes: int,
+    recorded: int,
 ) -> Rollouts:
     n, space = len(alive), layout.task.interface.actions
 

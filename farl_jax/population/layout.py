@@ -114,7 +114,8 @@ def lay_out(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Traced)
     rows = [row(lane, True) for lane in lanes] + [row(lanes[0], False)] * (bucket(len(lanes)) - len(lanes))
     width = 16 * math.ceil(max(widths) / 16)
     layout = Layout(task, observers, programs, width, replay_rows(lanes[0].design.learner, steps))
-    return layout, jax.device_put(jax.tree.map(lambda *values: np.stack(values), *rows))
+    # Committed to the device, as a step's results are: JAX compiles anew for inputs that are not.
+    return layout, jax.device_put(jax.tree.map(lambda *values: np.stack(values), *rows), jax.local_devices()[0])
 
 
 def _typed(learner: Learner) -> Learner:

@@ -136,7 +136,13 @@ def _collect(
 
 
 def _learn(
-    layout: Layout, lanes: LaneData, carry: Carry, steps: Experience, keys: jax.Array, i: jax.Array, progress: Any
+    layout: Layout,
+    lanes: LaneData,
+    carry: Carry,
+    steps: Experience,
+    keys: jax.Array,
+    i: jax.Array,
+    progress: Any,
 ) -> Carry:
     """One update of every lane that has no fault; the others keep their state."""
     learner, n, actors = lanes.learner, len(lanes.seed), carry.actors
@@ -148,7 +154,7 @@ def _learn(
     if isinstance(learner, SAC):
         row, written = i * learner.rollout % layout.replay_rows, (i + 1) * learner.rollout
         replay = jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, row, 1), replay, steps)
-        draw = jax.vmap(sample, (0, None, 0, None, 0, 0))
+        draw: Any = jax.vmap(sample, (0, None, 0, None, 0, 0))
         data = draw(replay, written, keys[0], learner.updates * learner.batch_size, learner.n_step, learner.gamma)
         data = jax.tree.map(lambda x: x.reshape(n, learner.updates, learner.batch_size, *x.shape[2:]), data)
         mapped = features(layout, lanes, data.obs)

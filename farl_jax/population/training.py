@@ -1,5 +1,6 @@
 """The host's loop over one population's compiled chunk."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -62,9 +63,10 @@ def fit(
     total, milestones = iterations(learner, steps), list(layout.task.definition.milestones)
 
     def run(carry: Carry, first: int, last: int) -> Carry:
-        return jax.block_until_ready(train_chunk(layout, data, carry, *np.int32([first, last, total])))
+        return jax.block_until_ready(train_chunk(layout, data, carry, *np.array([first, last, total], np.int32)))
 
-    carry = run(start(layout, data), 0, 0)  # compiles, so that no timed chunk does
+    carry = start(dataclasses.replace(layout, observers=(), rewards=()), data)  # one compile for any programs
+    carry = run(carry, 0, 0)  # compiles, so that no timed chunk does
     curves: list[list[Checkpoint]] = [[] for _ in lanes]
     done, chunk = 0, 1
     for stop in sorted({-(-total * (i + 1) // CHECKPOINTS) for i in range(CHECKPOINTS)}):
@@ -80,7 +82,7 @@ def fit(
                 reached = int(tally.steps[i]) + (curve[-1].steps if curve else 0)
                 row = Tally._make(x[i] for x in tally)
                 curve.append(checkpoint(row, reached, list(programs[i].terms), milestones, learner.statistics))
-        cleared = jax.device_put(jax.tree.map(np.zeros_like, tally))
+        cleared = jax.device_put(jax.tree.map(np.zeros_like, tally), data.seed.sharding)
         carry = carry._replace(actors=carry.actors._replace(tally=cleared))
         if np.all(np.array(carry.actors.faults)[: len(lanes)] != Fault.OK):
             break

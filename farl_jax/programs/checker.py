@@ -125,9 +125,7 @@ def _spent(cause: str) -> dict[str, Any]:
     return {"error": cause, "spent": True}
 
 
-def load_program(
-    program: str | os.PathLike[str], task: str | os.PathLike[str], access: Access = "withheld"
-) -> Program:
+def load_program(program: str | os.PathLike[str], task: str | os.PathLike[str], access: Access = "withheld") -> Program:
     """Check the file `program` against a task. Raises `ProgramError` with the cause if it is refused."""
     source = read_source(program)
     loaded = load_task(task, access, physics="native")

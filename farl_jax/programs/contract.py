@@ -76,16 +76,19 @@ class Step:
         raise AttributeError(unknown("attribute of step", name, [*PUBLIC, *self._privileged]))
 
 
+@jax.tree_util.register_pytree_node_class
 class Entries(dict[str, Any]):
     """A dict whose missing key names the keys that it has."""
 
     def __missing__(self, key: str) -> Any:
         raise LookupError(unknown("key", key, self))
 
+    def tree_flatten(self) -> tuple[list[Any], tuple[str, ...]]:
+        return [self[key] for key in sorted(self)], tuple(sorted(self))
 
-jax.tree_util.register_pytree_node(
-    Entries, lambda d: (list(d.values()), tuple(d)), lambda keys, values: Entries(zip(keys, values, strict=True))
-)
+    @classmethod
+    def tree_unflatten(cls, keys: tuple[str, ...], values: list[Any]) -> "Entries":
+        return cls(zip(keys, values, strict=True))
 
 
 def as_step(interface: Interface, transition: Transition, memory: Mapping[str, Any]) -> Step:

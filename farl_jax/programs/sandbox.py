@@ -110,7 +110,12 @@ def executed(source: str) -> Iterator[dict[str, Any]]:
     module = types.ModuleType("program")
     permitted = {k: v for k, v in vars(builtins).items() if k not in BANNED_BUILTINS}
     checked = {f.__name__: _checked(f) for f in (getattr, setattr, delattr)}
-    vars(module)["__builtins__"] = {**permitted, **checked, "__import__": _import, "print": lambda *_, **__: None}
+    vars(module)["__builtins__"] = {
+        **permitted,
+        **checked,
+        "__import__": _import,
+        "print": lambda *_, **__: None,
+    }
     sys.modules[module.__name__] = module  # dataclasses look their module up
     np.random.seed(0)  # the source is the record, so it must give the same constants at each trace
     try:

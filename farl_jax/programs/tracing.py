@@ -81,7 +81,7 @@ def _trace_reward(
     start = np.asarray(pack(initial, initial))
     function, exported = _export(flat, start, *flat_inputs(one))
 
-    def step(words: jax.Array, arrays: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def step(words: Any, arrays: list[Any]) -> tuple[Any, Any]:
         return function(words, *arrays)[::-1]
 
     by_time = [x.swapaxes(0, 1) for x in flat_inputs(steps)]

@@ -67,7 +67,7 @@ def serve() -> None:
     signal.signal(signal.SIGALRM, expire)
     guard_process()
     print("{}", file=replies, flush=True)
-    while sys.stdin.buffer.peek(1):
+    while True:  # until it is killed, or its input closes and `load` raises
         source, role = pickle.load(sys.stdin.buffer)
         signal.setitimer(signal.ITIMER_REAL, seconds)
         try:

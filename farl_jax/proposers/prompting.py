@@ -25,7 +25,15 @@ def system_prompt(request: Request) -> str:
         for learner in request.learners
     }
     fields = [(field, _where(field), _spread(field, probe)) for field in brief.interface.fields]
-    return _render("system", brief=brief, probe=probe, fields=fields, learners=learners, contract=contract, modules=MODULES)
+    return _render(
+        "system",
+        brief=brief,
+        probe=probe,
+        fields=fields,
+        learners=learners,
+        contract=contract,
+        modules=MODULES,
+    )
 
 
 def user_prompt(request: Request) -> str:
@@ -54,7 +62,9 @@ def _render(name: str, **values: Any) -> str:
 @functools.cache
 def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("farl_jax.proposers", "prompts")
-    templates = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    templates = jinja2.Environment(
+        loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
     templates.filters["num"] = lambda value: "-" if value is None else f"{value:.3g}"
     templates.filters["entry"] = dict.get
     return templates

@@ -82,12 +82,16 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
 
     @jax.jit
     def act(obs: jax.Array) -> jax.Array:
-        mapped = observe_lanes([program], np.zeros(1), obs[None, None], len(moments.mean))[0]
-        return interface.actions.from_policy(design.learner.mode(actor, interface.actions, standardize(moments, mapped))[0])
+        mapped = observe_lanes([program], jax.numpy.zeros(1, int), obs[None, None], len(moments.mean))[0]
+        return interface.actions.from_policy(
+            design.learner.mode(actor, interface.actions, standardize(moments, mapped))[0]
+        )
 
     def policy(obs: Any) -> Any:
         if np.shape(obs) != (interface.size,):
-            raise UserError(f"the policy takes one raw observation of {interface.size} values, not shape {np.shape(obs)}")
+            raise UserError(
+                f"the policy takes one raw observation of {interface.size} values, not shape {np.shape(obs)}"
+            )
         action = np.array(act(np.asarray(obs, np.float32)))
         return int(action) if isinstance(interface.actions, Discrete) else action
 

@@ -90,9 +90,12 @@ class Entry:
 
 
 def ranked(entries: list[Entry]) -> list[Entry]:
-    """Sound entries, best first: the deepest, then by outcome, then the faster learner, then the earlier."""
+    """Sound entries, best first: the deepest, then by outcome.
+
+    Equal outcomes, common where the task is solved, go to the cheaper learner and then to the quicker curve.
+    """
     sound = [entry for entry in entries if entry.status == "ok"]
-    return sorted(sound, key=lambda entry: (-entry.steps, -entry.mean, -entry.training_outcome))
+    return sorted(sound, key=lambda e: (-e.steps, -e.mean, e.design.learner.reuse, -e.training_outcome))
 
 
 def leaders(entries: list[Entry]) -> list[Entry]:

@@ -101,7 +101,9 @@ class Ledger:
 
     def episodes(self, waves: int) -> list[Episodes]:
         """The episodes that the last `waves` waves recorded."""
-        rows = self._db.execute("SELECT episodes FROM waves WHERE episodes NOT NULL ORDER BY wave DESC LIMIT ?", (waves,))
+        rows = self._db.execute(
+            "SELECT episodes FROM waves WHERE episodes NOT NULL ORDER BY wave DESC LIMIT ?", (waves,)
+        )
         return [Episodes(**np.load(io.BytesIO(packed))) for (packed,) in rows]
 
     def refusals(self) -> list[Refusal]:

@@ -73,9 +73,17 @@ def _cross(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
         reward = recipe.render(rewards.crossed(ours, theirs, rng))
         return dataclasses.replace(solver, reward=reward, weights={}, rationale="terms from both parents")
     rationale = "the first parent's reward, with the second's observation and solver"
-    return dataclasses.replace(_copy(second), reward=first.design.reward, weights=first.design.weights, rationale=rationale)
+    return dataclasses.replace(
+        _copy(second), reward=first.design.reward, weights=first.design.weights, rationale=rationale
+    )
 
 
 def _copy(parent: Entry) -> Proposal:
     design = parent.design
-    return Proposal(design.reward, design.learner.name, design.observation, solvers.settings_of(design.learner), design.weights)
+    return Proposal(
+        design.reward,
+        design.learner.name,
+        design.observation,
+        solvers.settings_of(design.learner),
+        design.weights,
+    )

@@ -8,6 +8,12 @@ from typing import NamedTuple
 from farl_jax.proposers.builtin.signals import number
 
 _HEADER = '"""Written by the built-in proposer."""\n\nimport jax.numpy as jnp\n'
+_FIRST = "    first = {name: now & ~step.memory[name] for name, now in events(step).items()}\n"
+_REMEMBER = """
+
+def remember(step):
+    return {name: now | step.memory[name] for name, now in events(step).items()}
+"""
 
 
 class Term(NamedTuple):
@@ -21,36 +27,49 @@ class Term(NamedTuple):
 
 def render(terms: Iterable[Term]) -> str:
     """Of two terms with one name, the first is kept."""
-    by_name: dict[str, Term] = {}
+    by_key: dict[str, Term] = {}
     for term in terms:
-        by_name.setdefault(term.name, term)
-    named = [(json.dumps(name), term) for name, term in by_name.items()]
-    latched = [(key, term) for key, term in named if term.once]
-    source = _HEADER
-    if latched:
-        source += "\nMEMORY = {\n" + "".join(f"    {key}: False,\n" for key, _ in latched) + "}\n"
-    source += _function("reward", [(key, _expression(key, term)) for key, term in named])
-    if latched:
-        source += _function("remember", [(key, f"step.memory[{key}] | ({term.code})") for key, term in latched])
-    return source
+        by_key.setdefault(json.dumps(term.name), term)
+    expressions = {key: _expression(key, term) for key, term in by_key.items()}
+    if not (events := {key: term.code for key, term in by_key.items() if term.once}):
+        return _HEADER + _function("reward", "", expressions)
+    memory = "\nMEMORY = {\n" + "".join(f"    {key}: False,\n" for key in events) + "}\n"
+    return _HEADER + memory + _function("events", "", events) + _function("reward", _FIRST, expressions) + _REMEMBER
 
 
 def parse(source: str) -> list[Term] | None:
     """The terms of a source that `render` wrote; None for any other program."""
     if not source.startswith(_HEADER):
         return None
-    terms = []
+    returned: dict[str, dict[str, ast.expr]] = {"events": {}, "reward": {}}
     for node in ast.parse(source).body:
         match node:
-            case ast.FunctionDef(name="reward", body=[ast.Return(value=ast.Dict(keys=keys, values=values))]):
-                terms = [_term(source, key, value) for key, value in zip(keys, values, strict=True)]
-    whole = [term for term in terms if term]
-    return whole if whole and render(whole) == source else None
+            case ast.FunctionDef(name=name, body=[*_, ast.Return(value=ast.Dict(keys=keys, values=values))]):
+                returned[name] = {str(getattr(key, "value", "")): v for key, v in zip(keys, values, strict=True)}
+
+    def text(node: ast.expr) -> str:
+        return ast.get_source_segment(source, node) or ""
+
+    def term(name: str, value: ast.expr) -> Term:
+        if not isinstance(value, ast.BinOp):
+            return Term(name, float(text(value)))
+        return Term(
+            name,
+            float(text(value.left)),
+            text(returned["events"].get(name, value.right)),
+            name in returned["events"],
+        )
+
+    try:
+        terms = [term(*entry) for entry in returned["reward"].items()]
+    except ValueError:
+        return None
+    return terms if render(terms) == source else None
 
 
-def _function(name: str, entries: list[tuple[str, str]]) -> str:
-    body = "".join(f"        {key}: {expression},\n" for key, expression in entries)
-    return f"\n\ndef {name}(step):\n    return {{\n{body}    }}\n"
+def _function(name: str, preamble: str, entries: dict[str, str]) -> str:
+    body = "".join(f"        {key}: {expression},\n" for key, expression in entries.items())
+    return f"\n\ndef {name}(step):\n{preamble}    return {{\n{body}    }}\n"
 
 
 def _expression(key: str, term: Term) -> str:
@@ -58,25 +77,8 @@ def _expression(key: str, term: Term) -> str:
     if not term.code:
         return f"{weight}"
     if term.once:
-        return f"{weight} * (~step.memory[{key}] & ({term.code}))"
+        return f"{weight} * first[{key}]"
     match ast.parse(term.code, mode="eval").body:
         case ast.Attribute() | ast.Subscript() | ast.Call() | ast.BinOp(op=ast.Pow()):
             return f"{weight} * {term.code}"
     return f"{weight} * ({term.code})"
-
-
-def _term(source: str, key: ast.expr | None, value: ast.expr) -> Term | None:
-    def text(node: ast.expr) -> str:
-        return ast.get_source_segment(source, node) or ""
-
-    if not isinstance(key, ast.Constant):
-        return None
-    try:
-        match value:
-            case ast.BinOp(left=weight, right=ast.BinOp(left=ast.UnaryOp(op=ast.Invert()), right=event)):
-                return Term(str(key.value), float(text(weight)), text(event), once=True)
-            case ast.BinOp(left=weight, right=code):
-                return Term(str(key.value), float(text(weight)), text(code))
-        return Term(str(key.value), float(text(value)))
-    except ValueError:
-        return None

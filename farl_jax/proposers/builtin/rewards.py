@@ -31,7 +31,7 @@ def fresh(analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
     if analysis.drivers and (not terms or rng.random() < 0.5) and not _survival_is_the_goal(analysis):
         terms += driver_terms(analysis, unit, rng)
     terms += duration_terms(analysis, unit, rng)
-    if analysis.effort and rng.random() < 0.9:
+    if analysis.effort and rng.random() < 0.8:
         terms += effort_terms(analysis, unit, rng)
     if rng.random() < (0.8 if _survival_is_the_goal(analysis) else 0.3):
         terms += posture_terms(analysis, unit, rng)
@@ -81,7 +81,7 @@ def stage_terms(analysis: Analysis, rng: Rng) -> list[Term]:
     ratio, terms = rng.uniform(0.3, 0.8), []
     for earlier, events in enumerate(reversed(analysis.stages)):
         signal = draw(events, rng, temperature=0.03).signal
-        terms.append(Term(f"first_{signal.name}", ratio**earlier, signal.code, once=True))
+        terms.append(Term(signal.name, ratio**earlier, signal.code, once=True))
     return terms
 
 
@@ -102,8 +102,8 @@ def duration_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
     if _survival_is_the_goal(analysis):
         terms = [Term("alive", unit)]
     else:
-        terms = [Term("alive", unit * log_uniform(rng, 0.3, 2.0))] if rng.random() < 0.85 else []
-    if rng.random() < 0.6:
+        terms = [Term("alive", unit * log_uniform(rng, 0.2, 1.5))] if rng.random() < 0.8 else []
+    if rng.random() < 0.75:
         weight = -unit * log_uniform(rng, 1.0, 10.0)
         terms += [Term(f"ends_{signal.name}", weight, signal.code) for signal in analysis.endings]
     return terms
@@ -112,7 +112,7 @@ def duration_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
 def effort_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
     if not (signal := analysis.effort):
         return []
-    return [Term(signal.name, -unit * log_uniform(rng, 0.2, 2.0) / analysis.typical(signal), signal.code)]
+    return [Term(signal.name, -unit * log_uniform(rng, 0.1, 1.2) / analysis.typical(signal), signal.code)]
 
 
 def posture_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:

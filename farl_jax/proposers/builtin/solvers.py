@@ -26,7 +26,10 @@ def perturbed(learner: Learner, rng: np.random.Generator) -> dict[str, Any]:
     def moved(value: float, factor: float) -> float:
         return min(1.0, float(f"{value * log_uniform(rng, 1 / factor, factor):.2g}"))
 
-    changes = {"learning_rate": moved(learner.learning_rate, 1.6), "gamma": round(1 - moved(1 - learner.gamma, 1.8), 5)}
+    changes = {
+        "learning_rate": moved(learner.learning_rate, 1.6),
+        "gamma": round(1 - moved(1 - learner.gamma, 1.8), 5),
+    }
     if isinstance(learner, SAC):
         changes["tau"] = moved(learner.tau, 1.8)
     else:

@@ -1,0 +1,53 @@
+"""The real `anthropic` SDK over a mock transport."""
+
+import functools
+import json
+
+import anthropic
+import httpx2
+
+GOOD = "def reward(step):\n    return {'alive': 1.0}\n"
+_REAL_CLIENT = anthropic.Anthropic
+
+
+def designs(*rewards, learner="ppo", **hyperparameters):
+    settings = [{"name": name, "value": value} for name, value in hyperparameters.items()]
+    design = {"rationale": "because", "observation": "", "learner": learner, "hyperparameters": settings}
+    return json.dumps({"designs": [design | {"reward": reward} for reward in rewards]})
+
+
+def stream(text, stop_reason="end_turn"):
+    """A reply that opens with a thinking block, and uses 1,000 input and 200 output tokens."""
+    usage = {"input_tokens": 900, "cache_read_input_tokens": 100, "output_tokens": 1}
+    message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage}
+    events = [
+        {"type": "message_start", "message": message},
+        {
+            "type": "content_block_start",
+            "index": 0,
+            "content_block": {"type": "thinking", "thinking": "", "signature": ""},
+        },
+        {"type": "content_block_stop", "index": 0},
+        {"type": "content_block_start", "index": 1, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 1, "delta": {"type": "text_delta", "text": text}},
+        {"type": "content_block_stop", "index": 1},
+        {"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": {"output_tokens": 200}},
+        {"type": "message_stop"},
+    ]
+    body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+    return httpx2.Response(200, headers={"content-type": "text/event-stream"}, text=body)
+
+
+def serve(monkeypatch, *replies):
+    """Answer requests with these texts or responses in turn. Returns the list that the requests' bodies go to."""
+    bodies = []
+
+    def answer(request):
+        bodies.append(json.loads(request.content))
+        reply = replies[len(bodies) - 1]
+        return stream(reply) if isinstance(reply, str) else reply
+
+    client = httpx2.Client(transport=httpx2.MockTransport(answer))
+    options = {"api_key": "dummy-key", "base_url": "http://127.0.0.1:9", "http_client": client, "max_retries": 0}
+    monkeypatch.setattr(anthropic, "Anthropic", functools.partial(_REAL_CLIENT, **options))
+    return bodies

@@ -1,0 +1,88 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from farl_jax.cli.main import run
+from farl_jax.cli.overrides import parse_overrides
+
+SCRIPTS = Path(__file__).parents[2] / "scripts"
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("search", "task is required"),
+        ("search ant", "expected key=value"),
+        ("search task=Ant", "Did you mean ant?"),
+        ("search task=dorkey", "Did you mean doorkey?"),
+        ("search task=missing.py", "no task file missing.py"),
+        ("search tsak=ant", "Did you mean task?"),
+        ("search task=ant budget=smok", "Did you mean smoke?"),
+        ("search task=ant budget.stpes=1", "Did you mean budget.steps"),
+        ("search task=ant budget.rungs.0.sedes=1", "Did you mean budget.rungs.0.seeds"),
+        ("search task=ant budget.rungs.9.seeds=1", "cannot set budget.rungs.9.seeds"),
+        ("search task=ant budget.rungs.0.steps=1e8", "deeper than the one before"),
+        ("search task=ant budget.sac.tua=0.1", "Did you mean budget.sac.tau"),
+        ("search task=cartpole budget=smoke budget.steps=10", "less than the first wave's 6,000"),
+        ("search task=ant access=witheld", "Did you mean withheld?"),
+        ("search task=ant physics=mxj", "Did you mean mjx?"),
+        ("search task=ant method=frl", "Did you mean farl?"),
+        ("search task=ant llm=antropic", "Did you mean anthropic?"),
+        ("search task=ant llm.model=x", "needs llm=anthropic"),
+        ("search task=ant llm=anthropic llm.model=claude-opus-56", "Did you mean claude-opus-5-6"),
+        ("search task=ant learners=[pop]", "Did you mean ppo?"),
+        ("search task=ant seed=1,2", "several values"),
+        ("search task=ant seed=-1", "seed=-1 is not valid"),
+        ("search task=ant seed=zéro", "seed='zéro' is not valid"),
+        ("search task=ant start=[gone.py]", "cannot read the program gone.py"),
+        ("train task=ant learner=sca", "Did you mean sac?"),
+        ("train task=ant gamma=0.9", "Did you mean learner.gamma?"),
+        ("train task=ant learner.learning_rte=0.1", "Did you mean learner.learning_rate"),
+        ("train task=ant learner.gamma=nan", "finite"),
+        ("train task=ant learner.gamma=2", "less than or equal to 1"),
+        ("train task=ant learner.batch_size=100", "must divide"),
+        ("train task=ant steps=1.5", "steps=1.5 is not valid"),
+        ("train task=ant steps=true", "no boolean"),
+        ("train task=ant seeds=0", "seeds=0 is not valid"),
+        ("train task=ant design=nowhere", "no champion in nowhere"),
+        ("train task=cartpole weights.nativ=2", "Did you mean native?"),
+        ("check task=ant", "program is required"),
+        ("check task=ant program=.", "cannot read the program ."),
+        ("bench suite=pears", "Did you mean peers?"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_leaves_nothing(capsys, tmp_path, monkeypatch, command, message):
+    monkeypatch.chdir(tmp_path)
+    name, *arguments = command.split()
+    assert run(name, arguments) == 2
+    assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_paths_are_taken_as_typed_and_the_rest_by_hydras_grammar():
+    arguments = [
+        "out=l'été, 1=2",
+        'reward=[a b.py, "c,d.py",don\'t.py]',
+        "+steps=1e6",
+        "learner.hidden=[8,8]",
+        "program=1",
+    ]
+    assert parse_overrides(arguments) == {
+        "out": "l'été, 1=2",
+        "reward": ["a b.py", "c,d.py", "don't.py"],
+        "steps": 1e6,
+        "learner.hidden": [8, 8],
+        "program": "1",
+    }
+
+
+@pytest.mark.parametrize(
+    ("term", "status", "expected"), [("2", 0, "[b]two[/b] yes 2 2 2"), ("step.obs[4]", 2, "r.py: line 2: IndexError")]
+)
+def test_the_check_script(tmp_path, term, status, expected):
+    (tmp_path / "r.py").write_text(f"def reward(step):\n    return {{'[b]two[/b]': {term}}}\n")
+    command = [sys.executable, SCRIPTS / "check.py", "task=cartpole", "program=r.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == status and expected in " ".join((done.stdout + done.stderr).split())
+    assert len(done.stderr.splitlines()) == (status != 0)

@@ -1,0 +1,118 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from farl_jax import load_task
+from farl_jax.learners import PPO, SAC
+from farl_jax.population import layout as layout_module
+from farl_jax.population.design import RAW_OBSERVATION, Design, Lane
+from farl_jax.population.evaluation import Trial
+from farl_jax.population.layout import bucket, lay_out, populations
+from farl_jax.population.step import start, train_chunk
+from farl_jax.population.training import train_population
+from farl_jax.tasks.rollouts import Stream
+
+JNP = "import jax.numpy as jnp\n"
+UPRIGHT = JNP + "def reward(step):\n    return {'alive': 1, 'tilt': -jnp.abs(step.next_obs.angle), '_t': step.t}"
+COUNTING = "MEMORY = {'n': 0}\nreward = lambda s: {'n': s.memory['n'], '_t': s.t}\nremember = lambda s: {'n': s.memory['n'] + 1}"
+# Finite on the checker's random episodes, which are shorter; NaN once a policy has learned to last.
+LATE_NAN = JNP + "def reward(step):\n    return {'alive': 1 + 0 * jnp.sqrt(70.0 - step.t)}"
+WIDE = JNP + "def observe(obs):\n    return jnp.tile(obs.vector, 9)"
+TRIAL = Trial(0, Stream.SELECTION, 2)
+
+
+def lane(learner, reward=UPRIGHT, seed=0, observation=RAW_OBSERVATION, **weights):
+    return Lane(Design(observation, reward, learner, weights), seed)
+
+
+@pytest.fixture
+def run(checker):
+    return lambda lanes, steps: train_population(load_task("cartpole"), lanes, steps, checker("cartpole").check, TRIAL)
+
+
+def crowd(learner):
+    """Five lanes, padded to six."""
+    return [
+        lane(dataclasses.replace(learner, gamma=0.9), COUNTING, 1, WIDE),
+        lane(learner, LATE_NAN, 2),
+        lane(learner, seed=7),
+        lane(dataclasses.replace(learner, learning_rate=1e-4), seed=7),
+        lane(learner, seed=7, tilt=3.0, alive=0.0),
+    ]
+
+
+@pytest.mark.parametrize(("learner", "steps"), [(PPO(), 1024), (SAC(warmup=200), 320)], ids=["ppo", "sac"])
+def test_a_lane_gives_the_same_result_alone_and_among_others(run, learner, steps):
+    alone, among = run([lane(learner, seed=7)], steps), run(crowd(learner), steps)
+
+    def distance(row):
+        pairs = zip(jax.tree.leaves(alone.policy), jax.tree.leaves(among.policy), strict=True)
+        return max(np.abs(a[0] - b[row][tuple(map(slice, a.shape[1:]))]).max() for a, b in pairs)
+
+    assert distance(2) < 1e-4 < 1e-3 < min(distance(3), distance(4))
+    assert alone.results[0].score.outcomes == pytest.approx(among.results[2].score.outcomes)
+    assert [point.episodes for point in alone.results[0].curve] == [point.episodes for point in among.results[2].curve]
+
+
+def test_curves_hold_terms_weights_memory_and_optimiser_statistics(run):
+    results = run(crowd(PPO()), 1024).results
+    counting, plain, weighted = (results[i].curve[0] for i in (0, 2, 4))
+    assert [point.steps for point in results[0].curve] == [512, 1024]
+    assert counting.terms["n"] == counting.terms["_t"] > 1  # the memory is reset with each episode
+    assert plain.terms == weighted.terms and plain.terms["alive"] == 1  # the same first rollout, logged unweighted
+    assert weighted.episode_return == pytest.approx(3 * (plain.episode_return - plain.length), rel=1e-4)
+    assert plain.outcome == pytest.approx((plain.length - 1) / 200, rel=1e-4)
+    assert set(plain.optimiser) == set(PPO.statistics) and plain.optimiser["gradient_norm"] > 0
+
+
+@pytest.mark.parametrize("learner", [PPO(), SAC(warmup=200)], ids=["ppo", "sac"])
+def test_a_reward_that_turns_nan_fails_its_own_lane_only(run, learner):
+    trained = run(crowd(learner), 12_288)
+    assert [result.status for result in trained.results] == ["ok", "nonfinite_reward_program", "ok", "ok", "ok"]
+    failed, neighbour = trained.results[1:3]
+    assert 0 < failed.trained_steps < 12_288 == neighbour.trained_steps
+    assert failed.score is None and neighbour.score.mean > 0.5
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(trained.policy))
+
+
+def test_a_learner_that_diverges_is_told_from_its_program(run):
+    lanes = crowd(PPO())
+    lanes[3] = lane(PPO(normalize_rewards=False), alive=1e30)
+    assert [result.status for result in run(lanes, 512).results] == ["ok", "ok", "ok", "nonfinite_learner", "ok"]
+
+
+@pytest.mark.parametrize("learner", [PPO(), SAC(warmup=200)], ids=["ppo", "sac"])
+def test_nothing_compiles_within_a_bucket(run, compiles, learner):
+    run(crowd(learner), 512)
+    assert compiles.count("jit(train_chunk)") <= 1
+    compiles.clear()
+    traces = train_chunk._cache_size()
+    changes = {"epochs": 2, "clip_range": 1} if isinstance(learner, PPO) else {"n_step": 1, "tau": 1, "warmup": 0}
+    other = dataclasses.replace(learner, learning_rate=3e-4, gamma=1, normalize_observations=False, **changes)
+    lanes = [lane(other, seed=90, alive=2.0), lane(other, COUNTING, 91), lane(learner, LATE_NAN, 92, WIDE)] * 2
+    assert run(lanes, 2048).results[0].trained_steps == 2048
+    assert compiles == [] and train_chunk._cache_size() == traces
+    jax.jit(lambda x: x + 1)(1)
+    assert compiles  # the count does hear a compile
+
+
+@pytest.mark.parametrize("learner", [PPO(), SAC()], ids=["ppo", "sac"])
+@pytest.mark.parametrize(("physics", "calls_back"), [("mjx", False), ("native", True)])
+def test_only_native_physics_calls_the_host(checker, learner, physics, calls_back):
+    layout, data = lay_out(load_task("cartpole", physics=physics), crowd(learner), 512, checker("cartpole").check)
+    lowered = train_chunk.lower(layout, data, start.eval_shape(layout, data), 0, 1, 1)
+    assert ("callback" in lowered.as_text()) == calls_back
+
+
+def test_buckets():
+    assert [bucket(n) for n in (1, 2, 3, 4, 5, 7, 9, 13, 100, 200, 256)] == [1, 2, 3, 4, 6, 8, 12, 16, 128, 256, 256]
+
+
+def test_populations_split_by_shape_and_by_memory(monkeypatch):
+    lanes = [lane(PPO()), lane(SAC()), lane(PPO(gamma=0.5)), lane(PPO(hidden=(8,))), lane(SAC()), lane(SAC())]
+    assert populations(load_task("ant"), lanes, 1000) == [[0, 2], [1, 4, 5], [3]]
+    memory = layout_module.psutil.virtual_memory()._replace(total=2 * 2**30)  # a third holds two 256 MB replays
+    monkeypatch.setattr(layout_module.psutil, "virtual_memory", lambda: memory)
+    assert populations(load_task("ant"), lanes, 10**6) == [[0, 2], [1, 4], [5], [3]]

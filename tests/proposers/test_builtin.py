@@ -1,0 +1,101 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from entries import entry
+
+from farl_jax.programs.contract import as_step
+from farl_jax.proposers.builtin import BuiltinProposer, recipe, signals
+from farl_jax.proposers.builtin.analysis import analyse
+from farl_jax.proposers.checking import fulfil
+from farl_jax.runs.entries import Episodes
+from farl_jax.tasks.episodes import Transition
+
+
+def with_outcome(request, outcome):
+    probe = dataclasses.replace(request.evidence.probe, outcome=outcome)
+    return dataclasses.replace(request.evidence, probe=probe)
+
+
+def test_the_driver_follows_the_evidence_not_the_task(ask):
+    request = ask("ant")
+    assert analyse(request.evidence).drivers[0].signal.code == "step.next_obs.velocity[0]"
+    probe = request.evidence.probe
+    turning = -np.add.reduceat(probe.next_obs[:, 18], np.cumsum(probe.length) - probe.length)
+    signal, correlation = analyse(with_outcome(request, turning)).drivers[0]
+    assert signal.code == "step.next_obs.angular_velocity[2]" and correlation == pytest.approx(-1)
+
+
+def test_stages_and_endings_are_found_from_whole_episode_labels(ask):
+    assert analyse(ask("doorkey").evidence).stages[-1][0].signal.code == "(step.obs.ahead == 8) & (step.action == 2)"
+    assert analyse(ask("ant").evidence).endings[0].code == "step.next_obs.height > 1.0"
+
+
+def test_evidence_holds_nothing_that_is_withheld():
+    assert [field.name for field in dataclasses.fields(Episodes)] == [
+        "obs",
+        "action",
+        "next_obs",
+        "length",
+        "outcome",
+        "milestones",
+    ]
+
+
+@pytest.mark.parametrize("task", ["ant", "doorkey"])
+def test_each_signals_source_computes_its_values(ask, task):
+    evidence = ask(task).evidence
+    analysis, probe, interface = analyse(evidence), evidence.probe, evidence.brief.interface
+    ranked = [*analysis.drivers, *analysis.postures, *(event for stage in analysis.stages for event in stage)]
+    found = [signal for signal, _ in ranked][::4] + signals.events(interface, probe)[::6]
+    step = as_step(
+        interface, Transition(probe.obs[:500], probe.action[:500], probe.next_obs[:500], None, None, None, {}), {}
+    )
+    computed = jax.jit(jax.vmap(lambda step: [eval(s.code, {"jnp": jnp, "step": step}) for s in found]))(step)
+    for signal, values in zip(found, computed, strict=True):
+        np.testing.assert_allclose(values, signal.values[:500], atol=1e-4, rtol=1e-4, err_msg=signal.code)
+
+
+@pytest.mark.parametrize("task", ["ant", "doorkey", "cartpole"])
+def test_every_operator_gives_new_designs_that_pass_the_check(ask, checker, task):
+    def designs(*args):
+        candidates, refusals = fulfil(ask(task, *args), BuiltinProposer(), checker(task))
+        assert refusals == []
+        return [candidate.design for candidate in candidates]
+
+    fresh = designs("fresh", 4)
+    assert len({design.reward for design in fresh}) == 4 and {design.learner.name for design in fresh} == {"ppo", "sac"}
+    assert fresh == designs("fresh", 4)
+    assert all(recipe.render(recipe.parse(design.reward)) == design.reward for design in fresh)
+    own = [
+        entry(d.reward, 10, [1], d.learner, terms=dict.fromkeys(checker(task).check(d.reward).terms, 1.0))
+        for d in fresh
+    ]
+    foreign = entry("reward = lambda step: step.t", 10, [1])
+    for operator, parents in [
+        ("mutate", own[:1]),
+        ("rebalance", own[:1]),
+        ("cross", own[:2]),
+        ("mutate", [foreign]),
+        ("rebalance", [foreign]),
+        ("cross", [foreign, own[0]]),
+    ]:
+        children = designs(operator, 2, parents)
+        assert {child.id for child in children} - {parent.design.id for parent in parents}, operator
+
+
+def test_rebalancing_keeps_terms_and_signs(ask):
+    terms = [recipe.Term("a", 2.0, "step.t"), recipe.Term("b", -0.5), recipe.Term("c", 1e-05, "step.t > 1", once=True)]
+    assert recipe.parse(recipe.render(terms)) == terms
+    parent = entry(recipe.render(terms), 10, [1], terms={"a": 1.0, "b": -0.5, "c": 0.0})
+    (child,) = BuiltinProposer().propose(ask("cartpole", "rebalance", 1, [parent]))
+    for before, after in zip(terms, recipe.parse(child.reward), strict=True):
+        assert after._replace(weight=before.weight) == before and 0 < after.weight / before.weight != 1
+
+
+def test_a_probe_with_no_signal_still_gives_rewards(ask, checker):
+    request = ask("cartpole", count=3)
+    flat = dataclasses.replace(request, evidence=with_outcome(request, np.zeros(48)))
+    assert len(fulfil(flat, BuiltinProposer(), checker("cartpole"))[0]) == 3

@@ -1,0 +1,32 @@
+"""The real Gymnasium and MiniGrid environments, with the raw observations that policies take."""
+
+import warnings
+
+import gymnasium
+import minigrid  # noqa: F401
+import numpy as np
+
+
+def ant():
+    with warnings.catch_warnings(action="ignore"):  # v4 is not the newest version
+        return gymnasium.make("Ant-v4")
+
+
+def doorkey():
+    return gymnasium.make("MiniGrid-DoorKey-5x5-v0")
+
+
+def flat(obs):
+    return np.append(obs["image"].ravel() / 10, obs["direction"] / 3).astype(np.float32)
+
+
+def outcomes(task, policy, episodes):
+    env, results = (ant if task == "ant" else doorkey)(), []
+    for seed in range(episodes):
+        obs, _ = env.reset(seed=seed)
+        origin, ended = env.unwrapped.data.qpos[0] if task == "ant" else None, False
+        while not ended:
+            obs, reward, terminated, truncated, _ = env.step(policy(obs if task == "ant" else flat(obs)))
+            ended = terminated or truncated
+        results.append(env.unwrapped.data.qpos[0] - origin if task == "ant" else float(reward > 0))
+    return np.array(results)
