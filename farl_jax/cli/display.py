@@ -137,8 +137,9 @@ class Display:
         spent = f", {cost['tokens']:,} tokens, ${cost['usd']:.2f}" if cost["tokens"] else ""
         self._line(
             f"stopped on {result.stopped} after {cost['env_steps']:,} environment steps{spent} and "
-            f"{duration(cost['wall_s'])} ({duration(cost['compile_s'])} compiling)\nresult: {result.out / 'result.json'}"
+            f"{duration(cost['wall_s'])} ({duration(cost['compile_s'])} compiling)"
         )
+        self._line(f"result: {result.out / 'result.json'}")
 
     def _line(self, text: str, style: str = "") -> None:
         self._last_line_at = time.monotonic()

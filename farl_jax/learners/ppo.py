@@ -19,6 +19,7 @@ from farl_jax.learners.settings import (
     NonNegative,
     Positive,
     Rate,
+    StepCount,
     descend,
     shape,
 )
@@ -68,6 +69,7 @@ class PPO:
     max_gradient_norm: Positive = 0.5
     initial_sd: Positive = 0.5
     epochs: Count = 4
+    episode_limit: StepCount = 0
     normalize_observations: bool = True
     normalize_rewards: bool = True
     hidden: Hidden = shape((64, 64))

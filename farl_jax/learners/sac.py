@@ -14,7 +14,7 @@ from annotated_types import Ge, Le
 from farl_jax.errors import UserError
 from farl_jax.learners.experience import Replayed
 from farl_jax.learners.networks import init_mlp, mlp
-from farl_jax.learners.settings import Activation, Count, Fraction, Hidden, Positive, Rate, descend, shape
+from farl_jax.learners.settings import Activation, Count, Fraction, Hidden, Positive, Rate, StepCount, descend, shape
 from farl_jax.tasks.interface import Actions, Discrete
 
 ADAM = optax.scale_by_adam()
@@ -58,7 +58,8 @@ class SAC:
     initial_sd: Positive = 0.4
     target_entropy: float = -1.0
     target_entropy_share: Fraction = 0.3
-    warmup: Annotated[int, Ge(0), Le(10**9)] = 500
+    warmup: StepCount = 500
+    episode_limit: StepCount = 0
     normalize_observations: bool = True
     hidden: Hidden = shape((64, 64))
     activation: Activation = shape("relu")

@@ -12,6 +12,7 @@ Rate = Annotated[float, Gt(0), Le(1)]
 Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
 Count = Annotated[int, Ge(1), Le(2**16)]
+StepCount = Annotated[int, Ge(0), Le(10**9)]
 Hidden = Annotated[tuple[Annotated[int, Ge(1), Le(4096)], ...], Len(1, 8)]
 Activation = Literal["tanh", "relu"]
 

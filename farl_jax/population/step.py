@@ -104,6 +104,7 @@ def _collect(
     active = jnp.repeat(lanes.real & (faults == Fault.OK), envs)
     flat_actions = jnp.nan_to_num(actions).reshape(n * envs, *actions.shape[2:])
     worlds, transition, ended = advance(task, actors.worlds, flat_actions, _world_keys(step_keys, envs), active)
+    ended |= worlds.t == jnp.repeat(learner.episode_limit, envs)
     restarted = restart(task, worlds, _world_keys(reset_keys, envs), ended & active)
     worlds, transition, ended = by_lane((worlds, transition, ended))
     faults = mark(faults, Fault.NONFINITE_SIMULATOR, worlds.obs, worlds.outcome)

@@ -16,7 +16,11 @@ from farl_jax.tasks.rollouts import Stream
 
 JNP = "import jax.numpy as jnp\n"
 UPRIGHT = JNP + "def reward(step):\n    return {'alive': 1, 'tilt': -jnp.abs(step.next_obs.angle), '_t': step.t}"
-COUNTING = "MEMORY = {'n': 0}\nreward = lambda s: {'n': s.memory['n'], '_t': s.t}\nremember = lambda s: {'n': s.memory['n'] + 1}"
+COUNTING = """
+MEMORY = {"n": 0}
+reward = lambda step: {"n": step.memory["n"], "_t": step.t}
+remember = lambda step: {"n": step.memory["n"] + 1}
+"""
 # Finite on the checker's random episodes, which are shorter; NaN once a policy has learned to last.
 LATE_NAN = JNP + "def reward(step):\n    return {'alive': 1 + 0 * jnp.sqrt(70.0 - step.t)}"
 WIDE = JNP + "def observe(obs):\n    return jnp.tile(obs.vector, 9)"
@@ -75,6 +79,13 @@ def test_a_reward_that_turns_nan_fails_its_own_lane_only(run, learner):
     assert 0 < failed.trained_steps < 12_288 == neighbour.trained_steps
     assert failed.score is None and neighbour.score.mean > 0.5
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(trained.policy))
+
+
+def test_an_episode_limit_shortens_training_episodes_only(run):
+    lanes = crowd(PPO())
+    lanes[3] = lane(PPO(episode_limit=4))
+    result = run(lanes, 512).results[3]
+    assert (result.curve[0].length, result.curve[0].episodes) == (4, 128) and result.score.steps > 4 * TRIAL.episodes
 
 
 def test_a_learner_that_diverges_is_told_from_its_program(run):

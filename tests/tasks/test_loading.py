@@ -2,7 +2,11 @@ import pytest
 
 from farl_jax import UserError, load_task
 
-CHANGED = "import dataclasses, probes\nfrom farl_jax.tasks import *\ntask = lambda _: dataclasses.replace(probes.make(True), {})"
+CHANGED = """
+import dataclasses, probes
+from farl_jax.tasks import Field
+task = lambda access: dataclasses.replace(probes.make(True), {})
+"""
 
 
 @pytest.mark.parametrize(

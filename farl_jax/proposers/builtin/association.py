@@ -79,5 +79,6 @@ def early_endings(features: Sequence[Feature], episodes: Episodes, horizon: int)
         for above, edge in ((True, values[~last].max()), (False, values[~last].min())):
             beyond = values > edge if above else values < edge
             if np.count_nonzero(beyond) >= max(5, early / 10):
-                found.append(threshold(feature, above, edge, episodes))
+                nearest = values[beyond].min() if above else values[beyond].max()
+                found.append(threshold(feature, above, (edge + nearest) / 2, episodes))
     return sorted(found, key=lambda signal: -np.count_nonzero(signal.values))[:2]

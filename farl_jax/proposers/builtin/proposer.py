@@ -31,7 +31,7 @@ def _fresh(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
         reward=recipe.render(terms),
         learner=learner.name,
         observation=observations.augmented(analysis, brief.interface, rng) if slot % 3 == 1 else RAW_OBSERVATION,
-        hyperparameters=solvers.perturbed(learner, rng),
+        hyperparameters=solvers.drawn(learner, analysis, brief.horizon, rng),
         rationale=f"drawn from the signals that go with the outcome, led by {terms[0].name}",
     )
 

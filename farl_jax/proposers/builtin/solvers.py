@@ -6,6 +6,7 @@ import numpy as np
 
 from farl_jax.learners import SAC, Learner
 from farl_jax.learners.settings import tunable
+from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.rewards import log_uniform
 from farl_jax.tasks.interface import Actions, Box
 
@@ -34,4 +35,19 @@ def perturbed(learner: Learner, rng: np.random.Generator) -> dict[str, Any]:
         changes["tau"] = moved(learner.tau, 1.8)
     else:
         changes["entropy_coefficient"] = moved(learner.entropy_coefficient, 3.0)
+    changes["episode_limit"] = round(learner.episode_limit * log_uniform(rng, 0.75, 1.5))
     return settings_of(learner) | changes
+
+
+def drawn(learner: Learner, analysis: Analysis, horizon: int, rng: np.random.Generator) -> dict[str, Any]:
+    """Settings for a fresh design.
+
+    Where the outcome is a sum over steps, a few discount horizons show all there is to learn. Most designs
+    then cut their training episodes there, so that a state with no way out cannot fill their data.
+    """
+    settings = perturbed(learner, rng)
+    accumulates = analysis.graded and any(abs(driver.correlation) > 0.9 for driver in analysis.drivers)
+    if accumulates and settings["gamma"] < 1 and rng.random() < 0.85:
+        limit = round(log_uniform(rng, 1.2, 3.5) / (1 - settings["gamma"]))
+        settings["episode_limit"] = limit if limit < horizon else 0
+    return settings
