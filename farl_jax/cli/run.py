@@ -1,7 +1,7 @@
 """What `search` and `train` share: opening a run, and closing it with its champion and result."""
 
 import contextlib
-import tempfile
+import secrets
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from farl_jax.cli.display import Display
+from farl_jax.cli.resume import hold_to_settings
 from farl_jax.cli.settings import RunKeys
-from farl_jax.errors import UserError
 from farl_jax.methods.loop import HostLoop
 from farl_jax.runs.champion import write_champion
 from farl_jax.runs.cost import cost_row
@@ -21,6 +21,7 @@ from farl_jax.runs.ledger import FILENAME, Ledger, open_ledger
 from farl_jax.runs.policies import policies_of
 from farl_jax.runs.result import Result, champion_row, design_row, outcome_row, write_result
 from farl_jax.tasks.loading import load_task
+from farl_jax.tasks.rollouts import Rollouts
 from farl_jax.tasks.task import LoadedTask
 
 
@@ -49,20 +50,12 @@ def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def opened(keys: RunKeys, task: LoadedTask) -> Iterator[Ledger]:
+def opened(keys: RunKeys, task: LoadedTask, settings: dict[str, Any], probe: Rollouts) -> Iterator[Ledger]:
     """Called once the input has passed its checks, so that a mistake leaves no folder behind."""
-    if keys.out is not None:
-        folder = Path(keys.out).expanduser()
-    else:
-        try:
-            Path("outputs").mkdir(exist_ok=True)
-            folder = Path(
-                "outputs",
-                Path(tempfile.mkdtemp(prefix=f"{task.name}-{time.strftime('%Y%m%d-%H%M%S')}-", dir="outputs")).name,
-            )
-        except OSError as error:
-            raise UserError(f"cannot make a folder under outputs/ ({error.strerror}); give out=DIR") from error
-    with open_ledger(folder) as ledger:
+    new = f"outputs/{task.name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    with open_ledger(Path(keys.out or new).expanduser()) as ledger:
+        hold_to_settings(ledger, settings)
+        ledger.set_fact("probe_steps", int(probe.length.sum()))
         yield ledger
 
 

@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Any
 
 from farl_jax.cli.display import Display
-from farl_jax.cli.resume import hold_to_settings
 from farl_jax.cli.run import Ending, conclude, earlier_facts, opened, task_for, task_settings
 from farl_jax.cli.settings import (
     SearchKeys,
@@ -70,9 +69,7 @@ def search(**given: Any) -> Result:
                     f"budget.steps={budget.steps:,} is less than the first wave's {ladder.cost(0):,}; "
                     "raise it, or choose a smaller budget such as budget=smoke"
                 )
-            with opened(keys, task) as ledger:
-                hold_to_settings(ledger, settings)
-                ledger.set_fact("probe_steps", int(probe.length.sum()))
+            with opened(keys, task, settings, probe) as ledger:
                 display.opened(ledger)
                 loop = HostLoop(task, ledger, checker, clock, display, keys.seed)
                 stopped = loop.run(ladder, ClaudeProposer(llm, ledger) if llm else BuiltinProposer(), budget.minutes)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from farl_jax.cli.display import Display
-from farl_jax.cli.resume import hold_to_settings
 from farl_jax.cli.run import Ending, conclude, earlier_facts, opened, task_for, task_settings
 from farl_jax.cli.settings import TrainKeys, field_names, split_keys
 from farl_jax.errors import UserError
@@ -63,9 +62,7 @@ def train(**given: Any) -> Result:
             candidates = [
                 Candidate(d, Origin("given", (), path)) for d, (path, _) in zip(designs, rewards, strict=True)
             ]
-            with opened(keys, task) as ledger:
-                hold_to_settings(ledger, settings)
-                ledger.set_fact("probe_steps", int(probe.length.sum()))
+            with opened(keys, task, settings, probe) as ledger:
                 display.opened(ledger)
                 loop = HostLoop(task, ledger, checker, clock, display, keys.seed)
                 stopped = loop.run(

@@ -24,6 +24,7 @@ from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Access, Interface
 from farl_jax.tasks.loading import load_task
 from farl_jax.tasks.rollouts import Rollouts, random_rollouts
+from farl_jax.tasks.task import LoadedTask
 
 TIME_LIMIT = 15.0  # seconds a program
 MEMORY_LIMIT = 2 * 2**30
@@ -53,7 +54,8 @@ class Checker:
             if self._worker is None:
                 self._start()
             reply = self._ask((source, role), TIME_LIMIT + _GRACE)
-            if reply.get("spent"):
+            # Caches grow with each program, and must not count against a later one.
+            if reply.get("spent") or self._resident() > MEMORY_LIMIT / 2:
                 self._stop()
             if "error" in reply:
                 raise ProgramError(reply["error"])
@@ -102,7 +104,7 @@ class Checker:
             worker.stdin.write(pickle.dumps(job))
             worker.stdin.flush()
             while not reply.endswith(b"\n"):
-                if psutil.Process(worker.pid).memory_info().rss > MEMORY_LIMIT:
+                if self._resident() > MEMORY_LIMIT:
                     return _spent(f"the program passed the memory limit of {MEMORY_LIMIT / 2**30:g} GiB")
                 if time.monotonic() > deadline:
                     return _spent(f"the program passed the time limit of {TIME_LIMIT:g} seconds")
@@ -113,6 +115,9 @@ class Checker:
         except (BrokenPipeError, psutil.NoSuchProcess):
             return _spent("the program crashed the worker that traced it, perhaps for lack of memory")
         return json.loads(reply)
+
+    def _resident(self) -> int:
+        return psutil.Process(self._worker.pid).memory_info().rss if self._worker else 0
 
     def _stop(self) -> None:
         if self._worker is not None:
@@ -125,10 +130,15 @@ def _spent(cause: str) -> dict[str, Any]:
     return {"error": cause, "spent": True}
 
 
-def load_program(program: str | os.PathLike[str], task: str | os.PathLike[str], access: Access = "withheld") -> Program:
-    """Check the file `program` against a task. Raises `ProgramError` with the cause if it is refused."""
+def load_program(
+    program: str | os.PathLike[str], task: str | os.PathLike[str] | LoadedTask, access: Access = "withheld"
+) -> Program:
+    """Check the file `program` against a task. Raises `ProgramError` with the cause if it is refused.
+
+    A `LoadedTask` brings its own access setting.
+    """
     source = read_source(program)
-    loaded = load_task(task, access, physics="native")
+    loaded = task if isinstance(task, LoadedTask) else load_task(task, access, physics="native")
     try:
         parse(source)  # before the rollouts, so that a fault in the text is refused at once
         with Checker.on(loaded.interface, random_rollouts(loaded, 0, CHECK_EPISODES)) as checker:

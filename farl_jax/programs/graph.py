@@ -91,8 +91,7 @@ def _check_indices(eqn: Any, values: list[Any], line: int | None) -> None:
     if name == "dynamic_slice":
         starts = dict(enumerate(values[1:]))
     elif name == "gather" or name.startswith("scatter"):
-        asked = params["mode"] == lax.GatherScatterMode.CLIP or params.get("fill_value") in (0, 1, -1)
-        if values[1] is None or asked:
+        if values[1] is None or params["mode"] == lax.GatherScatterMode.CLIP:
             return
         numbers = params["dimension_numbers"]
         axes = numbers.start_index_map if name == "gather" else numbers.scatter_dims_to_operand_dims

@@ -28,8 +28,9 @@ BANNED_MEMBERS = {
         "f2py testing test distutils profiler distributed compilation_cache DataSource npyio format".split(),
         _FILES,
     ),
-    **dict.fromkeys(["config", "ffi", "export", "extend", "pallas", "get_type_hints", "ForwardRef"], _DYNAMIC),
+    **dict.fromkeys(["ffi", "export", "extend", "pallas", "get_type_hints", "ForwardRef"], _DYNAMIC),
     **dict.fromkeys(["debug", "pure_callback", "io_callback", "host_callback", "buffer_callback"], _HOST),
+    "config": "programs may not change JAX's settings",
     "while_loop": LOOP,
 }
 # On any object.

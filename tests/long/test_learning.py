@@ -42,4 +42,5 @@ def test_the_default_search_holds_up_in_the_reference_environment(tmp_path, task
     ours = np.array(result.outcome["episode_outcomes"][0])
     theirs = references.outcomes(task, farl_jax.load_policy(tmp_path), 50)
     error = np.sqrt(ours.var(ddof=1) / len(ours) + theirs.var(ddof=1) / len(theirs))
+    print(f"held out {ours.mean():.3g}, reference {theirs.mean():.3g}, standard error of the difference {error:.2g}")
     assert result.outcome["mean"] >= least and abs(ours.mean() - theirs.mean()) <= 3 * error

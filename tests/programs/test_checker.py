@@ -242,9 +242,8 @@ def test_limits_kill_a_program_and_the_next_one_still_passes(monkeypatch):
             checker.check("x = sum(range(10**12))")
         checker._setup = (60.0, *checker._setup[1:])
         monkeypatch.setattr(checker_module, "TIME_LIMIT", 60.0)
-        monkeypatch.setattr(checker_module, "MEMORY_LIMIT", 2**30)
         with pytest.raises(ProgramError, match="memory limit"):
-            checker.check("import numpy as np\nx = [np.ones(10**7) for _ in range(40)]")
+            checker.check("import numpy as np\nx = [np.ones(10**7) for _ in range(60)]")
         assert list(checker.check("reward = lambda step: 1").terms) == ["total"]
         worker = psutil.Process(checker._worker.pid)
         assert worker.pid != os.getpid() and "dummy" not in worker.environ().values()

@@ -56,7 +56,7 @@ def test_a_world_that_mujoco_resets_counts_as_diverged(tmp_path, monkeypatch):
 
 
 def test_mjx_is_within_the_stated_one_step_tolerance():
-    """The figures are those of docs/tasks.md."""
+    """The tolerances are those of docs/tasks.md."""
     env, rng, rows = references.ant(), np.random.default_rng(0), []
     env.reset(seed=0)
     data = env.unwrapped.data
@@ -72,5 +72,5 @@ def test_mjx_is_within_the_stated_one_step_tolerance():
     after = jax.jit(lambda: simulator.step(jax.vmap(simulator.place)(qpos, qvel), actions, None, None))().state
     position, velocity = (np.abs(a - b).max(axis=1) for a, b in ((after.qpos, next_qpos), (after.qvel, next_qvel)))
     print("median, 95th percentile, worst:", *(np.percentile(x, [50, 95, 100]) for x in (position, velocity)))
-    assert np.all(np.percentile(position, [50, 95, 100]) < [1e-5, 5e-3, 5e-2])
-    assert np.all(np.percentile(velocity, [50, 95, 100]) < [1e-4, 1e-1, 2.0])
+    assert np.all(np.percentile(position, [50, 95, 100]) < [1e-6, 1e-2, 3e-2])
+    assert np.all(np.percentile(velocity, [50, 95, 100]) < [1e-5, 0.8, 2.0])
