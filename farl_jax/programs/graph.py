@@ -91,7 +91,7 @@ def _check_indices(eqn: Any, values: list[Any], line: int | None) -> None:
     if name == "dynamic_slice":
         starts = dict(enumerate(values[1:]))
     elif name == "gather" or name.startswith("scatter"):
-        if values[1] is None or params["mode"] == lax.GatherScatterMode.CLIP:
+        if values[1] is None or _leaves_range_on_purpose(eqn):
             return
         numbers = params["dimension_numbers"]
         axes = numbers.start_index_map if name == "gather" else numbers.scatter_dims_to_operand_dims
@@ -108,6 +108,17 @@ def _check_indices(eqn: Any, values: list[Any], line: int | None) -> None:
             raise ProgramError(f"index {outside[0]} is out of range for axis {axis} with size {size}", line)
 
 
+def _leaves_range_on_purpose(eqn: Any) -> bool:
+    """The program asked to clip or to fill with a number, or `jnp.repeat` or its like relies on dropping."""
+    fill = eqn.params.get("fill_value")
+    chosen_fill = fill is not None and fill is not True and abs(fill) < 2**31 - 1  # the defaults: True, NaN, extremes
+    inside_jnp = any(frame.file_name.endswith("lax_numpy.py") for frame in _frames(eqn))
+    return eqn.params["mode"] == lax.GatherScatterMode.CLIP or chosen_fill or inside_jnp
+
+
+def _frames(eqn: Any) -> list[Any]:
+    return eqn.source_info.traceback.frames if eqn.source_info.traceback else []
+
+
 def _line(eqn: Any) -> int | None:
-    frames = eqn.source_info.traceback.frames if eqn.source_info.traceback else []
-    return next((frame.line_num for frame in frames if frame.file_name == FILENAME), None)
+    return next((frame.line_num for frame in _frames(eqn) if frame.file_name == FILENAME), None)

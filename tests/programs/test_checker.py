@@ -201,6 +201,8 @@ def test_ordinary_python_gives_the_right_values(checker):
     ("expression", "terms"),
     [
         ("True", {"total": 1}),
+        ("jnp.repeat(x[:3], np.array([1, 2, 0])).sum() + jnp.insert(x, 27, 1.0)[-1]", {"total": 2.5}),
+        ("x.at[30].get(mode='fill', fill_value=7)", {"total": 7}),
         ("x[:1]", {"total": 0.5}),
         ("2, {'a': 3, 'total': 4}", {"total": 2, "_a": 3, "_total": 4}),
     ],
