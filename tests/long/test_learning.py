@@ -17,7 +17,7 @@ def reward(step):
 """
 
 
-@pytest.mark.parametrize(("learner", "steps"), [("ppo", 30_000), ("sac", 10_000)])
+@pytest.mark.parametrize(("learner", "steps"), [("ppo", 30_000), ("sac", 20_000)])
 def test_128_lanes_with_16_rewards_balance_on_mjx(tmp_path, compiles, learner, steps):
     paths = [tmp_path / f"r{i}.py" for i in range(16)]
     for i, path in enumerate(paths):
