@@ -33,12 +33,12 @@ class NativeSimulator:
         self._lock = threading.Lock()
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
-        return self._call(self.reset_on_host, active, *jax.vmap(self.dynamics.reset)(keys))
+        return self._call(self._reset_on_host, active, *jax.vmap(self.dynamics.reset)(keys))
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
         return self._call(self._step_on_host, active, physics.hidden, actions)
 
-    def reset_on_host(self, active: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> Physics:
+    def _reset_on_host(self, active: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> Physics:
         batch, ids = self._batch(len(active)), np.flatnonzero(active)
         batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
         batch.qpos, batch.qvel = qpos, qvel
