@@ -1,5 +1,9 @@
-"""MiniGrid-DoorKey-5x5-v0 in pure JAX, occlusion included. Cells are (x, y), with y pointing south."""
+"""MiniGrid's DoorKey in pure JAX, occlusion included: 5x5, unless `task` is given another size.
 
+Cells are (x, y), with y pointing south.
+"""
+
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,8 +12,7 @@ import numpy as np
 
 from farl_jax.tasks import Discrete, Feedback, Field, Functions, Task
 
-SIZE, VIEW, HORIZON = 5, 7, 250
-WALL_X = 2
+VIEW = 7
 ACTIONS = ("left", "right", "forward", "pickup", "drop", "toggle", "done")
 LEFT, RIGHT, FORWARD, PICKUP, DROP, TOGGLE = range(6)
 UNSEEN, EMPTY, WALL, DOOR, KEY, GOAL = 0, 1, 2, 4, 5, 8
@@ -26,36 +29,44 @@ class State(NamedTuple):
     direction: jax.Array
     key: jax.Array
     has_key: jax.Array
+    wall_x: jax.Array
     door_y: jax.Array
     door: jax.Array
     t: jax.Array
 
 
-def reset(key: jax.Array) -> State:
-    agent, gap, direction, door = jax.random.randint(key, (4,), 0, jnp.array([3, 2, 4, 2]))
+def horizon(size: int) -> int:
+    return 10 * size**2
+
+
+def reset(size: int, key: jax.Array) -> State:
+    rows, columns = size - 2, jax.random.randint(jax.random.fold_in(key, 2), (), 1, size - 3)
+    cells = rows * columns  # of the first room
+    agent, gap, direction, door = jax.random.randint(key, (4,), 0, jnp.array([cells, cells - 1, 4, rows - 1]))
     return State(
-        agent=jnp.array([1, 1 + agent]),
+        agent=1 + jnp.array(divmod(agent, rows)),
         direction=direction,
-        key=jnp.array([1, 1 + (agent + 1 + gap) % 3]),
+        key=1 + jnp.array(divmod((agent + 1 + gap) % cells, rows)),
         has_key=jnp.array(False),
+        wall_x=1 + columns,
         door_y=1 + door,
         door=jnp.int32(LOCKED),
         t=jnp.int32(0),
     )
 
 
-def objects_at(state: State, x: jax.Array, y: jax.Array) -> jax.Array:
+def objects_at(size: int, state: State, x: jax.Array, y: jax.Array) -> jax.Array:
     """The object code of each cell; all beyond the grid is wall."""
-    wall = (x <= 0) | (y <= 0) | (x >= SIZE - 1) | (y >= SIZE - 1) | (x == WALL_X)
+    wall = (x <= 0) | (y <= 0) | (x >= size - 1) | (y >= size - 1) | (x == state.wall_x)
     found = jnp.where(wall, WALL, EMPTY)
-    found = jnp.where((x == WALL_X) & (y == state.door_y), DOOR, found)
-    found = jnp.where((x == SIZE - 2) & (y == SIZE - 2), GOAL, found)
+    found = jnp.where((x == state.wall_x) & (y == state.door_y), DOOR, found)
+    found = jnp.where((x == size - 2) & (y == size - 2), GOAL, found)
     return jnp.where((x == state.key[0]) & (y == state.key[1]) & ~state.has_key, KEY, found)
 
 
-def step(state: State, action: jax.Array, key: jax.Array) -> State:
+def step(size: int, state: State, action: jax.Array, key: jax.Array) -> State:
     cell = state.agent + jnp.asarray(HEADINGS)[state.direction]
-    ahead = objects_at(state, cell[0], cell[1])
+    ahead = objects_at(size, state, cell[0], cell[1])
     passable = (ahead == EMPTY) | (ahead == GOAL) | ((ahead == DOOR) & (state.door == OPEN))
     drops = (action == DROP) & state.has_key & (ahead == EMPTY)
     toggles = (action == TOGGLE) & (ahead == DOOR) & ((state.door != LOCKED) | state.has_key)
@@ -95,10 +106,12 @@ def encode(objects: jax.Array, door: jax.Array) -> jax.Array:
     return jnp.stack([objects, colours, jnp.where(objects == DOOR, door, 0)], axis=-1)
 
 
-def observe_view(state: State) -> jax.Array:
+def observe_view(size: int, state: State) -> jax.Array:
     dx, dy = jnp.asarray(HEADINGS)[state.direction]
     right, ahead = jnp.arange(VIEW)[:, None] - VIEW // 2, VIEW - 1 - jnp.arange(VIEW)[None]
-    objects = objects_at(state, state.agent[0] + ahead * dx - right * dy, state.agent[1] + ahead * dy + right * dx)
+    objects = objects_at(
+        size, state, state.agent[0] + ahead * dx - right * dy, state.agent[1] + ahead * dy + right * dx
+    )
     clear = (objects != WALL) & ((objects != DOOR) | (state.door == OPEN))
     objects = jnp.where(visible(clear), objects, UNSEEN)
     objects = jnp.where((right == 0) & (ahead == 0), jnp.where(state.has_key, KEY, EMPTY), objects)
@@ -107,20 +120,20 @@ def observe_view(state: State) -> jax.Array:
     return jnp.append(tenths[encode(objects, state.door).ravel()], thirds[state.direction])
 
 
-def observe_grid(state: State) -> jax.Array:
-    """The paper names these 83 values, but not their order or scales: both are guesses."""
-    cells = jnp.arange(SIZE)
-    grid = encode(objects_at(state, cells[:, None], cells[None]), state.door)
+def observe_grid(size: int, state: State) -> jax.Array:
+    """The paper names these values, 83 at 5x5, but not their order or scales: both are guesses."""
+    cells = jnp.arange(size)
+    grid = encode(objects_at(size, state, cells[:, None], cells[None]), state.door)
     carried = encode(jnp.where(state.has_key, KEY, UNSEEN), state.door)
     scales = jnp.array([10, 5, 2])
-    pose, clock = jnp.append(state.agent / (SIZE - 1), state.direction / 3), jnp.array([state.t / HORIZON, 1])
+    pose, clock = jnp.append(state.agent / (size - 1), state.direction / 3), jnp.array([state.t / horizon(size), 1])
     return jnp.concatenate([(grid / scales[None, None]).ravel(), pose, carried / scales, clock])
 
 
-def feedback(before: State, action: jax.Array, after: State) -> Feedback:
-    success, door_open = jnp.all(after.agent == SIZE - 2), after.door == OPEN
+def feedback(size: int, before: State, action: jax.Array, after: State) -> Feedback:
+    success, door_open = jnp.all(after.agent == size - 2), after.door == OPEN
     return Feedback(
-        native_reward=success * (1 - 0.9 * after.t / HORIZON),
+        native_reward=success * (1 - 0.9 * after.t / horizon(size)),
         terminated=success,
         score=success,
         milestones={"key": after.has_key, "door": door_open, "exit": success},
@@ -138,19 +151,22 @@ VIEW_FIELDS = (
     Field("carried", IMAGE[3, 6, 0], "the object carried; empty if none", 10, OBJECTS),
     Field("direction", IMAGE.size, "the agent's heading", 3, DIRECTIONS),
 )
-GRID = np.arange(SIZE * SIZE * 3).reshape(SIZE, SIZE, 3)
-GRID_FIELDS = (
-    Field("objects", GRID[..., 0], "the whole grid as [x, y], without the agent", 10, OBJECTS),
-    Field("colours", GRID[..., 1], "colour of each cell", 5, COLOURS),
-    Field("states", GRID[..., 2], "state of each cell; 0 for all but shut doors", 2, STATES),
-    Field("position", range(75, 77), "the agent's cell (x, y), with y pointing south", SIZE - 1),
-    Field("direction", 77, "the agent's heading", 3, DIRECTIONS),
-    Field("carried", 78, "the object carried", 10, {"nothing": UNSEEN, "key": KEY}),
-    Field("elapsed", 81, "share of the time limit used"),
-)
 
 
-def task(access: str) -> Task:
+def grid_fields(size: int) -> tuple[Field, ...]:
+    grid = np.arange(size * size * 3).reshape(size, size, 3)
+    return (
+        Field("objects", grid[..., 0], "the whole grid as [x, y], without the agent", 10, OBJECTS),
+        Field("colours", grid[..., 1], "colour of each cell", 5, COLOURS),
+        Field("states", grid[..., 2], "state of each cell; 0 for all but shut doors", 2, STATES),
+        Field("position", grid.size + np.arange(2), "the agent's cell (x, y), with y pointing south", size - 1),
+        Field("direction", grid.size + 2, "the agent's heading", 3, DIRECTIONS),
+        Field("carried", grid.size + 3, "the object carried", 10, {"nothing": UNSEEN, "key": KEY}),
+        Field("elapsed", grid.size + 6, "share of the time limit used"),
+    )
+
+
+def task(access: str, size: int = 5) -> Task:
     available = access == "available"
     return Task(
         goal=(
@@ -158,11 +174,11 @@ def task(access: str) -> Task:
             "Pickup, drop and toggle act on the cell ahead. Reaching the goal ends the episode."
         ),
         outcome="success rate",
-        horizon=HORIZON,
-        fields=GRID_FIELDS if available else VIEW_FIELDS,
+        horizon=horizon(size),
+        fields=grid_fields(size) if available else VIEW_FIELDS,
         actions=Discrete(ACTIONS),
-        dynamics=Functions(reset, step),
-        observe=observe_grid if available else observe_view,
-        feedback=feedback,
+        dynamics=Functions(partial(reset, size), partial(step, size)),
+        observe=partial(observe_grid if available else observe_view, size),
+        feedback=partial(feedback, size),
         milestones={"key": "picked up the key", "door": "opened the door", "exit": "reached the goal"},
     )

@@ -12,8 +12,8 @@ def ant():
         return gymnasium.make("Ant-v4")
 
 
-def doorkey():
-    return gymnasium.make("MiniGrid-DoorKey-5x5-v0")
+def doorkey(size=5):
+    return gymnasium.make(f"MiniGrid-DoorKey-{size}x{size}-v0")
 
 
 def flat(obs):

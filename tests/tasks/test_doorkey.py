@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import planted
 import references
 
 from farl_jax import load_task
@@ -71,3 +72,36 @@ def test_available_access_shows_minigrids_whole_grid():
     grid = np.stack([fields[name] for name in ("objects", "colours", "states")], axis=-1)
     np.testing.assert_array_equal(grid, env.unwrapped.grid.encode())
     np.testing.assert_array_equal(fields["position"], env.unwrapped.agent_pos)
+
+
+def test_a_larger_grid_draws_minigrids_layouts_and_matches_its_steps(tmp_path):
+    task, n = load_task(planted.long_doorkey(tmp_path)), 24
+    keys, everyone = jax.random.split(jax.random.key(0), 4000), jnp.ones(4000, bool)
+    drawn = jax.device_get(begin(task, keys, everyone))
+    state = drawn.physics.state
+    assert (set(state.wall_x), set(state.door_y)) == ({2, 3, 4, 5}, {1, 2, 3, 4, 5})
+    for cell in (state.agent, state.key):
+        assert set(cell[:, 1]) == set(range(1, 7)) and set(state.wall_x - cell[:, 0]) == {1, 2, 3, 4}
+    assert (state.agent != state.key).any(axis=1).all()
+
+    envs, rows = [references.doorkey(8) for _ in range(n)], []
+    for seed, env in enumerate(envs):
+        env.reset(seed=seed)
+        grid, world = env.unwrapped.grid.encode()[..., 0], env.unwrapped
+        (key,), (door,) = np.argwhere(grid == 5), np.argwhere(grid == 4)
+        rows.append((np.array(world.agent_pos), world.agent_dir, key, *door))
+    placed = dict(
+        zip(("agent", "direction", "key", "wall_x", "door_y"), map(jnp.array, zip(*rows, strict=True)), strict=True)
+    )
+    worlds = jax.tree.map(lambda x: x[:n], drawn)
+    worlds = worlds._replace(physics=worlds.physics._replace(state=worlds.physics.state._replace(**placed)))
+    step, rng = jax.jit(lambda w, a: advance(task, w, a, keys[:n], everyone[:n])), np.random.default_rng(0)
+    running = set(range(n))
+    while running:
+        actions = rng.choice(6, n, p=[0.15, 0.15, 0.33, 0.17, 0.02, 0.18])
+        worlds, ours, ended = jax.device_get(step(worlds, actions))
+        for i in sorted(running):
+            obs, _, terminated, truncated, _ = envs[i].step(actions[i])
+            assert (ours.next_obs[i] == references.flat(obs)).all() and ended[i] == (terminated or truncated)
+            running -= {i} if ended[i] else set()
+    assert worlds.milestones[:, 1].any()
