@@ -27,7 +27,7 @@ def validated(kind: type[Record], values: Mapping[str, Any], prefix: str = "") -
         if first["type"] == "literal_error":
             valid = first["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
             raise UserError(unknown(key, first["input"], valid)) from None
-        raise UserError(f"{key}={first['input']!r} is not valid: {first['msg'].lower()}") from None
+        raise UserError(f"{key}={first['input']!r:.200} is not valid: {first['msg'].lower()}") from None
 
 
 def _faults(kind: Any, value: Any, prefix: str) -> Iterator[str]:

@@ -10,10 +10,18 @@ GOOD = "def reward(step):\n    return {'alive': 1.0}\n"
 _REAL_CLIENT = anthropic.Anthropic
 
 
-def designs(*rewards, learner="ppo", **hyperparameters):
+def designs(*rewards, learner="ppo", extras=None, **hyperparameters):
     settings = [{"name": name, "value": value} for name, value in hyperparameters.items()]
     design = {"rationale": "because", "observation": "", "learner": learner, "hyperparameters": settings}
-    return json.dumps({"designs": [design | {"reward": reward} for reward in rewards]})
+    return json.dumps({"designs": [design | (extras or {}) | {"reward": reward} for reward in rewards]})
+
+
+def hypotheses(*changes):
+    """Each change is a dict with at least `subject` and `axis`."""
+    texts = dict.fromkeys(["kind", "observed", "claim", "alternative", "prediction", "falsifier"], "stated")
+    return json.dumps(
+        {"hypotheses": [texts | {"change": "", "settings": [], "metric": "outcome"} | c for c in changes]}
+    )
 
 
 def stream(text, stop_reason="end_turn"):
@@ -39,12 +47,15 @@ def stream(text, stop_reason="end_turn"):
 
 
 def serve(monkeypatch, *replies):
-    """Answer requests with these texts or responses in turn. Returns the list that the requests' bodies go to."""
+    """Answer requests with these texts or responses in turn, or all by one function of the prompt.
+
+    Returns the list that the requests' bodies go to.
+    """
     bodies = []
 
     def answer(request):
         bodies.append(json.loads(request.content))
-        reply = replies[len(bodies) - 1]
+        reply = replies[0](bodies[-1]["messages"][0]["content"]) if callable(replies[0]) else replies[len(bodies) - 1]
         return stream(reply) if isinstance(reply, str) else reply
 
     client = httpx2.Client(transport=httpx2.MockTransport(answer))

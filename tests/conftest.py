@@ -1,9 +1,20 @@
+import os
+
 import jax
+import probes
 import pytest
 
 from farl_jax import load_task
 from farl_jax.programs.checker import Checker
 from farl_jax.tasks.rollouts import random_rollouts
+
+
+def pytest_configure(config):
+    """The default tests spend most of their time compiling steps that run for a second or two."""
+    if config.option.markexpr == "not long":
+        # XLA aborts on a flag that it lacks, so the second is given only where it is known to exist.
+        plain_code = " --xla_cpu_use_fusion_emitters=false" * jax.__version__.startswith("0.10.")
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + plain_code)
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +31,13 @@ def checker():
     yield get
     for each in made.values():
         each.__exit__()
+
+
+@pytest.fixture(scope="session")
+def probe_tasks(tmp_path_factory):
+    """Made once, since a compiled step is kept for one task file."""
+    folder = tmp_path_factory.mktemp("tasks")
+    return {"discrete": probes.task_file(folder, True), "box": probes.task_file(folder, False)}
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 # One climb of the ladder, sized for MuJoCo on 2 cores.
-steps: 1640000
+steps: 1928000
 probe_episodes: 256
 held_out_episodes: 25
+sensing: {steps: 10000, chunks: 5, episodes: 16}
 rungs:
-  - {steps: 20000, promoted: 0, proposed: 16, seeds: 1, episodes: 3}
-  - {steps: 60000, promoted: 4, proposed: 4, seeds: 1, episodes: 5}
-  - {steps: 140000, promoted: 3, proposed: 0, seeds: 2, episodes: 10}
+  - {steps: 2000, promoted: 0, proposed: 16, seeds: 1, episodes: 3, validity: true}
+  - {steps: 16000, promoted: 16, proposed: 0, seeds: 1, episodes: 3}
+  - {steps: 40000, promoted: 4, proposed: 3, tests: 3, seeds: 2, episodes: 8}
+  - {steps: 140000, promoted: 2, proposed: 0, tests: 1, seeds: 2, episodes: 10}

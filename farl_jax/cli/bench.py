@@ -17,7 +17,7 @@ from farl_jax.errors import RunError, UserError
 from farl_jax.learners import PPO, SAC, Learner
 from farl_jax.population.design import NATIVE_REWARD, RAW_OBSERVATION, Design, Lane
 from farl_jax.population.layout import lay_out
-from farl_jax.population.training import fit
+from farl_jax.population.training import Training
 from farl_jax.programs.checker import CHECK_EPISODES, Checker
 from farl_jax.runs.cost import running_clock
 from farl_jax.tasks.loading import load_task
@@ -105,7 +105,7 @@ def measure(work: Work) -> dict[str, Any]:
     with Checker.on(task.interface, random_rollouts(task, 0, CHECK_EPISODES)) as checker:
         layout, data = lay_out(task, lanes, work.steps, lambda source: checker.check(source, "control"))
     with running_clock() as clock:
-        fit(layout, data, lanes, work.steps, lambda *chunk: chunks.append(chunk))
+        Training(layout, data, work.steps, lambda *chunk: chunks.append(chunk)).finish()
     steps, seconds = map(sum, zip(*chunks, strict=True))
     return {
         "name": work.name,

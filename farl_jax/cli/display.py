@@ -16,6 +16,7 @@ from rich.text import Text
 from farl_jax.errors import printable
 from farl_jax.methods.plan import Outlook
 from farl_jax.runs.entries import Entry, Refusal, leaders
+from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.result import Result
 from farl_jax.tasks.task import LoadedTask
@@ -77,10 +78,10 @@ class Display:
             "bold",
         )
         if card := unused_gpu():
-            self._line(
-                f"warning: JAX cannot use the {card}; install the `cuda` extra",
-                "yellow",
-            )
+            self.warn(f"JAX cannot use the {card}; install the `cuda` extra")
+
+    def warn(self, text: str) -> None:
+        self._line(f"warning: {text}", "yellow")
 
     def opened(self, ledger: Ledger) -> None:
         done, self._leaders = len(ledger.waves()), leaders(ledger.entries())[:_LEADERS]
@@ -103,7 +104,7 @@ class Display:
         if not self._live and time.monotonic() - self._last_line_at > _PLAIN_SECONDS:
             self._line(f"{self._wave_name()}{self._speed()}")
 
-    def wave_ends(self, entries: list[Entry], refusals: list[Refusal]) -> None:
+    def wave_ends(self, entries: list[Entry], refusals: list[Refusal], hypotheses: list[Hypothesis]) -> None:
         self._leaders = leaders(entries)[:_LEADERS]
         wave = [entry for entry in entries if entry.wave == self._wave - 1]
         for refusal in refusals:
@@ -111,7 +112,10 @@ class Display:
         for entry in wave:
             if entry.status != "ok":
                 self._line(f"{self._wave_name()}design {entry.design.id} failed: {entry.status}", "yellow")
-        best = ", ".join(f"{entry.design.id} {entry.mean:.3g}" for entry in self._leaders[:3])
+        for found in hypotheses:
+            if found.tests and not (found.inherited and self._wave == 1):
+                self._line(f"{self._wave_name()}{found.state}: {_finding(found)}")
+        best = ", ".join(f"{entry.design.id} {entry.score:.3g}" for entry in self._leaders[:3])
         self._line(
             f"{self._wave_name()}{len(wave)} designs done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}"
         )
@@ -130,7 +134,8 @@ class Display:
             )
         if design.weights:
             self._line(f"terms multiplied by {design.weights}")
-        self._line(f"\nchampion {design.id}: {design.learner.name.upper()}, {champion.steps:,} steps", "bold")
+        aids = f", {design.exploration.profile} exploration" + (", with a relay in training" if design.relay else "")
+        self._line(f"\nchampion {design.id}: {design.learner.name.upper()}{aids}, {champion.steps:,} steps", "bold")
         self._line(f"held-out {self._task.definition.outcome}: {_outcome(result.outcome)}", "bold green")
         if result.native_outcome:
             self._line(f"the same policies on native MuJoCo: {_outcome(result.native_outcome)}")
@@ -169,10 +174,20 @@ class Display:
             for entry in self._leaders:
                 terms = plain(", ".join(entry.lanes[0].result.curve[-1].terms)[:60])
                 table.add_row(
-                    entry.design.id, entry.design.learner.name, f"{entry.steps:,}", f"{entry.mean:.3g}", terms
+                    entry.design.id, entry.design.learner.name, f"{entry.steps:,}", f"{entry.score:.3g}", terms
                 )
             parts.append(table)
         return Group(*parts)
+
+
+def _finding(hypothesis: Hypothesis) -> str:
+    told, test = hypothesis.explanation, hypothesis.tests[-1]
+    if test.fault:
+        return f"{told.claim} (no verdict: {test.fault})"
+    pairs = ", ".join(
+        f"{before:.3g} -> {after:.3g}" for before, after in zip(test.reference, test.treatment, strict=True)
+    )
+    return f"{told.claim} ({told.metric} by seed: {pairs})"
 
 
 def _outcome(outcome: dict[str, Any]) -> str:

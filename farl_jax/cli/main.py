@@ -11,13 +11,15 @@ USAGE = {
     "search": (
         "Design, train and return a policy for a task.\n"
         "  farl search task=NAME|FILE.py [budget=auto|smoke|cpu|gpu|paper] [budget.KEY=VALUE]\n"
-        "    [llm=builtin|anthropic] [llm.KEY=VALUE] [method=farl] [start=[FILE,...]] [learners=[ppo,sac]]\n"
+        "    [llm=builtin|anthropic] [llm.KEY=VALUE] [method=farl|farl_a1|farl_a2|farl_a3]\n"
+        "    [start=[FILE,...]] [learners=[ppo,a2c,sac,td3,ddpg,dqn]] [hint=TEXT] [memory=EARLIER_RUN]\n"
         f"    {_RUN}"
     ),
     "train": (
         "Train given designs, with no search.\n"
         "  farl train task=NAME|FILE.py [reward=native|FILE|[FILE,...]] [observation=raw|FILE] [design=DIR]\n"
-        "    [learner=ppo|sac] [learner.KEY=VALUE] [weights.TERM=NUMBER] [steps=100000] [seeds=1] [episodes=10]\n"
+        "    [learner=ppo|a2c|sac|td3|ddpg|dqn] [learner.KEY=VALUE] [weights.TERM=NUMBER]\n"
+        "    [steps=100000] [seeds=1] [episodes=10]\n"
         f"    {_RUN}"
     ),
     "check": (

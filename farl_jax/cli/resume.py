@@ -8,7 +8,14 @@ from farl_jax.errors import UserError
 from farl_jax.runs.ledger import Ledger
 
 # None stands for no limit.
-LIMITS = ("budget.steps", "budget.minutes", "llm_settings.max_usd", "llm_settings.max_tokens_total", "steps")
+LIMITS = (
+    "budget.steps",
+    "budget.minutes",
+    "budget.target",
+    "llm_settings.max_usd",
+    "llm_settings.max_tokens_total",
+    "steps",
+)
 
 
 def hold_to_settings(ledger: Ledger, settings: dict[str, Any]) -> dict[str, Any]:

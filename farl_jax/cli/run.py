@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,18 +19,24 @@ from farl_jax.runs.cost import cost_row
 from farl_jax.runs.entries import ranked
 from farl_jax.runs.ledger import FILENAME, Ledger, open_ledger
 from farl_jax.runs.policies import policies_of
-from farl_jax.runs.result import Result, champion_row, design_row, outcome_row, write_result
+from farl_jax.runs.result import Result, champion_row, design_row, hypothesis_rows, outcome_row, write_result
 from farl_jax.tasks.loading import load_task
 from farl_jax.tasks.rollouts import Rollouts
 from farl_jax.tasks.task import LoadedTask
 
 
-def earlier_facts(keys: RunKeys) -> tuple[dict[str, Any], dict[str, float] | None]:
-    """The settings and the clock of the run that `out` already holds, if it does."""
+class Earlier(NamedTuple):
+    settings: dict[str, Any]
+    clock: dict[str, float] | None
+    waves: int
+
+
+def earlier_run(keys: RunKeys) -> Earlier:
+    """The run that `out` already holds, if it does."""
     if keys.out is None or not (Path(keys.out).expanduser() / FILENAME).exists():
-        return {}, None
+        return Earlier({}, None, 0)
     with open_ledger(Path(keys.out).expanduser()) as ledger:
-        return ledger.fact("settings", {}), ledger.fact("clock")
+        return Earlier(ledger.fact("settings", {}), ledger.fact("clock"), len(ledger.waves()))
 
 
 def task_for(keys: RunKeys, earlier: dict[str, Any]) -> LoadedTask:
@@ -98,6 +104,8 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
         designs=list(map(design_row, entries)),
         cost=cost_row(ledger, loop.clock),
         settings=settings,
+        hypotheses=hypothesis_rows(ledger.hypotheses()),
+        sensing=ledger.fact("sensing"),
     )
     write_result(result)
     display.finish(result, champion)

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import jax
-from annotated_types import Ge, Le, MinLen
+from annotated_types import Ge, Le, MaxLen, MinLen
 from omegaconf import OmegaConf
 
 from farl_jax.bundled import bundled
 from farl_jax.errors import UserError, unknown
-from farl_jax.learners import LEARNERS, Learner, make_learner
+from farl_jax.learners import LEARNERS, Learner, check_actions, learners_for, make_learner
+from farl_jax.methods.farl.turn import Mechanisms
 from farl_jax.methods.plan import Budget, EpisodeCount, Seeds, Steps
 from farl_jax.records import validated
-from farl_jax.tasks.interface import Access
+from farl_jax.tasks.interface import Access, Actions
 
 Text = Annotated[str, MinLen(1)]
 Seed = Annotated[int, Ge(0), Le(4_000_000)]  # lane seeds are 1000 times this, as uint32
@@ -41,11 +42,13 @@ class RunKeys:
 
 @dataclass(frozen=True)
 class SearchKeys(RunKeys):
-    method: Literal["farl"] = "farl"
+    method: str = "farl"
     llm: Literal["builtin", "anthropic"] = "builtin"
     budget: str = "auto"
     start: tuple[Text, ...] = ()
-    learners: Annotated[tuple[str, ...], MinLen(1)] = tuple(LEARNERS)
+    learners: Annotated[tuple[str, ...], MinLen(1)] | None = None
+    hint: Annotated[str, MaxLen(4000)] = ""
+    memory: Text | None = None
 
 
 @dataclass(frozen=True)
@@ -96,12 +99,13 @@ def automatic_budget() -> str:
     return "cpu" if jax.default_backend() == "cpu" else "gpu"
 
 
+def load_mechanisms(method: str) -> Mechanisms:
+    return validated(Mechanisms, OmegaConf.to_container(_config("method", method)))  # type: ignore[arg-type]
+
+
 def load_budget(name: str, changes: Mapping[str, Any]) -> Budget:
     """A config of `experiments/budget`, with changes such as `rungs.0.steps`."""
-    configs = {path.stem: path for path in sorted((bundled("experiments") / "budget").glob("*.yaml"))}
-    if name not in configs:
-        raise UserError(unknown("budget", name, ["auto", *configs]))
-    config = OmegaConf.load(configs[name])
+    config = _config("budget", name, "auto")
     for key, value in changes.items():
         try:
             OmegaConf.update(config, key, value)
@@ -112,9 +116,38 @@ def load_budget(name: str, changes: Mapping[str, Any]) -> Budget:
     depths = [rung.steps for rung in budget.rungs]
     if depths != sorted(set(depths)):
         raise UserError(f"each of budget.rungs must be deeper than the one before, but their steps are {depths}")
+    for i, rung in enumerate(budget.rungs):
+        if rung.validity and (i > 0 or len(depths) == 1 or rung.tests):
+            raise UserError(f"budget.rungs.{i} cannot be a validity rung: only the first of several can, without tests")
+        if rung.tests and rung.seeds < 2:
+            raise UserError(
+                f"budget.rungs.{i} has tests, which need two seeds or more; raise its seeds, or set tests=0"
+            )
+    for learner in LEARNERS:
+        budget_learner(budget, learner)
     return budget
 
 
-def budget_learners(budget: Budget, names: tuple[str, ...]) -> tuple[Learner, ...]:
-    settings = {"ppo": budget.ppo, "sac": budget.sac}
-    return tuple(make_learner(name, settings.get(name, {}), f"budget.{name}.") for name in dict.fromkeys(names))
+def _config(group: str, name: str, *others: str) -> Any:
+    configs = {path.stem: path for path in sorted((bundled("experiments") / group).glob("*.yaml"))}
+    if name not in configs:
+        raise UserError(unknown(group, name, [*others, *configs]))
+    return OmegaConf.load(configs[name])
+
+
+def budget_learner(budget: Budget, name: str) -> Learner:
+    return make_learner(name, getattr(budget, name) if name in LEARNERS else {}, f"budget.{name}.")
+
+
+def permitted_learners(
+    keys: SearchKeys, budget: Budget, mechanisms: Mechanisms, actions: Actions
+) -> tuple[Learner, ...]:
+    """In the order in which the search tries them."""
+    if not mechanisms.solver_search:
+        if keys.learners not in (None, ("ppo",)):
+            raise UserError(f"method={keys.method} fixes the learner to ppo, so it takes no other `learners`")
+        return (budget_learner(budget, "ppo"),)
+    named = {name: budget_learner(budget, name) for name in keys.learners or learners_for(actions)}
+    for name in named:
+        check_actions(name, actions)
+    return tuple(named[name] for name in learners_for(actions) if name in named)

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from farl_jax.cli.display import Display
-from farl_jax.cli.run import Ending, conclude, earlier_facts, opened, task_for, task_settings
+from farl_jax.cli.run import Ending, conclude, earlier_run, opened, task_for, task_settings
 from farl_jax.cli.settings import TrainKeys, field_names, split_keys
 from farl_jax.errors import UserError
-from farl_jax.learners import LEARNERS, Learner, make_learner
+from farl_jax.learners import LEARNERS, Learner, check_actions, make_learner
 from farl_jax.methods.given import Given
 from farl_jax.methods.loop import HostLoop
 from farl_jax.methods.plan import Plan, lane_seeds
@@ -17,9 +17,10 @@ from farl_jax.programs.checker import CHECK_EPISODES, Checker
 from farl_jax.programs.source import program_id, read_source
 from farl_jax.proposers.checking import check_weights, require
 from farl_jax.records import validated
-from farl_jax.runs.champion import read_design
+from farl_jax.runs.champion import champion_in, check_aids, read_design
 from farl_jax.runs.cost import running_clock
 from farl_jax.runs.entries import Candidate, Origin
+from farl_jax.runs.policies import copy_source
 from farl_jax.runs.result import Result
 from farl_jax.tasks.rollouts import random_rollouts
 
@@ -32,10 +33,13 @@ def train(**given: Any) -> Result:
     as `**{"learner.gamma": 0.99}`.
     """
     keys, nested = split_keys(TrainKeys, given, {"learner": field_names(*LEARNERS.values())})
-    earlier, clock_before = earlier_facts(keys)
-    task = task_for(keys, earlier)
+    earlier = earlier_run(keys)
+    task = task_for(keys, earlier.settings)
     base, keys = _with_design(keys, given)
     learner = _learner(keys, base, nested["learner"])
+    check_actions(learner.name, task.interface.actions)
+    if base:
+        check_aids(champion_folder := champion_in(Path(str(keys.design)).expanduser()), base, task.interface)
     rewards = [(path, NATIVE_REWARD if path == "native" else read_source(path)) for path in keys.reward]
     observation = keys.observation and (RAW_OBSERVATION if keys.observation == "raw" else read_source(keys.observation))
     if base:
@@ -45,12 +49,14 @@ def train(**given: Any) -> Result:
         )
     rewards = rewards or [("native", NATIVE_REWARD)]
 
-    with running_clock(clock_before) as clock, Display(task) as display:
+    with running_clock(earlier.clock) as clock, Display(task) as display:
         display.header(f"no proposer | budget {len(rewards)} designs x {keys.seeds} seeds x {keys.steps:,} steps")
         display.activity("checking the programs")
         probe = random_rollouts(task, keys.seed, CHECK_EPISODES)
         with Checker.on(task.interface, probe) as checker:
             designs = _designs(keys, rewards, observation, learner, checker)
+            if base:
+                designs = [dataclasses.replace(d, exploration=base.exploration, relay=base.relay) for d in designs]
             settings = {
                 "method": "train",
                 **task_settings(keys, task),
@@ -58,12 +64,15 @@ def train(**given: Any) -> Result:
                 "observation": [program_id(design.observation) for design in designs],
                 "learner": {"name": learner.name, **dataclasses.asdict(learner)},
                 **{name: getattr(keys, name) for name in ("weights", "steps", "seeds", "episodes")},
+                **designs[0].aids(),
             }
             candidates = [
                 Candidate(d, Origin("given", (), path)) for d, (path, _) in zip(designs, rewards, strict=True)
             ]
             with opened(keys, task, settings, probe) as ledger:
                 display.opened(ledger)
+                if base:
+                    copy_source(base, champion_folder, ledger.folder)
                 loop = HostLoop(task, ledger, checker, clock, display, keys.seed)
                 stopped = loop.run(
                     Given(Plan(keys.steps, lane_seeds(keys.seed, keys.seeds), keys.episodes, candidates))

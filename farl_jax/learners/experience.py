@@ -7,7 +7,11 @@ import jax.numpy as jnp
 
 
 class Experience(NamedTuple):
-    """Steps as [time, environment]. Where an episode `ended`, `next_obs` is its true last observation."""
+    """Steps as [time, environment]. Where an episode `ended`, `next_obs` is its true last observation.
+
+    A relay source's steps are not `valid`, and nothing may be learned from them. They open an episode,
+    so no return that starts at a valid step runs into one.
+    """
 
     obs: jax.Array
     action: jax.Array
@@ -15,6 +19,7 @@ class Experience(NamedTuple):
     next_obs: jax.Array
     terminated: jax.Array
     ended: jax.Array
+    valid: jax.Array
 
 
 class Replayed(NamedTuple):
@@ -25,6 +30,12 @@ class Replayed(NamedTuple):
     reward: jax.Array
     next_obs: jax.Array
     discount: jax.Array
+    valid: jax.Array
+
+
+def valid_mean(values: jax.Array, valid: jax.Array) -> jax.Array:
+    """The mean along the last axis of the valid entries; 0 if there are none."""
+    return jnp.sum(values, axis=-1, where=jnp.broadcast_to(valid, values.shape)) / jnp.maximum(valid.sum(), 1)
 
 
 def advantages(

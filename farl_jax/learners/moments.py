@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from farl_jax.learners.experience import valid_mean
+
 CLIP = 10.0
 
 
@@ -18,11 +20,12 @@ def init_moments(shape: tuple[int, ...]) -> Moments:
     return Moments(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
 
-def absorb(moments: Moments, batch: jax.Array) -> Moments:
-    """Merge in the rows of `batch`, by Chan's formula."""
-    samples = moments.samples + len(batch)
-    share, shift = len(batch) / samples, batch.mean(axis=0) - moments.mean
-    variance = (1 - share) * moments.variance + share * batch.var(axis=0) + share * (1 - share) * shift**2
+def absorb(moments: Moments, batch: jax.Array, valid: jax.Array) -> Moments:
+    """Merge in the `valid` rows of `batch`, by Chan's formula."""
+    samples, mean = moments.samples + valid.sum(), valid_mean(batch.T, valid)
+    share, shift = valid.sum() / jnp.maximum(samples, 1), mean - moments.mean
+    spread = valid_mean((batch - mean[None]).T ** 2, valid)
+    variance = (1 - share) * moments.variance + share * spread + share * (1 - share) * shift**2
     return Moments(samples, moments.mean + share * shift, variance)
 
 

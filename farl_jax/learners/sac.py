@@ -4,21 +4,19 @@ Discrete actions take exact expectations in place of samples (Christodoulou, 201
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from annotated_types import Ge, Le
 
-from farl_jax.errors import UserError
-from farl_jax.learners.experience import Replayed
+from farl_jax.learners.experience import Replayed, valid_mean
 from farl_jax.learners.networks import init_mlp, mlp
-from farl_jax.learners.settings import Activation, Count, Fraction, Hidden, Positive, Rate, StepCount, descend, shape
+from farl_jax.learners.off_policy import OffPolicy
+from farl_jax.learners.settings import Count, Fraction, Positive, check_delay, descend, shape
 from farl_jax.tasks.interface import Actions, Discrete
 
 ADAM = optax.scale_by_adam()
-MAX_N_STEP = 8
 
 
 class SACState(NamedTuple):
@@ -32,11 +30,11 @@ class SACState(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class SAC:
-    """An iteration collects `rollout` steps in each of `envs`, then makes `updates` critic updates.
+class SAC(OffPolicy):
+    """The actor and the temperature follow every `policy_delay`-th critic update.
 
-    The actor and the temperature follow every `policy_delay`-th of them. The entropy target is
-    `target_entropy` nats for each continuous action, or `target_entropy_share` of the discrete maximum.
+    The entropy target is `target_entropy` nats for each continuous action, or `target_entropy_share` of
+    the discrete maximum.
     """
 
     name: ClassVar[str] = "sac"
@@ -49,36 +47,14 @@ class SAC:
         "alpha",
     )
 
-    learning_rate: Rate = 2e-3
-    learning_rate_decay: Fraction = 0.8
-    gamma: Fraction = 0.98
-    tau: Rate = 0.04
-    n_step: Annotated[int, Ge(1), Le(MAX_N_STEP)] = 3
     initial_alpha: Positive = 0.02
     initial_sd: Positive = 0.4
     target_entropy: float = -1.0
     target_entropy_share: Fraction = 0.3
-    warmup: StepCount = 500
-    episode_limit: StepCount = 0
-    normalize_observations: bool = True
-    hidden: Hidden = shape((64, 64))
-    activation: Activation = shape("relu")
-    layer_norm: bool = shape(True)
-    envs: Count = shape(8)
-    rollout: Count = shape(4)
-    updates: Count = shape(8)
     policy_delay: Count = shape(2)
-    batch_size: Count = shape(128)
-    replay_size: Annotated[int, Ge(1), Le(10**8)] = shape(1_000_000)
-
-    @property
-    def reuse(self) -> float:
-        """How often each environment step is learned from, which is what compute follows."""
-        return self.updates * self.batch_size / (self.envs * self.rollout)
 
     def check(self) -> None:
-        if self.updates % self.policy_delay:
-            raise UserError(f"policy_delay ({self.policy_delay}) must divide updates ({self.updates})")
+        check_delay(self.policy_delay, self.updates)
 
     def init(self, key: jax.Array, actions: Actions, padded: int, width: jax.Array) -> SACState:
         actor_key, *critic_keys = jax.random.split(key, 3)
@@ -112,7 +88,7 @@ class SAC:
         self, state: SACState, actions: Actions, batches: Replayed, key: jax.Array, progress: jax.Array
     ) -> tuple[SACState, jax.Array]:
         """Learn from [updates, batch_size] transitions. Returns the mean `statistics`."""
-        rate = self.learning_rate * (1 - self.learning_rate_decay * progress)
+        rate = self._rate(progress)
         noise = jax.random.normal(key, (self.updates, 2, self.batch_size, actions.size))
 
         def critic_step(state: SACState, inputs: tuple[Replayed, jax.Array]) -> tuple[SACState, jax.Array]:
@@ -122,7 +98,7 @@ class SAC:
 
             def loss(critics: Any) -> tuple[jax.Array, jax.Array]:
                 q = self.q_values(critics, actions, batch.obs, batch.action)
-                return jnp.mean((q - target[None]) ** 2), q.mean()
+                return valid_mean((q - target[None]) ** 2, batch.valid).mean(), valid_mean(q, batch.valid).mean()
 
             (error, q), gradient = jax.value_and_grad(loss, has_aux=True)(state.critics)
             critics, optimiser = descend(ADAM, state.critics, state.critic_optimiser, gradient, rate)
@@ -132,7 +108,8 @@ class SAC:
 
         def cycle(state: SACState, inputs: tuple[Replayed, jax.Array]) -> tuple[SACState, jax.Array]:
             state, critic_statistics = jax.lax.scan(critic_step, state, inputs)
-            state, statistics = self._actor_step(state, actions, inputs[0].obs[-1], inputs[1][-1, 1], rate)
+            batch, noise = jax.tree.map(lambda x: x[-1], inputs)
+            state, statistics = self._actor_step(state, actions, batch, noise[1], rate)
             return state, jnp.concatenate([critic_statistics.mean(axis=0), statistics])
 
         cycles = jax.tree.map(lambda x: x.reshape(-1, self.policy_delay, *x.shape[1:]), (batches, noise))
@@ -140,11 +117,11 @@ class SAC:
         return state, statistics.mean(axis=0)
 
     def _actor_step(
-        self, state: SACState, actions: Actions, obs: jax.Array, noise: jax.Array, rate: jax.Array
+        self, state: SACState, actions: Actions, batch: Replayed, noise: jax.Array, rate: jax.Array
     ) -> tuple[SACState, jax.Array]:
         def loss(actor: Any) -> tuple[jax.Array, jax.Array]:
-            value, entropy = self._soft_value(actor, state.critics, state, actions, obs, noise)
-            return -value.mean(), entropy.mean()
+            value, entropy = self._soft_value(actor, state.critics, state, actions, batch.obs, noise)
+            return -valid_mean(value, batch.valid), valid_mean(entropy, batch.valid)
 
         (policy_loss, entropy), gradient = jax.value_and_grad(loss, has_aux=True)(state.actor)
         if isinstance(actions, Discrete):

@@ -7,6 +7,8 @@ import jax
 import optax
 from annotated_types import Ge, Gt, Le, Len
 
+from farl_jax.errors import UserError
+
 Fraction = Annotated[float, Ge(0), Le(1)]
 Rate = Annotated[float, Gt(0), Le(1)]
 Positive = Annotated[float, Gt(0)]
@@ -27,7 +29,16 @@ def tunable(learner: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(learner) if not field.metadata.get("static")]
 
 
-def descend(adam: Any, params: Any, moments: Any, gradient: Any, rate: jax.Array) -> tuple[Any, Any]:
-    """One Adam step at a learning rate that is data."""
-    direction, moments = adam.update(gradient, moments)
+def settings_of(learner: Any) -> dict[str, Any]:
+    return {name: getattr(learner, name) for name in tunable(learner)}
+
+
+def check_delay(policy_delay: int, updates: int) -> None:
+    if updates % policy_delay:
+        raise UserError(f"policy_delay ({policy_delay}) must divide updates ({updates})")
+
+
+def descend(optimiser: Any, params: Any, moments: Any, gradient: Any, rate: jax.Array) -> tuple[Any, Any]:
+    """One step at a learning rate that is data."""
+    direction, moments = optimiser.update(gradient, moments)
     return optax.tree.add_scale(params, -rate, direction), moments

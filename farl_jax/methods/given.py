@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from farl_jax.methods.plan import Outlook, Plan
+from farl_jax.runs.entries import Entry
+from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 
 
@@ -10,8 +12,14 @@ from farl_jax.runs.ledger import Ledger
 class Given:
     plan: Plan
 
-    def ask(self, ledger: Ledger) -> Plan | None:
-        return None if self.plan.steps in ledger.waves() else self.plan
+    def stopped(self, ledger: Ledger) -> str | None:
+        return "budget" if self.plan.steps in ledger.waves() else None
+
+    def ask(self, ledger: Ledger) -> Plan:
+        return self.plan
+
+    def tell(self, ledger: Ledger, plan: Plan, entries: list[Entry]) -> list[Hypothesis]:
+        return []
 
     def outlook(self, ledger: Ledger) -> Outlook:
         designs = {candidate.design.id for candidate in self.plan.candidates}

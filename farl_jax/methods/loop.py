@@ -1,4 +1,4 @@
-"""The host loop: ask, propose, check, train, evaluate, record. It ends with the held-out evaluation."""
+"""The host loop: ask, train, evaluate, tell, record. It ends with the held-out evaluation."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from farl_jax.population.layout import populations
 from farl_jax.population.training import train_population
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.program import Program
-from farl_jax.proposers.checking import fulfil
-from farl_jax.proposers.request import LimitReached, Proposer
+from farl_jax.proposers.workshop import LimitReached
 from farl_jax.runs.cost import Clock
-from farl_jax.runs.entries import Candidate, Entry, Episodes, LaneEntry, Refusal
+from farl_jax.runs.entries import Entry, Episodes, LaneEntry, Refusal
+from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
-from farl_jax.runs.policies import policies_of, save_policies
+from farl_jax.runs.policies import load_sources, policies_of, save_policies
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.task import LoadedTask
 
@@ -31,7 +31,7 @@ class Watcher(Protocol):
 
     def trained(self, steps: int, seconds: float) -> None: ...
 
-    def wave_ends(self, entries: list[Entry], refusals: list[Refusal]) -> None: ...
+    def wave_ends(self, entries: list[Entry], refusals: list[Refusal], hypotheses: list[Hypothesis]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -43,22 +43,23 @@ class HostLoop:
     watcher: Watcher
     seed: int
 
-    def run(self, method: Method, proposer: Proposer | None = None, minutes: float | None = None) -> str:
+    def run(self, method: Method, minutes: float | None = None) -> str:
         """Train the method's waves. Returns the reason for stopping."""
-        while plan := method.ask(self.ledger):
+        while not (reason := method.stopped(self.ledger)):
             wave = len(self.ledger.waves())
             if wave and minutes is not None and self.clock.read()["wall_s"] >= 60 * minutes:
                 return "time"
             self.watcher.wave_begins(wave, method.outlook(self.ledger))
             try:
-                candidates, refusals = self._propose(plan, proposer)
+                plan = method.ask(self.ledger)
             except LimitReached as limit:
                 return str(limit)
-            entries, episodes = self._train(wave, plan, [*plan.candidates, *candidates])
-            self.ledger.add_wave(plan.steps, entries, refusals, episodes)
+            entries, episodes = self._train(wave, plan)
+            hypotheses = method.tell(self.ledger, plan, entries)
+            self.ledger.add_wave(plan.steps, entries, plan.refusals, episodes, plan.banked, hypotheses)
             self.ledger.set_fact("clock", self.clock.read())
-            self.watcher.wave_ends(self.ledger.entries(), refusals)
-        return "budget"
+            self.watcher.wave_ends(self.ledger.entries(), plan.refusals, hypotheses)
+        return reason
 
     def held_out(self, task: LoadedTask, champion: Entry, episodes: int) -> list[Score]:
         """Each seed's score on episodes that nothing was selected by. It runs once a champion and engine."""
@@ -75,21 +76,9 @@ class HostLoop:
             self.ledger.set_fact("held_out", stored)
         return [Score(**score) for score in stored[key]]
 
-    def _propose(self, plan: Plan, proposer: Proposer | None) -> tuple[list[Candidate], list[Refusal]]:
-        """New designs that pass the check, less those that the run already has."""
-        known = {entry.design.id for entry in self.ledger.entries()} | {c.design.id for c in plan.candidates}
-        new: dict[str, Candidate] = {}
-        refusals = []
-        for number, request in enumerate(plan.requests, 1):
-            assert proposer is not None
-            self.watcher.activity(f"proposing and checking: request {number} of {len(plan.requests)}")
-            candidates, refused = fulfil(request, proposer, self.checker)
-            new |= {c.design.id: c for c in candidates if c.design.id not in known}
-            refusals += refused
-        return list(new.values()), refusals
-
-    def _train(self, wave: int, plan: Plan, candidates: list[Candidate]) -> tuple[list[Entry], Episodes | None]:
-        designs = {candidate.design.id: candidate.design for candidate in candidates}
+    def _train(self, wave: int, plan: Plan) -> tuple[list[Entry], Episodes | None]:
+        designs = {candidate.design.id: candidate.design for candidate in plan.candidates}
+        sources = load_sources(self.ledger.folder, designs.values())
         lanes = [Lane(design, seed) for design in designs.values() for seed in plan.seeds]
         trial = Trial(self.seed, Stream.SELECTION, plan.episodes, plan.recorded)
         done: dict[tuple[str, int], LaneEntry] = {}
@@ -98,14 +87,16 @@ class HostLoop:
             population, name = [lanes[i] for i in members], f"policies/wave{wave}-{number}"
             learner = population[0].design.learner.name.upper()
             self.watcher.activity(f"training {len(members)} {learner} lanes for {plan.steps:,} steps each")
-            trained = train_population(self.task, population, plan.steps, self._traced, trial, self.watcher.trained)
+            trained = train_population(
+                self.task, population, plan.steps, self._traced, trial, self.watcher.trained, sources
+            )
             save_policies(self.ledger.folder / name, trained.policy)
             episodes.append(Episodes.public(trained.rollouts))
             for row, (lane, result) in enumerate(zip(population, trained.results, strict=True)):
                 done[lane.design.id, lane.seed] = LaneEntry(lane.seed, result, name, row)
         entries = [
-            Entry(wave, design, origin, plan.steps, [done[design.id, seed] for seed in plan.seeds])
-            for design, origin in candidates
+            Entry(wave, d, origin, plan.steps, [done[d.id, seed] for seed in plan.seeds], plan.purposes.get(d.id, ""))
+            for d, origin in plan.candidates
         ]
         return entries, Episodes.joined(episodes) if episodes and plan.recorded else None
 

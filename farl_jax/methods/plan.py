@@ -6,8 +6,8 @@ from typing import Annotated, Any, NamedTuple, Protocol
 from annotated_types import Ge, Le, MinLen
 
 from farl_jax.learners.settings import Positive
-from farl_jax.proposers.request import Request
-from farl_jax.runs.entries import Candidate
+from farl_jax.runs.entries import Candidate, Entry, Refusal
+from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 
 MAX_SEEDS = 1000
@@ -19,20 +19,34 @@ DesignCount = Annotated[int, Ge(0), Le(4096)]
 
 @dataclass(frozen=True)
 class Rung:
-    """A depth of the ladder: its `promoted` and newly `proposed` designs train for `steps` on each seed."""
+    """A depth of the ladder, with places for `promoted` designs, newly `proposed` ones and the treatments of `tests`.
+
+    Each trains for `steps` on every seed. A `validity` rung only checks that designs run: all that do go on.
+    """
 
     steps: Steps
     promoted: DesignCount
     proposed: DesignCount
     seeds: Seeds
     episodes: EpisodeCount
+    tests: DesignCount = 0
+    validity: bool = False
+
+
+@dataclass(frozen=True)
+class Sensing:
+    """An explorer trains for up to `chunks` of `steps`, and then gives `episodes` as evidence."""
+
+    steps: Steps = 10_000
+    chunks: Annotated[int, Ge(0), Le(1000)] = 10
+    episodes: EpisodeCount = 16
 
 
 @dataclass(frozen=True)
 class Budget:
-    """`steps` limits training steps over all lanes, and `minutes` the time at which a wave may still start.
+    """`steps` limits training steps over all lanes, `minutes` when a wave may start, and `target` the score to stop at.
 
-    `ppo` and `sac` are those learners' settings before a proposer's changes.
+    A wave holds at most `populations` learner shapes. Each learner's name has its settings before a proposer's changes.
     """
 
     steps: Annotated[int, Ge(1)]
@@ -40,23 +54,34 @@ class Budget:
     rungs: Annotated[tuple[Rung, ...], MinLen(1)]
     held_out_episodes: EpisodeCount
     minutes: Positive | None = None
+    target: float | None = None
+    populations: Annotated[int, Ge(1)] = 3
+    sensing: Sensing = Sensing()
     ppo: dict[str, Any] = field(default_factory=dict)
+    a2c: dict[str, Any] = field(default_factory=dict)
     sac: dict[str, Any] = field(default_factory=dict)
+    td3: dict[str, Any] = field(default_factory=dict)
+    ddpg: dict[str, Any] = field(default_factory=dict)
+    dqn: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A wave: the `candidates`, and the designs that answer the `requests`, each on the same seeds.
+    """A wave: the `candidates`, each on the same seeds, and by design id the `purposes` of their places.
 
-    `recorded` of each lane's `episodes` are kept as evidence.
+    `recorded` of each lane's `episodes` are kept as evidence. The rest enters the ledger with the wave:
+    designs that were `banked` without a place, new `hypotheses`, and `refusals`.
     """
 
     steps: int
     seeds: tuple[int, ...]
     episodes: int
     candidates: list[Candidate]
-    requests: list[Request] = field(default_factory=list)
     recorded: int = 0
+    purposes: dict[str, str] = field(default_factory=dict)
+    banked: list[Candidate] = field(default_factory=list)
+    hypotheses: list[Hypothesis] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
 
 
 class Outlook(NamedTuple):
@@ -69,8 +94,13 @@ class Outlook(NamedTuple):
 class Method(Protocol):
     """A method's state is derived from the ledger, so resuming needs no code of its own."""
 
-    def ask(self, ledger: Ledger) -> Plan | None:
-        """The next wave, or None when the budget is spent."""
+    def stopped(self, ledger: Ledger) -> str | None:
+        """Why there is no next wave, if so."""
+
+    def ask(self, ledger: Ledger) -> Plan: ...
+
+    def tell(self, ledger: Ledger, plan: Plan, entries: list[Entry]) -> list[Hypothesis]:
+        """The hypotheses that the wave brings or changes, before it enters the ledger."""
 
     def outlook(self, ledger: Ledger) -> Outlook: ...
 

@@ -1,43 +1,103 @@
 """Designs, lanes, and what training a lane gives."""
 
 import dataclasses
+import functools
 import json
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from annotated_types import Ge, Len, Predicate
 
 from farl_jax.learners import Learner, make_learner
+from farl_jax.learners.profiles import Profile
+from farl_jax.learners.settings import NonNegative, Positive
 from farl_jax.programs.source import program_id
+from farl_jax.records import validated
 
+MAX_COORDINATES = 16
 RAW_OBSERVATION = '"""The raw observation, unchanged."""\n\n\ndef observe(obs):\n    return obs.vector\n'
 NATIVE_REWARD = '"""The task\'s own reward."""\n\n\ndef reward(step):\n    return {"native": step.native_reward}\n'
 
 
 @dataclass(frozen=True)
+class Novelty:
+    """A training-only bonus of at most `weight` a step, for rare values of raw `coordinates` in units of `scales`."""
+
+    weight: NonNegative
+    coordinates: Annotated[tuple[Annotated[int, Ge(0)], ...], Len(1, MAX_COORDINATES)]
+    scales: Annotated[tuple[Positive, ...], Len(1, MAX_COORDINATES)]
+
+    def __post_init__(self) -> None:
+        if len(self.coordinates) != len(self.scales):
+            raise ValueError("novelty needs one scale for each coordinate")
+
+
+@dataclass(frozen=True)
+class Exploration:
+    profile: Profile = "native"
+    novelty: Novelty | None = None
+
+
+@dataclass(frozen=True)
+class Relay:
+    """The frozen policy `source`, with its own `observation` and `learner`, acts until it is past `milestone`.
+
+    The milestone's timing is not public, so the handoff goes by `readiness`: a reward program with one
+    term, which is positive where the learner may take over.
+    """
+
+    milestone: str
+    readiness: str
+    source: Annotated[str, Predicate(str.isalnum)]  # names a folder
+    observation: str
+    learner: Learner
+
+
+@dataclass(frozen=True)
 class Design:
-    """Two programs' sources, a learner with its hyperparameters, and multipliers for the reward's terms."""
+    """Two programs' sources, a learner with its hyperparameters, term multipliers, and aids to exploration."""
 
     observation: str
     reward: str
     learner: Learner
     weights: dict[str, float] = field(default_factory=dict)
+    exploration: Exploration = Exploration()
+    relay: Relay | None = None
 
-    @property
+    @functools.cached_property
     def id(self) -> str:
         return program_id(json.dumps(self.to_json(), sort_keys=True))[:8]
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "observation": self.observation,
-            "reward": self.reward,
-            "learner": self.learner.name,
-            "hyperparameters": dataclasses.asdict(self.learner),
-            "weights": self.weights,
-        }
+        programs = {"observation": self.observation, "reward": self.reward}
+        return {**programs, **_learner_json(self.learner), "weights": self.weights, **self.aids()}
+
+    def aids(self) -> dict[str, Any]:
+        """Exploration and relay as JSON, where the design has them."""
+        aids: dict[str, Any] = {}
+        if self.exploration != Exploration():
+            aids["exploration"] = dataclasses.asdict(self.exploration)
+        if self.relay:
+            aids["relay"] = vars(self.relay) | _learner_json(self.relay.learner)
+        return aids
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Design":
-        learner = make_learner(data["learner"], data["hyperparameters"])
-        return cls(data["observation"], data["reward"], learner, data["weights"])
+        aids: dict[str, Any] = {}
+        if "exploration" in data:
+            aids["exploration"] = validated(Exploration, data["exploration"], "exploration.")
+        if "relay" in data:
+            relay = {name: value for name, value in data["relay"].items() if name != "hyperparameters"}
+            aids["relay"] = validated(Relay, relay | {"learner": _learner_from(data["relay"])}, "relay.")
+        return cls(data["observation"], data["reward"], _learner_from(data), dict(data["weights"]), **aids)
+
+
+def _learner_json(learner: Learner) -> dict[str, Any]:
+    return {"learner": learner.name, "hyperparameters": dataclasses.asdict(learner)}
+
+
+def _learner_from(data: dict[str, Any]) -> Learner:
+    return make_learner(data["learner"], data["hyperparameters"], "hyperparameters.")
 
 
 class Lane(NamedTuple):
@@ -49,8 +109,9 @@ class Lane(NamedTuple):
 class Checkpoint:
     """Training since the previous checkpoint, up to `steps`.
 
-    `outcome`, `episode_return`, `length` and `milestones` are means over the `episodes` that ended, and
-    None or empty if none did. `terms` are unweighted means a step. `optimiser` is empty before the first update.
+    `outcome`, `episode_return`, `length` and `milestones` are means over the unassisted `episodes` that
+    ended, and None or empty if none did. `terms` are unweighted means over the learner's steps. `optimiser`
+    is empty before the first update. `source_steps` of the steps were a relay source's.
     """
 
     steps: int
@@ -61,6 +122,8 @@ class Checkpoint:
     milestones: dict[str, float]
     terms: dict[str, float]
     optimiser: dict[str, float]
+    source_steps: int = 0
+    handoffs: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +134,9 @@ class Score:
     milestones: dict[str, list[bool]]
     steps: int
 
+    def rate(self, milestone: str) -> float:
+        return sum(self.milestones[milestone]) / len(self.outcomes)
+
     @property
     def mean(self) -> float:
         return sum(self.outcomes) / len(self.outcomes)
@@ -78,9 +144,27 @@ class Score:
 
 @dataclass(frozen=True)
 class LaneResult:
-    """`status` is `ok` or names the fault; a lane with a fault has no `score`."""
+    """`status` is `ok` or names the fault; a lane with a fault has no `score`.
+
+    `drift` is how far training moved the actor's weights, as a share of their first length.
+    """
 
     status: str
     trained_steps: int
     curve: list[Checkpoint]
     score: Score | None
+    drift: float | None = None
+
+    @property
+    def training_outcome(self) -> float:
+        """The evaluator's mean over the learning curve: high for a lane that gets there early."""
+        points = [point.outcome for point in self.curve if point.outcome is not None]
+        return sum(points) / len(points) if points else 0.0
+
+    @property
+    def source_steps(self) -> int:
+        return sum(point.source_steps for point in self.curve)
+
+    @property
+    def handoffs(self) -> int:
+        return sum(point.handoffs for point in self.curve)

@@ -17,15 +17,19 @@ from farl_jax.tasks.task import LoadedTask
 
 
 class Trial(NamedTuple):
-    """Which episodes to score on. Every lane gets the same ones, so comparisons are paired."""
+    """Which episodes to score on. Every lane gets the same ones, so comparisons are paired.
+
+    With `sampled`, policies explore as in training; that is for gathering evidence, never for a rank.
+    """
 
     seed: int
     stream: Stream
     episodes: int
     recorded: int = 0
+    sampled: bool = False
 
 
-@functools.partial(jax.jit, static_argnums=(0, 5, 6))
+@functools.partial(jax.jit, static_argnums=(0, 5, 6, 7))
 def _episodes(
     layout: Layout,
     lanes: LaneData,
@@ -34,14 +38,16 @@ def _episodes(
     key: jax.Array,
     episodes: int,
     recorded: int,
+    sampled: bool,
 ) -> Rollouts:
     n, space = len(alive), layout.task.interface.actions
 
-    def act(obs: jax.Array, _: jax.Array) -> jax.Array:
+    def choose(learner: Any, actor: Any, inputs: jax.Array, key: jax.Array) -> jax.Array:
+        return learner.act(actor, space, inputs, key) if sampled else learner.mode(actor, space, inputs)
+
+    def act(obs: jax.Array, keys: jax.Array) -> jax.Array:
         inputs = scaled(policy.moments, features(layout, lanes, obs.reshape(n, episodes, -1)))
-        actions = jax.vmap(lambda learner, *rest: learner.mode(rest[0], space, rest[1]))(
-            lanes.learner, policy.actor, inputs
-        )
+        actions = jax.vmap(choose)(lanes.learner, policy.actor, inputs, keys[::episodes])
         return actions.reshape(n * episodes, *actions.shape[2:])
 
     kept = (np.arange(n)[:, None] * episodes + np.arange(recorded)[None]).ravel()
@@ -52,11 +58,11 @@ def evaluate(
     layout: Layout, lanes: LaneData, policy: Policy, alive: np.ndarray, trial: Trial
 ) -> tuple[list[Score | None], Rollouts]:
     """Each lane's score, None unless it is `alive` and stays finite, and the recorded episodes of the rest."""
-    layout = dataclasses.replace(layout, rewards=(), replay_rows=0)
+    layout = dataclasses.replace(layout.without_programs(), observers=layout.observers, replay_rows=0)
     n, recorded = len(alive), min(trial.recorded, trial.episodes)
-    lanes = lanes._replace(weights=None, memory=None)  # their shapes follow the rewards, which play no part
+    lanes = lanes._replace(weights=None, memory=None, novelty=None, relay=None)  # these serve training alone
     key = stream_key(trial.seed, trial.stream)
-    *rows, steps = jax.device_get(_episodes(layout, lanes, policy, alive, key, trial.episodes, recorded))
+    *rows, steps = jax.device_get(_episodes(layout, lanes, policy, alive, key, trial.episodes, recorded, trial.sampled))
     length, outcome, milestones, diverged = rows = [x.reshape(n, trial.episodes, *x.shape[1:]) for x in rows]
     sound = alive & ~diverged.any(axis=1)
 
@@ -73,6 +79,7 @@ def score_policies(
     task: LoadedTask, lanes: Sequence[Lane], policy: Policy, traced: Traced, trial: Trial
 ) -> list[Score | None]:
     """Score stored policies, a row a lane, on any engine."""
+    lanes = [Lane(dataclasses.replace(design, relay=None), seed) for design, seed in lanes]
     layout, data = lay_out(task, lanes, 1, traced)
     layout = dataclasses.replace(layout, width=policy.moments.mean.shape[1])
     padded = jax.tree.map(lambda x: x[np.arange(len(data.real)) % len(lanes)], policy)

@@ -1,7 +1,8 @@
 """Groups lanes into populations, and pads each into a bucket of shapes that compiles once."""
 
+import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,13 +11,18 @@ import numpy as np
 import psutil
 
 from farl_jax.errors import UserError
-from farl_jax.learners import SAC, Learner
-from farl_jax.population.design import RAW_OBSERVATION, Lane
+from farl_jax.learners import Learner
+from farl_jax.learners.off_policy import OffPolicy
+from farl_jax.learners.profiles import explored
+from farl_jax.population.design import RAW_OBSERVATION, Lane, Relay
+from farl_jax.population.novelty import novelty_data
+from farl_jax.population.relay import RelayData
 from farl_jax.programs.contract import is_summed
 from farl_jax.programs.program import Program, starting_memory
 from farl_jax.tasks.task import LoadedTask
 
 Traced = Callable[[str], Program]
+Sources = Mapping[str, Any]  # the policies that relays name
 _SMALLEST_REPLAY = 2**15  # transitions: all shallower depths share one bucket
 
 
@@ -29,10 +35,18 @@ class Layout:
     rewards: tuple[Program, ...]
     width: int
     replay_rows: int
+    source_observers: tuple[Program | None, ...] = ()
+    readiness: tuple[Program, ...] = ()
+
+    def without_programs(self) -> "Layout":
+        return dataclasses.replace(self, observers=(), rewards=(), source_observers=(), readiness=())
 
 
 class LaneData(NamedTuple):
-    """All in which the lanes of a population differ, a row a lane. Rows that pad the bucket are not `real`."""
+    """All in which the lanes of a population differ, a row a lane. Rows that pad the bucket are not `real`.
+
+    `novelty` and `relay` are None where no lane has one, and the step then holds no code for them.
+    """
 
     learner: Any
     seed: Any
@@ -42,6 +56,8 @@ class LaneData(NamedTuple):
     weights: Any
     memory: Any
     real: Any
+    novelty: Any = None
+    relay: Any = None
 
 
 def bucket(count: int) -> int:
@@ -56,17 +72,26 @@ def iterations(learner: Learner, steps: int) -> int:
 
 def replay_rows(learner: Learner, steps: int) -> int:
     """The vector steps that a lane's replay holds: enough for its depth, up to its `replay_size`."""
-    if not isinstance(learner, SAC):
+    if not isinstance(learner, OffPolicy):
         return 0
     padded = 1 << (max(steps, _SMALLEST_REPLAY) - 1).bit_length()
     return iterations(learner, min(padded, learner.replay_size)) * learner.rollout
 
 
+def shape_of(learner: Learner) -> Any:
+    """Equal for learners that can share a compiled step."""
+    return type(learner), jax.tree.structure(learner)
+
+
 def populations(task: LoadedTask, lanes: Sequence[Lane], steps: int) -> list[list[int]]:
     """Indices of the lanes that train together: those with equal shapes, as many as memory holds."""
     groups: dict[Any, list[int]] = {}
-    for i, lane in enumerate(lanes):
-        groups.setdefault(jax.tree.structure(lane.design.learner), []).append(i)
+    first_source: dict[Any, Any] = {}  # a shape's unassisted lanes join its first relay's population
+    for i, (design, _) in enumerate(lanes):
+        own, source = shape_of(design.learner), design.relay and shape_of(design.relay.learner)
+        if source and first_source.setdefault(own, source) == source:
+            source = None
+        groups.setdefault((own, source), []).append(i)
     split = []
     for group in groups.values():
         most = _lanes_that_fit(task, lanes[group[0]].design.learner, steps)
@@ -87,11 +112,13 @@ def _lanes_that_fit(task: LoadedTask, learner: Learner, steps: int) -> int:
     return 1 << int(math.log2(total / 3 / needed))
 
 
-def lay_out(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Traced) -> tuple[Layout, LaneData]:
+def lay_out(
+    task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Traced, sources: Sources | None = None
+) -> tuple[Layout, LaneData]:
     """Programs are ordered by source, so that reassigning them among lanes leaves the layout as it is."""
     observations = sorted({lane.design.observation for lane in lanes})
     rewards = sorted({lane.design.reward for lane in lanes})
-    observers = tuple(None if source == RAW_OBSERVATION else traced(source) for source in observations)
+    observers, any_novelty = _observers(observations, traced), any(lane.design.exploration.novelty for lane in lanes)
     widths = [task.interface.size if program is None else program.width for program in observers]
     programs = tuple(map(traced, rewards))
     terms, words = max(len(p.terms) for p in programs), max(len(starting_memory(p)) for p in programs)
@@ -101,7 +128,7 @@ def lay_out(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Traced)
         weights = [lane.design.weights.get(name, 1.0) * is_summed(name) for name in programs[reward].terms]
         memory = starting_memory(programs[reward])
         return LaneData(
-            learner=_typed(lane.design.learner),
+            learner=_typed(explored(lane.design.learner, lane.design.exploration.profile, steps)),
             seed=np.uint32(lane.seed),
             observer=np.int32(observer),
             width=np.int32(widths[observer]),
@@ -109,19 +136,53 @@ def lay_out(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Traced)
             weights=np.pad(np.array(weights, np.float32), (0, terms - len(weights))),
             memory=np.pad(np.array(memory, np.int32), (0, words - len(memory))),
             real=np.bool_(real),
+            novelty=novelty_data(lane.design.exploration.novelty) if any_novelty else None,
         )
 
     rows = [row(lane, True) for lane in lanes] + [row(lanes[0], False)] * (bucket(len(lanes)) - len(lanes))
     width = 16 * math.ceil(max(widths) / 16)
     layout = Layout(task, observers, programs, width, replay_rows(lanes[0].design.learner, steps))
+    data = jax.tree.map(lambda *values: np.stack(values), *rows)
+    if any(relays := [lane.design.relay for lane in lanes]):
+        layout, relay = _lay_out_relays(layout, relays + [None] * (len(rows) - len(lanes)), traced, sources or {})
+        data = data._replace(relay=relay)
     # Committed to the device, as a step's results are: JAX compiles anew for inputs that are not.
-    return layout, jax.device_put(jax.tree.map(lambda *values: np.stack(values), *rows), jax.local_devices()[0])
+    return layout, jax.device_put(data, jax.local_devices()[0])
+
+
+def _lay_out_relays(
+    layout: Layout, relays: list[Relay | None], traced: Traced, sources: Sources
+) -> tuple[Layout, RelayData]:
+    used = [relay for relay in relays if relay]
+    observations, readiness = sorted({r.observation for r in used}), sorted({r.readiness for r in used})
+
+    def row(relay: Relay, on: bool) -> RelayData:
+        return RelayData(
+            on=np.bool_(on),
+            learner=_typed(relay.learner),
+            actor=sources[relay.source].actor,
+            moments=sources[relay.source].moments,
+            observer=np.int32(observations.index(relay.observation)),
+            readiness=np.int32(readiness.index(relay.readiness)),
+            memory=np.array(starting_memory(traced(relay.readiness)), np.int32),
+        )
+
+    def stack(*values: Any) -> np.ndarray:
+        """Sources differ in their inputs' width, and readiness programs in their memory. Zeros are inert in both."""
+        shape = np.max([np.shape(value) for value in values], axis=0)
+        return np.stack([np.pad(v, [(0, n) for n in shape - v.shape]) if np.ndim(v) else v for v in values])
+
+    programs = {"source_observers": _observers(observations, traced), "readiness": tuple(map(traced, readiness))}
+    data = jax.tree.map(stack, *(row(relay or used[0], bool(relay)) for relay in relays))
+    return dataclasses.replace(layout, **programs), data  # type: ignore[arg-type]
+
+
+def _observers(sources: list[str], traced: Traced) -> tuple[Program | None, ...]:
+    return tuple(None if source == RAW_OBSERVATION else traced(source) for source in sources)
 
 
 def _typed(learner: Learner) -> Learner:
     """Each hyperparameter in its declared type: `gamma=1` must not compile anew as an integer."""
-    return jax.tree.map(lambda default, value: type(default)(value), _defaults_like(learner), learner)
-
-
-def _defaults_like(learner: Learner) -> Learner:
-    return jax.tree.unflatten(jax.tree.structure(learner), jax.tree.leaves(type(learner)()))
+    values, structure = jax.tree.flatten(learner)
+    defaults = jax.tree.leaves(type(learner)())
+    return jax.tree.unflatten(structure, [type(d)(value) for d, value in zip(defaults, values, strict=True)])

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from farl_jax.learners.experience import Experience, Replayed
-from farl_jax.learners.sac import MAX_N_STEP
+from farl_jax.learners.off_policy import MAX_N_STEP
 from farl_jax.tasks.interface import Interface
 
 
@@ -21,6 +21,7 @@ def empty_replay(interface: Interface, shape: tuple[int, ...]) -> Experience:
         next_obs=jnp.zeros((*shape, interface.size)),
         terminated=jnp.zeros(shape, bool),
         ended=jnp.zeros(shape, bool),
+        valid=jnp.zeros(shape, bool),
     )
 
 
@@ -47,4 +48,5 @@ def sample(
         reward=jnp.sum(jnp.where(inside, gamma**ahead * replay.reward[window], 0.0), axis=1),
         next_obs=replay.next_obs[last],
         discount=jnp.where(replay.terminated[last], 0.0, gamma**span),
+        valid=replay.valid[start],
     )

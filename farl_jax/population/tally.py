@@ -29,9 +29,11 @@ def mark(faults: jax.Array, fault: Fault, *values: Any) -> jax.Array:
 
 
 class Tally(NamedTuple):
-    """Sums: over steps for `terms`, over finished episodes for the next five, over `updates` for `optimiser`."""
+    """Sums: over steps up to `terms`, over finished episodes for the next five, over `updates` for `optimiser`."""
 
     steps: Any
+    source_steps: Any
+    handoffs: Any
     terms: Any
     episodes: Any
     outcome: Any
@@ -40,6 +42,14 @@ class Tally(NamedTuple):
     milestones: Any
     updates: Any
     optimiser: Any
+
+
+def empty_tally(terms: tuple[int, int], milestones: int, statistics: int) -> Tally:
+    """Zeros for [lane, term] `terms`."""
+    n = terms[0]
+    sums, counts = jnp.zeros(n), jnp.zeros(n, jnp.int32)
+    reached, optimiser = jnp.zeros((n, milestones)), jnp.zeros((n, statistics))
+    return Tally(counts, counts, counts, jnp.zeros(terms), counts, sums, sums, counts, reached, counts, optimiser)
 
 
 def checkpoint(
@@ -60,6 +70,8 @@ def checkpoint(
         episode_return=per_episode(tally.episode_return),
         length=per_episode(tally.length),
         milestones=means(milestones, tally.milestones, tally.episodes),
-        terms=means(terms, tally.terms, tally.steps),
+        terms=means(terms, tally.terms, tally.steps - tally.source_steps),
         optimiser=means(statistics, tally.optimiser, tally.updates),
+        source_steps=int(tally.source_steps),
+        handoffs=int(tally.handoffs),
     )

@@ -48,6 +48,18 @@ def program_id(source: str) -> str:
     return hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
 
 
+def meaning_of(source: str) -> str:
+    """An id that ignores comments, docstrings and layout. Text that is no program has only its own."""
+    try:
+        tree = parse(source)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node) is not None:
+                del node.body[0]
+        return program_id(ast.dump(tree))
+    except (ProgramError, RecursionError):
+        return program_id(source)
+
+
 def read_source(path: str | os.PathLike[str]) -> str:
     """A program file's text, decoded as Python itself would."""
     try:

@@ -12,12 +12,14 @@ from annotated_types import Ge, Le
 
 from farl_jax.errors import RunError, UserError, unknown
 from farl_jax.learners.settings import NonNegative
-from farl_jax.population.design import RAW_OBSERVATION
 from farl_jax.programs.contract import ProgramError
 from farl_jax.programs.replies import extract_program
 from farl_jax.programs.source import program_id
-from farl_jax.proposers.prompting import system_prompt, user_prompt
-from farl_jax.proposers.request import LimitReached, Proposal, Request
+from farl_jax.proposers.inquiry import Inquiry, Suggestion
+from farl_jax.proposers.prompting import inquiry_prompt, request_prompt, system_prompt
+from farl_jax.proposers.request import Proposal, Request
+from farl_jax.proposers.workshop import LimitReached
+from farl_jax.proposers.written import Designs, Form, Hypotheses
 from farl_jax.runs.entries import Call, Refusal
 from farl_jax.runs.ledger import Ledger
 
@@ -50,23 +52,6 @@ class ClaudeSettings:
         raise UserError(unknown("llm.model", self.model, PRICES) + advice)
 
 
-class Hyperparameter(pydantic.BaseModel):
-    name: str
-    value: float
-
-
-class WrittenDesign(pydantic.BaseModel):
-    rationale: str
-    reward: str
-    observation: str
-    learner: str
-    hyperparameters: list[Hyperparameter]  # structured output has no open dicts
-
-
-class Reply(pydantic.BaseModel):
-    designs: list[WrittenDesign]
-
-
 class ClaudeProposer:
     def __init__(self, settings: ClaudeSettings, ledger: Ledger) -> None:
         self._settings, self._ledger = settings, ledger
@@ -77,23 +62,38 @@ class ClaudeProposer:
         return anthropic.Anthropic()
 
     def propose(self, request: Request) -> list[Proposal | Refusal]:
-        system, prompt = system_prompt(request), user_prompt(request)
-        key = program_id(json.dumps([request.seed, system, prompt]))
-        if (call := self._ledger.call(key)) is None:
-            call = self._ask(system, prompt, [learner.name for learner in request.learners])
-            self._ledger.add_call(key, call)
-        if call.stop_reason != "end_turn":
-            return [Refusal(f"the model's reply stopped early ({call.stop_reason})")]
+        reply = self._reply(request, request_prompt(request), Designs)
+        if isinstance(reply, Refusal):
+            return [reply]
         try:
-            designs = Reply.model_validate_json(call.reply).designs
+            designs = Designs.model_validate_json(reply).designs
         except pydantic.ValidationError:
             try:
-                return [Proposal(extract_program(call.reply), request.learners[0].name)]
+                return [Proposal(extract_program(reply), request.learners[0].name)]
             except ProgramError as error:
                 return [Refusal(f"the reply does not follow the schema, and {error}")]
-        return [_proposal(design) for design in designs] or [Refusal("the reply holds no design")]
+        return [design.proposal() for design in designs] or [Refusal("the reply holds no design")]
 
-    def _ask(self, system: str, prompt: str, learners: list[str]) -> Call:
+    def diagnose(self, inquiry: Inquiry) -> list[Suggestion | Refusal]:
+        reply = self._reply(inquiry, inquiry_prompt(inquiry), Hypotheses)
+        if isinstance(reply, Refusal):
+            return [reply]
+        try:
+            return [written.suggestion(inquiry) for written in Hypotheses.model_validate_json(reply).hypotheses]
+        except pydantic.ValidationError as error:
+            return [Refusal(f"the {inquiry.role}'s reply does not follow the schema: {error.errors()[0]['msg']}")]
+
+    def _reply(self, asked: Request | Inquiry, prompt: str, form: type[Form]) -> str | Refusal:
+        system = system_prompt(asked.evidence)
+        key = program_id(json.dumps([asked.seed, system, prompt]))
+        if (call := self._ledger.call(key)) is None:
+            call = self._ask(system, prompt, form)
+            self._ledger.add_call(key, call)
+        if call.stop_reason != "end_turn":
+            return Refusal(f"the model's reply stopped early ({call.stop_reason})")
+        return call.reply
+
+    def _ask(self, system: str, prompt: str, form: type[Form]) -> Call:
         settings = self._settings
         tokens, usd = self._ledger.spent()
         if usd >= settings.max_usd:
@@ -101,8 +101,7 @@ class ClaudeProposer:
         if settings.max_tokens_total is not None and tokens >= settings.max_tokens_total:
             raise LimitReached("tokens")
         # The raw schema, not `output_format`: that parses before the stop reason can be read.
-        schema = anthropic.transform_schema(Reply)
-        schema["$defs"]["WrittenDesign"]["properties"]["learner"]["enum"] = learners
+        schema = anthropic.transform_schema(form)
         config: Any = {"format": {"type": "json_schema", "schema": schema}}
         message = self._send(system, prompt, config | ({"effort": settings.effort} if settings.effort else {}))
         usage = message.usage
@@ -136,13 +135,3 @@ class ClaudeProposer:
             if isinstance(error, TypeError) and "authentication" not in str(error):
                 raise
             raise UserError("llm=anthropic found no usable credentials; set ANTHROPIC_API_KEY") from error
-
-
-def _proposal(design: WrittenDesign) -> Proposal:
-    return Proposal(
-        reward=design.reward,
-        learner=design.learner,
-        observation=design.observation if design.observation.strip() else RAW_OBSERVATION,
-        hyperparameters={setting.name: setting.value for setting in design.hyperparameters},
-        rationale=design.rationale,
-    )

@@ -1,43 +1,53 @@
-"""Renders a request as a prompt, from the templates beside this file."""
+"""Renders requests and inquiries as prompts, from the templates beside this file."""
 
-import dataclasses
 import functools
 from typing import Any
 
 import jinja2
 import numpy as np
 
-from farl_jax.learners.settings import tunable
+from farl_jax.learners.settings import settings_of
 from farl_jax.programs import contract
 from farl_jax.programs.source import MODULES
-from farl_jax.proposers.request import Request
+from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsiveness
+from farl_jax.proposers.inquiry import Inquiry
+from farl_jax.proposers.request import Evidence, Request
 from farl_jax.runs.entries import Episodes
 from farl_jax.tasks.interface import Field
 
 LEADERS = 12  # rows of the table of results, so that a prompt does not grow with the run
+_CONTRASTS = 6
 
 
-def system_prompt(request: Request) -> str:
-    """The contract, the task and its probe: the same for every request of a run."""
-    brief, probe = request.evidence.brief, request.evidence.probe
-    learners = {
-        learner.name: {name: value for name, value in dataclasses.asdict(learner).items() if name in tunable(learner)}
-        for learner in request.learners
-    }
-    fields = [(field, _where(field), _spread(field, probe)) for field in brief.interface.fields]
-    return _render(
-        "system",
-        brief=brief,
-        probe=probe,
-        fields=fields,
-        learners=learners,
-        contract=contract,
-        modules=MODULES,
-    )
+def system_prompt(evidence: Evidence) -> str:
+    """The contract, the task and what sensing found: the same for every call of a run."""
+    brief, probe, sensed = evidence.brief, evidence.probe, evidence.sensed
+    shares = responsiveness(probe, brief.interface)
+    fields = [
+        (
+            field,
+            _where(field),
+            _spread(field, probe),
+            sensed and _spread(field, sensed),
+            shares[np.ravel(field.index)].max(),
+        )
+        for field in brief.interface.fields
+    ]
+    return _render("system", brief=brief, probe=probe, sensed=sensed, fields=fields, contract=contract, modules=MODULES)
 
 
-def user_prompt(request: Request) -> str:
-    return _render("request", request=request, leaders=request.evidence.entries[:LEADERS], tunable=tunable)
+def request_prompt(request: Request) -> str:
+    return _render("request", request=request, **_evidence(request.evidence))
+
+
+def inquiry_prompt(inquiry: Inquiry) -> str:
+    return _render("inquiry", inquiry=inquiry, **_evidence(inquiry.evidence))
+
+
+def _evidence(evidence: Evidence) -> dict[str, Any]:
+    found = contrasts(evidence.recent[0], _CONTRASTS) if evidence.recent else []
+    named = [(coordinate_name(evidence.brief.interface, contrast.coordinate), contrast) for contrast in found]
+    return {"evidence": evidence, "leaders": evidence.entries[:LEADERS], "contrasts": named}
 
 
 def _where(field: Field) -> str:
@@ -67,4 +77,5 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters["num"] = lambda value: "-" if value is None else f"{value:.3g}"
     templates.filters["entry"] = dict.get
+    templates.filters["settings"] = settings_of
     return templates

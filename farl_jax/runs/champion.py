@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from farl_jax.errors import UserError
-from farl_jax.learners import make_learner
 from farl_jax.learners.moments import standardize
 from farl_jax.population.design import RAW_OBSERVATION, Design
 from farl_jax.population.policy import Policy
@@ -21,7 +20,7 @@ from farl_jax.programs.checker import Checker
 from farl_jax.programs.source import read_source
 from farl_jax.runs.entries import Entry
 from farl_jax.runs.ledger import FORMAT, check_format
-from farl_jax.runs.policies import load_policies, save_policies
+from farl_jax.runs.policies import copy_source, has_source, load_policies, save_policies
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Discrete, Interface
 
@@ -40,28 +39,42 @@ def write_champion(run: Path, entry: Entry, policy: Policy, interface: Interface
         "learner": design.learner.name,
         "hyperparameters": dataclasses.asdict(design.learner),
         "weights": design.weights,
+        **design.aids(),
         "steps": entry.steps,
         "seeds": [lane.seed for lane in entry.lanes],
     }
     (draft / "design.json").write_text(json.dumps(settings, indent=2) + "\n")
     (draft / "interface.json").write_text(json.dumps({**dataclasses.asdict(interface), "example": example.tolist()}))
     save_policies(draft / "policy", policy)
+    copy_source(design, run, draft)
     shutil.rmtree(run / FOLDER, ignore_errors=True)
     draft.rename(run / FOLDER)
 
 
 def read_design(folder: Path) -> tuple[Design, dict[str, Any]]:
     """The design in a champion folder or a run's, and its `design.json`."""
-    folder = _champion_in(folder)
+    folder = champion_in(folder)
+    programs = {name: read_source(folder / f"{name}.py") for name in ("observation", "reward")}
     try:
         settings = json.loads((folder / "design.json").read_bytes())
         check_format(settings["format"], folder)
-        learner = make_learner(settings["learner"], settings["hyperparameters"], "hyperparameters.")
-        weights = dict(settings["weights"])
-    except (ValueError, KeyError, TypeError) as error:
+        return Design.from_json(settings | programs), settings
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UserError(f"cannot use {folder / 'design.json'}: {cause}") from error
-    return Design(read_source(folder / "observation.py"), read_source(folder / "reward.py"), learner, weights), settings
+
+
+def check_aids(folder: Path, design: Design, interface: Interface) -> None:
+    """Refuse a champion's novelty bonus or relay where they cannot run."""
+    novelty = design.exploration.novelty
+    if novelty and max(novelty.coordinates) >= interface.size:
+        raise UserError(f"the novelty bonus of {folder} reads beyond this task's observation of {interface.size}")
+    if not has_source(folder, design):
+        raise UserError(f"{folder} lacks the source policy of its relay, which belongs under `sources`")
+    if design.relay:
+        stored = Interface.from_json(json.loads((folder / "interface.json").read_bytes()))
+        if (stored.size, stored.actions) != (interface.size, interface.actions):
+            raise UserError(f"the relay source of {folder} was trained on other observations or actions")
 
 
 def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
@@ -69,7 +82,7 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
 
     The action is an int for a discrete task, else a float32 vector within the task's bounds.
     """
-    folder = _champion_in(Path(run_dir).expanduser())
+    folder = champion_in(Path(run_dir).expanduser())
     design, _ = read_design(folder)
     stored = json.loads((folder / "interface.json").read_bytes())
     interface, program = Interface.from_json(stored), None
@@ -98,7 +111,7 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
     return policy
 
 
-def _champion_in(folder: Path) -> Path:
+def champion_in(folder: Path) -> Path:
     for candidate in (folder, folder / FOLDER):
         if (candidate / "design.json").is_file():
             return candidate

@@ -1,6 +1,7 @@
 """The records that a ledger holds."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -30,18 +31,64 @@ class Episodes:
         arrays = (steps.obs[valid], steps.action[valid], steps.next_obs[valid])
         return cls(*arrays, rollouts.length, rollouts.outcome, rollouts.milestones)
 
+    def first(self, steps: int) -> "Episodes":
+        """The leading episodes that fit in `steps`, and at least one."""
+        n = max(1, int(np.searchsorted(np.cumsum(self.length), steps, side="right")))
+        end = self.length[:n].sum()
+        arrays = (self.obs[:end], self.action[:end], self.next_obs[:end])
+        return Episodes(*arrays, self.length[:n], self.outcome[:n], self.milestones[:n])
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.length) - self.length
+
+    @property
+    def graded(self) -> bool:
+        """Whether outcomes are more than success and failure."""
+        return not np.isin(self.outcome, (0, 1)).all()
+
+    @property
+    def progress(self) -> np.ndarray:
+        """Each episode's outcome. Where that is success or failure, its milestones add a slope."""
+        return self.outcome if self.graded else self.outcome + self.milestones.sum(axis=1)
+
     @classmethod
     def joined(cls, parts: list["Episodes"]) -> "Episodes":
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
 
 @dataclass(frozen=True)
+class Prediction:
+    """The record that a reward proposal may carry (FARL, Table A5).
+
+    The search reads `family` for coverage, follows the milestone that `metric` names, and does not drop
+    the design for its score before `min_steps`. The rest is for whoever diagnoses it.
+    """
+
+    family: str
+    mechanism: str = ""
+    behaviour: str = ""
+    distinguishing: str = ""
+    falsifier: str = ""
+    risks: str = ""
+    temporal_role: str = ""
+    compatibility: str = ""
+    metric: str = "outcome"
+    min_steps: int = 0
+
+
+@dataclass(frozen=True)
 class Origin:
-    """How a design came to be: the operator, its parents' ids and the proposer's reason."""
+    """How a design came to be: the operator, its parents' ids and the proposer's reason.
+
+    `domain` has the bounds within which its hyperparameters may be tuned, where the proposer gave some.
+    """
 
     operator: str
     parents: tuple[str, ...] = ()
     rationale: str = ""
+    prediction: Prediction | None = None
+    domain: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
 class Candidate(NamedTuple):
@@ -61,13 +108,25 @@ class LaneEntry:
 
 @dataclass(frozen=True)
 class Entry:
-    """One design, trained for `steps` on each of its seeds and scored on the selection episodes."""
+    """One design, trained for `steps` on each of its seeds and scored on the selection episodes.
+
+    `purpose` says why the method gave it this place.
+    """
 
     wave: int
     design: Design
     origin: Origin
     steps: int
     lanes: list[LaneEntry]
+    purpose: str = ""
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.design, self.origin)
+
+    @property
+    def results(self) -> list[LaneResult]:
+        return [lane.result for lane in self.lanes]
 
     @property
     def status(self) -> str:
@@ -78,24 +137,33 @@ class Entry:
         return [lane.result.score.mean if lane.result.score else None for lane in self.lanes]
 
     @property
-    def mean(self) -> float:
-        """The mean outcome over seeds; only for an entry whose status is `ok`."""
-        return statistics.fmean(score for score in self.scores if score is not None)
+    def outcomes(self) -> list[float]:
+        """The scores of the lanes that have one: all of them, if the status is `ok`."""
+        return [score for score in self.scores if score is not None]
+
+    @property
+    def score(self) -> float:
+        return trimmed_mean(self.outcomes)
 
     @property
     def training_outcome(self) -> float:
-        """The evaluator's mean over the learning curves: high for a design that gets there early."""
-        points = [p.outcome for lane in self.lanes for p in lane.result.curve if p.outcome is not None]
-        return statistics.fmean(points) if points else 0.0
+        return statistics.fmean(result.training_outcome for result in self.results)
+
+
+def trimmed_mean(scores: Sequence[float]) -> float:
+    """FARL's incumbent statistic (C.1): from four scores on, the mean of sorted indices n // 4 to 3n // 4."""
+    n = len(scores)
+    return statistics.fmean(scores if n < 4 else sorted(scores)[n // 4 : 3 * n // 4 + 1])
 
 
 def ranked(entries: list[Entry]) -> list[Entry]:
-    """Sound entries, best first: the deepest, then by outcome.
+    """Sound entries, best first: the deepest, then by score. A later wave needs a strictly better one.
 
-    Equal outcomes, common where the task is solved, go to the cheaper learner and then to the quicker curve.
+    Within a wave equal scores, common where the task is solved, go to the cheaper learner and then to the
+    quicker curve.
     """
     sound = [entry for entry in entries if entry.status == "ok"]
-    return sorted(sound, key=lambda e: (-e.steps, -e.mean, e.design.learner.reuse, -e.training_outcome))
+    return sorted(sound, key=lambda e: (-e.steps, -e.score, e.wave, e.design.learner.reuse, -e.training_outcome))
 
 
 def leaders(entries: list[Entry]) -> list[Entry]:

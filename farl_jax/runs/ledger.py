@@ -14,30 +14,29 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from farl_jax.errors import UserError
-from farl_jax.learners import make_learner
 from farl_jax.population.design import Design
 from farl_jax.programs.source import program_id
-from farl_jax.runs.entries import Call, Entry, Episodes, LaneEntry, Origin, Refusal
+from farl_jax.runs.entries import Call, Candidate, Entry, Episodes, LaneEntry, Origin, Refusal
+from farl_jax.runs.hypotheses import Hypothesis
 
 FORMAT = 1
 FILENAME = "ledger.sqlite"
 _LOCK = ".lock"
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE programs (id TEXT PRIMARY KEY, source TEXT NOT NULL);
-CREATE TABLE designs (
-    id TEXT PRIMARY KEY, observation TEXT NOT NULL, reward TEXT NOT NULL, learner TEXT NOT NULL,
-    hyperparameters TEXT NOT NULL, weights TEXT NOT NULL, origin TEXT NOT NULL);
-CREATE TABLE waves (wave INTEGER PRIMARY KEY, steps INTEGER NOT NULL, episodes BLOB);
-CREATE TABLE entries (wave INTEGER NOT NULL, design TEXT NOT NULL, lanes TEXT NOT NULL);
-CREATE TABLE refusals (wave INTEGER NOT NULL, cause TEXT NOT NULL, source TEXT NOT NULL);
-CREATE TABLE calls (
-    key TEXT PRIMARY KEY, model TEXT NOT NULL, prompt TEXT NOT NULL, reply TEXT NOT NULL,
-    stop_reason TEXT NOT NULL, tokens INTEGER NOT NULL, usd REAL NOT NULL, usage TEXT NOT NULL);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+_TABLES = {
+    "facts": "name TEXT PRIMARY KEY, value TEXT NOT NULL",
+    "programs": "id TEXT PRIMARY KEY, source TEXT NOT NULL",
+    "designs": """id TEXT PRIMARY KEY, observation TEXT NOT NULL, reward TEXT NOT NULL, learner TEXT NOT NULL,
+        hyperparameters TEXT NOT NULL, weights TEXT NOT NULL, origin TEXT NOT NULL""",
+    "aids": "design TEXT PRIMARY KEY, value TEXT NOT NULL",
+    "sensing": "id INTEGER PRIMARY KEY, episodes BLOB",
+    "waves": "wave INTEGER PRIMARY KEY, steps INTEGER NOT NULL, episodes BLOB",
+    "entries": "wave INTEGER NOT NULL, design TEXT NOT NULL, lanes TEXT NOT NULL",
+    "purposes": "wave INTEGER NOT NULL, design TEXT NOT NULL, purpose TEXT NOT NULL, PRIMARY KEY (wave, design)",
+    "hypotheses": "wave INTEGER NOT NULL, id TEXT NOT NULL, record TEXT NOT NULL",
+    "refusals": "wave INTEGER NOT NULL, cause TEXT NOT NULL, source TEXT NOT NULL",
+    "calls": """key TEXT PRIMARY KEY, model TEXT NOT NULL, prompt TEXT NOT NULL, reply TEXT NOT NULL,
+        stop_reason TEXT NOT NULL, tokens INTEGER NOT NULL, usd REAL NOT NULL, usage TEXT NOT NULL""",
+}
 _LANES, _ORIGIN = TypeAdapter(list[LaneEntry]), TypeAdapter(Origin)
 
 
@@ -60,19 +59,29 @@ class Ledger:
         return [steps for (steps,) in self._db.execute("SELECT steps FROM waves ORDER BY wave")]
 
     def add_wave(
-        self, steps: int, entries: Sequence[Entry], refusals: Sequence[Refusal], episodes: Episodes | None
+        self,
+        steps: int,
+        entries: Sequence[Entry],
+        refusals: Sequence[Refusal],
+        episodes: Episodes | None,
+        banked: Sequence[Candidate] = (),
+        hypotheses: Sequence[Hypothesis] = (),
     ) -> None:
-        wave, packed = len(self.waves()), io.BytesIO()
-        if episodes:
-            np.savez_compressed(packed, **vars(episodes))
+        """`banked` are designs that were proposed but not trained; `hypotheses` are new, or newly tested."""
+        wave = len(self.waves())
         with self._db:
-            self._db.execute("INSERT INTO waves VALUES (?, ?, ?)", (wave, steps, packed.getvalue() or None))
+            self._db.execute("INSERT INTO waves VALUES (?, ?, ?)", (wave, steps, _packed(episodes)))
             for entry in entries:
                 self._add_design(entry.design, entry.origin)
                 lanes = json.dumps([dataclasses.asdict(lane) for lane in entry.lanes])
                 self._db.execute("INSERT INTO entries VALUES (?, ?, ?)", (wave, entry.design.id, lanes))
+                self._db.execute("REPLACE INTO purposes VALUES (?, ?, ?)", (wave, entry.design.id, entry.purpose))
+            for candidate in banked:
+                self._add_design(*candidate)
             rows = [(wave, refusal.cause, refusal.source) for refusal in refusals]
             self._db.executemany("INSERT INTO refusals VALUES (?, ?, ?)", rows)
+            rows = [(wave, hypothesis.id, json.dumps(hypothesis.to_json())) for hypothesis in hypotheses]
+            self._db.executemany("INSERT INTO hypotheses VALUES (?, ?, ?)", rows)
 
     def _add_design(self, design: Design, origin: Origin) -> None:
         programs = [(program_id(source), source) for source in (design.observation, design.reward)]
@@ -80,31 +89,56 @@ class Ledger:
         texts = map(json.dumps, (dataclasses.asdict(design.learner), design.weights, dataclasses.asdict(origin)))
         row = (design.id, programs[0][0], programs[1][0], design.learner.name, *texts)
         self._db.execute("INSERT OR IGNORE INTO designs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        if aids := design.aids():
+            self._db.execute("INSERT OR IGNORE INTO aids VALUES (?, ?)", (design.id, json.dumps(aids)))
+
+    def candidates(self) -> dict[str, Candidate]:
+        """Every design, trained or only proposed, by id."""
+        rows = self._db.execute(
+            """SELECT d.id, o.source, r.source, d.learner, d.origin, d.hyperparameters, d.weights, ifnull(a.value, '{}')
+            FROM designs d JOIN programs o ON o.id = d.observation JOIN programs r ON r.id = d.reward
+            LEFT JOIN aids a ON a.design = d.id ORDER BY d.rowid"""
+        )
+        found = {}
+        for name, observation, reward, learner, origin, *texts in rows:
+            settings, weights, aids = map(json.loads, texts)
+            data = {"observation": observation, "reward": reward, "learner": learner, "hyperparameters": settings}
+            found[name] = Candidate(
+                Design.from_json({**data, "weights": weights, **aids}), _ORIGIN.validate_json(origin)
+            )
+        return found
 
     def entries(self) -> list[Entry]:
         """Every design at every depth, in the order trained."""
         rows = self._db.execute(
-            """SELECT e.wave, w.steps, o.source, r.source, d.learner, d.hyperparameters, d.weights, d.origin, e.lanes
-            FROM entries e JOIN waves w ON w.wave = e.wave JOIN designs d ON d.id = e.design
-            JOIN programs o ON o.id = d.observation JOIN programs r ON r.id = d.reward ORDER BY e.rowid"""
-        )
+            """SELECT wave, design, steps, lanes, ifnull(purpose, '')
+            FROM entries JOIN waves USING (wave) LEFT JOIN purposes USING (wave, design) ORDER BY entries.rowid"""
+        ).fetchall()
+        candidates = self.candidates()
         return [
-            Entry(
-                wave,
-                Design(observation, reward, make_learner(learner, json.loads(settings)), json.loads(weights)),
-                _ORIGIN.validate_json(origin),
-                steps,
-                _LANES.validate_python(json.loads(lanes)),
-            )
-            for wave, steps, observation, reward, learner, settings, weights, origin, lanes in rows
+            Entry(wave, *candidates[design], steps, _LANES.validate_python(json.loads(lanes)), purpose)
+            for wave, design, steps, lanes, purpose in rows
         ]
+
+    def hypotheses(self) -> list[Hypothesis]:
+        """Each hypothesis as it stands, from the longest unchanged to the latest."""
+        rows = self._db.execute("SELECT record, max(rowid) AS latest FROM hypotheses GROUP BY id ORDER BY latest")
+        return [Hypothesis.from_json(json.loads(record)) for record, _ in rows]
 
     def episodes(self, waves: int) -> list[Episodes]:
         """The episodes that the last `waves` waves recorded."""
         rows = self._db.execute(
             "SELECT episodes FROM waves WHERE episodes NOT NULL ORDER BY wave DESC LIMIT ?", (waves,)
         )
-        return [Episodes(**np.load(io.BytesIO(packed))) for (packed,) in rows]
+        return [_unpacked(packed) for (packed,) in rows]
+
+    def sensed(self) -> Episodes | None:
+        row = self._db.execute("SELECT episodes FROM sensing WHERE episodes NOT NULL").fetchone()
+        return _unpacked(row[0]) if row else None
+
+    def set_sensed(self, episodes: Episodes | None) -> None:
+        with self._db:
+            self._db.execute("REPLACE INTO sensing VALUES (0, ?)", (_packed(episodes),))
 
     def refusals(self) -> list[Refusal]:
         return [Refusal(*row) for row in self._db.execute("SELECT cause, source FROM refusals ORDER BY rowid")]
@@ -140,15 +174,45 @@ def open_ledger(folder: Path) -> Iterator[Ledger]:
     except OSError as error:
         raise UserError(f"cannot use {folder} as `out`: {error.strerror}") from error
     with lock, contextlib.closing(sqlite3.connect(path)) as connection:
-        try:
-            (version,) = connection.execute("PRAGMA user_version").fetchone()
-        except sqlite3.DatabaseError as error:
-            raise UserError(f"{path} is not a ledger: {error}") from error
-        if version == 0:
-            connection.executescript(_SCHEMA)
-        else:
-            check_format(version, path)
+        _prepare(connection, path)
         yield Ledger(folder, connection)
+
+
+@contextlib.contextmanager
+def read_ledger(folder: Path) -> Iterator[Ledger]:
+    """A copy in memory of a run's ledger, which may be read-only or still at work."""
+    path = folder / FILENAME
+    if not path.is_file():
+        raise UserError(f"there is no run in {folder}: it holds no {FILENAME}")
+    with contextlib.closing(sqlite3.connect(":memory:")) as copy:
+        try:
+            with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as stored:
+                stored.backup(copy)
+        except sqlite3.DatabaseError as error:
+            raise UserError(f"cannot read {path} as a ledger: {error}") from error
+        _prepare(copy, path)
+        yield Ledger(folder, copy)
+
+
+def _prepare(connection: sqlite3.Connection, path: Path) -> None:
+    """A table that a ledger lacks is an empty one."""
+    try:
+        check_format(connection.execute("PRAGMA user_version").fetchone()[0], path)
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"{path} is not a ledger: {error}") from error
+    tables = "".join(f"CREATE TABLE IF NOT EXISTS {name} ({columns});" for name, columns in _TABLES.items())
+    connection.executescript(f"BEGIN; {tables} PRAGMA user_version = {FORMAT}; COMMIT;")
+
+
+def _packed(episodes: Episodes | None) -> bytes | None:
+    if episodes is None:
+        return None
+    np.savez_compressed(packed := io.BytesIO(), **vars(episodes))
+    return packed.getvalue()
+
+
+def _unpacked(packed: bytes) -> Episodes:
+    return Episodes(**np.load(io.BytesIO(packed)))
 
 
 def check_format(version: int, path: Path) -> None:

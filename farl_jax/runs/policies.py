@@ -1,6 +1,7 @@
 """Policies on disk, as Orbax checkpoints with a row a lane."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import jax
@@ -8,8 +9,12 @@ import numpy as np
 from orbax.checkpoint.experimental import v1 as orbax
 
 from farl_jax.learners.moments import Moments
+from farl_jax.population.design import Design
 from farl_jax.population.policy import Policy
-from farl_jax.runs.entries import LaneEntry
+from farl_jax.programs.source import program_id
+from farl_jax.runs.entries import Entry, LaneEntry
+
+_SOURCES = "sources"
 
 
 def save_policies(path: Path, policy: Policy) -> None:
@@ -37,3 +42,25 @@ def policies_of(folder: Path, lanes: Sequence[LaneEntry]) -> Policy:
         return np.stack([array[narrowest] for array in arrays])
 
     return jax.tree.map(stack, *map(row, lanes))
+
+
+def keep_source(folder: Path, entry: Entry, lane: LaneEntry) -> str:
+    """Store one lane's policy as a relay source, under the name that is returned."""
+    name = program_id(f"{entry.design.id}/{entry.steps}/{lane.seed}")
+    save_policies(folder / _SOURCES / name, policies_of(folder, [lane]))
+    return name
+
+
+def has_source(folder: Path, design: Design) -> bool:
+    return design.relay is None or (folder / _SOURCES / design.relay.source).is_dir()
+
+
+def load_sources(folder: Path, designs: Iterable[Design]) -> dict[str, Policy]:
+    names = {design.relay.source for design in designs if design.relay}
+    return {name: jax.tree.map(lambda x: x[0], load_policies(folder / _SOURCES / name)) for name in names}
+
+
+def copy_source(design: Design, folder: Path, destination: Path) -> None:
+    if design.relay:
+        name = Path(_SOURCES, design.relay.source)
+        shutil.copytree(folder / name, destination / name, dirs_exist_ok=True)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farl_jax.population.design import Score
+from farl_jax.population.design import Design, Score
 from farl_jax.runs.champion import FOLDER
 from farl_jax.runs.entries import Entry
+from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import FORMAT
 
 
@@ -28,6 +29,8 @@ class Result:
     designs: list[dict[str, Any]] = dataclasses.field(repr=False)
     cost: dict[str, float]
     settings: dict[str, Any] = dataclasses.field(repr=False)
+    hypotheses: list[dict[str, Any]] = dataclasses.field(repr=False, default_factory=list)
+    sensing: dict[str, Any] | None = dataclasses.field(repr=False, default=None)
 
 
 def write_result(result: Result) -> None:
@@ -46,6 +49,7 @@ def champion_row(entry: Entry) -> dict[str, Any]:
         "learner": design.learner.name,
         "hyperparameters": dataclasses.asdict(design.learner),
         "weights": design.weights,
+        **_aids_row(design),
         "steps": entry.steps,
     }
 
@@ -75,5 +79,29 @@ def design_row(entry: Entry) -> dict[str, Any]:
         "seeds": entry.scores,
         "wave": entry.wave,
         "learner": entry.design.learner.name,
+        **_aids_row(entry.design),
+        "purpose": entry.purpose,
         **dataclasses.asdict(entry.origin),
     }
+
+
+def hypothesis_rows(hypotheses: list[Hypothesis]) -> list[dict[str, Any]]:
+    """Those with a test first. `reference` and `treatment` are design ids."""
+    return [
+        {
+            "id": hypothesis.id,
+            "state": hypothesis.state,
+            **dataclasses.asdict(hypothesis.explanation),
+            "author": hypothesis.author,
+            "reference": hypothesis.reference.id,
+            "treatment": hypothesis.treatment.id,
+            "conditions": {**vars(hypothesis.conditions), "learner": hypothesis.reference.learner.name},
+            "inherited": hypothesis.inherited,
+            "tests": list(map(dataclasses.asdict, hypothesis.tests)),
+        }
+        for hypothesis in sorted(hypotheses, key=lambda hypothesis: not hypothesis.tests)
+    ]
+
+
+def _aids_row(design: Design) -> dict[str, Any]:
+    return {"exploration": design.exploration.profile, "relay": design.relay and design.relay.milestone}

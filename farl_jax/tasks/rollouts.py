@@ -21,6 +21,7 @@ class Stream(enum.IntEnum):
     PROBE = 1
     SELECTION = 2
     HELD_OUT = 3
+    SENSING = 4
 
 
 def stream_key(seed: Any, stream: Stream) -> jax.Array:

@@ -28,11 +28,19 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
         ("search task=cartpole budget=smoke budget.steps=10", "less than the first wave's 6,000"),
         ("search task=ant access=witheld", "Did you mean withheld?"),
         ("search task=ant physics=mxj", "Did you mean mjx?"),
-        ("search task=ant method=frl", "Did you mean farl?"),
+        ("search task=ant method=frl", "Did you mean farl or"),
         ("search task=ant llm=antropic", "Did you mean anthropic?"),
         ("search task=ant llm.model=x", "needs llm=anthropic"),
         ("search task=ant llm=anthropic llm.model=claude-opus-56", "Did you mean claude-opus-5-6"),
         ("search task=ant learners=[pop]", "Did you mean ppo?"),
+        ("search task=ant learners=[sac,dqn]", "dqn cannot take this task's continuous actions"),
+        ("search task=ant method=farl_a1 learners=[sac]", "fixes the learner to ppo"),
+        ("search task=ant budget.rungs.2.seeds=1", "need two seeds or more"),
+        ("search task=ant budget.rungs.1.validity=true", "cannot be a validity rung"),
+        ("search task=ant budget.sensing.chunk=1", "Did you mean budget.sensing.chunks"),
+        ("search task=ant memory=nowhere", "there is no run in nowhere"),
+        pytest.param(f"search task=ant hint={'x' * 4001}", "at most 4000", id="long hint"),
+        ("train task=doorkey learner=td3", "td3 cannot take this task's discrete actions"),
         ("search task=ant seed=1,2", "several values"),
         ("search task=ant seed=-1", "seed=-1 is not valid"),
         ("search task=ant seed=zéro", "seed='zéro' is not valid"),
@@ -67,6 +75,7 @@ def test_paths_are_taken_as_typed_and_the_rest_by_hydras_grammar():
         "+steps=1e6",
         "learner.hidden=[8,8]",
         "program=1",
+        "hint=don't fall, [é]",
     ]
     assert parse_overrides(arguments) == {
         "out": "l'été, 1=2",
@@ -74,6 +83,7 @@ def test_paths_are_taken_as_typed_and_the_rest_by_hydras_grammar():
         "steps": 1e6,
         "learner.hidden": [8, 8],
         "program": "1",
+        "hint": "don't fall, [é]",
     }
 
 

@@ -22,18 +22,19 @@ def stored(out):
 
 
 @pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
+def tiny(probe_tasks):
     """Keys of a two-wave search on the probe task."""
     rung = {"steps": 512, "promoted": 0, "proposed": 2, "seeds": 1, "episodes": 16}
     rungs = [rung, rung | {"steps": 2048, "promoted": 1, "proposed": 1}]
-    path = probes.task_file(tmp_path_factory.mktemp("task"), discrete=True)
-    return {"task": path, "budget": "smoke", "learners": ["ppo"], "budget.rungs": rungs, "budget.steps": 5120}
+    budget = {"budget": "smoke", "budget.rungs": rungs, "budget.steps": 5120, "budget.sensing.chunks": 0}
+    return {"task": probe_tasks["discrete"], "learners": ["ppo"], **budget}
 
 
 def test_a_doorkey_search_solves_the_real_minigrid(tmp_path, capfd):
     out = tmp_path / "l'été, 1"
     rung = "{steps:40000,promoted:0,proposed:3,seeds:2,episodes:24}"
     arguments = ["task=doorkey", "budget=cpu", f"budget.rungs=[{rung}]", "budget.steps=24e4", f"out={out}"]
+    arguments += ["learners=[ppo]", "budget.populations=1", "budget.sensing.steps=500"]
     assert run("search", arguments) == 0
     result, (printed, warnings) = stored(out), capfd.readouterr()
     assert [result[key] for key in ("format", "task", "method", "llm", "stopped")] == [
@@ -46,6 +47,7 @@ def test_a_doorkey_search_solves_the_real_minigrid(tmp_path, capfd):
     assert result["outcome"]["mean"] >= 0.9 and result["outcome"]["milestones"]["key"] >= result["outcome"]["mean"]
     assert result["outcome"]["sd"] == pytest.approx(np.std(result["outcome"]["seeds"], ddof=1))
     assert [(row["steps"], row["status"], len(row["seeds"])) for row in result["designs"]] == [(40000, "ok", 2)] * 3
+    assert (result["sensing"]["learner"], result["sensing"]["feedback"]) == ("dqn", "novelty")
     cost = result["cost"]
     assert cost["env_steps"] > cost["training_steps"] == 6 * 40448 and 0 < cost["compile_s"] < cost["wall_s"]
     assert warnings == "" and "\x1b" not in printed and "steps/s" in printed and "no LLM" in printed.split("\n")[0]
@@ -81,6 +83,9 @@ def test_a_search_resumes_to_the_result_of_an_unbroken_one(tiny, tmp_path, monke
     longer = farl_jax.search(**tiny | {"budget.steps": 6144}, out=broken)
     assert waves == [1, 2] and longer.designs[: len(whole.designs)] == whole.designs != longer.designs
 
+    later = farl_jax.search(**tiny | {"budget.steps": 1024}, memory=whole.out, out=tmp_path / "later")
+    assert (later.designs[0]["purpose"], later.designs[0]["id"]) == ("memory", whole.champion["id"])
+
 
 def test_a_search_with_claude_stops_on_money_and_goes_on(tiny, tmp_path, monkeypatch):
     """The user's own program takes one slot. The model's first design is worse, its second as good."""
@@ -104,9 +109,9 @@ def test_a_search_in_which_every_proposal_fails_stops_with_the_causes(tiny, tmp_
     assert stored(tmp_path)["champion"] is None
 
 
-def test_train_keeps_the_given_order_and_reproduces_its_champion(tmp_path, monkeypatch):
+def test_train_keeps_the_given_order_and_reproduces_its_champion(probe_tasks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    task = probes.task_file(tmp_path, discrete=True)
+    task = probe_tasks["discrete"]
     for name, text in {"a.py": CHOOSE % 0, "b.py": CHOOSE % 2, "o.py": "observe = lambda obs: 2 * obs[2:]"}.items():
         (tmp_path / name).write_text(text)
     keys = {"reward": ["a.py", "b.py", "a.py"], "observation": "o.py", "weights": {"choice": 2}, "learner.gamma": 0.5}

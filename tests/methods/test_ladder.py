@@ -1,12 +1,12 @@
 import pytest
 from entries import entry
 
-from farl_jax.cli.settings import budget_learners, load_budget
+from farl_jax.cli.settings import load_budget
 from farl_jax.learners import SAC
-from farl_jax.methods.farl.ladder import Ladder, operators, promotions
+from farl_jax.methods.farl.generation import operators, shares
+from farl_jax.methods.farl.ladder import Ladder
 from farl_jax.methods.plan import Budget, Rung
-from farl_jax.runs.entries import ranked
-from farl_jax.runs.ledger import open_ledger
+from farl_jax.runs.entries import ranked, trimmed_mean
 
 RUNGS = (Rung(10, 0, 4, 1, 1), Rung(30, 2, 1, 2, 1))  # waves of 40 and 180 steps
 
@@ -27,41 +27,44 @@ def test_ranking_is_by_depth_then_outcome_then_cost_then_curve():
     assert names(ranked(entries)) == "edcba"
 
 
-def test_promotion_takes_the_best_that_have_not_been_this_deep():
-    entries = [entry(name, 10, [score]) for name, score in zip("abcde", (1, 5, None, 4, 3), strict=True)]
-    assert names(promotions(entries, RUNGS[1])) == "bd"
-    assert names(promotions([*entries, entry("b", 30, [0]), entry("d", 30, [None])], RUNGS[1])) == "ea"
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [([9, 0, 3], 4), ([100, 1, 2, 3], 35), ([100, 1, 2, 3, -50], 2), ([8, 7, 6, 5, 4, 3, 2, 1], 5)],
+)
+def test_the_trimmed_incumbent_statistic(scores, expected):
+    assert trimmed_mean(scores) == expected
 
 
-def test_slots_without_parents_start_afresh():
+def test_a_later_wave_takes_over_only_on_a_strict_improvement():
+    incumbent = entry("a", 30, [1, 2, 3, 4, 5], SAC())
+    assert names(ranked([entry("b", 30, [1, 2, 3, 4, 99], curve=1, wave=1), incumbent])) == "ab"
+    assert names(ranked([entry("b", 30, [-99, 2, 3, 4.1, 5], wave=1), incumbent])) == "ba"
+
+
+def test_places_without_parents_start_afresh():
     assert operators(11, parents=0) == [("fresh", (), 8), ("fresh", (), 3)]
-    assert operators(4, parents=1) == [("mutate", (0,), 1), ("rebalance", (0,), 1), ("fresh", (), 2)]
+    assert operators(5, parents=1) == [("mutate", (0,), 1), ("fresh", (), 3), ("rebalance", (0,), 1)]
+
+
+def test_new_places_are_shared_by_the_proposer_tpe_and_coverage():
+    assert [shares(1, True), shares(3, True), shares(16, True), shares(16, False)] == [(1, 0), (1, 1), (8, 4), (12, 0)]
 
 
 @pytest.mark.parametrize(
     ("steps", "waves", "total"), [(40, 1, 40), (219, 1, 40), (220, 2, 220), (700, 7, 700), (879, 7, 700)]
 )
-def test_the_schedule_stays_within_the_budget(tmp_path, steps, waves, total):
-    with open_ledger(tmp_path) as ledger:
-        ladder = Ladder(None, None, Budget(steps, 1, RUNGS, 1), (), 0)
-        assert ladder.outlook(ledger) == (waves, total)
-        ledger.add_wave(10, [], [], None)
-        assert ladder.outlook(ledger) == (waves, total - 40)
-        assert (ladder.ask(ledger) is None) == (waves == 1)
+def test_the_schedule_stays_within_the_budget(steps, waves, total):
+    ladder = Ladder(Budget(steps, 1, RUNGS, 1))
+    assert (ladder.outlook(0), ladder.outlook(1)) == ((waves, total), (waves, total - 40))
 
 
-def test_the_next_wave_promotes_and_revises_the_leaders(tmp_path):
-    with open_ledger(tmp_path) as ledger:
-        ledger.add_wave(10, [entry("a", 10, [1]), entry("b", 10, [3]), entry("c", 10, [2])], [], None)
-        plan = Ladder(None, None, Budget(220, 1, RUNGS, 1), (), seed=2).ask(ledger)
-    assert (names(plan.candidates), plan.steps, plan.seeds) == ("bc", 30, (2000, 2001))
-    (request,) = plan.requests
-    assert (request.operator, names(request.parents), names(request.evidence.entries)) == ("mutate", "b", "bca")
+def test_the_rung_after_validity_has_a_place_for_every_design():
+    ladder = Ladder(Budget(900, 1, (Rung(10, 0, 4, 1, 1, validity=True), RUNGS[1]), 1), given=6)
+    assert [ladder.size(wave) for wave in range(4)] == [6, 7, 4, 5]
+    assert ladder.outlook(0) == (5, 60 + 420 + 40 + 300 + 40)
 
 
 @pytest.mark.parametrize("name", ["smoke", "cpu", "gpu", "paper"])
-def test_each_budget_is_one_whole_climb(tmp_path, name):
+def test_each_budget_is_one_whole_climb(name):
     budget = load_budget(name, {})
-    with open_ledger(tmp_path) as ledger:
-        ladder = Ladder(None, None, budget, budget_learners(budget, ("ppo", "sac")), 0)
-        assert ladder.outlook(ledger) == (len(budget.rungs), budget.steps)
+    assert Ladder(budget).outlook(0) == (len(budget.rungs), budget.steps)

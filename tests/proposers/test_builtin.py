@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from entries import entry
+from entries import entry, hypothesis
 
+from farl_jax.learners import PPO
 from farl_jax.programs.contract import as_step
-from farl_jax.proposers.builtin import BuiltinProposer, recipe, signals
+from farl_jax.proposers.builtin import BuiltinProposer, observations, recipe, signals
 from farl_jax.proposers.builtin.analysis import analyse
-from farl_jax.proposers.checking import fulfil
+from farl_jax.proposers.request import Lesson, Proposal
 from farl_jax.runs.entries import Episodes
 from farl_jax.tasks.episodes import Transition
 
@@ -59,9 +60,9 @@ def test_each_signals_source_computes_its_values(ask, task):
 
 
 @pytest.mark.parametrize("task", ["ant", "doorkey", "cartpole"])
-def test_every_operator_gives_new_designs_that_pass_the_check(ask, checker, task):
+def test_every_operator_gives_new_designs_that_pass_the_check(ask, checker, fulfil, task):
     def designs(*args):
-        candidates, refusals = fulfil(ask(task, *args), BuiltinProposer(), checker(task))
+        candidates, refusals = fulfil(task, ask(task, *args), BuiltinProposer())
         assert refusals == []
         return [candidate.design for candidate in candidates]
 
@@ -73,7 +74,7 @@ def test_every_operator_gives_new_designs_that_pass_the_check(ask, checker, task
         entry(d.reward, 10, [1], d.learner, terms=dict.fromkeys(checker(task).check(d.reward).terms, 1.0))
         for d in fresh
     ]
-    foreign = entry("reward = lambda step: step.t", 10, [1])
+    foreign = entry("reward = lambda step: step.t == 0", 10, [1])
     for operator, parents in [
         ("mutate", own[:1]),
         ("rebalance", own[:1]),
@@ -82,7 +83,7 @@ def test_every_operator_gives_new_designs_that_pass_the_check(ask, checker, task
         ("rebalance", [foreign]),
         ("cross", [foreign, own[0]]),
     ]:
-        children = designs(operator, 2, parents)
+        children = designs(operator, 1 if foreign in parents else 2, parents)
         assert {child.id for child in children} - {parent.design.id for parent in parents}, operator
 
 
@@ -91,11 +92,51 @@ def test_rebalancing_keeps_terms_and_signs(ask):
     assert recipe.parse(recipe.render(terms)) == terms
     parent = entry(recipe.render(terms), 10, [1], terms={"a": 1.0, "b": -0.5, "c": 0.0})
     (child,) = BuiltinProposer().propose(ask("cartpole", "rebalance", 1, [parent]))
-    for before, after in zip(terms, recipe.parse(child.reward), strict=True):
-        assert after._replace(weight=before.weight) == before and 0 < after.weight / before.weight != 1
+    assert child.reward == parent.design.reward and set(child.weights) == {"a", "b", "c"}
+    assert all(0 < weight != 1 for weight in child.weights.values())
 
 
-def test_a_probe_with_no_signal_still_gives_rewards(ask, checker):
+def test_a_probe_with_no_signal_still_gives_rewards(ask, fulfil):
     request = ask("cartpole", count=3)
     flat = dataclasses.replace(request, evidence=with_outcome(request, np.zeros(48)))
-    assert len(fulfil(flat, BuiltinProposer(), checker("cartpole"))[0]) == 3
+    assert len(fulfil("cartpole", flat, BuiltinProposer())[0]) == 3
+
+
+def test_a_repeated_design_is_drawn_anew(ask, fulfil):
+    (first,), _ = fulfil("cartpole", ask("cartpole"), BuiltinProposer())
+    (second,), (refusal,) = fulfil("cartpole", ask("cartpole"), BuiltinProposer(), known=[first.design])
+    assert second.design.reward != first.design.reward and first.design.id in refusal.cause
+
+
+def test_a_reversed_term_is_turned_and_the_rest_kept(ask, fulfil):
+    terms = [recipe.Term("speed", -2.0, "step.next_obs.velocity[0]"), recipe.Term("alive", 0.5)]
+
+    class Backwards(BuiltinProposer):
+        def propose(self, request):
+            return super().propose(request) if request.repair else [Proposal(recipe.render(terms), "ppo")]
+
+    (candidate,), (refusal,) = fulfil("ant", ask("ant"), Backwards())
+    assert "direction is reversed" in refusal.cause and refusal.cause.endswith("by speed")
+    assert [term.weight for term in recipe.parse(candidate.design.reward)] == [2.0, 0.5]
+
+
+def test_a_hint_brings_the_field_that_it_names_into_the_rewards(ask):
+    def uses(hint):
+        proposals = BuiltinProposer().propose(ask("ant", count=16, hint=hint))
+        return sum("obs.angular_velocity" in proposal.reward for proposal in proposals)
+
+    assert uses("") <= 4 and uses("Don't let it spin: mind the Angular Velocity.") >= 10
+    assert analyse(ask("ant", hint="angular velocity").evidence).hinted == ["angular_velocity"]
+
+
+def test_a_subset_keeps_the_field_that_drives_the_outcome(ask, checker):
+    evidence = ask("ant").evidence
+    source = observations.subset(analyse(evidence), evidence.brief.interface, np.random.default_rng(2))
+    assert "obs.velocity," in source and checker("ant").check(source).width < 27
+
+
+@pytest.mark.parametrize(("state", "least", "most"), [("supported", 3, 8), ("falsified", 0, 0)])
+def test_fresh_designs_take_up_what_was_supported(ask, state, least, most):
+    found = hypothesis("hyperparameters", {"learner": PPO(epochs=7)}, state=state)
+    proposals = BuiltinProposer().propose(ask("cartpole", count=16, lessons=[Lesson(found, False)]))
+    assert least <= sum(proposal.hyperparameters.get("epochs") == 7 for proposal in proposals) <= most

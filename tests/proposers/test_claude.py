@@ -5,10 +5,9 @@ from entries import entry
 
 from farl_jax import RunError, UserError
 from farl_jax.population.design import NATIVE_REWARD
-from farl_jax.proposers.checking import fulfil
 from farl_jax.proposers.claude import ClaudeProposer, ClaudeSettings
-from farl_jax.proposers.prompting import system_prompt, user_prompt
-from farl_jax.proposers.request import LimitReached
+from farl_jax.proposers.prompting import request_prompt, system_prompt
+from farl_jax.proposers.workshop import LimitReached
 from farl_jax.runs.ledger import open_ledger
 
 BAD = "def reward(step):\n    return step.next_obs.angel\n"
@@ -21,10 +20,10 @@ def ledger(tmp_path):
 
 
 @pytest.fixture
-def run(ask, checker, ledger):
-    def run(count=1, **settings):
+def run(ask, fulfil, ledger):
+    def run(count=1, known=(), **settings):
         proposer = ClaudeProposer(ClaudeSettings(**settings), ledger)
-        return fulfil(ask("cartpole", count=count), proposer, checker("cartpole"))
+        return fulfil("cartpole", ask("cartpole", count=count), proposer, known)
 
     return run
 
@@ -50,6 +49,12 @@ def test_structured_designs_are_checked_counted_and_bought_once(monkeypatch, run
         (designs("def observe(obs):\n    return obs.vector"), "does not define `reward`"),
         (designs(GOOD, gamma=7), "gamma=7.0 is not valid"),
         (designs(GOOD, envs=4), "unknown hyperparameter of ppo 'envs'"),
+        (designs(GOOD, extras={"exploration": "curious"}), "unknown exploration 'curious'"),
+        (designs(GOOD, extras={"network": "huge"}), "unknown network 'huge'"),
+        (designs(GOOD, extras={"weights": [{"name": "alive", "value": -1}]}), "must keep its term's sign"),
+        (designs(GOOD, extras={"domain": [{"name": "gamma", "low": 0.5, "high": 2}]}), "gamma=2.0 is not valid"),
+        (designs(GOOD, extras={"domain": [{"name": "epochs", "low": 1, "high": 2}]}), "unknown real-valued"),
+        (designs(GOOD, extras={"prediction": {"family": "f", "metric": "joy"}}), "unknown metric 'joy'"),
     ],
 )
 def test_a_refused_design_is_repaired_from_the_checkers_message(monkeypatch, run, first, message):
@@ -59,6 +64,26 @@ def test_a_refused_design_is_repaired_from_the_checkers_message(monkeypatch, run
     assert (
         message in bodies[1]["messages"][0]["content"] and refusal.source.strip() in bodies[1]["messages"][0]["content"]
     )
+
+
+def test_a_design_can_choose_its_network_exploration_and_domain(monkeypatch, run):
+    extras = {"network": "wide", "exploration": "novelty", "domain": [{"name": "gamma", "low": 0.9, "high": 0.99}]}
+    serve(monkeypatch, designs(GOOD, extras=extras | {"prediction": {"family": "x" * 5000, "min_steps": 9}}))
+    ((design, origin),), _ = run()
+    assert (design.learner.hidden, design.exploration.novelty.weight) == ((128, 128), 1.0)
+    assert (origin.domain, len(origin.prediction.family), origin.prediction.min_steps) == (
+        {"gamma": (0.9, 0.99)},
+        600,
+        9,
+    )
+
+
+def test_a_program_that_differs_in_comments_alone_is_the_known_one(monkeypatch, run):
+    known, restyled = entry(GOOD, 1, [0]).design, '"""Stay up."""\ndef reward(step):  # pays\n  return {"alive": 1.0}'
+    bodies = serve(monkeypatch, designs(restyled), designs(restyled, gamma=0.5))
+    (candidate,), _ = run(known=[known])
+    assert f"already has this design, as {known.id}" in bodies[1]["messages"][0]["content"]
+    assert (candidate.design.reward, candidate.design.learner.gamma) == (GOOD, 0.5)
 
 
 def test_repair_is_bounded_and_spares_the_other_designs(monkeypatch, run):
@@ -96,8 +121,9 @@ def test_limits_stop_the_next_call(monkeypatch, run, limit, reason):
 
 def test_prompts_carry_fields_and_evidence_but_no_task_name(ask):
     parent = entry(GOOD, 500, [0.625], terms={"alive": 0.875})
-    request = ask("doorkey", "mutate", 2, [parent])
-    system, prompt = system_prompt(request), user_prompt(request)
+    request = ask("doorkey", "mutate", 2, [parent], hint="{{ 1 + 1 }} é")
+    system, prompt = system_prompt(request.evidence), request_prompt(request)
     assert "| `objects` | (7, 7) | obs[0:145:3] * 10 |" in system and "5 toggle" in system
+    assert system.rstrip().endswith("{{ 1 + 1 }} é")
     assert "doorkey" not in (system + prompt).lower() and "has_key" not in system
     assert all(text in prompt for text in (GOOD.strip(), "0.625", "term alive, mean a step: 0.875", "Write 2 designs"))

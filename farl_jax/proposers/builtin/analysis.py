@@ -7,6 +7,7 @@ import numpy as np
 
 from farl_jax.proposers.builtin import signals
 from farl_jax.proposers.builtin.association import Ranked, early_endings, rank, rank_events
+from farl_jax.proposers.builtin.hints import hinted_fields
 from farl_jax.proposers.builtin.signals import Feature, Signal
 from farl_jax.proposers.request import Evidence
 from farl_jax.runs.entries import Episodes
@@ -21,7 +22,8 @@ class Analysis:
 
     `drivers` are dense signals that go with the outcome; `stages`, for each milestone and for a yes-or-no
     outcome, the events that match it; `postures`, deviations that go against the outcome; `endings`, limits
-    at which episodes end. `longevity` is the outcome's correlation with the episode's length.
+    at which episodes end. `longevity` is the outcome's correlation with the episode's length. `milestones`
+    has the stages by name, and `hinted` the fields that the user named. When `blind`, all episodes did alike.
     """
 
     features: list[Feature]
@@ -34,6 +36,9 @@ class Analysis:
     longevity: float
     graded: bool
     probe_steps: int
+    milestones: dict[str, list[Ranked]]
+    hinted: list[str]
+    blind: bool
 
     def spread(self, signal: Signal) -> float:
         """Under random actions: a unit that stays the same from wave to wave."""
@@ -46,18 +51,16 @@ class Analysis:
 @functools.lru_cache(maxsize=1)  # a wave's requests share their evidence
 def analyse(evidence: Evidence) -> Analysis:
     brief = evidence.brief
-    probe = _first(evidence.probe, _MAX_STEPS // 2)
-    episodes = _first(Episodes.joined([probe, *evidence.recent]), _MAX_STEPS)
+    probe = evidence.probe.first(_MAX_STEPS // 2)
+    sensed = [evidence.sensed.first(_MAX_STEPS // 8)] if evidence.sensed else []
+    episodes = Episodes.joined([probe, *sensed, *evidence.recent]).first(_MAX_STEPS)
     features = [f for f in signals.continuous_features(brief.interface) if np.ptp(f.read(episodes.next_obs)) > 0]
-    graded = not np.isin(episodes.outcome, (0, 1)).all()
+    graded, target = episodes.graded, episodes.progress
 
     flags = [*episodes.milestones.T, *([] if graded else [episodes.outcome > 0])]
-    flags = list({flag.tobytes(): flag for flag in flags}.values())
     events = signals.events(brief.interface, episodes) if flags else []
-    stages = [ranked for flag in flags if (ranked := rank_events(events, flag, episodes))]
+    matches = {key: rank_events(events, flag, episodes) for key, flag in {f.tobytes(): f for f in flags}.items()}
 
-    # Milestones give a slope where the outcome is still flat.
-    target = episodes.outcome if graded else episodes.outcome + episodes.milestones.sum(axis=1)
     changes = [signals.progress(feature, episodes) for feature in features]
     levels = [signals.level(feature, episodes) for feature in features]
     # A graded outcome may be a sum over steps. A success may end the episode, which would mislead a sum.
@@ -71,7 +74,7 @@ def analyse(evidence: Evidence) -> Analysis:
     return Analysis(
         features=features,
         drivers=drivers,
-        stages=stages,
+        stages=[ranked for ranked in matches.values() if ranked],
         postures=sorted(rank(deviations, target, episodes, per_step=True), key=lambda ranked: ranked.correlation),
         endings=early_endings(features, episodes, brief.horizon),
         effort=signals.effort(episodes) if isinstance(brief.interface.actions, Box) else None,
@@ -79,6 +82,9 @@ def analyse(evidence: Evidence) -> Analysis:
         longevity=rank([steps], episodes.outcome, episodes, per_step=False)[0].correlation,
         graded=graded,
         probe_steps=len(probe.obs),
+        milestones={name: matches[flag.tobytes()] for name, flag in zip(brief.milestones, flags, strict=False)},
+        hinted=hinted_fields(brief),
+        blind=bool(np.ptp(target) == 0),
     )
 
 
@@ -87,11 +93,3 @@ def _centre(feature: Feature, episodes: Episodes, target: np.ndarray) -> float:
     values = feature.read(episodes.next_obs)
     centre = float(np.median(values[np.repeat(target >= np.quantile(target, 0.9), episodes.length)]))
     return centre if abs(centre) > 0.5 * values.std() else 0.0
-
-
-def _first(episodes: Episodes, steps: int) -> Episodes:
-    """The leading episodes that fit in `steps`, and at least one."""
-    n = max(1, int(np.searchsorted(np.cumsum(episodes.length), steps, side="right")))
-    end = episodes.length[:n].sum()
-    arrays = (episodes.obs[:end], episodes.action[:end], episodes.next_obs[:end])
-    return Episodes(*arrays, episodes.length[:n], episodes.outcome[:n], episodes.milestones[:n])

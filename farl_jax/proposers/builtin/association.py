@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from farl_jax.proposers.builtin.signals import Feature, Signal, gate, threshold
+from farl_jax.proposers.direction import correlation
 from farl_jax.runs.entries import Episodes
 
 _BEAM = 6
@@ -19,17 +20,8 @@ class Ranked(NamedTuple):
     correlation: float
 
 
-def correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Pearson's, of each row of `a` with `b`; 0 where either is constant."""
-    a, b = np.asarray(a, float), np.asarray(b, float)
-    centred_a, centred_b = a - a.mean(axis=-1, keepdims=True), b - b.mean()
-    scale = np.linalg.norm(centred_a, axis=-1) * np.linalg.norm(centred_b)
-    varies = (np.ptp(a, axis=-1) > 1e-6 * np.abs(a).max(axis=-1)) & (scale > 0)
-    return np.where(varies, centred_a @ centred_b / np.where(varies, scale, 1), 0.0)
-
-
 def episode_sums(values: np.ndarray, episodes: Episodes) -> np.ndarray:
-    return np.add.reduceat(values.astype(float), np.cumsum(episodes.length) - episodes.length, axis=-1)
+    return np.add.reduceat(values.astype(float), episodes.starts, axis=-1)
 
 
 def rank(signals: Sequence[Signal], target: np.ndarray, episodes: Episodes, per_step: bool) -> list[Ranked]:

@@ -1,4 +1,4 @@
-"""Draws observation programs: the raw vector, with features appended."""
+"""Draws observation programs: the raw vector with features appended, or some of its fields."""
 
 import itertools
 
@@ -8,6 +8,7 @@ from farl_jax.population.design import RAW_OBSERVATION
 from farl_jax.programs.contract import MAX_OBSERVATION
 from farl_jax.proposers.builtin import signals
 from farl_jax.proposers.builtin.analysis import Analysis
+from farl_jax.proposers.builtin.hints import reads
 from farl_jax.tasks.interface import Interface
 
 _MOST_FEATURES = 5
@@ -19,7 +20,7 @@ import jax.numpy as jnp
 def observe(obs):
     features = [
 {features}    ]
-    return jnp.concatenate([obs.vector, *map(jnp.ravel, features)])
+    return jnp.concatenate([{raw}*map(jnp.ravel, features)])
 '''
 
 
@@ -38,7 +39,24 @@ def augmented(analysis: Analysis, interface: Interface, rng: np.random.Generator
         *itertools.starmap(signals.difference, itertools.combinations(levels[:3], 2)),
     ]
     if offers and room > 0:
-        odds = np.array([0.1 + strength.get(feature.name, 0) for feature in offers])
+        odds = np.array([0.1 + strength.get(f.name, 0) + reads(f.code("obs"), analysis.hinted) for f in offers])
         chosen = rng.choice(len(offers), min(_MOST_FEATURES, room, len(offers)), replace=False, p=odds / odds.sum())
         lines += [offers[i].code("obs") for i in sorted(chosen)]
-    return _TEMPLATE.format(features="".join(f"        {line},\n" for line in lines)) if lines else RAW_OBSERVATION
+    return _source(lines, "obs.vector, ") if lines else RAW_OBSERVATION
+
+
+def subset(analysis: Analysis, interface: Interface, rng: np.random.Generator) -> str:
+    """The fields that the best signals read, and a small or a broad share of the rest."""
+    best = [*analysis.drivers[:1], *(stage[0] for stage in analysis.stages)]
+    used = " ".join(ranked.signal.code for ranked in best)
+    share, room, kept = rng.choice([0.4, 0.8]), MAX_OBSERVATION, []
+    for field in interface.fields:
+        wanted = reads(used, [field.name]) or field.name in analysis.hinted or rng.random() < share
+        if wanted and np.size(field.index) <= room:
+            kept.append(f"obs.{field.name}")
+            room -= np.size(field.index)
+    return _source(kept, "") if 0 < len(kept) < len(interface.fields) else RAW_OBSERVATION
+
+
+def _source(lines: list[str], raw: str) -> str:
+    return _TEMPLATE.format(features="".join(f"        {line},\n" for line in lines), raw=raw)

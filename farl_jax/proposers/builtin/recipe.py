@@ -67,6 +67,12 @@ def parse(source: str) -> list[Term] | None:
     return terms if render(terms) == source else None
 
 
+def weighted(source: str, weights: dict[str, float]) -> list[Term]:
+    """The terms of a source that `render` wrote, with a design's weights worked in and those at zero left out."""
+    terms = (term._replace(weight=term.weight * weights.get(term.name, 1.0)) for term in parse(source) or [])
+    return [term for term in terms if term.weight]
+
+
 def _function(name: str, preamble: str, entries: dict[str, str]) -> str:
     body = "".join(f"        {key}: {expression},\n" for key, expression in entries.items())
     return f"\n\ndef {name}(step):\n{preamble}    return {{\n{body}    }}\n"

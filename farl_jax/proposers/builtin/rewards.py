@@ -3,13 +3,16 @@
 Weights are in units of the main incentive: a dense driver's SD under random actions, or the last stage's bonus.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.association import Ranked
+from farl_jax.proposers.builtin.hints import reads
 from farl_jax.proposers.builtin.recipe import Term
+from farl_jax.runs.entries import Prediction
 
 Rng = np.random.Generator
 
@@ -35,24 +38,51 @@ def fresh(analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
         terms += effort_terms(analysis, unit, rng)
     if rng.random() < (0.8 if _survival_is_the_goal(analysis) else 0.3):
         terms += posture_terms(analysis, unit, rng)
+    if analysis.hinted and rng.random() < 0.75:
+        terms += hinted_terms(analysis, unit, rng)
     return terms or [Term("time", -unit)]
+
+
+def offers(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
+    """Terms that a reward lacks."""
+    unit, names = dense_unit(analysis, horizon), {term.name for term in terms}
+    drawn = [
+        *hinted_terms(analysis, unit, rng),
+        *stage_terms(analysis, rng),
+        *duration_terms(analysis, unit, rng),
+        *effort_terms(analysis, unit, rng),
+        *posture_terms(analysis, unit, rng),
+        *driver_terms(analysis, unit / 3, rng),
+    ]
+    return [term for term in drawn if term.name not in names]
 
 
 def mutated(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
     """One structural change: a term that the parent lacks comes in, or a lesser one goes."""
-    unit, names = dense_unit(analysis, horizon), {term.name for term in terms}
-    offers = [
-        *stage_terms(analysis, rng),
-        *driver_terms(analysis, unit / 3, rng),
-        *duration_terms(analysis, unit, rng),
-        *effort_terms(analysis, unit, rng),
-        *posture_terms(analysis, unit, rng),
-    ]
-    offers = [term for term in offers if term.name not in names]
-    if len(terms) > 1 and (not offers or len(terms) >= 10 or rng.random() < 0.2):
+    new = offers(terms, analysis, horizon, rng)
+    if len(terms) > 1 and (not new or len(terms) >= 10 or rng.random() < 0.2):
         dropped = rng.integers(1, len(terms))
         return [term for i, term in enumerate(terms) if i != dropped]
-    return [*terms, offers[rng.integers(len(offers))]] if offers else terms
+    return [*terms, new[rng.integers(len(new))]] if new else terms
+
+
+def prediction(terms: list[Term]) -> Prediction:
+    """What follows from the form of a reward's terms."""
+    forms = {
+        "first-time bonuses": [term.name for term in terms if term.once],
+        "dense gains": [term.name for term in terms if term.code and not term.once and term.weight > 0],
+        "survival": [term.name for term in terms if not term.code and term.weight > 0],
+        "costs": [term.name for term in terms if not term.once and term.weight < 0],
+    }
+    lasting = forms["dense gains"] + forms["survival"]
+    return Prediction(
+        family=" + ".join(form for form, names in forms.items() if names),
+        mechanism="; ".join(f"{form}: {', '.join(names)}" for form, names in forms.items() if names),
+        behaviour=f"{terms[0].name} pays more as training goes on, and the outcome rises with it",
+        falsifier="the return rises while the outcome does not",
+        risks=f"{', '.join(lasting)} may be collected without progress" if lasting else "",
+        temporal_role="maintenance" if lasting else "acquisition",
+    )
 
 
 def crossed(first: list[Term], second: list[Term], rng: Rng) -> list[Term]:
@@ -120,6 +150,20 @@ def posture_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
         return []
     signal = draw(against, rng, temperature=0.1).signal
     return [Term(signal.name, -unit * log_uniform(rng, 0.05, 0.5) / analysis.typical(signal), signal.code)]
+
+
+def hinted_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
+    """One term on a field that the user named. Its form and sign come from the evidence."""
+
+    def named(ranked: list[Ranked]) -> list[Ranked]:
+        return [entry for entry in ranked if reads(entry.signal.code, analysis.hinted)]
+
+    if events := named([event for stage in analysis.stages for event in stage]):
+        signal = draw(events, rng, temperature=0.03).signal
+        return [Term(signal.name, 0.5, signal.code, once=True)]
+    narrowed = dataclasses.replace(analysis, drivers=named(analysis.drivers), postures=named(analysis.postures))
+    terms = driver_terms(narrowed, unit / 3, rng) + posture_terms(narrowed, unit, rng)
+    return [terms[rng.integers(len(terms))]] if terms else []
 
 
 def _survival_is_the_goal(analysis: Analysis) -> bool:

@@ -1,42 +1,54 @@
-"""Draws a learner and its hyperparameters."""
+"""Draws a learner, its hyperparameters and the domain in which they may be tuned."""
 
 from typing import Any
 
 import numpy as np
 
-from farl_jax.learners import SAC, Learner
-from farl_jax.learners.settings import tunable
+from farl_jax.learners import Learner
+from farl_jax.learners.settings import settings_of
 from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.rewards import log_uniform
-from farl_jax.tasks.interface import Actions, Box
+
+# How far each setting moves, where the learner has it. For gamma, the factor applies to 1 - gamma.
+_FACTORS = {"learning_rate": 1.6, "tau": 1.8, "entropy_coefficient": 3.0, "action_noise": 1.5}
+_HORIZON_FACTOR = 1.8
 
 
-def learner_for(slot: int, learners: tuple[Learner, ...], actions: Actions) -> Learner:
-    """Three slots in four go to SAC for continuous actions and to PPO for discrete ones; the fourth, to the other."""
-    first, *others = sorted(learners, key=lambda learner: isinstance(learner, SAC) != isinstance(actions, Box))
-    return others[0] if others and slot % 4 == 3 else first
+def learner_for(slot: int, learners: tuple[Learner, ...]) -> Learner:
+    """Every other slot goes to the first learner, and the rest to the others in turn."""
+    first, *others = learners
+    return others[slot // 2 % len(others)] if others and slot % 2 else first
 
 
-def settings_of(learner: Learner) -> dict[str, Any]:
-    return {name: getattr(learner, name) for name in tunable(learner)}
+def shared(learner: Learner) -> dict[str, Any]:
+    """The settings that belong to the task and the reward, and so carry over to another learner."""
+    return {"gamma": learner.gamma, "episode_limit": learner.episode_limit}
 
 
 def perturbed(learner: Learner, rng: np.random.Generator) -> dict[str, Any]:
     """The learner's settings, with its step size, horizon and exploration each moved by a moderate factor."""
 
     def moved(value: float, factor: float) -> float:
-        return min(1.0, float(f"{value * log_uniform(rng, 1 / factor, factor):.2g}"))
+        return _times(value, log_uniform(rng, 1 / factor, factor))
 
-    changes = {
-        "learning_rate": moved(learner.learning_rate, 1.6),
-        "gamma": round(1 - moved(1 - learner.gamma, 1.8), 5),
-    }
-    if isinstance(learner, SAC):
-        changes["tau"] = moved(learner.tau, 1.8)
-    else:
-        changes["entropy_coefficient"] = moved(learner.entropy_coefficient, 3.0)
+    settings = settings_of(learner)
+    changes = {name: moved(settings[name], factor) for name, factor in _FACTORS.items() if name in settings}
+    changes["gamma"] = round(1 - moved(1 - learner.gamma, _HORIZON_FACTOR), 5)
     changes["episode_limit"] = round(learner.episode_limit * log_uniform(rng, 0.75, 1.5))
-    return settings_of(learner) | changes
+    return settings | changes
+
+
+def domain(template: Learner) -> dict[str, tuple[float, float]]:
+    """Half as wide again as the draws, around the budget's own settings."""
+    settings = settings_of(template)
+
+    def around(value: float, factor: float) -> tuple[float, float]:
+        return _times(value, 1 / (1.5 * factor)), _times(value, 1.5 * factor)
+
+    bounds = {name: around(settings[name], factor) for name, factor in _FACTORS.items() if name in settings}
+    near, far = around(1 - template.gamma, _HORIZON_FACTOR)
+    bounds["gamma"] = round(1 - far, 5), round(1 - near, 5)
+    return {name: (low, high) for name, (low, high) in bounds.items() if low < high}
 
 
 def drawn(learner: Learner, analysis: Analysis, horizon: int, rng: np.random.Generator) -> dict[str, Any]:
@@ -51,3 +63,7 @@ def drawn(learner: Learner, analysis: Analysis, horizon: int, rng: np.random.Gen
         limit = round(log_uniform(rng, 1.2, 3.5) / (1 - settings["gamma"]))
         settings["episode_limit"] = limit if limit < horizon else 0
     return settings
+
+
+def _times(value: float, factor: float) -> float:
+    return min(1.0, float(f"{value * factor:.2g}"))

@@ -1,0 +1,55 @@
+"""The evidence on one design, gathered for diagnosis (D.1), and what ablation A2 leaves of it."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from farl_jax.methods.farl.dynamics import is_farmed, milestone_dynamics, milestones_of, quarter_means, window_rates
+from farl_jax.methods.farl.frontier import frontier, relay_stage
+from farl_jax.population.design import Checkpoint, LaneResult
+from farl_jax.proposers.direction import correlation
+from farl_jax.proposers.inquiry import Change, Report, Stage
+from farl_jax.runs.entries import Entry
+
+
+def report(entry: Entry, others: list[Entry]) -> Report:
+    """The `others` are where a relay could find its source."""
+    results, last = entry.results, entry.results[0].curve[-1]
+
+    def change(read: Callable[[Checkpoint], float | None]) -> Change | None:
+        curves = [[value for point in result.curve if (value := read(point)) is not None] for result in results]
+        means = [quarter_means(values) for values in curves if values]
+        return Change(*np.mean(means, axis=0).tolist()) if means else None
+
+    def named(group: str, name: str, factor: float = 1.0) -> Change:
+        early, late = change(lambda point: getattr(point, group).get(name)) or (0.0, 0.0)
+        return Change(factor * early, factor * late)
+
+    def stage(name: str) -> Stage:
+        early, late, _ = np.mean([window_rates(result.curve, name) for result in results], axis=0).tolist()
+        rate = float(np.mean([result.score.rate(name) for result in results if result.score]))
+        return Stage(rate, Change(early, late), milestone_dynamics(results, name))
+
+    pairs = np.array([(p.episode_return, p.outcome) for result in results for p in result.curve if p.episodes])
+    return Report(
+        entry=entry,
+        outcome=change(lambda point: point.outcome),
+        episode_return=change(lambda point: point.episode_return),
+        stages={name: stage(name) for name in milestones_of(entry)},
+        frontier=frontier(entry),
+        relay_from=relay_stage(entry, others),
+        terms={name: named("terms", name, entry.design.weights.get(name, 1.0)) for name in last.terms},
+        optimiser={name: named("optimiser", name) for name in last.optimiser},
+        agreement=float(correlation(*pairs.T)) if len(pairs) > 2 else None,
+        farmed=is_farmed(entry),
+    )
+
+
+def final_scores_only(entry: Entry) -> Entry:
+    def bare(result: LaneResult) -> LaneResult:
+        score = result.score and dataclasses.replace(result.score, milestones={})
+        return LaneResult(result.status, result.trained_steps, [], score)
+
+    lanes = [dataclasses.replace(lane, result=bare(lane.result)) for lane in entry.lanes]
+    return dataclasses.replace(entry, lanes=lanes)

@@ -1,0 +1,110 @@
+"""One turn of the search: what it was set up with, and what the ledger says as the next wave is planned."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from farl_jax.learners import Learner
+from farl_jax.methods.farl.dynamics import learner_fault
+from farl_jax.methods.farl.inheritance import Inheritance
+from farl_jax.methods.farl.ladder import Ladder
+from farl_jax.methods.farl.memory import retrieve
+from farl_jax.methods.farl.reports import final_scores_only
+from farl_jax.methods.farl.slate import Slate
+from farl_jax.methods.plan import Budget, lane_seeds
+from farl_jax.population.design import Design
+from farl_jax.programs.checker import Checker
+from farl_jax.proposers.request import Brief, Evidence, Operator, Request
+from farl_jax.proposers.workshop import Proposer, Workshop
+from farl_jax.runs.entries import Candidate, Entry, Episodes, leaders
+from farl_jax.runs.hypotheses import Conditions, Hypothesis
+from farl_jax.runs.ledger import Ledger
+from farl_jax.tasks.rollouts import Rollouts
+
+EVIDENCE_WAVES = 3
+
+
+@dataclass(frozen=True)
+class Mechanisms:
+    """The groups that the ablations A1, A2 and A3 switch off, in that order (E.1)."""
+
+    solver_search: bool = True
+    rich_evidence: bool = True
+    diversity: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """`controls` are the user's designs, and `observations` their programs that have no reward."""
+
+    brief: Brief
+    conditions: Conditions
+    probe: Rollouts
+    budget: Budget
+    learners: tuple[Learner, ...]
+    seed: int
+    checker: Checker
+    mechanisms: Mechanisms = Mechanisms()
+    controls: tuple[Design, ...] = ()
+    observations: tuple[str, ...] = ()
+    inheritance: Inheritance = field(default_factory=Inheritance)
+
+    @property
+    def ladder(self) -> Ladder:
+        return Ladder(self.budget, len(self.controls) + len(self.observations))
+
+
+class Turn:
+    """`bank` and `memory` gain what the turn brings. `best` has each healthy design's deepest entry, best first."""
+
+    def __init__(self, setup: Setup, ledger: Ledger, proposer: Proposer, activity: Callable[[str], None]) -> None:
+        self.setup, self.folder, ladder = setup, ledger.folder, setup.ladder
+        self.wave, self.entries = len(ledger.waves()), ledger.entries()
+        self.rung = ladder.rung(self.wave)
+        self.seeds = lane_seeds(setup.seed, self.rung.seeds)
+        self.bank: dict[str, Candidate] = ledger.candidates()
+        self.memory: dict[str, Hypothesis] = {found.id: found for found in ledger.hypotheses()}
+        judged = [entry for entry in self.entries if not ladder.rung(entry.wave).validity]
+        self.best = [entry for entry in leaders(judged) if not learner_fault(entry)]
+        done = {entry.design.id for entry in self.entries if entry.steps == self.rung.steps}
+        self.slate = Slate(ladder.size(self.wave), setup.budget.populations, done)
+        known = (design for design, _ in self.bank.values())
+        self.workshop = Workshop(proposer, setup.checker, setup.probe, known, activity)
+        self._evidence = Evidence(setup.brief, Episodes.public(setup.probe), sensed=ledger.sensed())
+        self._recent, self._views, self._calls = ledger.episodes(EVIDENCE_WAVES), dict[int, Evidence](), 0
+
+    @property
+    def climbing(self) -> list[Entry]:
+        """The designs that stand on the rung below, best first. Without diversity, only the last wave's."""
+        below = self.setup.ladder.rung(self.wave - 1).steps
+        recent = [e for e in self.best if self.setup.mechanisms.diversity or e.wave == self.wave - 1]
+        return [entry for entry in recent if entry.steps == below < self.rung.steps]
+
+    def shown(self, entry: Entry) -> Entry:
+        return entry if self.setup.mechanisms.rich_evidence else final_scores_only(entry)
+
+    def evidence(self, lessons: int) -> Evidence:
+        """What a proposer may see, with so many findings."""
+        if lessons not in self._views:
+            view = dataclasses.replace(self._evidence, entries=list(map(self.shown, self.best)))
+            if self.setup.mechanisms.rich_evidence:
+                found = retrieve(list(self.memory.values()), self.setup.conditions, lessons)
+                view = dataclasses.replace(view, recent=self._recent, lessons=found)
+            self._views[lessons] = view
+        return self._views[lessons]
+
+    def next_seed(self) -> tuple[int, ...]:
+        self._calls += 1
+        return self.setup.seed, self.wave, self._calls - 1
+
+    def request(self, operator: Operator, count: int, lessons: int, parents: tuple[Entry, ...] = ()) -> Request:
+        mechanisms, shown = self.setup.mechanisms, tuple(map(self.shown, parents))
+        # A validity rung says nothing of learning, so designs are written for the depth that will judge them.
+        steps = next(r.steps for r in self.setup.budget.rungs if r.steps >= self.rung.steps and not r.validity)
+        asked = (operator, count, self.evidence(lessons), self.setup.learners, steps, self.next_seed(), shown)
+        return Request(*asked, fixed_solver=not mechanisms.solver_search, diverse=mechanisms.diversity)
+
+    def offer(self, candidate: Candidate, purpose: str) -> bool:
+        """Bank a design, and give it a place if there is room."""
+        self.workshop.learn(candidate.design)
+        return self.slate.add((self.bank.setdefault(candidate.design.id, candidate), purpose))

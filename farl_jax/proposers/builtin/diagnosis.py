@@ -1,0 +1,219 @@
+"""Diagnosis by rules (FARL, Table A7). Each rule reads one report, and may explain it with a change to test."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from farl_jax.learners.profiles import Profile, takes_effect
+from farl_jax.population.design import Design
+from farl_jax.programs.contract import is_summed
+from farl_jax.proposers.builtin import observations, recipe, rewards, solvers
+from farl_jax.proposers.builtin.analysis import Analysis, analyse
+from farl_jax.proposers.builtin.lessons import carried_over, ruled_out
+from farl_jax.proposers.builtin.signals import number
+from farl_jax.proposers.inquiry import Inquiry, Report, Role, Suggestion
+from farl_jax.proposers.request import MILESTONE, OUTCOME, TRAINING_OUTCOME, Proposal
+from farl_jax.runs.hypotheses import Axis, Explanation
+
+Suggestions = Iterator[Suggestion]
+
+
+@dataclass(frozen=True)
+class Case:
+    inquiry: Inquiry
+    report: Report
+    analysis: Analysis
+    rng: np.random.Generator
+
+    @property
+    def design(self) -> Design:
+        return self.report.entry.design
+
+    @property
+    def unchanged(self) -> Proposal:
+        return Proposal.of(self.design, self.inquiry.learners)
+
+    @property
+    def paid(self) -> dict[str, float]:
+        """What each summed term pays a step, late in training."""
+        return {name: change.late for name, change in self.report.terms.items() if is_summed(name)}
+
+    @property
+    def metric(self) -> str:
+        """Where the outcome is at its floor or ceiling, something that can still move."""
+        score, frontier = self.report.entry.score, self.report.frontier
+        if not self.analysis.graded and score > 0.9:
+            return TRAINING_OUTCOME
+        return MILESTONE + frontier if frontier and not self.analysis.graded and score < 0.1 else OUTCOME
+
+    def suggest(self, kind: str, claim: str, axis: Axis, value: float, observed: str = "", **change: Any) -> Suggestion:
+        readiness, metric = change.pop("readiness", ""), change.pop("metric", self.metric)
+        explanation = Explanation(
+            kind=kind,
+            claim=claim,
+            axis=axis,
+            metric=metric,
+            prediction=f"the change of {axis} raises {metric}, on average and on most paired seeds",
+            falsifier=f"{metric} is lower with the change, on average and on most paired seeds",
+            observed=observed,
+            alternative=f"the limit lies elsewhere than in the {axis}, or the design only needs longer",
+            value=value,
+        )
+        return Suggestion(self.design.id, explanation, dataclasses.replace(self.unchanged, **change), readiness)
+
+    def scaled(self, factors: dict[str, float]) -> dict[str, float]:
+        weights = self.design.weights
+        return weights | {name: number(weights.get(name, 1.0) * factor) for name, factor in factors.items()}
+
+    def settings(self, **factors: float) -> dict[str, Any]:
+        settings = self.unchanged.hyperparameters
+        return settings | {name: min(1.0, number(settings[name] * factor)) for name, factor in factors.items()}
+
+
+def farmed_reward(case: Case) -> Suggestions:
+    """Reward improves without task progression."""
+    if not case.report.farmed:
+        return
+    term = max(case.paid, key=lambda name: case.paid[name])
+    observed = f"{term} pays {case.paid[term]:.3g} a step, while the outcome stays at {case.report.entry.score:.3g}"
+    change: dict[str, Any] = {"weights": case.scaled({term: 0.0})}
+    if not any(change["weights"].get(name, 1.0) for name in case.paid):
+        terms = rewards.fresh(case.analysis, case.inquiry.evidence.brief.horizon, case.rng)
+        change = {"reward": recipe.render(terms), "weights": {}}
+    claim = f"The term {term} can be farmed without progress, and the policy does that in place of the task."
+    yield case.suggest("farmed reward", claim, "reward", 4, observed, **change)
+
+
+def heavy_penalties(case: Case) -> Suggestions:
+    costs = {name: -paid for name, paid in case.paid.items() if paid < 0}
+    gains = sum(paid for paid in case.paid.values() if paid > 0)
+    if gains and sum(costs.values()) > 0.3 * gains:
+        observed = f"penalties cost {sum(costs.values()):.3g} a step, against gains of {gains:.3g}"
+        claim = f"The penalties ({', '.join(costs)}) discourage the actions that progress needs."
+        weights = case.scaled(dict.fromkeys(costs, 0.4))
+        yield case.suggest("heavy penalties", claim, "reward", 1.8, observed, weights=weights)
+
+
+def unsteady_policy(case: Case) -> Suggestions:
+    """The optimiser overshoots, or training's progress is absent from the evaluation."""
+    report, kl = case.report, case.report.optimiser.get("approx_kl")
+    collapsed = [name for name, stage in report.stages.items() if stage.dynamics == "collapse"]
+    if collapsed or (kl and kl.late > 0.05):
+        observed = f"the rate of {collapsed[0]} collapses" if collapsed else "updates move the policy by over 0.05 nats"
+        claim, settings = "Updates are too large, and undo what was learned.", case.settings(learning_rate=0.4)
+        yield case.suggest("large updates", claim, "hyperparameters", 2, observed, hyperparameters=settings)
+    lost = report.outcome and not case.analysis.graded and report.outcome.late > report.entry.score + 0.25
+    if report.outcome and lost and "entropy_coefficient" in case.unchanged.hyperparameters:
+        observed = f"training succeeds at {report.outcome.late:.2g}, the evaluation at {report.entry.score:.2g}"
+        claim, settings = "The policy relies on its own noise to get unstuck.", case.settings(entropy_coefficient=0.2)
+        yield case.suggest("reliance on noise", claim, "hyperparameters", 2, observed, hyperparameters=settings)
+
+
+def slow_learning(case: Case) -> Suggestions:
+    outcome = case.report.outcome
+    observed = f"the outcome in training goes from {outcome.early:.3g} to {outcome.late:.3g}" if outcome else ""
+    if outcome is None or outcome.late > outcome.early:
+        claim, settings = "Learning is sound, and limited by its step size.", case.settings(learning_rate=1.7)
+        yield case.suggest("small updates", claim, "hyperparameters", 1.2, observed, hyperparameters=settings)
+    else:
+        claim = "The network is too small for a better policy."
+        yield case.suggest("small network", claim, "network", 0.9, observed, network="wide")
+    settings = case.unchanged.hyperparameters | {"gamma": round((1 + case.design.learner.gamma) / 2, 5)}
+    claim = "The discount hides what an action costs or gains later."
+    yield case.suggest("short horizon", claim, "hyperparameters", 0.8, hyperparameters=settings)
+
+
+def unseen_frontier(case: Case) -> Suggestions:
+    """The frontier event is hardly ever observed."""
+    report, frontier = case.report, case.report.frontier
+    if frontier is None or (rate := report.stages[frontier].training.late) > 0.2:
+        return
+    observed = f"{frontier} is reached in {rate:.1%} of late training episodes"
+    profiles: tuple[Profile, ...] = ("novelty", "coverage", "targeted_novelty")
+    for profile in profiles:
+        if profile != case.unchanged.exploration and takes_effect(case.design.learner, profile, case.inquiry.steps):
+            claim = f"Exploration is too narrow to find {frontier}, and the {profile} profile widens it."
+            yield case.suggest(
+                f"narrow exploration ({profile})", claim, "exploration", 2, observed, exploration=profile
+            )
+
+
+def rare_practice(case: Case) -> Suggestions:
+    """Some policy reaches a milestone beyond which this learner seldom gets."""
+    stages, start = case.report.stages, case.report.relay_from
+    if start and (events := case.analysis.milestones[start]):
+        following = list(stages)[list(stages).index(start) + 1]
+        if (rate := stages[following].training.late) < 0.5:
+            readiness = recipe.render([recipe.Term("ready", 1.0, events[0].signal.code)])
+            claim = f"The learner gets past {start} too rarely or too late to practise {following}."
+            observed = f"{following} is reached in {rate:.1%} of late training episodes"
+            metric = MILESTONE + following
+            yield case.suggest("rare practice", claim, "relay", 2.5, observed, readiness=readiness, metric=metric)
+
+
+def poor_representation(case: Case) -> Suggestions:
+    """Useful events occur, but the policy may not be able to tell them apart."""
+    report, interface = case.report, case.inquiry.evidence.brief.interface
+    if report.frontier is None or report.stages[report.frontier].training.late > 0:
+        observation = observations.augmented(case.analysis, interface, case.rng)
+        claim = "The policy's input hides the relations that mark better episodes, and derived features expose them."
+        if observation != case.design.observation:
+            yield case.suggest("poor representation", claim, "observation", 1.1, observation=observation)
+
+
+def missing_incentive(case: Case) -> Suggestions:
+    """Better and worse trajectories differ in something that the reward ignores."""
+    if (terms := recipe.parse(case.design.reward)) and not case.report.farmed:
+        offers = rewards.offers(terms, case.analysis, case.inquiry.evidence.brief.horizon, case.rng)
+        if term := next(iter(offers), None):
+            claim, reward = f"The reward lacks a term for {term.name}.", recipe.render([*terms, term])
+            yield case.suggest(f"missing term ({term.name})", claim, "reward", 1.5, reward=reward)
+
+
+def earlier_findings(case: Case) -> Suggestions:
+    for lesson in case.inquiry.evidence.lessons:
+        if changed := carried_over(case.unchanged, lesson):
+            told, observed = lesson.hypothesis.explanation, f"{lesson.hypothesis.id} was supported on another design"
+            yield case.suggest(told.kind, told.claim, told.axis, 3, observed, **vars(changed))
+
+
+def rival_accounts(case: Case) -> Suggestions:
+    """Where the others add to the reward or blame the programs, the opposite."""
+    paid = {name: abs(paid) for name, paid in case.paid.items() if paid}
+    if len(paid) > 2:
+        term = min(paid, key=lambda name: paid[name])
+        claim, weights = f"The term {term} only distracts from the others.", case.scaled({term: 0.0})
+        observed = f"it is the smallest, at {paid[term]:.3g} a step"
+        yield case.suggest(f"needless term ({term})", claim, "reward", 1, observed, weights=weights)
+    blamed = {other.explanation.axis for other in case.inquiry.others if other.subject == case.design.id}
+    if rivals := [learner for learner in case.inquiry.learners if learner.name != case.design.learner.name]:
+        claim = f"The programs are sound, and {rivals[0].name} learns more from them."
+        change: dict[str, Any] = {
+            "learner": rivals[0].name,
+            "hyperparameters": solvers.shared(case.design.learner),
+            "network": "default",
+        }
+        value = 1.3 if blamed <= {"reward", "observation"} or case.report.entry.score <= 0 else 0.7
+        yield case.suggest("wrong learner", claim, "learner", value, **change)
+
+
+RULES: dict[Role, tuple[Callable[[Case], Suggestions], ...]] = {
+    "planner": (rare_practice, unseen_frontier, missing_incentive, poor_representation),
+    "diagnosis": (farmed_reward, unsteady_policy, heavy_penalties, slow_learning),
+    "critic": (earlier_findings, rival_accounts),
+}
+
+
+def diagnose(inquiry: Inquiry) -> list[Suggestion]:
+    """The role's suggestions, the most telling first."""
+    analysis, found = analyse(inquiry.evidence), []
+    for i, report in enumerate(inquiry.reports):
+        case = Case(inquiry, report, analysis, np.random.default_rng([*inquiry.seed, i]))
+        scope = case.design.learner.name, case.design.reward, inquiry.evidence.lessons
+        for rule in RULES[inquiry.role]:
+            found += [s for s in rule(case) if not ruled_out(s.explanation.kind, *scope)]
+    found = [suggestion for suggestion in found if suggestion.explanation.axis in inquiry.axes]
+    return sorted(found, key=lambda suggestion: -suggestion.explanation.value)
