@@ -50,4 +50,5 @@ def task(access: str) -> Task:
         dynamics=Mujoco(MODEL, substeps=1, reset=reset),
         observe=lambda sim: jnp.concatenate([sim.qpos, sim.qvel]),
         feedback=feedback,
+        scored_by_reward=True,
     )

@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.errors import UserError, unknown
-from farl_jax.programs.contract import Observation, Step, as_step, as_terms, is_summed
+from farl_jax.programs.contract import Step, as_step, as_terms, is_summed
 from farl_jax.programs.memory import as_memory
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Access, Interface
-from farl_jax.tasks.loading import load_task
+from farl_jax.tasks.loading import load_for_host
+from farl_jax.tasks.observation import Observation
 from farl_jax.tasks.rollouts import random_rollouts
 
 __all__ = ["Observation", "Step", "make_step", "random_steps", "total"]
@@ -41,7 +42,7 @@ def make_step(
     An observation is a raw vector or a dict of fields. A categorical field's value and a discrete action
     may be given by name. The last three arguments show only with `access="available"`.
     """
-    interface = load_task(task, access, "native").interface
+    interface = load_for_host(task, access).interface
     zero, given = interface.actions.zero(), info or {}
     if isinstance(action, str):
         action = _named("action", action, {name: i for i, name in enumerate(interface.actions.names)})
@@ -71,7 +72,7 @@ def random_steps(
 
     Each has the same `memory`.
     """
-    loaded = load_task(task, access, "native")
+    loaded = load_for_host(task, access)
     rollouts = random_rollouts(loaded, seed, episodes)
     steps = jax.tree.map(lambda x: jnp.asarray(x[rollouts.valid]), rollouts.steps)
     initial = as_memory(memory or {}, "memory")

@@ -1,10 +1,15 @@
 """The real Gymnasium and MiniGrid environments, with the raw observations that policies take."""
 
+import runpy
 import warnings
+from pathlib import Path
 
 import gymnasium
+import jax
 import minigrid  # noqa: F401
 import numpy as np
+
+from farl_jax.bundled import bundled
 
 
 def ant():
@@ -30,3 +35,11 @@ def outcomes(task, policy, episodes):
             ended = terminated or truncated
         results.append(env.unwrapped.data.qpos[0] - origin if task == "ant" else float(reward > 0))
     return np.array(results)
+
+
+def recorded_start(name, task):
+    """The three recorded episodes of `door` or `hand`, and the task's worlds at their starts."""
+    recorded = np.load(Path(__file__).parent / f"tasks/recorded/{name}.npz")
+    start_with = runpy.run_path(str(bundled("envs") / f"{name}.py"))["start_with"]
+    starts = jax.vmap(start_with)(*[part for part in np.split(recorded["start"], [2], axis=1) if part.size])
+    return recorded, task.simulator.place(starts, np.ones(3, bool))

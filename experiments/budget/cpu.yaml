@@ -8,3 +8,13 @@ rungs:
   - {steps: 16000, promoted: 16, proposed: 0, seeds: 1, episodes: 3}
   - {steps: 40000, promoted: 4, proposed: 3, tests: 3, seeds: 2, episodes: 8}
   - {steps: 140000, promoted: 2, proposed: 0, tests: 1, seeds: 2, episodes: 10}
+# Replaces the above where the observation's size times the number of actions is at most `size`.
+small:
+  size: 100
+  steps: 1032000
+  sensing: {steps: 4000}
+  rungs:
+    - {steps: 2000, promoted: 0, proposed: 16, seeds: 1, episodes: 2, validity: true}
+    - {steps: 10000, promoted: 16, proposed: 0, seeds: 1, episodes: 3}
+    - {steps: 24000, promoted: 4, proposed: 3, tests: 3, seeds: 2, episodes: 4}
+    - {steps: 60000, promoted: 2, proposed: 0, tests: 1, seeds: 2, episodes: 10}

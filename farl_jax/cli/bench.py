@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import jax
+from rich.console import Console
 from rich.table import Table
 
+from farl_jax.cli.bench_physics import physics_rows
 from farl_jax.cli.display import console, plain
 from farl_jax.cli.settings import Text, split_keys
 from farl_jax.errors import RunError, UserError
@@ -44,7 +46,7 @@ _PEER_ITERATIONS = 10
 
 @dataclass(frozen=True)
 class BenchKeys:
-    suite: Literal["peers", "engine"] = "peers"
+    suite: Literal["peers", "engine", "tasks"] = "peers"
     peer_python: Text = sys.executable
     out: Text | None = None
 
@@ -71,6 +73,13 @@ def bench(**given: Any) -> None:
     keys, _ = split_keys(BenchKeys, given, {})
     out = console()
     out.print(f"device {jax.devices()[0].device_kind} | {usable_cores()} cores | jax {jax.__version__}")
+    rows = physics_rows(out) if keys.suite == "tasks" else _training_rows(keys, out)
+    if keys.out:
+        Path(keys.out).mkdir(parents=True, exist_ok=True)
+        (Path(keys.out) / "bench.json").write_text(json.dumps(rows, indent=2) + "\n")
+
+
+def _training_rows(keys: BenchKeys, out: Console) -> list[dict[str, Any]]:
     rows = [measure(work) for work in SUITES[keys.suite]]
     table = Table("work", "engine", "lanes", "steps/s", "compile s", box=None)
     for row in rows:
@@ -93,9 +102,7 @@ def bench(**given: Any) -> None:
         else:
             advice = "install the `bench` extra, or give peer_python=PATH"
             out.print(plain(f"Stable-Baselines3 is unmeasured: {keys.peer_python} lacks it or minigrid; {advice}"))
-    if keys.out:
-        Path(keys.out).mkdir(parents=True, exist_ok=True)
-        (Path(keys.out) / "bench.json").write_text(json.dumps(rows, indent=2) + "\n")
+    return rows
 
 
 def measure(work: Work) -> dict[str, Any]:

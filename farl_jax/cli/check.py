@@ -4,16 +4,34 @@ from typing import Any
 
 from rich.table import Table
 
-from farl_jax.cli.display import console, plain
+from farl_jax.cli.display import console, plain, task_line
 from farl_jax.cli.settings import CheckKeys, split_keys
 from farl_jax.programs.checker import CHECK_EPISODES, load_program
 from farl_jax.programs.contract import is_summed
+from farl_jax.programs.source import read_source
+from farl_jax.proposers.prompting import field_table
+from farl_jax.runs.entries import Episodes
+from farl_jax.tasks.audit import audit
+from farl_jax.tasks.interface import Discrete
+from farl_jax.tasks.loading import load_task
+from farl_jax.tasks.rollouts import random_rollouts
+from farl_jax.tasks.task import LoadedTask
 
 
 def check(**given: Any) -> None:
     keys, _ = split_keys(CheckKeys, given, {})
-    program, out = load_program(keys.program, keys.task, keys.access), console()
-    out.print(plain(f"{keys.program} passes for {keys.task} with access={keys.access}."), soft_wrap=True)
+    if keys.program:
+        read_source(keys.program)  # a missing file is refused before the task loads
+    task = load_task(keys.task, keys.access, keys.physics, goal=keys.goal, evaluator=keys.evaluator)
+    if keys.program:
+        _check_program(keys, keys.program, task)
+    else:
+        _check_task(task)
+
+
+def _check_program(keys: CheckKeys, path: str, task: LoadedTask) -> None:
+    program, out = load_program(path, task), console()
+    out.print(plain(f"{path} passes for {keys.task} with access={keys.access}."), soft_wrap=True)
     if program.width:
         out.print(f"observe returns {program.width} values.")
     if program.terms:
@@ -21,3 +39,27 @@ def check(**given: Any) -> None:
         for name, values in program.terms.items():
             table.add_row(plain(name), "yes" if is_summed(name) else "no", *(f"{value:.4g}" for value in values))
         out.print(f"reward, over {CHECK_EPISODES} episodes of random actions:", table)
+
+
+def _check_task(task: LoadedTask) -> None:
+    stated, out = task.definition, console()
+    probe = random_rollouts(task, 0, CHECK_EPISODES)
+    warnings, actions, outcome = audit(task, probe), stated.actions, probe.outcome
+    rates = zip(stated.milestones.items(), probe.milestones.mean(axis=0), strict=True)
+    lines = [
+        task_line(task),
+        f"goal: {stated.goal}",
+        f"{'discrete' if isinstance(actions, Discrete) else 'continuous'} actions: {', '.join(actions.names)}",
+        f"in {CHECK_EPISODES} random episodes of {probe.length.mean():.0f} steps (at most {stated.horizon}):",
+        f"  outcome ({stated.outcome}): mean {outcome.mean():.3g}, from {outcome.min():.3g} to {outcome.max():.3g}",
+        *(f"  milestone {name} ({meaning}): {rate:.0%}" for (name, meaning), rate in rates),
+    ]
+    out.print(plain("\n".join(lines)), soft_wrap=True)
+    heading, *rows = field_table(task.interface, Episodes.public(probe))
+    table = Table(*heading, box=None)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    out.print(table)
+    for warning in warnings:
+        out.print(plain(f"warning: {warning}", "yellow"), soft_wrap=True)
+    out.print("The task passes: its shapes fit, its values are finite, it repeats, and its actions have an effect.")

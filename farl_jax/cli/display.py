@@ -38,6 +38,13 @@ def duration(seconds: float) -> str:
     return f"{int(seconds // 60)}m{int(seconds % 60):02d}s"
 
 
+def task_line(task: LoadedTask) -> str:
+    access: str = task.interface.access
+    if access == "withheld" and not task.fully_withheld:
+        access += ", but not fully: the outcome restates the native return"
+    return f"task {task.name} (access {access}) | device {jax.devices()[0].device_kind} | engine {task.physics}"
+
+
 def unused_gpu() -> str | None:
     """The name of an NVIDIA card that is present while JAX runs on the CPU."""
     if jax.default_backend() != "cpu" or not (tool := shutil.which("nvidia-smi")):
@@ -71,12 +78,7 @@ class Display:
             self._live.stop()
 
     def header(self, rest: str) -> None:
-        device, task = jax.devices()[0], self._task
-        self._line(
-            f"task {task.name} (access {task.interface.access}) | device {device.device_kind} | "
-            f"engine {task.physics} | {rest}",
-            "bold",
-        )
+        self._line(f"{task_line(self._task)} | {rest}", "bold")
         if card := unused_gpu():
             self.warn(f"JAX cannot use the {card}; install the `cuda` extra")
 

@@ -6,28 +6,35 @@ from collections.abc import Sequence
 
 from farl_jax.errors import RunError, UserError, printable, unknown
 
-_RUN = "[access=withheld|available] [physics=auto|native|mjx] [seed=0] [out=DIR]"
+_TASK = "[access=withheld|available] [physics=auto|native|mjx|BRAX_PIPELINE] [goal=TEXT] [evaluator=FILE]"
+_RUN = f"{_TASK}\n    [seed=0] [out=DIR]"
 USAGE = {
     "search": (
         "Design, train and return a policy for a task.\n"
-        "  farl search task=NAME|FILE.py [budget=auto|smoke|cpu|gpu|paper] [budget.KEY=VALUE]\n"
+        "  farl search task=NAME|FILE.py|LIBRARY:ID [budget=auto|smoke|cpu|gpu|paper] [budget.KEY=VALUE]\n"
         "    [llm=builtin|anthropic] [llm.KEY=VALUE] [method=farl|farl_a1|farl_a2|farl_a3]\n"
         "    [start=[FILE,...]] [learners=[ppo,a2c,sac,td3,ddpg,dqn]] [hint=TEXT] [memory=EARLIER_RUN]\n"
         f"    {_RUN}"
     ),
     "train": (
         "Train given designs, with no search.\n"
-        "  farl train task=NAME|FILE.py [reward=native|FILE|[FILE,...]] [observation=raw|FILE] [design=DIR]\n"
-        "    [learner=ppo|a2c|sac|td3|ddpg|dqn] [learner.KEY=VALUE] [weights.TERM=NUMBER]\n"
+        "  farl train task=NAME|FILE.py|LIBRARY:ID [reward=native|FILE|[FILE,...]] [observation=raw|FILE]\n"
+        "    [design=DIR] [learner=ppo|a2c|sac|td3|ddpg|dqn] [learner.KEY=VALUE] [weights.TERM=NUMBER]\n"
         "    [steps=100000] [seeds=1] [episodes=10]\n"
         f"    {_RUN}"
     ),
     "check": (
-        "Check a program and print its terms' ranges.\n"
-        "  farl check task=NAME|FILE.py program=FILE [access=withheld|available]"
+        "Test a task and print its fields; or, with `program`, check that and print its terms' ranges.\n"
+        "  farl check task=NAME|FILE.py|LIBRARY:ID [program=FILE]\n"
+        f"    {_TASK}"
+    ),
+    "draft": (
+        "Have an LLM draft a task file, for you to read before you use it.\n"
+        "  farl draft model=FILE.xml|env=LIBRARY:ID goal=TEXT out=FILE.py llm=anthropic [llm.KEY=VALUE]"
     ),
     "bench": (
-        "Measure training speed and compile time.\n  farl bench [suite=peers|engine] [peer_python=PATH] [out=DIR]"
+        "Measure training speed and compile time, or each task's physics.\n"
+        "  farl bench [suite=peers|engine|tasks] [peer_python=PATH] [out=DIR]"
     ),
 }
 

@@ -11,12 +11,13 @@ from hydra.errors import HydraException
 from farl_jax.errors import UserError
 
 # Hydra's grammar rejects apostrophes and accents, and splits on commas, so paths and free text bypass it.
-_AS_TYPED = {"task", "out", "program", "observation", "design", "reward", "start", "peer_python", "hint", "memory"}
+_PATHS = {"task", "out", "program", "observation", "design", "reward", "start", "peer_python", "memory", "evaluator"}
+_AS_TYPED = _PATHS | {"model", "env", "hint", "goal"}
 _LISTS = {"reward", "start"}
 
 
 def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
-    """Values follow Hydra's grammar, except paths and the hint, which are taken as typed."""
+    """Values follow Hydra's grammar, except paths and free text, which are taken as typed."""
     keys: dict[str, Any] = {}
     for argument in arguments:
         key, equals, text = argument.partition("=")

@@ -32,6 +32,8 @@ def hold_to_settings(ledger: Ledger, settings: dict[str, Any]) -> dict[str, Any]
             raised = key in LIMITS and old is not None and (new is None or new > old)
             if old != new and not raised:
                 rule = "a limit can only be raised" if key in LIMITS else "repeat the original command"
+                if key == "task_file_hash":
+                    rule = "the task's file, its model or its evaluator has changed; restore it"
                 name = key.replace("llm_settings", "llm")
                 raise UserError(
                     f"{ledger.folder} holds a run with {name}={_brief(old)}, not {_brief(new)}; "

@@ -1,6 +1,7 @@
 """What `search` and `train` share: opening a run, and closing it with its champion and result."""
 
 import contextlib
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -20,7 +21,8 @@ from farl_jax.runs.entries import ranked
 from farl_jax.runs.ledger import FILENAME, Ledger, open_ledger
 from farl_jax.runs.policies import policies_of
 from farl_jax.runs.result import Result, champion_row, design_row, hypothesis_rows, outcome_row, write_result
-from farl_jax.tasks.loading import load_task
+from farl_jax.tasks.dynamics import Mujoco
+from farl_jax.tasks.loading import is_adapted, load_task
 from farl_jax.tasks.rollouts import Rollouts
 from farl_jax.tasks.task import LoadedTask
 
@@ -41,13 +43,18 @@ def earlier_run(keys: RunKeys) -> Earlier:
 
 def task_for(keys: RunKeys, earlier: dict[str, Any]) -> LoadedTask:
     """`physics=auto` means what it meant when the run began."""
-    resumed = keys.physics == "auto" and earlier.get("physics") in ("native", "mjx")
-    return load_task(keys.task, keys.access, earlier["physics"] if resumed else keys.physics)
+    resumed = keys.physics == "auto" and earlier.get("physics") in ("native", "mjx") and not is_adapted(keys.task)
+    return _on_engine(keys, earlier["physics"] if resumed else keys.physics)
+
+
+def _on_engine(keys: RunKeys, physics: str) -> LoadedTask:
+    return load_task(keys.task, keys.access, physics, goal=keys.goal, evaluator=keys.evaluator)
 
 
 def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
     return {
         "task": task.name,
+        "goal": keys.goal,
         "task_file_hash": task.digest,
         "access": keys.access,
         "physics": task.physics,
@@ -58,7 +65,8 @@ def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
 @contextlib.contextmanager
 def opened(keys: RunKeys, task: LoadedTask, settings: dict[str, Any], probe: Rollouts) -> Iterator[Ledger]:
     """Called once the input has passed its checks, so that a mistake leaves no folder behind."""
-    new = f"outputs/{task.name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    stem = re.sub(r"[:/]", "-", task.name)
+    new = f"outputs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     with open_ledger(Path(keys.out or new).expanduser()) as ledger:
         hold_to_settings(ledger, settings)
         ledger.set_fact("probe_steps", int(probe.length.sum()))
@@ -82,8 +90,8 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
     outcome = native = None
     if champion:
         outcome = outcome_row(loop.held_out(task, champion, ending.episodes))
-        if task.physics == "mjx":
-            native = outcome_row(loop.held_out(load_task(keys.task, keys.access, "native"), champion, ending.episodes))
+        if task.physics == "mjx" and isinstance(task.definition.dynamics, Mujoco):
+            native = outcome_row(loop.held_out(_on_engine(keys, "native"), champion, ending.episodes))
         write_champion(
             ledger.folder,
             champion,
@@ -106,6 +114,7 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
         settings=settings,
         hypotheses=hypothesis_rows(ledger.hypotheses()),
         sensing=ledger.fact("sensing"),
+        fully_withheld=task.fully_withheld,
     )
     write_result(result)
     display.finish(result, champion)

@@ -31,7 +31,8 @@ from farl_jax.programs.source import program_id, read_source
 from farl_jax.proposers.builtin import BuiltinProposer
 from farl_jax.proposers.builtin.hints import hinted_fields
 from farl_jax.proposers.checking import require
-from farl_jax.proposers.claude import ClaudeProposer, ClaudeSettings
+from farl_jax.proposers.claude import ClaudeProposer
+from farl_jax.proposers.claude_client import ClaudeSettings
 from farl_jax.proposers.request import Brief, Evidence
 from farl_jax.records import validated
 from farl_jax.runs.cost import running_clock
@@ -47,14 +48,15 @@ def search(**given: Any) -> Result:
     """Search for a design that solves `task`, and return the champion with its held-out outcome.
 
     The keyword arguments are the command's keys: `task`, `method`, `llm`, `budget`, `access`, `physics`,
-    `seed`, `out`, `start`, `learners`, `hint` and `memory`. Dotted ones go as `**{"budget.steps": 5e6}`.
+    `goal`, `evaluator`, `seed`, `out`, `start`, `learners`, `hint` and `memory`. Dotted ones go as
+    `**{"budget.steps": 5e6}`.
     """
     keys, nested = split_keys(SearchKeys, given, {"budget": field_names(Budget), "llm": field_names(ClaudeSettings)})
     earlier, mechanisms = earlier_run(keys), load_mechanisms(keys.method)
     stored_budget = earlier.settings.get("budget", {}).get("name", automatic_budget())
     budget_name = stored_budget if keys.budget == "auto" else keys.budget
-    budget, llm = load_budget(budget_name, nested["budget"]), _llm_settings(keys, nested["llm"])
     sources, task = {path: read_source(path) for path in keys.start}, task_for(keys, earlier.settings)
+    budget, llm = load_budget(budget_name, nested["budget"], task.interface), _llm_settings(keys, nested["llm"])
     learners, brief = permitted_learners(keys, budget, mechanisms, task.interface.actions), Brief.of(task, keys.hint)
     # The first wave stores what is inherited, so a resumed run does not need the other folder.
     inherits = keys.memory is not None and not earlier.waves

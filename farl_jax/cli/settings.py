@@ -16,26 +16,30 @@ from farl_jax.learners import LEARNERS, Learner, check_actions, learners_for, ma
 from farl_jax.methods.farl.turn import Mechanisms
 from farl_jax.methods.plan import Budget, EpisodeCount, Seeds, Steps
 from farl_jax.records import validated
-from farl_jax.tasks.interface import Access, Actions
+from farl_jax.tasks.interface import Access, Actions, Interface
+from farl_jax.tasks.loading import Engine
 
 Text = Annotated[str, MinLen(1)]
 Seed = Annotated[int, Ge(0), Le(4_000_000)]  # lane seeds are 1000 times this, as uint32
-Physics = Literal["auto", "native", "mjx"]
 Nested = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class CheckKeys:
+class TaskKeys:
     task: Text
-    program: Text
     access: Access = "withheld"
+    physics: Engine = "auto"
+    goal: Text | None = None
+    evaluator: Text | None = None
 
 
 @dataclass(frozen=True)
-class RunKeys:
-    task: Text
-    access: Access = "withheld"
-    physics: Physics = "auto"
+class CheckKeys(TaskKeys):
+    program: Text | None = None
+
+
+@dataclass(frozen=True)
+class RunKeys(TaskKeys):
     seed: Seed = 0
     out: Text | None = None
 
@@ -103,9 +107,11 @@ def load_mechanisms(method: str) -> Mechanisms:
     return validated(Mechanisms, OmegaConf.to_container(_config("method", method)))  # type: ignore[arg-type]
 
 
-def load_budget(name: str, changes: Mapping[str, Any]) -> Budget:
-    """A config of `experiments/budget`, with changes such as `rungs.0.steps`."""
+def load_budget(name: str, changes: Mapping[str, Any], interface: Interface) -> Budget:
+    """A config of `experiments/budget`, in the size for this task, with changes such as `rungs.0.steps`."""
     config = _config("budget", name, "auto")
+    if (small := config.pop("small", None)) and interface.visible * interface.actions.size <= small.pop("size"):
+        config.merge_with(small)
     for key, value in changes.items():
         try:
             OmegaConf.update(config, key, value)

@@ -29,8 +29,8 @@ def train(**given: Any) -> Result:
     """Train given designs with no search, and return the best with its held-out outcome.
 
     The keyword arguments are the command's keys: `task`, `reward`, `observation`, `learner`, `weights` or
-    `design`, and `steps`, `seeds`, `episodes`, `access`, `physics`, `seed` and `out`. Hyperparameters go
-    as `**{"learner.gamma": 0.99}`.
+    `design`, and `steps`, `seeds`, `episodes`, `access`, `physics`, `goal`, `evaluator`, `seed` and `out`.
+    Hyperparameters go as `**{"learner.gamma": 0.99}`.
     """
     keys, nested = split_keys(TrainKeys, given, {"learner": field_names(*LEARNERS.values())})
     earlier = earlier_run(keys)

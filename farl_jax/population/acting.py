@@ -123,7 +123,8 @@ def collect(layout: Layout, lanes: LaneData, policy: Policy, actors: Actors, now
 def _source_actions(layout: Layout, lanes: LaneData, obs: jax.Array, keys: jax.Array) -> jax.Array:
     """The source samples its actions: a policy that is only partly trained often stalls without the noise."""
     relay, space = lanes.relay, layout.task.interface.actions
-    mapped = observe_lanes(layout.source_observers, relay.observer, obs, relay.moments.mean.shape[1])
+    seen = obs[..., : layout.task.interface.visible]
+    mapped = observe_lanes(layout.source_observers, relay.observer, seen, relay.moments.mean.shape[1])
     return jax.vmap(lambda learner, actor, obs, key: learner.act(actor, space, obs, key))(
         relay.learner, relay.actor, scaled(relay.moments, mapped), keys
     )

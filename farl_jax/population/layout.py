@@ -119,7 +119,7 @@ def lay_out(
     observations = sorted({lane.design.observation for lane in lanes})
     rewards = sorted({lane.design.reward for lane in lanes})
     observers, any_novelty = _observers(observations, traced), any(lane.design.exploration.novelty for lane in lanes)
-    widths = [task.interface.size if program is None else program.width for program in observers]
+    widths = [task.interface.visible if program is None else program.width for program in observers]
     programs = tuple(map(traced, rewards))
     terms, words = max(len(p.terms) for p in programs), max(len(starting_memory(p)) for p in programs)
 

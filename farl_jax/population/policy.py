@@ -18,7 +18,7 @@ class Policy(NamedTuple):
 
 def features(layout: Layout, lanes: LaneData, obs: jax.Array) -> jax.Array:
     """Each lane's observation program, on raw observations with any axes after the lane's."""
-    flat = obs.reshape(len(obs), -1, obs.shape[-1])
+    flat = obs.reshape(len(obs), -1, obs.shape[-1])[..., : layout.task.interface.visible]
     return observe_lanes(layout.observers, lanes.observer, flat, layout.width).reshape(*obs.shape[:-1], -1)
 
 

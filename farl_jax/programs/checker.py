@@ -22,7 +22,7 @@ from farl_jax.programs.program import Program, Range, Role
 from farl_jax.programs.source import parse, read_source
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Access, Interface
-from farl_jax.tasks.loading import load_task
+from farl_jax.tasks.loading import load_for_host
 from farl_jax.tasks.rollouts import Rollouts, random_rollouts
 from farl_jax.tasks.task import LoadedTask
 
@@ -138,7 +138,7 @@ def load_program(
     A `LoadedTask` brings its own access setting.
     """
     source = read_source(program)
-    loaded = task if isinstance(task, LoadedTask) else load_task(task, access, physics="native")
+    loaded = task if isinstance(task, LoadedTask) else load_for_host(task, access)
     try:
         parse(source)  # before the rollouts, so that a fault in the text is refused at once
         with Checker.on(loaded.interface, random_rollouts(loaded, 0, CHECK_EPISODES)) as checker:

@@ -1,16 +1,16 @@
 """What a program is given and what it may return."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from farl_jax.errors import UserError, unknown
 from farl_jax.tasks.episodes import Transition
-from farl_jax.tasks.interface import Field, Interface
+from farl_jax.tasks.interface import Interface
+from farl_jax.tasks.observation import Entries, Observation
 
 MAX_OBSERVATION = 512
 MAX_TERMS = 32
@@ -24,34 +24,6 @@ class ProgramError(UserError):
 
     def __init__(self, cause: str, line: int | None = None) -> None:
         super().__init__(f"line {line}: {cause}" if line else cause)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Observation:
-    """A raw observation: `.vector`, indexing as on that vector, and the task's fields as attributes."""
-
-    vector: jax.Array
-    _fields: tuple[Field, ...] = field(metadata={"static": True}, repr=False)
-
-    def __getitem__(self, index: Any) -> jax.Array:
-        return self.vector[np.asarray(index) if isinstance(index, list) else index]
-
-    def __len__(self) -> int:
-        return len(self.vector)
-
-    def __iter__(self) -> Iterator[jax.Array]:
-        return iter(self.vector)
-
-    def __getattr__(self, name: str) -> jax.Array:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        for candidate in self._fields:
-            if candidate.name == name:
-                return candidate.read(self.vector)
-        if hasattr(np.ndarray, name):
-            raise AttributeError(f"an observation is not an array; write .vector.{name}")
-        raise AttributeError(unknown("field", name, ["vector", *(f.name for f in self._fields)]))
 
 
 @jax.tree_util.register_dataclass
@@ -74,21 +46,6 @@ class Step:
         if name in PRIVILEGED:
             raise AttributeError(f"step.{name} is withheld; a program may read it only with access=available")
         raise AttributeError(unknown("attribute of step", name, [*PUBLIC, *self._privileged]))
-
-
-@jax.tree_util.register_pytree_node_class
-class Entries(dict[str, Any]):
-    """A dict whose missing key names the keys that it has."""
-
-    def __missing__(self, key: str) -> Any:
-        raise LookupError(unknown("key", key, self))
-
-    def tree_flatten(self) -> tuple[list[Any], tuple[str, ...]]:
-        return [self[key] for key in sorted(self)], tuple(sorted(self))
-
-    @classmethod
-    def tree_unflatten(cls, keys: tuple[str, ...], values: list[Any]) -> "Entries":
-        return cls(zip(keys, values, strict=True))
 
 
 def as_step(interface: Interface, transition: Transition, memory: Mapping[str, Any]) -> Step:

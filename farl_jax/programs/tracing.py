@@ -11,13 +11,14 @@ import jax.export
 import jax.numpy as jnp
 import numpy as np
 
-from farl_jax.programs.contract import Observation, ProgramError, as_features, as_step, as_terms
+from farl_jax.programs.contract import ProgramError, as_features, as_step, as_terms
 from farl_jax.programs.graph import check_graph
 from farl_jax.programs.memory import Memory, as_memory, initial_memory, pack, unpack
 from farl_jax.programs.program import Role, flat_inputs
 from farl_jax.programs.sandbox import executed
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Interface
+from farl_jax.tasks.observation import Observation
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 _ARGUMENT = {"observe": "obs", "reward": "step", "remember": "step"}
@@ -54,8 +55,9 @@ def _function(name: str, function: Any) -> Callable[[Any], Any]:
 
 
 def _trace_observe(observe: Any, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
-    function, exported = _export(lambda obs: as_features(observe(Observation(obs, interface.fields))), steps.obs[0, 0])
-    features = np.asarray(jax.jit(function)(np.concatenate([steps.obs[valid], steps.next_obs[valid]])))
+    seen = np.concatenate([steps.obs[valid], steps.next_obs[valid]])[:, : interface.visible]
+    function, exported = _export(lambda obs: as_features(observe(Observation(obs, interface.fields))), seen[0])
+    features = np.asarray(jax.jit(function)(seen))
     if (bad := np.flatnonzero(~np.isfinite(features).all(axis=0))).size:
         raise ProgramError(f"observe gives a non-finite value (NaN or inf) at position {bad[0]} on random rollouts")
     return {"width": features.shape[1], "observe": exported}

@@ -13,7 +13,7 @@ from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsiv
 from farl_jax.proposers.inquiry import Inquiry
 from farl_jax.proposers.request import Evidence, Request
 from farl_jax.runs.entries import Episodes
-from farl_jax.tasks.interface import Field
+from farl_jax.tasks.interface import Field, Interface
 
 LEADERS = 12  # rows of the table of results, so that a prompt does not grow with the run
 _CONTRASTS = 6
@@ -22,26 +22,33 @@ _CONTRASTS = 6
 def system_prompt(evidence: Evidence) -> str:
     """The contract, the task and what sensing found: the same for every call of a run."""
     brief, probe, sensed = evidence.brief, evidence.probe, evidence.sensed
-    shares = responsiveness(probe, brief.interface)
-    fields = [
-        (
-            field,
-            _where(field),
-            _spread(field, probe),
-            sensed and _spread(field, sensed),
-            shares[np.ravel(field.index)].max(),
-        )
-        for field in brief.interface.fields
-    ]
-    return _render("system", brief=brief, probe=probe, sensed=sensed, fields=fields, contract=contract, modules=MODULES)
+    fields = field_table(brief.interface, probe, sensed)
+    return render(
+        "system.md", brief=brief, probe=probe, sensed=sensed, fields=fields, contract=contract, modules=MODULES
+    )
+
+
+def field_table(interface: Interface, probe: Episodes, sensed: Episodes | None = None) -> list[list[str]]:
+    """The heading, and a row for each field."""
+    shares, ranges = responsiveness(probe, interface), {"Range under random actions": probe}
+    if sensed:
+        ranges["Under the explorer"] = sensed
+    rows = [["Field", "Shape", "Read from", "Meaning", *ranges, "Share of its change that actions explain"]]
+    for field in interface.fields:
+        where = _where(field) + (f" * {field.scale:g}" if field.scale != 1 else "")
+        notes = [f"int32 codes {field.categories}"] * bool(field.categories) + ["for rewards only"] * field.reward_only
+        spreads = [_spread(field, episodes) for episodes in ranges.values()]
+        share = shares[np.ravel(field.index)].max()
+        rows.append([field.name, str(field.shape), where, "; ".join([field.doc, *notes]), *spreads, f"{share:.2f}"])
+    return rows
 
 
 def request_prompt(request: Request) -> str:
-    return _render("request", request=request, **_evidence(request.evidence))
+    return render("request.md", request=request, **_evidence(request.evidence))
 
 
 def inquiry_prompt(inquiry: Inquiry) -> str:
-    return _render("inquiry", inquiry=inquiry, **_evidence(inquiry.evidence))
+    return render("inquiry.md", inquiry=inquiry, **_evidence(inquiry.evidence))
 
 
 def _evidence(evidence: Evidence) -> dict[str, Any]:
@@ -60,13 +67,13 @@ def _where(field: Field) -> str:
     return f"obs[{index[0]}:{index[-1] + 1}{f':{stride}' if stride > 1 else ''}]"
 
 
-def _spread(field: Field, probe: Episodes) -> tuple[float, float]:
+def _spread(field: Field, probe: Episodes) -> str:
     values = field.read(probe.next_obs)
-    return values.min(), values.max()
+    return f"{values.min():.3g} to {values.max():.3g}"
 
 
-def _render(name: str, **values: Any) -> str:
-    return _templates().get_template(f"{name}.md.jinja").render(**values)
+def render(name: str, **values: Any) -> str:
+    return _templates().get_template(f"{name}.jinja").render(**values)
 
 
 @functools.cache
@@ -76,6 +83,7 @@ def _templates() -> jinja2.Environment:
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters["num"] = lambda value: "-" if value is None else f"{value:.3g}"
+    templates.filters["repr"] = repr
     templates.filters["entry"] = dict.get
     templates.filters["settings"] = settings_of
     return templates

@@ -73,7 +73,7 @@ def check_aids(folder: Path, design: Design, interface: Interface) -> None:
         raise UserError(f"{folder} lacks the source policy of its relay, which belongs under `sources`")
     if design.relay:
         stored = Interface.from_json(json.loads((folder / "interface.json").read_bytes()))
-        if (stored.size, stored.actions) != (interface.size, interface.actions):
+        if (stored.visible, stored.actions) != (interface.visible, interface.actions):
             raise UserError(f"the relay source of {folder} was trained on other observations or actions")
 
 
@@ -101,9 +101,9 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
         )
 
     def policy(obs: Any) -> Any:
-        if np.shape(obs) != (interface.size,):
+        if np.shape(obs) != (interface.visible,):
             raise UserError(
-                f"the policy takes one raw observation of {interface.size} values, not shape {np.shape(obs)}"
+                f"the policy takes one raw observation of {interface.visible} values, not shape {np.shape(obs)}"
             )
         action = np.array(act(np.asarray(obs, np.float32)))
         return int(action) if isinstance(interface.actions, Discrete) else action

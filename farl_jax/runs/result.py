@@ -31,6 +31,7 @@ class Result:
     settings: dict[str, Any] = dataclasses.field(repr=False)
     hypotheses: list[dict[str, Any]] = dataclasses.field(repr=False, default_factory=list)
     sensing: dict[str, Any] | None = dataclasses.field(repr=False, default=None)
+    fully_withheld: bool = dataclasses.field(repr=False, default=False)
 
 
 def write_result(result: Result) -> None:

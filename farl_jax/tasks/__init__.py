@@ -1,7 +1,36 @@
 """What a task file imports."""
 
-from farl_jax.tasks.dynamics import Functions, Mujoco, Sim
+from typing import TYPE_CHECKING, Any
+
+from farl_jax.tasks.adapters import environment_task
+from farl_jax.tasks.dynamics import Functions, Mujoco, Sim, Start
+from farl_jax.tasks.evaluator import Evaluator
 from farl_jax.tasks.interface import Box, Discrete, Field
 from farl_jax.tasks.task import Feedback, Task
 
-__all__ = ["Box", "Discrete", "Feedback", "Field", "Functions", "Mujoco", "Sim", "Task"]
+if TYPE_CHECKING:
+    from farl_jax.tasks.mjcf import mujoco_task
+
+__all__ = [
+    "Box",
+    "Discrete",
+    "Evaluator",
+    "Feedback",
+    "Field",
+    "Functions",
+    "Mujoco",
+    "Sim",
+    "Start",
+    "Task",
+    "environment_task",
+    "mujoco_task",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """MuJoCo loads on first use, so that the worker that checks programs does without it."""
+    if name != "mujoco_task":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from farl_jax.tasks.mjcf import mujoco_task
+
+    return mujoco_task

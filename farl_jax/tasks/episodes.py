@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from farl_jax.tasks.dynamics import Physics
-from farl_jax.tasks.task import LoadedTask
+from farl_jax.tasks.task import LoadedTask, Task
 
 Tree = TypeVar("Tree")
 
@@ -62,10 +62,11 @@ def advance(
     milestones = worlds.milestones
     if task.definition.milestones:
         milestones |= jnp.stack([feedback.milestones[name] for name in task.definition.milestones], 1) != 0
-    after = Worlds(physics, _observe(task, physics), worlds.t + 1, worlds.outcome + feedback.score, milestones)
+    outcome = _totalled(task.definition, worlds, feedback.score.astype(jnp.float32))
+    after = Worlds(physics, _observe(task, physics), worlds.t + 1, outcome, milestones)
     terminated, reward = feedback.terminated.astype(bool), feedback.native_reward.astype(jnp.float32)
     transition = Transition(worlds.obs, actions, after.obs, worlds.t, reward, terminated, dict(feedback.info))
-    return after, transition, terminated | (after.t >= task.definition.horizon)
+    return after, transition, terminated | feedback.truncated.astype(bool) | (after.t >= task.definition.horizon)
 
 
 def restart(task: LoadedTask, worlds: Worlds, keys: jax.Array, ended: jax.Array) -> Worlds:
@@ -75,6 +76,18 @@ def restart(task: LoadedTask, worlds: Worlds, keys: jax.Array, ended: jax.Array)
 
 def diverged(worlds: Worlds) -> jax.Array:
     return ~(jnp.isfinite(worlds.obs).all(axis=1) & jnp.isfinite(worlds.outcome))
+
+
+def _totalled(task: Task, worlds: Worlds, score: jax.Array) -> jax.Array:
+    match task.total:
+        case "sum":
+            return worlds.outcome + score
+        case "mean":
+            return worlds.outcome + score / task.horizon
+        case "max":
+            return jnp.where(worlds.t == 0, score, jnp.maximum(worlds.outcome, score))
+        case "last":
+            return score
 
 
 def _observe(task: LoadedTask, physics: Physics) -> jax.Array:

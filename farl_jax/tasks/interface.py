@@ -16,7 +16,8 @@ class Field:
     """A named part of the raw observation: `vector[index] * scale`.
 
     `index` is an int, a range or an integer array of any shape. With `categories` the values are
-    int32 codes, and the mapping names them.
+    int32 codes, and the mapping names them. Rewards and the evaluator read a `reward_only` field, and a
+    policy never does; such fields come last in the vector.
     """
 
     name: str
@@ -24,6 +25,7 @@ class Field:
     doc: str
     scale: float = 1.0
     categories: dict[str, int] | None = None
+    reward_only: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "index", np.asarray(self.index).tolist())
@@ -96,6 +98,11 @@ class Interface:
     actions: Actions
     access: Access
     info: dict[str, tuple[tuple[int, ...], str]] = field(default_factory=dict)
+
+    @property
+    def visible(self) -> int:
+        """How many of the raw observation's values, from its start, a policy may read."""
+        return min((int(np.min(field.index)) for field in self.fields if field.reward_only), default=self.size)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Interface":

@@ -1,92 +1,178 @@
 """From a task's name or file to a task that is ready to run."""
 
+import contextlib
+import dataclasses
 import functools
 import hashlib
 import os
 import runpy
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import numpy as np
 
 from farl_jax.bundled import bundled
 from farl_jax.errors import UserError, unknown
-from farl_jax.tasks.dynamics import Functions, JaxSimulator, Simulator
-from farl_jax.tasks.interface import Access, Interface
+from farl_jax.tasks import adapters
+from farl_jax.tasks.dynamics import Functions, JaxSimulator, Mujoco, Simulator
+from farl_jax.tasks.evaluator import Evaluator, with_evaluator
+from farl_jax.tasks.interface import Access
+from farl_jax.tasks.shapes import interface_of
 from farl_jax.tasks.task import LoadedTask, Task
 
-ENGINES = ("auto", "native", "mjx")
+Engine = Literal["auto", "native", "mjx", "generalized", "spring", "positional"]  # the last three are Brax's
+PathLike = str | os.PathLike[str]
+_MOST_GOAL = 4000  # characters
+# What a model's physics depends on most, for telling that its file has changed.
+_MODEL_ARRAYS = (
+    *("body_pos", "body_quat", "body_mass", "body_inertia", "jnt_axis", "jnt_range", "dof_damping"),
+    *("geom_pos", "geom_size", "geom_friction", "site_pos", "actuator_gear", "actuator_ctrlrange"),
+)
+_LOADED: dict[Any, LoadedTask] = {}  # compiled steps are keyed on the task's identity
+
+
+class Source(NamedTuple):
+    """A file as it now is."""
+
+    path: Path
+    digest: str
 
 
 def builtin_tasks() -> list[str]:
     return sorted(path.stem for path in bundled("envs").glob("*.py"))
 
 
-def load_task(task: str | os.PathLike[str], access: Access = "withheld", physics: str = "auto") -> LoadedTask:
-    """Load a built-in task by name, or a task file by path.
+def load_task(
+    task: PathLike,
+    access: Access = "withheld",
+    physics: str = "auto",
+    *,
+    goal: str | None = None,
+    evaluator: PathLike | None = None,
+) -> LoadedTask:
+    """Load a built-in task by name, a task file by path, or `LIBRARY:ID`, perhaps with another goal or evaluator.
 
-    `physics=auto` is native MuJoCo on a CPU and MJX elsewhere. A pure JAX task ignores it.
+    For a MuJoCo task, `physics=auto` is native MuJoCo on a CPU and MJX elsewhere; for Brax, the
+    environment's own pipeline. A task with no choice of engine ignores it.
     """
     if access not in get_args(Access):
         raise UserError(unknown("access", access, get_args(Access)))
-    if physics not in ENGINES:
-        raise UserError(unknown("physics", physics, ENGINES))
-    if physics == "auto":
-        physics = "native" if jax.default_backend() == "cpu" else "mjx"
+    if physics not in get_args(Engine):
+        raise UserError(unknown("physics", physics, get_args(Engine)))
+    if goal is not None and not 0 < len(goal.strip()) <= _MOST_GOAL:
+        raise UserError(f"a goal must have 1 to {_MOST_GOAL:,} characters, not {len(goal.strip()):,}")
     name = os.fspath(task)
+    judge = None if evaluator is None else _source(Path(evaluator).expanduser(), "evaluator")
     if name in builtin_tasks():
-        path = bundled("envs") / f"{name}.py"
-    elif not name.endswith(".py"):
-        raise UserError(unknown("task", name, builtin_tasks()) + " A task file's path ends in .py.")
-    elif not (path := Path(name).expanduser()).is_file():
-        raise UserError(f"there is no task file {name}")
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()[:12]
-    return _load(path.resolve(), digest, access, physics)
+        return _load(_source(bundled("envs") / f"{name}.py", "task"), access, _resolved(physics), goal, judge)
+    if name.endswith(".py"):
+        return _load(_source(Path(name).expanduser(), "task"), access, _resolved(physics), goal, judge)
+    if is_adapted(name):
+        return _load(name, access, physics, goal, judge)
+    forms = ", ".join(f"{library}:ID" for library in adapters.LIBRARIES)
+    raise UserError(f"{unknown('task', name, builtin_tasks())} Or give a task file, which ends in .py, or {forms}.")
 
 
-@functools.cache  # compiled steps are keyed on the task's identity
-def _load(path: Path, digest: str, access: Access, physics: str) -> LoadedTask:
+def is_adapted(task: PathLike) -> bool:
+    return ":" in os.fspath(task) and not os.fspath(task).endswith(".py")
+
+
+def load_for_host(task: PathLike, access: Access) -> LoadedTask:
+    """On the engine that starts soonest, for work that is too small for an accelerator."""
+    return load_task(task, access, "auto" if is_adapted(task) else "native")
+
+
+def ready(name: str, digest: str, task: Task, access: Access, physics: str) -> LoadedTask:
+    physics, simulator = _simulator(task, physics)
+    return LoadedTask(name, digest, task, interface_of(task, simulator, access), physics, simulator)
+
+
+def _resolved(physics: str) -> str:
+    return physics if physics != "auto" else "native" if jax.default_backend() == "cpu" else "mjx"
+
+
+def _source(path: Path, what: str) -> Source:
+    if not path.is_file():
+        raise UserError(f"there is no {what} file {path}")
+    return Source(path.resolve(), _digest(path.read_bytes()))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+def _load(origin: Source | str, access: Access, physics: str, goal: str | None, judge: Source | None) -> LoadedTask:
+    files = [source.path for source in (origin, judge) if isinstance(source, Source)]
+    with _blamed(f"the task file {origin.path}" if isinstance(origin, Source) else origin, files):
+        parts: list[Any]
+        if isinstance(origin, str):
+            name, parts, (task, physics) = origin, [origin], _adapted(origin, physics)
+        elif origin.path.is_relative_to(bundled("envs").resolve()):
+            name, parts, task = origin.path.stem, [origin.digest], _builtin(origin.path, access)
+        else:  # run each time, since a model that it reads may have changed
+            name, parts, task = origin.path.stem, [origin.digest], _from_file(origin.path, access)
+            if isinstance(task.dynamics, Mujoco):
+                parts += [np.round(getattr(task.dynamics.model, array), 9).tolist() for array in _MODEL_ARRAYS]
+        if judge:
+            task, parts = with_evaluator(task, _evaluator_in(judge.path)), [*parts, judge.digest]
+        if goal:
+            task, parts = dataclasses.replace(task, goal=goal), [*parts, goal]
+        digest = parts[0] if len(parts) == 1 and isinstance(origin, Source) else _digest(repr(parts).encode())
+        if (key := (origin, digest, access, physics)) not in _LOADED:
+            loaded = ready(name, digest, task, access, physics)
+            _LOADED[key] = dataclasses.replace(loaded, physics=physics) if isinstance(origin, str) else loaded
+        return _LOADED[key]
+
+
+@contextlib.contextmanager
+def _blamed(what: str, files: list[Path]) -> Iterator[None]:
+    """Whatever the user's own code raises is a mistake in the input, at their innermost line."""
     try:
-        make = runpy.run_path(str(path)).get("task")
-        task = make(access) if callable(make) else None
-        if not isinstance(task, Task):
-            raise UserError(f"{path} must define `task(access)`, which returns a farl_jax.tasks.Task")
-        physics, simulator = _simulator(task, physics)
-        return LoadedTask(path.stem, digest, task, _interface(task, simulator, access), physics, simulator)
+        yield
     except UserError:
         raise
-    except Exception as error:
-        raise UserError(f"the task file {path} raised {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) in files]
+        where = f"{frames[-1].filename}, line {frames[-1].lineno}," if frames else what
+        cause = str(error).split("\n\n")[0].split("\n--")[0]
+        advice = "\nMend the file, and try it with the `check` command." if files else ""
+        raise UserError(f"{where} raised {type(error).__name__}: {cause}{advice}") from error
+
+
+def _from_file(path: Path, access: Access) -> Task:
+    make = runpy.run_path(str(path)).get("task")
+    if not (callable(make) and isinstance(task := make(access), Task)):
+        raise UserError(f"{path} must define `task(access)`, which returns a farl_jax.tasks.Task")
+    return task
+
+
+_builtin, _adapted = functools.cache(_from_file), functools.cache(adapters.adapt)
+
+
+def _evaluator_in(path: Path) -> Evaluator:
+    if not isinstance(evaluator := runpy.run_path(str(path)).get("evaluator"), Evaluator):
+        form = 'evaluator = farl_jax.tasks.Evaluator("the outcome in words", score=lambda step: ...)'
+        raise UserError(f"{path} must define {form}")
+    return evaluator
 
 
 def _simulator(task: Task, physics: str) -> tuple[str, Simulator]:
-    if isinstance(task.dynamics, Functions):
-        return "jax", JaxSimulator(task.dynamics)
+    dynamics: Any = task.dynamics
+    if isinstance(dynamics, Functions):
+        return "jax", JaxSimulator(dynamics)
+    if not isinstance(dynamics, Mujoco):
+        if not hasattr(dynamics, "step"):
+            raise UserError(f"the task's dynamics must be `Functions` or `Mujoco`, not {type(dynamics).__name__}")
+        return "host", dynamics
     if physics == "native":
         from farl_jax.tasks.native import NativeSimulator
 
-        return physics, NativeSimulator(task.dynamics)
+        return physics, NativeSimulator(dynamics)
+    if physics != "mjx":
+        raise UserError(f"physics={physics} is one of Brax's pipelines; a MuJoCo task runs on native or mjx")
     from farl_jax.tasks.mjx import MjxSimulator
 
-    return physics, MjxSimulator(task.dynamics)
-
-
-def _interface(task: Task, simulator: Simulator, access: Access) -> Interface:
-    def first_step(key: jax.Array) -> Any:
-        state = jax.tree.map(lambda x: x[0], simulator.reset(key[None], jax.numpy.ones(1, bool)).state)
-        return task.observe(state), task.feedback(state, task.actions.sample(key), state)
-
-    obs, feedback = jax.eval_shape(first_step, jax.random.key(0))
-    if obs.ndim != 1:
-        raise UserError(f"the task's observation must be a vector, but has shape {obs.shape}")
-    for field in task.fields:
-        if not 0 <= np.min(field.index) <= np.max(field.index) < obs.size:
-            raise UserError(f"the task's field {field.name!r} lies outside its observation of {obs.size}")
-    if set(feedback.milestones) != set(task.milestones):
-        raise UserError(
-            f"the task declares the milestones {sorted(task.milestones)}, "
-            f"but its feedback gives {sorted(feedback.milestones)}"
-        )
-    info = {name: (value.shape, value.dtype.name) for name, value in feedback.info.items()}
-    return Interface(obs.size, task.fields, task.actions, access, info)
+    return physics, MjxSimulator(dynamics)

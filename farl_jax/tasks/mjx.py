@@ -3,13 +3,16 @@
 import contextlib
 import copy
 import io
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import mujoco
+import numpy as np
 
 from farl_jax.errors import UserError
-from farl_jax.tasks.dynamics import Mujoco, Physics, Sim
+from farl_jax.tasks.dynamics import Mujoco, Physics, Sim, Start
 
 with contextlib.redirect_stdout(io.StringIO()):  # without Warp, the import prints two lines
     from mujoco import mjx
@@ -17,42 +20,74 @@ with contextlib.redirect_stdout(io.StringIO()):  # without Warp, the import prin
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
-class MjxSimulator:
-    """Carries only the integration state between steps, which is far smaller than `mjx.Data`."""
+class Hidden(NamedTuple):
+    """A world's integration state, which is far smaller than `mjx.Data`, and its values for fields of the model."""
 
+    row: jax.Array
+    edits: dict[str, jax.Array]
+
+
+class MjxSimulator:
     def __init__(self, dynamics: Mujoco) -> None:
         self.dynamics = dynamics
         model = copy.copy(dynamics.model)
         for name, value in dynamics.mjx_options.items():
             setattr(model.opt, name, value)
+        if dynamics.mjx_edit:
+            dynamics.mjx_edit(model)
         try:
             self._model, self._blank = mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")
         except NotImplementedError as error:
-            raise UserError(f"MJX cannot run this model ({error}). Use physics=native.") from error
+            advice = "Use physics=native, or change the model for MJX with `mjx_options` or `mjx_edit`"
+            raise UserError(f"MJX cannot run this model: {str(error).rstrip('.')}. {advice}.") from error
+        self._initial = np.empty(mujoco.mj_stateSize(model, _STATE))
+        mujoco.mj_getState(model, dynamics.initial or mujoco.MjData(model), self._initial, _STATE)
         # Training and evaluation share this trace, which takes seconds.
         self._step = jax.jit(self._step_one)
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
-        return jax.vmap(lambda key: self.place(*self.dynamics.reset(key)))(keys)
+        return self.place(jax.vmap(self.dynamics.start)(keys), active)
+
+    def place(self, starts: Start, active: jax.Array) -> Physics:
+        def one(start: Start, _: jax.Array) -> Physics:
+            model = self._model.replace(**start.model)
+            data = self._load(jnp.asarray(self._initial, jnp.float32), start.data)
+            # MJX's kinematics normalises quaternions in `qpos`; MuJoCo's first observation has them raw.
+            placed = (mjx.forward if self.dynamics.sensors else mjx.kinematics)(model, data).replace(qpos=data.qpos)
+            row = mjx.get_state(model, data, _STATE)
+            return Physics(self._read(placed)._replace(extra=start.extra), Hidden(row, dict(start.model)))
+
+        with jax.default_matmul_precision("highest"):
+            return jax.vmap(one)(starts, active)  # `active` gives the batch's size where no start varies
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
-        return jax.vmap(self._step)(physics, actions)
+        return jax.vmap(self._step)(physics, actions, keys)
 
-    def place(self, qpos: jax.Array, qvel: jax.Array) -> Physics:
-        """One world at the start of an episode."""
-        data = self._blank.replace(qpos=qpos, qvel=qvel)
+    def _step_one(self, physics: Physics, action: jax.Array, key: jax.Array) -> Physics:
+        dynamics, model = self.dynamics, self._model.replace(**physics.hidden.edits)
+        inputs = dynamics.inputs(physics.state, action)
+        if "mocap_step" in inputs:
+            inputs["mocap_pos"] = inputs.get("mocap_pos", physics.state.mocap_pos) + inputs.pop("mocap_step")
+        if dynamics.scaled:
+            low, high = dynamics.model.actuator_ctrlrange.T
+            inputs["ctrl"] = (low + high) / 2 + inputs["ctrl"] * (0.5 * (high - low))
+
+        def substep(carry: tuple[Sim, jax.Array], _: None) -> tuple[tuple[Sim, jax.Array], None]:
+            data = mjx.step(model, self._load(carry[1], inputs))
+            return (self._read(data), mjx.get_state(model, data, _STATE)), None
+
         with jax.default_matmul_precision("highest"):
-            # MJX's kinematics normalises quaternions in `qpos`; MuJoCo's first observation has them raw.
-            return self._read(mjx.kinematics(self._model, data).replace(qpos=qpos))
+            first = physics.state._replace(extra=()), physics.hidden.row
+            sim, row = jax.lax.scan(substep, first, length=dynamics.substeps)[0]
+            if dynamics.current and dynamics.sensors:
+                data = mjx.fwd_position(model, self._load(row, {"sensordata": sim.sensordata}))
+                sim = self._read(mjx.sensor_vel(model, mjx.fwd_velocity(model, mjx.sensor_pos(model, data))))
+            elif dynamics.current:
+                sim = self._read(mjx.kinematics(model, self._load(row, {})))
+        return Physics(dynamics.followed(physics.state, action, sim, key), physics.hidden._replace(row=row))
 
-    def _step_one(self, physics: Physics, controls: jax.Array) -> Physics:
-        def substep(physics: Physics, _: None) -> tuple[Physics, None]:
-            data = mjx.set_state(self._model, self._blank, physics.hidden, _STATE)
-            return self._read(mjx.step(self._model, data.replace(ctrl=controls))), None
+    def _load(self, row: jax.Array, values: Mapping[str, jax.Array]) -> Any:
+        return mjx.set_state(self._model, self._blank, row, _STATE).replace(**values)
 
-        with jax.default_matmul_precision("highest"):
-            return jax.lax.scan(substep, physics, length=self.dynamics.substeps)[0]
-
-    def _read(self, data: Any) -> Physics:
-        sim = Sim(*(getattr(data, name) for name in Sim._fields))
-        return Physics(sim, mjx.get_state(self._model, data, _STATE))
+    def _read(self, data: Any) -> Sim:
+        return Sim(**{name: getattr(data, name) for name in self.dynamics.read})

@@ -5,9 +5,10 @@ bit-cast to uint32. Rounding it to float32 would leave the reference trajectory 
 """
 
 import contextlib
+import copy
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import mujoco
@@ -15,8 +16,10 @@ import mujoco.batch
 import numpy as np
 import psutil
 
-from farl_jax.tasks.dynamics import Mujoco, Physics, Sim
+from farl_jax.tasks.dynamics import Mujoco, Physics, Sim, Start
 
+_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+_MASSES = {"body_mass", "body_inertia", "body_ipos", "dof_armature"}
 # MuJoCo answers these by resetting the world, which must not pass for a step.
 _DIVERGED = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")]
 
@@ -26,55 +29,96 @@ def usable_cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
 
 
+class Hidden(NamedTuple):
+    """Each world's integration state, and its episode's values for fields of the model."""
+
+    rows: Any
+    edits: dict[str, Any]
+
+
 class NativeSimulator:
     def __init__(self, dynamics: Mujoco) -> None:
-        self.dynamics = dynamics
+        self.dynamics, self._model = dynamics, copy.copy(dynamics.model)
+        for name in jax.eval_shape(dynamics.start, jax.random.key(0)).model:
+            if name in ("site_pos", "site_quat", "body_ipos"):  # else a compiler's shortcut ignores the change
+                getattr(self._model, f"{name[:4]}_sameframe")[:] = 0
+        self._initial = np.empty(mujoco.mj_stateSize(self._model, _STATE))
+        mujoco.mj_getState(self._model, dynamics.initial or mujoco.MjData(self._model), self._initial, _STATE)
         self._batches: dict[int, Any] = {}
         self._lock = threading.Lock()
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
-        return self._call(self._reset_on_host, active, *jax.vmap(self.dynamics.reset)(keys))
+        return self.place(jax.vmap(self.dynamics.start)(keys), active)
+
+    def place(self, starts: Start, active: jax.Array) -> Physics:
+        sim, rows = self._call(self._place_on_host, active, starts.data, starts.model)
+        return Physics(sim._replace(extra=starts.extra), Hidden(rows, dict(starts.model)))
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
-        return self._call(self._step_on_host, active, physics.hidden, actions)
+        inputs = jax.vmap(self.dynamics.inputs)(physics.state, actions)
+        sim, rows = self._call(self._step_on_host, active, physics.hidden, inputs)
+        sim = jax.vmap(self.dynamics.followed)(physics.state, actions, sim, keys)
+        return Physics(sim, physics.hidden._replace(rows=rows))
 
-    def _reset_on_host(self, active: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> Physics:
-        batch, ids = self._batch(len(active)), np.flatnonzero(active)
-        batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
-        batch.qpos, batch.qvel = qpos, qvel
-        batch.forward(ids, stage=mujoco.mjtStage.mjSTAGE_POS)
-        return _read(batch)
+    def _place_on_host(self, batch: Any, active: np.ndarray, data: Any, edits: Any) -> tuple[Sim, np.ndarray]:
+        load(batch, active, self._initial, data, edits)
+        stage = mujoco.mjtStage.mjSTAGE_ACC if self.dynamics.sensors else mujoco.mjtStage.mjSTAGE_POS
+        return self._run(batch, active, lambda ids: batch.forward(ids, stage=stage))
 
-    def _step_on_host(self, active: np.ndarray, rows: np.ndarray, controls: np.ndarray) -> Physics:
-        batch = self._batch(len(active))
-        batch.state[:] = np.ascontiguousarray(rows).view(np.float64)
-        batch.ctrl = controls
+    def _step_on_host(self, batch: Any, active: np.ndarray, hidden: Hidden, inputs: Any) -> tuple[Sim, np.ndarray]:
+        dynamics = self.dynamics
+        move = inputs.pop("mocap_step", None)
+        load(batch, active, np.ascontiguousarray(hidden.rows).view(np.float64), inputs, hidden.edits)
+        if move is not None:
+            batch.mocap_pos += move
+        if dynamics.scaled:  # here, in float64, as the reference environments do it
+            low, high = self._model.actuator_ctrlrange.T
+            batch.ctrl = (low + high) / 2 + batch.ctrl * (0.5 * (high - low))
+        return self._run(batch, active, lambda ids: batch.step(ids, dynamics.substeps, _last_stage(dynamics)))
+
+    def _run(self, batch: Any, active: np.ndarray, call: Callable[[np.ndarray], None]) -> tuple[Sim, np.ndarray]:
         batch.warning[:] = 0
         with contextlib.suppress(mujoco.batch.SimulationError):  # read from `status` below
-            batch.step(np.flatnonzero(active), nstep=self.dynamics.substeps)
-        physics = _read(batch)
-        failed = (batch.status != 0) | batch.warning[:, _DIVERGED, 1].any(axis=1)
-        for values in physics.state:
-            values[failed & active] = np.nan
-        return physics
+            call(np.flatnonzero(active))
+        sim, rows = self._read(batch)
+        if (failed := active & ((batch.status != 0) | batch.warning[:, _DIVERGED, 1].any(axis=1))).any():
+            for values in jax.tree.leaves(sim):
+                values[failed] = np.nan
+        return sim, rows
 
-    def _batch(self, worlds: int) -> Any:
-        if worlds not in self._batches:
-            batch = mujoco.batch.Batch(self.dynamics.model, worlds, min(worlds, usable_cores()))
-            for name in Sim._fields:
-                batch.bind(name)
-            self._batches[worlds] = batch
-        return self._batches[worlds]
+    def _read(self, batch: Any) -> tuple[Sim, np.ndarray]:
+        sim = Sim(**{name: batch.bind(name).astype(np.float32) for name in self.dynamics.read})
+        return sim, batch.state.copy().view(np.uint32)
 
-    def _call(self, function: Callable[..., Physics], active: jax.Array, *arrays: jax.Array) -> Physics:
-        def on_host(*values: Any) -> Physics:
+    def _call(self, function: Callable[..., Any], active: jax.Array, *trees: Any) -> tuple[Sim, jax.Array]:
+        if (worlds := len(active)) not in self._batches:
+            self._batches[worlds] = mujoco.batch.Batch(self._model, worlds, min(worlds, usable_cores()))
+        batch = self._batches[worlds]
+
+        def on_host(*values: Any) -> Any:
             with self._lock:
-                return function(*map(np.asarray, values))
+                return function(batch, *jax.tree.map(np.asarray, values))
 
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), _read(self._batch(len(active))))
-        return jax.pure_callback(on_host, shapes, active, *arrays)
+        with self._lock:  # the first read also binds the fields
+            shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self._read(batch))
+        return jax.pure_callback(on_host, shapes, active, *trees)
 
 
-def _read(batch: Any) -> Physics:
-    sim = Sim(*(batch.bind(name).astype(np.float32) for name in Sim._fields))
-    return Physics(sim, batch.state.copy().view(np.uint32))
+def load(batch: Any, active: np.ndarray, rows: np.ndarray, data: Mapping[str, Any], edits: Mapping[str, Any]) -> None:
+    batch.state[:] = rows
+    for name, values in data.items():
+        setattr(batch, name, values)
+    changed = np.zeros(len(active), bool)
+    for name, values in edits.items():
+        original, held = getattr(batch.model, name), batch.expand(name)
+        new = active & (held.astype(np.float32) != values).reshape(len(active), -1).any(axis=1)
+        held[new] = np.where(values[new] == original.astype(np.float32), original, values[new])
+        changed |= new
+    if changed.any() and _MASSES & edits.keys():  # MuJoCo takes a simple body's inertia from these constants
+        batch.set_const(np.flatnonzero(changed))
+
+
+def _last_stage(dynamics: Mujoco) -> Any:
+    if not dynamics.current:
+        return mujoco.mjtStage.mjSTAGE_NONE
+    return mujoco.mjtStage.mjSTAGE_VEL if dynamics.sensors else mujoco.mjtStage.mjSTAGE_POS

@@ -21,7 +21,8 @@ from farl_jax.population.design import Score
 from farl_jax.population.layout import shape_of
 from farl_jax.population.policy import Policy
 from farl_jax.proposers.builtin import BuiltinProposer
-from farl_jax.proposers.claude import ClaudeProposer, ClaudeSettings
+from farl_jax.proposers.claude import ClaudeProposer
+from farl_jax.proposers.claude_client import ClaudeSettings
 from farl_jax.proposers.request import Brief
 from farl_jax.runs.entries import Episodes
 from farl_jax.runs.ledger import open_ledger

@@ -284,10 +284,23 @@ def test_a_file_in_another_encoding_is_named(tmp_path):
         read_source(tmp_path / "r.py")
 
 
-@pytest.mark.parametrize("path", sorted(bundled("programs").glob("*/*.py")), ids=lambda p: f"{p.parent.name}/{p.name}")
+def reference_programs():
+    """Each task and access setting starts a worker, so only the first two tasks' are default tests."""
+    for path in sorted(bundled("programs").glob("*/*.py")):
+        marks = () if path.parent.name in ("ant", "doorkey") else pytest.mark.long
+        yield pytest.param(path, id=f"{path.parent.name}/{path.name}", marks=marks)
+
+
+@pytest.mark.parametrize("path", list(reference_programs()))
 def test_reference_programs_pass(checker, path):
-    widths = {"ant/farl_withheld": 57, "doorkey/farl_available": 115}
+    widths = {
+        "ant/farl_withheld": 57,
+        "doorkey/farl_available": 115,
+        "door/farl_withheld": 47,
+        "hand/farl_available": 111,
+    }
     for access in [path.stem.removeprefix("farl_")] if "farl" in path.stem else ["withheld", "available"]:
         program = checker(path.parent.name, access).check(read_source(path))
         assert program.width == widths.get(f"{path.parent.name}/{path.stem}", 0)
-        assert any(term.high > term.low for term in program.terms.values())
+        rare = path.stem == "sparse" and path.parent.name not in ("ant", "doorkey")
+        assert rare or any(term.high > term.low for term in program.terms.values())

@@ -5,7 +5,8 @@ from entries import entry
 
 from farl_jax import RunError, UserError
 from farl_jax.population.design import NATIVE_REWARD
-from farl_jax.proposers.claude import ClaudeProposer, ClaudeSettings
+from farl_jax.proposers.claude import ClaudeProposer
+from farl_jax.proposers.claude_client import ClaudeSettings
 from farl_jax.proposers.prompting import request_prompt, system_prompt
 from farl_jax.proposers.workshop import LimitReached
 from farl_jax.runs.ledger import open_ledger

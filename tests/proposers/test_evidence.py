@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from farl_jax import load_task
+from farl_jax.proposers.builtin.relations import chains, without_echoes
 from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsive
 from farl_jax.proposers.direction import reversed_terms
 from farl_jax.runs.entries import Episodes
-from farl_jax.tasks.interface import Box, Interface
+from farl_jax.tasks.interface import Box, Field, Interface
 
 RNG = np.random.default_rng(0)
 LENGTH, PROGRESS = RNG.integers(10, 200, 40), RNG.normal(size=40)
@@ -45,3 +46,20 @@ def test_contrasts_set_the_rare_good_episodes_against_the_rest():
 def test_a_coordinate_is_named_by_its_smallest_field():
     names = [coordinate_name(load_task("doorkey").interface, i) for i in (3, 81, 147)]
     assert names == ["objects[0, 1]", "carried", "direction"]
+
+
+def test_chains_run_from_the_driven_point_over_the_moved_one_to_the_fixed_one():
+    rng, names = np.random.default_rng(0), ["place", "mover", "thing", "echo"]
+    interface = Interface(
+        12, tuple(Field(n, range(3 * i, 3 * i + 3), "") for i, n in enumerate(names)), Box(("a",)), "withheld"
+    )
+    mover, thing = rng.normal(size=(52, 3)).cumsum(axis=0), np.full((51, 3), 2.0)
+
+    def found():
+        vectors = np.hstack([np.ones((51, 3)), mover[1:], thing, mover[:-1]])
+        episodes = Episodes(vectors[:-1], np.zeros((50, 1)), vectors[1:], np.array([50]), np.zeros(1), np.zeros((1, 0)))
+        return [(a.name, b.name) for a, b in chains(without_echoes(interface, episodes), episodes, episodes)]
+
+    assert found() == [("mover_to_place", "place_to_thing"), ("mover_to_thing", "thing_to_place")]
+    thing[40:] += 1
+    assert found() == [("mover_to_thing", "thing_to_place")]

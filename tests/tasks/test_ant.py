@@ -5,6 +5,7 @@ import pytest
 import references
 
 from farl_jax import load_task
+from farl_jax.tasks import Start
 from farl_jax.tasks.episodes import advance, begin, diverged
 
 
@@ -49,12 +50,14 @@ def test_resets_follow_gymnasiums_distribution():
 def test_a_world_that_mujoco_resets_counts_as_diverged(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs the warning to a file here
     worlds, step = stepper(load_task("ant", physics="native"), 4)
-    rows = np.array(worlds.physics.hidden).view(np.float64)
+    rows = np.array(worlds.physics.hidden.rows).view(np.float64)
     rows[1, 20] = 1e30  # a velocity
-    after, _, _ = step(worlds._replace(physics=worlds.physics._replace(hidden=rows.view(np.uint32))), np.zeros((4, 8)))
+    hidden = worlds.physics.hidden._replace(rows=rows.view(np.uint32))
+    after, _, _ = step(worlds._replace(physics=worlds.physics._replace(hidden=hidden)), np.zeros((4, 8)))
     assert diverged(after).tolist() == [False, True, False, False]
 
 
+@pytest.mark.long
 def test_mjx_is_within_the_stated_one_step_tolerance():
     """The tolerances are those of docs/tasks.md."""
     env, rng, rows = references.ant(), np.random.default_rng(0), []
@@ -69,7 +72,8 @@ def test_mjx_is_within_the_stated_one_step_tolerance():
             env.reset()
     qpos, qvel, actions, next_qpos, next_qvel = map(np.stack, zip(*rows, strict=True))
     simulator = load_task("ant", physics="mjx").simulator
-    after = jax.jit(lambda: simulator.step(jax.vmap(simulator.place)(qpos, qvel), actions, None, None))().state
+    starts, active = Start({"qpos": qpos, "qvel": qvel}), np.ones(256, bool)
+    after = jax.jit(lambda: simulator.step(simulator.place(starts, active), actions, None, None))().state
     position, velocity = (np.abs(a - b).max(axis=1) for a, b in ((after.qpos, next_qpos), (after.qvel, next_qvel)))
     print("median, 95th percentile, worst:", *(np.percentile(x, [50, 95, 100]) for x in (position, velocity)))
     assert np.all(np.percentile(position, [50, 95, 100]) < [1e-6, 1e-2, 3e-2])

@@ -25,7 +25,8 @@ def traits(turn: Turn, candidate: Candidate) -> Traits:
     (design, origin), setup = candidate, turn.setup
     view = "raw"
     if design.observation != RAW_OBSERVATION:
-        view = "augmented" if setup.checker.check(design.observation).width > setup.brief.interface.size else "subset"
+        width = setup.checker.check(design.observation).width
+        view = "augmented" if width > setup.brief.interface.visible else "subset"
     template = next(learner for learner in setup.learners if learner.name == design.learner.name)
     observation, reward = program_id(design.observation), program_id(design.reward)
     family = origin.prediction.family if origin.prediction else reward

@@ -8,6 +8,7 @@ import numpy as np
 from farl_jax.proposers.builtin import signals
 from farl_jax.proposers.builtin.association import Ranked, early_endings, rank, rank_events
 from farl_jax.proposers.builtin.hints import hinted_fields
+from farl_jax.proposers.builtin.relations import chains, without_echoes
 from farl_jax.proposers.builtin.signals import Feature, Signal
 from farl_jax.proposers.request import Evidence
 from farl_jax.runs.entries import Episodes
@@ -24,6 +25,7 @@ class Analysis:
     outcome, the events that match it; `postures`, deviations that go against the outcome; `endings`, limits
     at which episodes end. `longevity` is the outcome's correlation with the episode's length. `milestones`
     has the stages by name, and `hinted` the fields that the user named. When `blind`, all episodes did alike.
+    `chains` has the changes of the distances that bring a driven point to a thing, and that thing to a place.
     """
 
     features: list[Feature]
@@ -39,6 +41,7 @@ class Analysis:
     milestones: dict[str, list[Ranked]]
     hinted: list[str]
     blind: bool
+    chains: list[tuple[Signal, ...]]
 
     def spread(self, signal: Signal) -> float:
         """Under random actions: a unit that stays the same from wave to wave."""
@@ -54,15 +57,18 @@ def analyse(evidence: Evidence) -> Analysis:
     probe = evidence.probe.first(_MAX_STEPS // 2)
     sensed = [evidence.sensed.first(_MAX_STEPS // 8)] if evidence.sensed else []
     episodes = Episodes.joined([probe, *sensed, *evidence.recent]).first(_MAX_STEPS)
-    features = [f for f in signals.continuous_features(brief.interface) if np.ptp(f.read(episodes.next_obs)) > 0]
+    interface = without_echoes(brief.interface, episodes)
+    features = [f for f in signals.continuous_features(interface) if _varies(f, episodes)]
     graded, target = episodes.graded, episodes.progress
 
     flags = [*episodes.milestones.T, *([] if graded else [episodes.outcome > 0])]
-    events = signals.events(brief.interface, episodes) if flags else []
+    events = signals.events(interface, episodes) if flags else []
     matches = {key: rank_events(events, flag, episodes) for key, flag in {f.tobytes(): f for f in flags}.items()}
 
     changes = [signals.progress(feature, episodes) for feature in features]
     levels = [signals.level(feature, episodes) for feature in features]
+    links = chains(interface, probe, episodes)
+    levels += [signals.closeness(reach, probe, episodes) for reach in {r.name: r for r, _ in links}.values()]
     # A graded outcome may be a sum over steps. A success may end the episode, which would mislead a sum.
     drivers = rank(levels, target, episodes, per_step=not graded) + rank(changes, target, episodes, per_step=False)
     if np.ptp(target) == 0:  # nothing to go by: closing a distance is the best guess
@@ -85,7 +91,14 @@ def analyse(evidence: Evidence) -> Analysis:
         milestones={name: matches[flag.tobytes()] for name, flag in zip(brief.milestones, flags, strict=False)},
         hinted=hinted_fields(brief),
         blind=bool(np.ptp(target) == 0),
+        chains=[tuple(signals.progress(link, episodes) for link in chain if link) for chain in links],
     )
+
+
+def _varies(feature: Feature, episodes: Episodes) -> bool:
+    """By more than rounding, which is all that moves a quaternion's norm."""
+    values = feature.read(np.concatenate([episodes.obs[episodes.starts], episodes.next_obs]))
+    return bool(np.ptp(values) > 1e-5 * np.abs(values).max() and np.ptp(values[len(episodes.length) :]) > 0)
 
 
 def _centre(feature: Feature, episodes: Episodes, target: np.ndarray) -> float:

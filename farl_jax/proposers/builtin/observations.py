@@ -9,7 +9,7 @@ from farl_jax.programs.contract import MAX_OBSERVATION
 from farl_jax.proposers.builtin import signals
 from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.hints import reads
-from farl_jax.tasks.interface import Interface
+from farl_jax.tasks.interface import Field, Interface
 
 _MOST_FEATURES = 5
 _TEMPLATE = '''"""Written by the built-in proposer."""
@@ -26,8 +26,9 @@ def observe(obs):
 
 def augmented(analysis: Analysis, interface: Interface, rng: np.random.Generator) -> str:
     """One-hot codes of the categorical scalars, and a few counts, norms, distances and differences."""
-    room, lines = MAX_OBSERVATION - interface.size, []
-    for field in interface.fields:
+    room, lines = MAX_OBSERVATION - interface.visible, []
+    hidden = [field.name for field in interface.fields if field.reward_only]
+    for field in _visible(interface):
         if field.categories and not field.shape and len(field.categories) <= room and rng.random() < 0.8:
             lines.append(f"obs.{field.name} == jnp.array({list(field.categories.values())})")
             room -= len(field.categories)
@@ -38,6 +39,7 @@ def augmented(analysis: Analysis, interface: Interface, rng: np.random.Generator
         *(feature for feature in analysis.features if feature.kind != "level"),
         *itertools.starmap(signals.difference, itertools.combinations(levels[:3], 2)),
     ]
+    offers = [feature for feature in offers if not reads(feature.code("obs"), hidden)]
     if offers and room > 0:
         odds = np.array([0.1 + strength.get(f.name, 0) + reads(f.code("obs"), analysis.hinted) for f in offers])
         chosen = rng.choice(len(offers), min(_MOST_FEATURES, room, len(offers)), replace=False, p=odds / odds.sum())
@@ -50,12 +52,16 @@ def subset(analysis: Analysis, interface: Interface, rng: np.random.Generator) -
     best = [*analysis.drivers[:1], *(stage[0] for stage in analysis.stages)]
     used = " ".join(ranked.signal.code for ranked in best)
     share, room, kept = rng.choice([0.4, 0.8]), MAX_OBSERVATION, []
-    for field in interface.fields:
+    for field in _visible(interface):
         wanted = reads(used, [field.name]) or field.name in analysis.hinted or rng.random() < share
         if wanted and np.size(field.index) <= room:
             kept.append(f"obs.{field.name}")
             room -= np.size(field.index)
-    return _source(kept, "") if 0 < len(kept) < len(interface.fields) else RAW_OBSERVATION
+    return _source(kept, "") if 0 < len(kept) < len(_visible(interface)) else RAW_OBSERVATION
+
+
+def _visible(interface: Interface) -> list[Field]:
+    return [field for field in interface.fields if not field.reward_only]
 
 
 def _source(lines: list[str], raw: str) -> str:

@@ -29,6 +29,8 @@ def draw(ranked: Sequence[Ranked], rng: Rng, temperature: float) -> Ranked:
 
 
 def fresh(analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
+    if analysis.chains and not analysis.graded and rng.random() < 0.75:
+        return chain_terms(analysis, rng) + (stage_terms(analysis, rng) if rng.random() < 0.5 else [])
     terms = stage_terms(analysis, rng)
     unit = dense_unit(analysis, horizon)
     if analysis.drivers and (not terms or rng.random() < 0.5) and not _survival_is_the_goal(analysis):
@@ -113,6 +115,14 @@ def stage_terms(analysis: Analysis, rng: Rng) -> list[Term]:
         signal = draw(events, rng, temperature=0.03).signal
         terms.append(Term(signal.name, ratio**earlier, signal.code, once=True))
     return terms
+
+
+def chain_terms(analysis: Analysis, rng: Rng) -> list[Term]:
+    """Pay for closing each distance, the later one more. Changes sum to a bounded total, so none can be farmed."""
+    reach, *carries = analysis.chains[rng.integers(len(analysis.chains))]
+    weight = log_uniform(rng, 0.07, 0.25) / analysis.spread(reach)
+    later = [Term(carry.name, -weight * log_uniform(rng, 2, 6), carry.code) for carry in carries]
+    return [Term(reach.name, -weight, reach.code), *later]
 
 
 def driver_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:

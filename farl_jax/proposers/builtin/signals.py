@@ -105,6 +105,14 @@ def deviation(feature: Feature, centre: float, episodes: Episodes) -> Signal:
     return Signal(f"{feature.name}_deviation", f"{shifted} ** 2", (feature.read(episodes.next_obs) - centre) ** 2)
 
 
+def closeness(feature: Feature, probe: Episodes, episodes: Episodes) -> Signal:
+    """1 at a distance of 0, and 1/2 at one that a twentieth of the probe's steps come within."""
+    values = feature.read(episodes.next_obs)
+    scale = number(float(np.quantile(feature.read(probe.next_obs), 0.05))) or 1.0
+    code = f"1 / (1 + ({feature.code(AFTER)} / {scale}) ** 2)"
+    return Signal(f"{feature.name}_closeness", code, 1 / (1 + (values / scale) ** 2))
+
+
 def threshold(feature: Feature, above: bool, limit: float, episodes: Episodes) -> Signal:
     values, limit = feature.read(episodes.next_obs), number(limit)
     code = f"{feature.code(AFTER)} {'>' if above else '<'} {limit}"

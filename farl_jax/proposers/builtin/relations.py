@@ -1,0 +1,48 @@
+"""Which of a task's points the actions move, which wait to be moved, and which only mark a place."""
+
+import dataclasses
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from farl_jax.proposers.builtin import signals
+from farl_jax.proposers.builtin.signals import Feature
+from farl_jax.runs.entries import Episodes
+from farl_jax.tasks.interface import Field, Interface
+
+_MOST_CHAINS = 12
+
+
+class Chain(NamedTuple):
+    """Distances to close in turn: from a driven point to a resting one, and perhaps from that to another."""
+
+    reach: Feature
+    carry: Feature | None
+
+
+def without_echoes(interface: Interface, episodes: Episodes) -> Interface:
+    """Less the fields that only repeat an earlier field one step late."""
+    pairs = itertools.combinations([field for field in interface.fields if not field.categories], 2)
+    alike = ((a, b) for a, b in pairs if a.shape == b.shape)
+    echoes = {b.name for a, b in alike if np.allclose(a.read(episodes.obs), b.read(episodes.next_obs), atol=1e-6)}
+    return dataclasses.replace(interface, fields=tuple(f for f in interface.fields if f.name not in echoes))
+
+
+def restlessness(field: Field, episodes: Episodes) -> float:
+    """The share of steps in which a point moves."""
+    before, after = field.read(episodes.obs), field.read(episodes.next_obs)
+    return float(np.mean(np.abs(after - before).max(axis=1) > 1e-4 * np.abs(after).max()))
+
+
+def chains(interface: Interface, probe: Episodes, episodes: Episodes) -> list[Chain]:
+    """Driven and resting are judged under random actions. Once a resting point has moved, the others are places."""
+    points = [field for field in interface.fields if not field.categories and field.shape in ((2,), (3,))]
+    driven = [point for point in points if restlessness(point, probe) > 0.5]
+    resting = [point for point in points if restlessness(point, probe) < 0.2]
+    found = []
+    for mover, thing in itertools.product(driven, [p for p in resting if restlessness(p, episodes)] or resting):
+        if mover.shape == thing.shape:
+            carries = [signals.distance(thing, p) for p in resting if p is not thing and p.shape == thing.shape]
+            found += [Chain(signals.distance(mover, thing), carry) for carry in carries or [None]]
+    return found[:_MOST_CHAINS]

@@ -1,0 +1,146 @@
+"""An LLM's draft of a task file (FARL, B.1).
+
+The model fills in a form, and writes only the evaluator's functions. Those run in the checker's worker like any
+program, so nothing that it wrote runs in this process.
+"""
+
+import ast
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import mujoco
+
+from farl_jax.errors import UserError
+from farl_jax.programs.checker import CHECK_EPISODES, Checker
+from farl_jax.programs.source import MODULES, parse
+from farl_jax.proposers.prompting import field_table, render
+from farl_jax.proposers.written import Form
+from farl_jax.runs.entries import Episodes
+from farl_jax.tasks.audit import audit
+from farl_jax.tasks.evaluator import Evaluator, Judged
+from farl_jax.tasks.loading import load_task, ready
+from farl_jax.tasks.mjcf import mujoco_task
+from farl_jax.tasks.models import Control, read_model
+from farl_jax.tasks.quantities import quantities
+from farl_jax.tasks.rollouts import random_rollouts
+from farl_jax.tasks.task import LoadedTask, Total
+
+_MOST_XML = 30_000  # characters of a model that are shown
+_MOST_STEPS, _MOST_SECONDS = 5000, 120
+_RESERVED = {"task", "reward", "observe", "Path", "Evaluator", "mujoco_task", "environment_task"}
+
+
+class Milestone(Form):
+    function: str
+    meaning: str
+
+
+class Range(Form):
+    name: str
+    low: list[float]
+    high: list[float]
+
+
+class EnvironmentDraft(Form):
+    outcome: str
+    total: Total
+    code: str
+    milestones: list[Milestone]
+
+
+class ModelDraft(EnvironmentDraft):
+    seconds: float
+    control_hz: float
+    control: Control
+    strength: float
+    keyframe: str
+    randomise: list[Range]
+    observed: list[str]
+    reward_only: list[str]
+
+    def arguments(self) -> dict[str, Any]:
+        chosen = {
+            "seconds": self.seconds,
+            "control_hz": self.control_hz,
+            **({} if self.control == "model" else {"control": self.control, "strength": self.strength}),
+            "keyframe": self.keyframe,
+            "randomise": {r.name: tuple(b[0] if len(b) == 1 else b for b in (r.low, r.high)) for r in self.randomise},
+            "observed": self.observed,
+            "reward_only": self.reward_only,
+        }
+        return {name: value for name, value in chosen.items() if value not in ("", [], {})}
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """What is drafted for: the `brief` that the LLM reads, its `form`, and the unjudged task of a filled one."""
+
+    brief: str
+    form: type[EnvironmentDraft]
+    task: Callable[[Any], LoadedTask]
+
+
+def model_subject(path: Path) -> Subject:
+    spec, model = read_model(path)
+    data, offered = mujoco.MjData(model), quantities(model)
+    mujoco.mj_forward(model, data)
+    rows = [[q.name, q.doc, str(getattr(data, q.array)[q.place].round(3).tolist())] for q in offered]
+    fields = [["Field", "Meaning", "Value in the model's default pose"], *rows]
+
+    def task(draft: ModelDraft) -> LoadedTask:
+        if draft.seconds * draft.control_hz > _MOST_STEPS or draft.seconds > _MOST_SECONDS:
+            raise UserError(f"an episode may have at most {_MOST_STEPS} steps and {_MOST_SECONDS} seconds")
+        unjudged = mujoco_task(path, goal="", evaluator=Evaluator("", lambda step: 0.0), **draft.arguments())
+        return ready(path.stem, "", unjudged, "available", "native")
+
+    return Subject(render("draft.md", xml=spec.to_xml()[:_MOST_XML], fields=fields, modules=MODULES), ModelDraft, task)
+
+
+def environment_subject(env: str) -> Subject:
+    task = load_task(env, "available")
+    fields = field_table(task.interface, Episodes.public(random_rollouts(task, 0, CHECK_EPISODES)))
+    return Subject(
+        render("draft.md", xml="", task=task, fields=fields, modules=MODULES), EnvironmentDraft, lambda _: task
+    )
+
+
+def check_draft(subject: Subject, draft: EnvironmentDraft) -> None:
+    """Raises a `UserError` whose message goes back to the LLM."""
+    functions = _functions(draft)
+    task = subject.task(draft)
+    probe = random_rollouts(task, 0, CHECK_EPISODES)
+    audit(task, probe)
+    terms = ", ".join(f"{name!r}: {name}(seen)" for name in functions)
+    harness = (
+        "\n\ndef reward(step):\n    import collections\n"
+        f"    seen = collections.namedtuple('Step', {Judged._fields})(*(getattr(step, n) for n in {Judged._fields}))\n"
+        f"    return {{{terms}}}\n"
+    )
+    with Checker.on(task.interface, probe) as checker:
+        ranges = checker.check(draft.code + harness).terms
+    for name, (low, _, high) in ranges.items():
+        if low == high != 0 and (name != "score" or draft.total in ("max", "last")):
+            raise UserError(f"`{name}` gives {low:g} at every step of random actions, so it tells nothing apart")
+
+
+def task_file(draft: EnvironmentDraft, goal: str, source: str) -> str:
+    """`source` is the environment's id, or the model's path from the file's folder."""
+    arguments = draft.arguments() if isinstance(draft, ModelDraft) else None
+    return (
+        render("task_file.py", draft=draft, goal=goal, source=source, arguments=arguments, functions=_functions(draft))
+        + "\n"
+    )
+
+
+def _functions(draft: EnvironmentDraft) -> list[str]:
+    tree = parse(draft.code)
+    defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+    names = {*defined, *(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))}
+    if taken := sorted(names & _RESERVED) or ["__main__"] * ("__main__" in draft.code):
+        raise UserError(f"the code may not use the name {taken[0]}")
+    wanted = ["score", *(milestone.function for milestone in draft.milestones)]
+    if missing := [name for name in wanted if name not in defined]:
+        raise UserError(f"the code does not define the function {missing[0]!r} with `def`")
+    return wanted + ["ends"] * ("ends" in defined)

@@ -1,0 +1,121 @@
+"""What the adapters share: one form of state, the default goal and outcome, and the spaces that are supported."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from farl_jax.errors import UserError
+from farl_jax.tasks.adapters.naming import Named, named_fields
+from farl_jax.tasks.dynamics import Functions, Simulator, typed, typed_like
+from farl_jax.tasks.interface import Actions, Box, Discrete, Field
+from farl_jax.tasks.task import Feedback, Task
+
+DEFAULT_HORIZON = 1000  # for an environment that has no time limit
+SAMPLED_EPISODES, SAMPLED_STEPS = 8, 12
+
+
+class Moment(NamedTuple):
+    """An environment's own `state`, with what its last step or its reset returned."""
+
+    state: Any
+    obs: jax.Array
+    reward: Any = 0.0
+    terminated: Any = False
+    info: Any = ()
+    truncated: Any = False
+
+
+def task_of(dynamics: Functions | Simulator, actions: Actions, horizon: int, fields: tuple[Field, ...]) -> Task:
+    """The goal does not name the environment: a proposer must not be able to look its solution up."""
+
+    def feedback(before: Moment, action: jax.Array, after: Moment) -> Feedback:
+        return Feedback(after.reward, after.terminated, after.reward, {}, dict(after.info), after.truncated)
+
+    return Task(
+        goal="Earn as high a return as possible under the environment's own reward.",
+        outcome="native return",
+        horizon=horizon,
+        fields=fields,
+        actions=actions,
+        dynamics=dynamics,
+        observe=lambda moment: moment.obs,
+        feedback=feedback,
+        scored_by_reward=True,
+    )
+
+
+def jax_task(dynamics: Functions, actions: Actions, horizon: int, named: Callable[[Any], Named]) -> Task:
+    """For functions on `Moment`s. `named` reads sampled states, with a row a sample."""
+
+    def episode(key: jax.Array) -> Moment:
+        def step(moment: Moment, key: jax.Array) -> tuple[Moment, Moment]:
+            action_key, step_key = jax.random.split(key)
+            after = dynamics.step(moment, actions.from_policy(actions.sample(action_key)), step_key)
+            return (after := typed_like(moment, after)), after
+
+        first = typed(dynamics.reset(key))
+        return jax.lax.scan(step, first, jax.random.split(key, SAMPLED_STEPS))[1]
+
+    moments = jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), SAMPLED_EPISODES))
+    moments = jax.tree.map(lambda x: x.reshape(SAMPLED_EPISODES * SAMPLED_STEPS, *x.shape[2:]), moments)
+    return task_of(dynamics, actions, horizon, named_fields(np.asarray(moments.obs), named(moments.state)))
+
+
+def functions_of(env: Any, repeat: int = 1) -> Functions:
+    """For an environment with Brax's `State`, which Playground's have too. `info` is its metrics."""
+
+    def moment(state: Any, reward: Any) -> Moment:
+        obs = state.obs["state"] if isinstance(state.obs, dict) else state.obs
+        return Moment(state, obs, reward, state.done != 0, dict(state.metrics))
+
+    def step(before: Moment, action: jax.Array, key: jax.Array) -> Moment:
+        state, reward = jax.tree.map(lambda x: x, before.state), 0.0  # a copy, since `step` writes to its dicts
+        for _ in range(repeat):
+            state = env.step(state, action)
+            reward += state.reward
+        return moment(state, reward)
+
+    return Functions(lambda key: moment(env.reset(key), 0.0), step)
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"action_{i}" for i in range(count))
+
+
+def actuator_names(model: Any, count: int) -> tuple[str, ...]:
+    """Each actuator's name or its joint's, if there is an action for each."""
+    if model is None or model.nu != count:
+        return numbered(count)
+    joints = [
+        model.joint(i).name if kind == 0 else ""
+        for kind, i in zip(model.actuator_trntype, model.actuator_trnid[:, 0], strict=True)
+    ]
+    return tuple(model.actuator(i).name or joints[i] or numbered(count)[i] for i in range(count))
+
+
+def actions_of(space: Any, model: Any = None) -> Actions:
+    """For Gymnasium's and gymnax's spaces, which share their names."""
+    if type(space).__name__ == "Discrete":
+        return Discrete(numbered(int(space.n)))
+    if type(space).__name__ == "Box" and len(shape := _shape(space)) <= 1:
+        low, high = (np.broadcast_to(np.asarray(bound, float), shape).ravel() for bound in (space.low, space.high))
+        if np.isfinite([low, high]).all() and np.issubdtype(space.dtype, np.floating):
+            return Box(actuator_names(model, low.size), tuple(low.tolist()), tuple(high.tolist()))
+    raise unsupported("action", space, "Discrete, or a vector Box of floats with finite bounds")
+
+
+def unsupported(what: str, space: Any, supported: str) -> UserError:
+    described = f"{type(space).__name__}{_shape(space) if type(space).__name__ == 'Box' else ''}"
+    advice = "In a task file, register a wrapper that converts it, and give that id to `environment_task`"
+    return UserError(f"the {what} space {described} is not supported; it must be {supported}. {advice}.")
+
+
+def only_engine(library: str, physics: str, engines: Sequence[str]) -> None:
+    if physics not in ("auto", *engines):
+        raise UserError(f"{library} cannot run physics={physics}; choose from {', '.join(['auto', *engines])}")
+
+
+def _shape(space: Any) -> tuple[int, ...]:
+    return tuple(np.atleast_1d(space.shape).astype(int).tolist())
