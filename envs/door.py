@@ -17,7 +17,6 @@ MODEL.eq_data[0, :11] = [0, 0, 0, 0, 0, 0, -1, 0, 0, 0, 5]  # the weld, as the r
 HAND, LEFT, RIGHT, SAFE, LEAF = (MODEL.body(n).id for n in ("hand", "leftclaw", "rightclaw", "door", "door_link"))
 HANDLE, HINGE = MODEL.geom("handle"), MODEL.joint("doorjoint").qposadr[0]
 SUBSTEPS = 5
-TARGET_LOW, TARGET_HIGH = np.array([[-0.5, 0.4, 0.05]]), np.array([[0.5, 1.0, 0.5]])
 HAND_LOW, HAND_HIGH = np.array([-0.525, 0.348, -0.0525]), np.array([0.525, 1.025, 0.7])
 
 FIELDS = (
@@ -52,8 +51,7 @@ def reset(key: jax.Array) -> Start:
 
 
 def control(sim: Sim, action: jax.Array) -> dict[str, jax.Array]:
-    move = jnp.clip(0.01 * action[None, :3], TARGET_LOW - sim.mocap_pos, TARGET_HIGH - sim.mocap_pos)
-    return {"mocap_step": move, "ctrl": jnp.stack([action[3], -action[3]])}
+    return {"mocap_step": 0.01 * action[None, :3], "ctrl": jnp.stack([action[3], -action[3]])}
 
 
 def frame(sim: Sim) -> jax.Array:
@@ -140,6 +138,7 @@ def task(access: str) -> Task:
             mjx_edit=for_mjx,
             initial=settled(),
             control=control,
+            mocap_bounds=((-0.5, 0.4, 0.05), (0.5, 1.0, 0.5)),
             update=update,
             current=True,
         ),

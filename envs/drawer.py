@@ -11,9 +11,9 @@ MODEL = """
   <compiler angle="radian"/>
   <option timestep="0.005" integrator="implicitfast"/>
   <default>
-    <joint damping="1" armature="0.05"/>
+    <joint damping="6" armature="0.05"/>
     <geom type="capsule" size="0.025" contype="0" conaffinity="0"/>
-    <position kp="80" dampratio="1" forcerange="-20 20" inheritrange="1"/>
+    <position kp="80" forcerange="-20 20" inheritrange="1"/>
     <default class="hook"><geom size="0.01" contype="1"/></default>
     <default class="solid"><geom size="0.01" conaffinity="1"/></default>
   </default>

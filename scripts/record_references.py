@@ -19,12 +19,12 @@ import numpy as np
 
 Policy = Callable[[np.ndarray, int], np.ndarray]
 # Where the hand goes, in metres from the ball, and its joints' angles.
-GRIP = {"x": 0.0, "y": 0.2, "pitch": 0.2, "wrist": -0.2}
-GRIP |= {"J2": 1.0, "J1": 0.8, "J0": 0.6, "THJ4": 0.5, "THJ3": 1.2, "THJ1": -0.4, "THJ0": -0.8}
+GRIP = {"x": 0.0, "y": 0.19, "pitch": 0.27, "wrist": -0.27}
+GRIP |= {"J2": 1.1, "J1": 1.1, "J0": 0.55, "THJ4": 0.35, "THJ3": 1.3, "THJ1": -0.35, "THJ0": -0.75}
 
 
 def episode(env: Any, obs: np.ndarray, policy: Policy, steps: int) -> dict[str, Any]:
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for t in range(steps):
         action = np.clip(policy(rows[-1][1] if rows else obs, t), -1, 1).astype(np.float32)
         after, reward, _, _, info = env.step(action)

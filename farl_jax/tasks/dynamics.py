@@ -1,5 +1,6 @@
 """The two ways to state a task's dynamics, and the batched simulator that each becomes."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -63,7 +64,7 @@ class Mujoco:
     `reset(key)` gives `(qpos, qvel)` or a `Start`, which changes the `MjData` `initial` or else the model's defaults.
     The action is the controls; with `scaled`, [-1, 1] maps onto each control's range. `control(sim, action)` may
     instead give values for fields of `MjData`'s state, and a `mocap_step` that is added to `mocap_pos` at the
-    engine's precision. `update(before, action, after, key)` gives the next `extra`.
+    engine's precision, within `mocap_bounds`. `update(before, action, after, key)` gives the next `extra`.
 
     As after `mj_step`, positions and sensors lag `qpos` by one substep, unless `current`. `Sim` has `sensordata`
     only with `sensors`. On MJX, `mjx_options` replace values of `model.opt`, and `mjx_edit(model)` changes a copy.
@@ -77,6 +78,7 @@ class Mujoco:
     initial: Any = None
     scaled: bool = False
     control: Callable[[Sim, jax.Array], Mapping[str, Any]] | None = None
+    mocap_bounds: tuple[Any, Any] = (-math.inf, math.inf)
     update: Callable[[Sim, jax.Array, Sim, jax.Array], Any] | None = None
     current: bool = False
     sensors: bool = False

@@ -67,7 +67,8 @@ class MjxSimulator:
         dynamics, model = self.dynamics, self._model.replace(**physics.hidden.edits)
         inputs = dynamics.inputs(physics.state, action)
         if "mocap_step" in inputs:
-            inputs["mocap_pos"] = inputs.get("mocap_pos", physics.state.mocap_pos) + inputs.pop("mocap_step")
+            moved = inputs.get("mocap_pos", physics.state.mocap_pos) + inputs.pop("mocap_step")
+            inputs["mocap_pos"] = jnp.clip(moved, *map(jnp.asarray, dynamics.mocap_bounds))
         if dynamics.scaled:
             low, high = dynamics.model.actuator_ctrlrange.T
             inputs["ctrl"] = (low + high) / 2 + inputs["ctrl"] * (0.5 * (high - low))

@@ -41,7 +41,7 @@ def controlled_model(model: str | os.PathLike[str], control: Control, strength: 
 def _actuated(spec: Any, compiled: Any, control: Control, strength: float) -> Any:
     """New actuators on the joints that had one, or else on every hinge and slide. None exerts more than `strength`.
 
-    A servo reaches that at a tenth of its joint's range from its target, and is critically damped.
+    A servo reaches that at a tenth of its joint's range from its target, and its joint is critically damped.
     """
     if not 0 < strength < math.inf:
         raise UserError(f"strength must be positive, not {strength}")
@@ -61,10 +61,13 @@ def _actuated(spec: Any, compiled: Any, control: Control, strength: float) -> An
         if control == "torque":
             actuator.set_to_motor()
         elif built.limited[0]:
-            actuator.set_to_position(kp=10 * strength / np.ptp(built.range), dampratio=1)
+            actuator.set_to_position(kp=(stiffness := 10 * strength / np.ptp(built.range)))
+            # On the joint: where a servo's own damping meets its force limit, MJX and MuJoCo integrate it differently.
+            critical = 2 * math.sqrt(stiffness * compiled.dof_M0[built.dofadr[0]])
+            joint.damping[0] = max(built.damping[0], critical)
             actuator.ctrlrange = built.range
         else:
             raise UserError(f'control="position" needs a range for the joint {joint.name}')
     if control == "position":
-        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST  # stable under a servo's damping
+        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST  # stable under that damping
     return spec.compile()

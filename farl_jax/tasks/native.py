@@ -70,7 +70,7 @@ class NativeSimulator:
         move = inputs.pop("mocap_step", None)
         load(batch, active, np.ascontiguousarray(hidden.rows).view(np.float64), inputs, hidden.edits)
         if move is not None:
-            batch.mocap_pos += move
+            batch.mocap_pos = np.clip(batch.mocap_pos + move, *dynamics.mocap_bounds)
         if dynamics.scaled:  # here, in float64, as the reference environments do it
             low, high = self._model.actuator_ctrlrange.T
             batch.ctrl = (low + high) / 2 + batch.ctrl * (0.5 * (high - low))

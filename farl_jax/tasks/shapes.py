@@ -91,7 +91,8 @@ def _check_feedback(task: Task, feedback: Feedback) -> None:
 
 def _check_kept(what: str, before: Any, after: Any) -> None:
     shapes = [list(map(jnp.shape, jax.tree.leaves(tree))) for tree in (before, after)]
-    if jax.tree.structure(before) != jax.tree.structure(after) or shapes[0] != shapes[1]:
+    structures: list[Any] = [jax.tree.structure(tree) for tree in (before, after)]
+    if structures[0] != structures[1] or shapes[0] != shapes[1]:
         old, new = (jax.tree.map(jnp.shape, tree) for tree in (before, after))
         raise UserError(f"a step must keep the structure and shapes of {what}, but turns {old} into {new}")
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):

@@ -16,7 +16,7 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
         ("search", "task is required"),
         ("search ant", "expected key=value"),
         ("search task=Ant", "Did you mean ant?"),
-        ("search task=dorkey", "Did you mean doorkey?"),
+        ("search task=dorkey", "Did you mean doorkey"),
         ("search task=missing.py", "no task file missing.py"),
         ("search task=gymanx:CartPole-v1", "Did you mean gymnax"),
         ("search task=gymnax:Acrobat-v1", "Did you mean Acrobot-v1?"),

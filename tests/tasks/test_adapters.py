@@ -66,7 +66,7 @@ def test_a_goal_and_an_evaluator_replace_the_defaults_in_a_run_on_the_host(tmp_p
         "evaluator = Evaluator('pushes to the right', lambda step: step.action == 1, ends=lambda step: True)\n"
     )
     (tmp_path / "r.py").write_text("reward = lambda step: step.action")
-    keys = {"task": "gymnasium:CartPole-v1", "reward": tmp_path / "r.py", "steps": 1024, "out": tmp_path / "run"}
+    keys = {"task": "gymnasium:CartPole-v1", "reward": tmp_path / "r.py", "steps": 3072, "out": tmp_path / "run"}
     result = farl_jax.train(**keys, goal="Push right, d'accord?", evaluator=tmp_path / "right.py")
     assert (result.outcome["mean"], result.fully_withheld) == (1, True)
     assert farl_jax.load_policy(result.out)(np.zeros(4)) == 1

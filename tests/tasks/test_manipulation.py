@@ -24,14 +24,14 @@ def replayed(name, access="withheld"):
     return recorded, first.obs, *jax.tree.map(lambda x: np.swapaxes(x, 0, 1), steps)
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("door", 1e-5), ("hand", 1e-6)])
-def test_native_physics_matches_the_reference_step_for_step(name, tolerance):
+@pytest.mark.parametrize("name", ["door", "hand"])
+def test_native_physics_matches_the_reference_step_for_step(name):
     recorded, first, ours, worlds, ended = replayed(name)
     errors = np.abs(ours.next_obs - recorded["obs"]).max(), np.abs(ours.native_reward - recorded["reward"]).max()
     print(f"{name}: worst error {errors[0]:.2g} in observations, {errors[1]:.2g} in rewards")
     np.testing.assert_allclose(first, recorded["first"], atol=1e-6)
-    np.testing.assert_allclose(ours.next_obs, recorded["obs"], atol=tolerance)
-    np.testing.assert_allclose(ours.native_reward, recorded["reward"], atol=10 * tolerance)
+    np.testing.assert_allclose(ours.next_obs, recorded["obs"], atol=1e-6)
+    np.testing.assert_allclose(ours.native_reward, recorded["reward"], atol=1e-5)
     np.testing.assert_array_equal(ours.info["success"], recorded["success"])
     assert ended[:, -1].all() and not ended[:, :-1].any() and not ours.terminated.any()
     # The scripted policy passes every milestone, and random actions fail.

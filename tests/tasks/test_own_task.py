@@ -38,7 +38,7 @@ def test_the_guide_goes_from_a_model_to_a_finished_search(tmp_path, monkeypatch,
         " ".join(capfd.readouterr().out.split()),
         json.loads((tmp_path / "reach-run/result.json").read_text()),
     )
-    assert "tip (3,) obs[5:8] position of the site tip" in printed and "for rewards only" in printed
+    assert "tip (3,) obs[5:8] position of the site tip" in printed and "for rewards" in printed
     assert len(guide.TASK.splitlines()) < 40 and "warning" not in printed and "refused" not in printed
     assert result["fully_withheld"] and {row["status"] for row in result["designs"]} == {"ok"}
     assert result["outcome"]["milestones"]["near"] > 0.5

@@ -44,5 +44,6 @@ def chains(interface: Interface, probe: Episodes, episodes: Episodes) -> list[Ch
     for mover, thing in itertools.product(driven, [p for p in resting if restlessness(p, episodes)] or resting):
         if mover.shape == thing.shape:
             carries = [signals.distance(thing, p) for p in resting if p is not thing and p.shape == thing.shape]
-            found += [Chain(signals.distance(mover, thing), carry) for carry in carries or [None]]
+            reach = signals.distance(mover, thing)
+            found += [Chain(reach, carry) for carry in carries] or [Chain(reach, None)]
     return found[:_MOST_CHAINS]

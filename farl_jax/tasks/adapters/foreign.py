@@ -20,7 +20,7 @@ class Moment(NamedTuple):
     """An environment's own `state`, with what its last step or its reset returned."""
 
     state: Any
-    obs: jax.Array
+    obs: Any
     reward: Any = 0.0
     terminated: Any = False
     info: Any = ()
