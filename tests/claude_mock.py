@@ -1,10 +1,14 @@
 """The real `anthropic` SDK over a mock transport."""
 
-import functools
 import json
 
 import anthropic
 import httpx2
+
+from farl_jax.proposers.llm import LlmProposer
+from farl_jax.proposers.providers import connect
+from farl_jax.proposers.providers.exchange import Exchange
+from farl_jax.proposers.providers.settings import llm_settings
 
 GOOD = "def reward(step):\n    return {'alive': 1.0}\n"
 _REAL_CLIENT = anthropic.Anthropic
@@ -24,11 +28,11 @@ def hypotheses(*changes):
     )
 
 
-def stream(text, stop_reason="end_turn"):
+def events(text, stop_reason="end_turn", **delta):
     """A reply that opens with a thinking block, and uses 1,000 input and 200 output tokens."""
     usage = {"input_tokens": 900, "cache_read_input_tokens": 100, "output_tokens": 1}
     message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage}
-    events = [
+    listed = [
         {"type": "message_start", "message": message},
         {
             "type": "content_block_start",
@@ -39,11 +43,14 @@ def stream(text, stop_reason="end_turn"):
         {"type": "content_block_start", "index": 1, "content_block": {"type": "text", "text": ""}},
         {"type": "content_block_delta", "index": 1, "delta": {"type": "text_delta", "text": text}},
         {"type": "content_block_stop", "index": 1},
-        {"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": {"output_tokens": 200}},
+        {"type": "message_delta", "delta": {"stop_reason": stop_reason, **delta}, "usage": {"output_tokens": 200}},
         {"type": "message_stop"},
     ]
-    body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-    return httpx2.Response(200, headers={"content-type": "text/event-stream"}, text=body)
+    return [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in listed]
+
+
+def stream(*reply, **delta):
+    return httpx2.Response(200, headers={"content-type": "text/event-stream"}, text="".join(events(*reply, **delta)))
 
 
 def serve(monkeypatch, *replies):
@@ -54,11 +61,20 @@ def serve(monkeypatch, *replies):
     bodies = []
 
     def answer(request):
-        bodies.append(json.loads(request.content))
-        reply = replies[0](bodies[-1]["messages"][0]["content"]) if callable(replies[0]) else replies[len(bodies) - 1]
+        if request.method == "GET":
+            return httpx2.Response(200, json={"id": "m"})
+        bodies.append(body := json.loads(request.content))
+        reply = replies[0](body["messages"][0]["content"]) if callable(replies[0]) else replies[len(bodies) - 1]
         return stream(reply) if isinstance(reply, str) else reply
 
     client = httpx2.Client(transport=httpx2.MockTransport(answer))
-    options = {"api_key": "dummy-key", "base_url": "http://127.0.0.1:9", "http_client": client, "max_retries": 0}
-    monkeypatch.setattr(anthropic, "Anthropic", functools.partial(_REAL_CLIENT, **options))
+    options = {"api_key": "dummy-key", "base_url": "http://127.0.0.1:9", "http_client": client}
+    monkeypatch.setattr(anthropic, "Anthropic", lambda **given: _REAL_CLIENT(**given | options))
     return bodies
+
+
+def proposer(ledger, llm="anthropic", said=None, **given):
+    """One request at a time unless told otherwise, so that replies can be listed in order."""
+    settings = llm_settings(llm, {"concurrency": 1} | given if llm in ("anthropic", "openai") else given)
+    say = (said if said is not None else []).append
+    return LlmProposer(Exchange(connect(llm, settings, ledger.folder / "manual", say), settings, ledger, say))

@@ -8,6 +8,7 @@ rungs:
   - {steps: 16000, promoted: 16, proposed: 0, seeds: 1, episodes: 3}
   - {steps: 40000, promoted: 4, proposed: 3, tests: 3, seeds: 2, episodes: 8}
   - {steps: 140000, promoted: 2, proposed: 0, tests: 1, seeds: 2, episodes: 10}
+baselines: {breadth: 0.5, length: 0.8, seeds: 3, episodes: 8}
 # Replaces the above where the observation's size times the number of actions is at most `size`.
 small:
   size: 100

@@ -14,3 +14,4 @@ sac: &replay {envs: 64, rollout: 1, updates: 8, batch_size: 512, warmup: 5000, h
 td3: *replay
 ddpg: *replay
 dqn: *replay
+baselines: {episodes: 32}

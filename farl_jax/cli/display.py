@@ -85,6 +85,9 @@ class Display:
     def warn(self, text: str) -> None:
         self._line(f"warning: {text}", "yellow")
 
+    def say(self, text: str) -> None:
+        self._line(text, "yellow")
+
     def opened(self, ledger: Ledger) -> None:
         done, self._leaders = len(ledger.waves()), leaders(ledger.entries())[:_LEADERS]
         self._line(f"resuming {ledger.folder} after wave {done}" if done else f"writing to {ledger.folder}")
@@ -110,7 +113,7 @@ class Display:
         self._leaders = leaders(entries)[:_LEADERS]
         wave = [entry for entry in entries if entry.wave == self._wave - 1]
         for refusal in refusals:
-            self._line(f"{self._wave_name()}refused a proposal: {refusal.cause}", "dim")
+            self._line(f"{self._wave_name()}refused a proposal: {refusal.cause[:500]}", "dim")
         for entry in wave:
             if entry.status != "ok":
                 self._line(f"{self._wave_name()}design {entry.design.id} failed: {entry.status}", "yellow")
@@ -146,6 +149,9 @@ class Display:
             f"stopped on {result.stopped} after {cost['env_steps']:,} environment steps{spent} and "
             f"{duration(cost['wall_s'])} ({duration(cost['compile_s'])} compiling)"
         )
+        refused = sum(row["times"] for row in result.refusals)
+        if result.llm not in (None, "builtin") and refused > len({row["id"] for row in result.designs}):
+            self.warn(f"most of what the LLM wrote was of no use: {refused} refusals, listed in result.json")
         self._line(f"result: {result.out / 'result.json'}")
 
     def _line(self, text: str, style: str = "") -> None:

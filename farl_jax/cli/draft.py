@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import pydantic
 from annotated_types import Len
 
 from farl_jax.cli.display import console, plain
 from farl_jax.cli.settings import Text, field_names, split_keys
 from farl_jax.errors import RunError, UserError
-from farl_jax.proposers.claude_client import ClaudeClient, ClaudeSettings
 from farl_jax.proposers.drafting import (
     EnvironmentDraft,
     Subject,
@@ -20,9 +18,14 @@ from farl_jax.proposers.drafting import (
     model_subject,
     task_file,
 )
+from farl_jax.proposers.llm import finished, is_final
+from farl_jax.proposers.providers import connect
+from farl_jax.proposers.providers.exchange import Exchange
+from farl_jax.proposers.providers.provider import Question
+from farl_jax.proposers.providers.settings import LlmSettings, llm_settings
+from farl_jax.proposers.reading import filled, json_in
 from farl_jax.proposers.workshop import LimitReached
-from farl_jax.records import validated
-from farl_jax.runs.entries import Call
+from farl_jax.runs.ledger import scratch_ledger
 from farl_jax.tasks.loading import is_adapted
 
 
@@ -30,15 +33,15 @@ from farl_jax.tasks.loading import is_adapted
 class DraftKeys:
     goal: Annotated[str, Len(1, 4000)]
     out: Text
-    llm: Literal["anthropic"]
+    llm: Literal["anthropic", "openai", "manual"]
     model: Text | None = None
     env: Text | None = None
 
 
 def draft(**given: Any) -> None:
-    keys, nested = split_keys(DraftKeys, given, {"llm": field_names(ClaudeSettings)})
-    settings, path = validated(ClaudeSettings, nested["llm"], "llm."), Path(keys.out).expanduser()
-    settings.prices()
+    keys, nested = split_keys(DraftKeys, given, {"llm": field_names(LlmSettings)})
+    settings, path = llm_settings(keys.llm, nested["llm"]), Path(keys.out).expanduser()
+    assert settings
     if (keys.model is None) == (keys.env is None) or (keys.env and not is_adapted(keys.env)):
         raise UserError("give either model=FILE.xml or env=LIBRARY:ID")
     if path.suffix != ".py" or path.exists() or not os.access(path.parent, os.W_OK):
@@ -48,28 +51,32 @@ def draft(**given: Any) -> None:
         subject, source = model_subject(model), os.path.relpath(model.resolve(), path.resolve().parent)
     else:
         subject, source = environment_subject(str(keys.env)), str(keys.env)
-    text = task_file(_repaired(subject, keys.goal, settings), keys.goal, source)
+    provider = connect(keys.llm, settings, path.with_name(f"{path.stem}-manual"), _say)
+    with scratch_ledger(path.parent) as ledger:
+        text = task_file(_repaired(subject, keys.goal, Exchange(provider, settings, ledger, _say)), keys.goal, source)
     path.write_text(text, encoding="utf-8")
     advice = f"Wrote {path}. Read it, and then run `check` on it: a task file runs with your rights."
-    console().print(plain(f"{text}\n{advice}"), soft_wrap=True)
+    _say(f"{text}\n{advice}")
 
 
-def _repaired(subject: Subject, goal: str, settings: ClaudeSettings) -> EnvironmentDraft:
-    client, calls, out = ClaudeClient(settings), list[Call](), console()
+def _repaired(subject: Subject, goal: str, exchange: Exchange) -> EnvironmentDraft:
     prompt = request = f"# The researcher's goal\n\n{goal}"
-    for attempt in range(1, settings.repairs + 2):
+    for attempt in range(1, exchange.settings.repairs + 2):
         try:
-            spent = sum(call.tokens for call in calls), sum(call.usd for call in calls)
-            calls.append(call := client.ask(subject.brief, prompt, subject.form, spent))
+            (call,) = exchange.ask([Question(f"draft{attempt}", subject.brief, prompt, subject.form)])
         except LimitReached as limit:
             raise RunError(f"no draft passed before the limit on {limit} was reached") from None
-        out.print(f"draft {attempt}: {call.tokens:,} tokens, ${call.usd:.2f}")
+        _say(f"draft {attempt}: {call.tokens:,} tokens, ${call.usd:.2f}")
         try:
-            if call.stop_reason != "end_turn":
-                raise UserError(f"the reply stopped early ({call.stop_reason})")
-            check_draft(subject, written := subject.form.model_validate_json(call.reply))
+            check_draft(subject, written := filled(subject.form, json_in(finished(call), "code")))
             return written
-        except (UserError, pydantic.ValidationError) as error:
-            out.print(plain(f"refused: {error}", "dim"), soft_wrap=True)
+        except UserError as error:
+            if is_final(call):
+                raise RunError(str(error)) from None
+            _say(f"refused: {error}")
             prompt = f"{request}\n\n# Your last draft\n\n{call.reply}\n\nIt was refused: {error}\n\nReturn it mended."
-    raise RunError(f"no draft passed in {len(calls)} attempts; raise llm.repairs, or mend the last one:\n{call.reply}")
+    raise RunError(f"no draft passed in {attempt} attempts; raise llm.repairs, or mend the last one:\n{call.reply}")
+
+
+def _say(text: str) -> None:
+    console().print(plain(text), soft_wrap=True)

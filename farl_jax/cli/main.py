@@ -8,12 +8,22 @@ from farl_jax.errors import RunError, UserError, printable, unknown
 
 _TASK = "[access=withheld|available] [physics=auto|native|mjx|BRAX_PIPELINE] [goal=TEXT] [evaluator=FILE]"
 _RUN = f"{_TASK}\n    [seed=0] [out=DIR]"
+_LLM = "[llm=builtin|anthropic|openai|manual|replay] [llm.KEY=VALUE]"
 USAGE = {
     "search": (
         "Design, train and return a policy for a task.\n"
         "  farl search task=NAME|FILE.py|LIBRARY:ID [budget=auto|smoke|cpu|gpu|paper] [budget.KEY=VALUE]\n"
-        "    [llm=builtin|anthropic] [llm.KEY=VALUE] [method=farl|farl_a1|farl_a2|farl_a3]\n"
-        "    [start=[FILE,...]] [learners=[ppo,a2c,sac,td3,ddpg,dqn]] [hint=TEXT] [memory=EARLIER_RUN]\n"
+        f"    {_LLM}\n"
+        "    [method=farl|farl_a1|farl_a2|farl_a3|r2e|r2e_fixed|eureka|limen|revolve|rf_agent|independent|\n"
+        "      native|sparse]\n"
+        "    [method.KEY=VALUE] [start=[FILE,...]] [learners=[ppo,a2c,sac,td3,ddpg,dqn]] [hint=TEXT] [memory=RUN]\n"
+        f"    {_RUN}"
+    ),
+    "compare": (
+        "Run several methods at one budget, and write a table and a plot.\n"
+        "  farl compare task=NAME|FILE.py|LIBRARY:ID [methods=[farl,r2e,...]] [repeats=3] [sparse=FILE]\n"
+        "    [budget=auto|smoke|cpu|gpu|paper] [budget.KEY=VALUE] [learners=[NAME]] [hint=TEXT]\n"
+        f"    {_LLM}\n"
         f"    {_RUN}"
     ),
     "train": (
@@ -30,7 +40,7 @@ USAGE = {
     ),
     "draft": (
         "Have an LLM draft a task file, for you to read before you use it.\n"
-        "  farl draft model=FILE.xml|env=LIBRARY:ID goal=TEXT out=FILE.py llm=anthropic [llm.KEY=VALUE]"
+        "  farl draft model=FILE.xml|env=LIBRARY:ID goal=TEXT out=FILE.py llm=anthropic|openai|manual [llm.KEY=VALUE]"
     ),
     "bench": (
         "Measure training speed and compile time, or each task's physics.\n"

@@ -12,7 +12,7 @@ from farl_jax.errors import UserError
 
 # Hydra's grammar rejects apostrophes and accents, and splits on commas, so paths and free text bypass it.
 _PATHS = {"task", "out", "program", "observation", "design", "reward", "start", "peer_python", "memory", "evaluator"}
-_AS_TYPED = _PATHS | {"model", "env", "hint", "goal"}
+_AS_TYPED = _PATHS | {"model", "env", "hint", "goal", "sparse", "method.reward", "llm.replies", "llm.base_url"}
 _LISTS = {"reward", "start"}
 
 
@@ -26,6 +26,8 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
         key = key.lstrip("+")
         if key in _LISTS and text.startswith("[") and text.endswith("]") and not Path(text).is_file():
             keys[key] = _paths(text[1:-1])
+        elif key == "llm.model":  # names such as org/model:tag@1
+            keys[key] = _paths(text[1:-1]) if text.startswith("[") and text.endswith("]") else text
         else:
             keys[key] = text if key in _AS_TYPED else _value(key, text)
     return keys

@@ -34,7 +34,7 @@ def hold_to_settings(ledger: Ledger, settings: dict[str, Any]) -> dict[str, Any]
                 rule = "a limit can only be raised" if key in LIMITS else "repeat the original command"
                 if key == "task_file_hash":
                     rule = "the task's file, its model or its evaluator has changed; restore it"
-                name = key.replace("llm_settings", "llm")
+                name = key.replace("_settings", "")
                 raise UserError(
                     f"{ledger.folder} holds a run with {name}={_brief(old)}, not {_brief(new)}; "
                     f"{rule}, or choose another `out`"

@@ -17,10 +17,18 @@ from farl_jax.cli.settings import RunKeys
 from farl_jax.methods.loop import HostLoop
 from farl_jax.runs.champion import write_champion
 from farl_jax.runs.cost import cost_row
-from farl_jax.runs.entries import ranked
+from farl_jax.runs.entries import Entry
 from farl_jax.runs.ledger import FILENAME, Ledger, open_ledger
 from farl_jax.runs.policies import policies_of
-from farl_jax.runs.result import Result, champion_row, design_row, hypothesis_rows, outcome_row, write_result
+from farl_jax.runs.result import (
+    Result,
+    champion_row,
+    design_row,
+    hypothesis_rows,
+    outcome_row,
+    refusal_rows,
+    write_result,
+)
 from farl_jax.tasks.dynamics import Mujoco
 from farl_jax.tasks.loading import is_adapted, load_task
 from farl_jax.tasks.rollouts import Rollouts
@@ -62,12 +70,15 @@ def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
     }
 
 
-@contextlib.contextmanager
-def opened(keys: RunKeys, task: LoadedTask, settings: dict[str, Any], probe: Rollouts) -> Iterator[Ledger]:
-    """Called once the input has passed its checks, so that a mistake leaves no folder behind."""
+def run_folder(out: str | None, task: LoadedTask) -> Path:
     stem = re.sub(r"[:/]", "-", task.name)
-    new = f"outputs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    with open_ledger(Path(keys.out or new).expanduser()) as ledger:
+    return Path(out or f"outputs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}").expanduser()
+
+
+@contextlib.contextmanager
+def opened(folder: Path, settings: dict[str, Any], probe: Rollouts) -> Iterator[Ledger]:
+    """Called once the input has passed its checks, so that a mistake leaves no folder behind."""
+    with open_ledger(folder) as ledger:
         hold_to_settings(ledger, settings)
         ledger.set_fact("probe_steps", int(probe.length.sum()))
         yield ledger
@@ -75,9 +86,10 @@ def opened(keys: RunKeys, task: LoadedTask, settings: dict[str, Any], probe: Rol
 
 @dataclass(frozen=True)
 class Ending:
-    """Why a run stopped, and what its held-out evaluation takes. `example` is one real observation."""
+    """Why a run stopped and with whom, and what its held-out evaluation takes. `example` is one real observation."""
 
     stopped: str
+    champion: Entry | None
     episodes: int
     example: np.ndarray
 
@@ -86,7 +98,7 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
     """Score the champion on held-out episodes, write it and result.json, and show them."""
     ledger, task = loop.ledger, loop.task
     entries, settings = ledger.entries(), ledger.fact("settings")
-    champion = next(iter(ranked(entries)), None)
+    champion = ending.champion
     outcome = native = None
     if champion:
         outcome = outcome_row(loop.held_out(task, champion, ending.episodes))
@@ -114,6 +126,7 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
         settings=settings,
         hypotheses=hypothesis_rows(ledger.hypotheses()),
         sensing=ledger.fact("sensing"),
+        refusals=refusal_rows(ledger.refusals()),
         fully_withheld=task.fully_withheld,
     )
     write_result(result)

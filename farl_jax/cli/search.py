@@ -2,39 +2,34 @@
 
 import dataclasses
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from farl_jax.cli import methods
 from farl_jax.cli.display import Display
-from farl_jax.cli.run import Ending, conclude, earlier_run, opened, task_for, task_settings
-from farl_jax.cli.settings import (
-    SearchKeys,
-    automatic_budget,
-    budget_learner,
-    field_names,
-    load_budget,
-    load_mechanisms,
-    permitted_learners,
-    split_keys,
-)
+from farl_jax.cli.run import Earlier, Ending, conclude, earlier_run, opened, run_folder, task_for, task_settings
+from farl_jax.cli.settings import SearchKeys, automatic_budget, budget_learner, field_names, load_budget, split_keys
 from farl_jax.errors import RunError, UserError
 from farl_jax.learners import Learner
 from farl_jax.methods.farl.inheritance import Inheritance, read_inheritance
-from farl_jax.methods.farl.method import Farl
 from farl_jax.methods.farl.sensing import explorer, sense
-from farl_jax.methods.farl.turn import Setup
+from farl_jax.methods.farl.turn import Mechanisms
 from farl_jax.methods.loop import HostLoop
 from farl_jax.methods.plan import Budget, lane_seeds
+from farl_jax.methods.setup import Setup
 from farl_jax.population.design import RAW_OBSERVATION, Design, Lane
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.source import program_id, read_source
 from farl_jax.proposers.builtin import BuiltinProposer
 from farl_jax.proposers.builtin.hints import hinted_fields
 from farl_jax.proposers.checking import require
-from farl_jax.proposers.claude import ClaudeProposer
-from farl_jax.proposers.claude_client import ClaudeSettings
+from farl_jax.proposers.llm import LlmProposer
+from farl_jax.proposers.providers import connect
+from farl_jax.proposers.providers.exchange import Exchange
+from farl_jax.proposers.providers.settings import LlmSettings, llm_settings, proposer_name, spending
 from farl_jax.proposers.request import Brief, Evidence
-from farl_jax.records import validated
+from farl_jax.proposers.workshop import Proposer
 from farl_jax.runs.cost import running_clock
 from farl_jax.runs.entries import Episodes
 from farl_jax.runs.hypotheses import Conditions
@@ -42,6 +37,34 @@ from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.result import Result
 from farl_jax.tasks.interface import Discrete
 from farl_jax.tasks.rollouts import random_rollouts
+from farl_jax.tasks.task import LoadedTask
+
+GROUPS = {"budget": field_names(Budget), "llm": field_names(LlmSettings), "method": methods.METHOD_KEYS}
+
+
+class NoChampion(RunError):
+    """The search ended, and wrote its result, but no design trained."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """A search's keys, checked as far as that takes no probe. `reward` is a control's, which needs no `llm`."""
+
+    keys: SearchKeys
+    earlier: Earlier
+    task: LoadedTask
+    budget_name: str
+    budget: Budget
+    choice: methods.Choice
+    learners: tuple[Learner, ...]
+    llm: LlmSettings | None
+    sources: dict[str, str]
+    inheritance: Inheritance
+    reward: str | None
+
+    @property
+    def proposer(self) -> str:
+        return "none" if self.reward else proposer_name(self.keys.llm, self.llm)
 
 
 def search(**given: Any) -> Result:
@@ -51,67 +74,86 @@ def search(**given: Any) -> Result:
     `goal`, `evaluator`, `seed`, `out`, `start`, `learners`, `hint` and `memory`. Dotted ones go as
     `**{"budget.steps": 5e6}`.
     """
-    keys, nested = split_keys(SearchKeys, given, {"budget": field_names(Budget), "llm": field_names(ClaudeSettings)})
-    earlier, mechanisms = earlier_run(keys), load_mechanisms(keys.method)
+    return carry_out(prepared(given))
+
+
+def prepared(given: dict[str, Any]) -> Search:
+    keys, nested = split_keys(SearchKeys, given, GROUPS)
+    earlier, llm = earlier_run(keys), llm_settings(keys.llm, nested["llm"])
     stored_budget = earlier.settings.get("budget", {}).get("name", automatic_budget())
-    budget_name = stored_budget if keys.budget == "auto" else keys.budget
+    name = stored_budget if keys.budget == "auto" else keys.budget
     sources, task = {path: read_source(path) for path in keys.start}, task_for(keys, earlier.settings)
-    budget, llm = load_budget(budget_name, nested["budget"], task.interface), _llm_settings(keys, nested["llm"])
-    learners, brief = permitted_learners(keys, budget, mechanisms, task.interface.actions), Brief.of(task, keys.hint)
+    budget = load_budget(name, nested["budget"], task.interface)
+    choice = methods.load_method(keys.method, nested["method"], budget)
+    learners, reward = methods.permitted_learners(keys, budget, choice, task.interface.actions), None
+    if keys.memory and not isinstance(choice, Mechanisms):
+        raise UserError(f"method={keys.method} has no memory; leave `memory` out, or use method=farl")
+    if isinstance(choice, methods.Control):
+        if keys.start:
+            raise UserError(f"method={keys.method} trains one reward and takes no `start`; use `train` for your own")
+        reward, llm = methods.control_reward(choice, keys.task), None
     # The first wave stores what is inherited, so a resumed run does not need the other folder.
     inherits = keys.memory is not None and not earlier.waves
     inheritance = read_inheritance(Path(str(keys.memory)).expanduser(), keys.access) if inherits else Inheritance()
-    settings = {
-        "method": keys.method,
-        **task_settings(keys, task),
-        "llm": keys.llm,
-        "llm_settings": dataclasses.asdict(llm) if llm else {},
-        "budget": {"name": budget_name, **dataclasses.asdict(budget)},
-        "learners": {learner.name: dataclasses.asdict(learner) for learner in learners},
-        "start": [program_id(source) for source in sources.values()],
-        "hint": keys.hint,
-        "memory": keys.memory,
-    }
-    proposer = f"anthropic ({llm.model}, up to ${llm.max_usd:g})" if llm else "builtin (no LLM)"
-    with running_clock(earlier.clock) as clock, Display(task) as display:
-        display.header(f"proposer {proposer} | budget {budget_name} ({budget.steps:,} training steps)")
-        if keys.hint and not llm and not hinted_fields(brief):
+    return Search(keys, earlier, task, name, budget, choice, learners, llm, sources, inheritance, reward)
+
+
+def carry_out(plan: Search) -> Result:
+    keys, task, budget, llm = plan.keys, plan.task, plan.budget, plan.llm
+    brief, folder = Brief.of(task, keys.hint), run_folder(keys.out, task)
+    with running_clock(plan.earlier.clock) as clock, Display(task) as display:
+        steps = f"budget {plan.budget_name} ({budget.steps:,} training steps)"
+        display.header(f"method {keys.method} | proposer {plan.proposer}{spending(llm)} | {steps}")
+        if keys.hint and not (llm or plan.reward or hinted_fields(brief)):
             fields = ", ".join(field.name for field in task.interface.fields)
             display.warn(f"the built-in proposer takes only field names from a hint, and this has none of: {fields}")
+        provider = connect(keys.llm, llm, folder / "manual", display.say) if llm else None
         display.activity("probing the task with random actions")
         probe = random_rollouts(task, keys.seed, budget.probe_episodes)
         with Checker.on(task.interface, probe) as checker:
-            conditions = Conditions(task.digest, keys.access, task.physics)
-            starts = _starts(sources, checker, learners[0])
-            setup = Setup(
-                brief, conditions, probe, budget, learners, keys.seed, checker, mechanisms, *starts, inheritance
-            )
-            if (first_wave := setup.ladder.cost(0)) > budget.steps:
-                raise UserError(
-                    f"budget.steps={budget.steps:,} is less than the first wave's {first_wave:,}; "
-                    "raise it, or choose a smaller budget such as budget=smoke"
-                )
-            with opened(keys, task, settings, probe) as ledger:
+            starts = _starts(plan.sources, checker, plan.learners[0])
+            setup = Setup(brief, probe, budget, plan.learners, keys.seed, checker, *starts)
+            ready = _ready(plan, setup)
+            with opened(folder, _settings(plan, ready), probe) as ledger:
                 display.opened(ledger)
                 loop = HostLoop(task, ledger, checker, clock, display, keys.seed)
-                if not ledger.waves():
+                if isinstance(plan.choice, Mechanisms) and not ledger.waves():
                     _sense(setup, loop)
-                method = Farl(setup, ClaudeProposer(llm, ledger) if llm else BuiltinProposer(), display.activity)
+                proposer: Proposer = BuiltinProposer()
+                if provider and llm:
+                    proposer = LlmProposer(Exchange(provider, llm, ledger, display.say))
+                method = ready.make(proposer, display.activity)
                 stopped = loop.run(method, budget.minutes)
-                result = conclude(keys, loop, display, Ending(stopped, budget.held_out_episodes, probe.steps.obs[0, 0]))
-                if result.champion is None:
-                    raise RunError(f"the search stopped ({stopped}) with no design that trained. {_causes(ledger)}")
+                ending = Ending(stopped, method.champion(ledger), budget.held_out_episodes, probe.steps.obs[0, 0])
+                if (result := conclude(keys, loop, display, ending)).champion is None:
+                    raise NoChampion(f"the search stopped ({stopped}) with no design that trained. {_causes(ledger)}")
                 return result
 
 
-def _llm_settings(keys: SearchKeys, given: dict[str, Any]) -> ClaudeSettings | None:
-    settings = validated(ClaudeSettings, given, "llm.")
-    if keys.llm == "builtin":
-        if given:
-            raise UserError(f"llm.{next(iter(given))} needs llm=anthropic; the built-in proposer has no settings")
-        return None
-    settings.prices()
-    return settings
+def _ready(plan: Search, setup: Setup) -> methods.Ready:
+    if isinstance(plan.choice, methods.Control):
+        return methods.ready_control(str(plan.reward), setup)
+    if isinstance(plan.choice, Mechanisms):
+        conditions = Conditions(plan.task.digest, plan.keys.access, plan.task.physics)
+        return methods.ready_farl(plan.choice, setup, conditions, plan.inheritance)
+    stored = plan.earlier.settings.get("method_settings", {}) if plan.earlier.waves else {}
+    return methods.ready_scheme(plan.choice, setup, stored.get("steps"))
+
+
+def _settings(plan: Search, ready: methods.Ready) -> dict[str, Any]:
+    keys = plan.keys
+    return {
+        "method": keys.method,
+        "method_settings": ready.settings,
+        **task_settings(keys, plan.task),
+        "llm": keys.llm,
+        "llm_settings": plan.llm.stored() if plan.llm else {},
+        "budget": {"name": plan.budget_name, **dataclasses.asdict(plan.budget)},
+        "learners": {learner.name: dataclasses.asdict(learner) for learner in plan.learners},
+        "start": [program_id(source) for source in plan.sources.values()],
+        "hint": keys.hint,
+        "memory": keys.memory,
+    }
 
 
 def _starts(sources: dict[str, str], checker: Checker, learner: Learner) -> tuple[tuple[Design, ...], tuple[str, ...]]:
@@ -136,4 +178,4 @@ def _sense(setup: Setup, loop: HostLoop) -> None:
 
 def _causes(ledger: Ledger) -> str:
     causes = Counter([*(refusal.cause for refusal in ledger.refusals()), *(entry.status for entry in ledger.entries())])
-    return " ".join(f"{times} x: {cause}." for cause, times in causes.most_common(5))
+    return " ".join(f"{times} x: {cause[:300]}." for cause, times in causes.most_common(5))

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import jax
 from annotated_types import Ge, Le, MaxLen, MinLen
@@ -12,11 +12,11 @@ from omegaconf import OmegaConf
 
 from farl_jax.bundled import bundled
 from farl_jax.errors import UserError, unknown
-from farl_jax.learners import LEARNERS, Learner, check_actions, learners_for, make_learner
-from farl_jax.methods.farl.turn import Mechanisms
+from farl_jax.learners import LEARNERS, Learner, make_learner
 from farl_jax.methods.plan import Budget, EpisodeCount, Seeds, Steps
+from farl_jax.proposers.providers.settings import Llm
 from farl_jax.records import validated
-from farl_jax.tasks.interface import Access, Actions, Interface
+from farl_jax.tasks.interface import Access, Interface
 from farl_jax.tasks.loading import Engine
 
 Text = Annotated[str, MinLen(1)]
@@ -47,7 +47,7 @@ class RunKeys(TaskKeys):
 @dataclass(frozen=True)
 class SearchKeys(RunKeys):
     method: str = "farl"
-    llm: Literal["builtin", "anthropic"] = "builtin"
+    llm: Llm = "builtin"
     budget: str = "auto"
     start: tuple[Text, ...] = ()
     learners: Annotated[tuple[str, ...], MinLen(1)] | None = None
@@ -78,13 +78,13 @@ def split_keys(kind: Any, keys: Mapping[str, Any], groups: Mapping[str, list[str
     for key, value in keys.items():
         group, dot, rest = key.partition(".")
         if dot and group in groups:
-            nested[group][rest] = value
+            nested[group][rest] = os.fspath(value) if isinstance(value, os.PathLike) else value
         elif dot and group == "weights" and group in names:
             plain.setdefault(group, {})[rest] = value
         elif key not in names:
             raise UserError(unknown("key", key, [*names, *(f"{g}.{k}" for g, ks in groups.items() for k in ks)]))
         elif value is not None:
-            listed = key in ("reward", "start", "learners") and not isinstance(value, list | tuple)
+            listed = key in ("reward", "start", "learners", "methods") and not isinstance(value, list | tuple)
             plain[key] = _without_paths([value] if listed else value)
     return validated(kind, plain), nested
 
@@ -103,13 +103,9 @@ def automatic_budget() -> str:
     return "cpu" if jax.default_backend() == "cpu" else "gpu"
 
 
-def load_mechanisms(method: str) -> Mechanisms:
-    return validated(Mechanisms, OmegaConf.to_container(_config("method", method)))  # type: ignore[arg-type]
-
-
 def load_budget(name: str, changes: Mapping[str, Any], interface: Interface) -> Budget:
     """A config of `experiments/budget`, in the size for this task, with changes such as `rungs.0.steps`."""
-    config = _config("budget", name, "auto")
+    config = config_of("budget", name, "auto")
     if (small := config.pop("small", None)) and interface.visible * interface.actions.size <= small.pop("size"):
         config.merge_with(small)
     for key, value in changes.items():
@@ -134,7 +130,7 @@ def load_budget(name: str, changes: Mapping[str, Any], interface: Interface) -> 
     return budget
 
 
-def _config(group: str, name: str, *others: str) -> Any:
+def config_of(group: str, name: str, *others: str) -> Any:
     configs = {path.stem: path for path in sorted((bundled("experiments") / group).glob("*.yaml"))}
     if name not in configs:
         raise UserError(unknown(group, name, [*others, *configs]))
@@ -143,17 +139,3 @@ def _config(group: str, name: str, *others: str) -> Any:
 
 def budget_learner(budget: Budget, name: str) -> Learner:
     return make_learner(name, getattr(budget, name) if name in LEARNERS else {}, f"budget.{name}.")
-
-
-def permitted_learners(
-    keys: SearchKeys, budget: Budget, mechanisms: Mechanisms, actions: Actions
-) -> tuple[Learner, ...]:
-    """In the order in which the search tries them."""
-    if not mechanisms.solver_search:
-        if keys.learners not in (None, ("ppo",)):
-            raise UserError(f"method={keys.method} fixes the learner to ppo, so it takes no other `learners`")
-        return (budget_learner(budget, "ppo"),)
-    named = {name: budget_learner(budget, name) for name in keys.learners or learners_for(actions)}
-    for name in named:
-        check_actions(name, actions)
-    return tuple(named[name] for name in learners_for(actions) if name in named)

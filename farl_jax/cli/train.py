@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from farl_jax.cli.display import Display
-from farl_jax.cli.run import Ending, conclude, earlier_run, opened, task_for, task_settings
+from farl_jax.cli.run import Ending, conclude, earlier_run, opened, run_folder, task_for, task_settings
 from farl_jax.cli.settings import TrainKeys, field_names, split_keys
 from farl_jax.errors import UserError
 from farl_jax.learners import LEARNERS, Learner, check_actions, make_learner
@@ -69,15 +69,14 @@ def train(**given: Any) -> Result:
             candidates = [
                 Candidate(d, Origin("given", (), path)) for d, (path, _) in zip(designs, rewards, strict=True)
             ]
-            with opened(keys, task, settings, probe) as ledger:
+            with opened(run_folder(keys.out, task), settings, probe) as ledger:
                 display.opened(ledger)
                 if base:
                     copy_source(base, champion_folder, ledger.folder)
                 loop = HostLoop(task, ledger, checker, clock, display, keys.seed)
-                stopped = loop.run(
-                    Given(Plan(keys.steps, lane_seeds(keys.seed, keys.seeds), keys.episodes, candidates))
-                )
-                result = conclude(keys, loop, display, Ending(stopped, keys.episodes, probe.steps.obs[0, 0]))
+                method = Given(Plan(keys.steps, lane_seeds(keys.seed, keys.seeds), keys.episodes, candidates))
+                ending = Ending(loop.run(method), method.champion(ledger), keys.episodes, probe.steps.obs[0, 0])
+                result = conclude(keys, loop, display, ending)
     if result.champion is None:
         faults = ", ".join(sorted({row["status"] for row in result.designs}))
         raise UserError(f"every design failed in training ({faults}); see {result.out / 'result.json'}")

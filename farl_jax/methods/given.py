@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from farl_jax.methods.plan import Outlook, Plan
-from farl_jax.runs.entries import Entry
+from farl_jax.runs.entries import Entry, ranked
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 
@@ -24,3 +24,6 @@ class Given:
     def outlook(self, ledger: Ledger) -> Outlook:
         designs = {candidate.design.id for candidate in self.plan.candidates}
         return Outlook(len(ledger.waves()) + 1, len(designs) * len(self.plan.seeds) * self.plan.steps)
+
+    def champion(self, ledger: Ledger) -> Entry | None:
+        return next(iter(ranked(ledger.entries())), None)

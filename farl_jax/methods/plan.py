@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple, Protocol
 
-from annotated_types import Ge, Le, MinLen
+from annotated_types import Ge, Gt, Le, MinLen
 
 from farl_jax.learners.settings import Positive
 from farl_jax.runs.entries import Candidate, Entry, Refusal
@@ -11,6 +11,7 @@ from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 
 MAX_SEEDS = 1000
+RECORDED_EPISODES = 32  # a wave, or one a lane if that is more
 Steps = Annotated[int, Ge(1), Le(10**9)]
 Seeds = Annotated[int, Ge(1), Le(MAX_SEEDS)]
 EpisodeCount = Annotated[int, Ge(1), Le(4096)]
@@ -43,6 +44,19 @@ class Sensing:
 
 
 @dataclass(frozen=True)
+class Baselines:
+    """For every method but FARL: factors on the published size and number of generations.
+
+    The winner is confirmed on `seeds`, and each lane is scored on `episodes`.
+    """
+
+    breadth: Annotated[float, Gt(0), Le(4)] = 1.0
+    length: Annotated[float, Gt(0), Le(4)] = 1.0
+    seeds: Annotated[int, Ge(1), Le(MAX_SEEDS // 2)] = 5
+    episodes: EpisodeCount = 10
+
+
+@dataclass(frozen=True)
 class Budget:
     """`steps` limits training steps over all lanes, `minutes` when a wave may start, and `target` the score to stop at.
 
@@ -57,6 +71,7 @@ class Budget:
     target: float | None = None
     populations: Annotated[int, Ge(1)] = 3
     sensing: Sensing = Sensing()
+    baselines: Baselines = Baselines()
     ppo: dict[str, Any] = field(default_factory=dict)
     a2c: dict[str, Any] = field(default_factory=dict)
     sac: dict[str, Any] = field(default_factory=dict)
@@ -103,6 +118,8 @@ class Method(Protocol):
         """The hypotheses that the wave brings or changes, before it enters the ledger."""
 
     def outlook(self, ledger: Ledger) -> Outlook: ...
+
+    def champion(self, ledger: Ledger) -> Entry | None: ...
 
 
 def lane_seeds(seed: int, count: int) -> tuple[int, ...]:

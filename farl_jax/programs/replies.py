@@ -11,13 +11,21 @@ _FENCE = re.compile(r"[ \t]*(`{3,}|~{3,})[^`]*")
 _CODE_START = re.compile(r"""(import |from \S+ import |def |class |@|\"\"\"|# |\w+ *(:[^=]+)?= )""")
 
 
+def without_thoughts(reply: str) -> str:
+    return re.sub(r"<think>.*?(</think>|\Z)", "", reply.replace("\r\n", "\n"), flags=re.S).split("</think>")[-1]
+
+
+def defined(source: str) -> set[str]:
+    """Which of `reward` and `observe` the source seems to define."""
+    return {match[2] or match[3] for match in _DEFINES.finditer(source)}
+
+
 def extract_program(reply: str) -> str:
     """The last fenced block that defines `reward` or `observe`, or else the unfenced code."""
-    text = re.sub(r"<think>.*?(</think>|\Z)", "", reply.replace("\r\n", "\n"), flags=re.S)
     blocks: list[list[str]] = []
     prose: list[str] = []
     fence = ""
-    for line in text.split("</think>")[-1].split("\n"):
+    for line in without_thoughts(reply).split("\n"):
         if fence and line.strip().startswith(fence) and not line.strip().strip(fence[0]):
             fence = ""
         elif fence:

@@ -1,10 +1,13 @@
 """Renders requests and inquiries as prompts, from the templates beside this file."""
 
 import functools
+import json
+import re
 from typing import Any
 
 import jinja2
 import numpy as np
+import pydantic
 
 from farl_jax.learners.settings import settings_of
 from farl_jax.programs import contract
@@ -15,17 +18,17 @@ from farl_jax.proposers.request import Evidence, Request
 from farl_jax.runs.entries import Episodes
 from farl_jax.tasks.interface import Field, Interface
 
-LEADERS = 12  # rows of the table of results, so that a prompt does not grow with the run
+MOST_PROMPT = 120_000  # characters after the system prompt, however long the run
+LEADERS = 12  # rows of the table of results
 _CONTRASTS = 6
 
 
-def system_prompt(evidence: Evidence) -> str:
+def system_prompt(evidence: Evidence, plain: bool = False) -> str:
     """The contract, the task and what sensing found: the same for every call of a run."""
     brief, probe, sensed = evidence.brief, evidence.probe, evidence.sensed
     fields = field_table(brief.interface, probe, sensed)
-    return render(
-        "system.md", brief=brief, probe=probe, sensed=sensed, fields=fields, contract=contract, modules=MODULES
-    )
+    task = {"brief": brief, "probe": probe, "sensed": sensed, "fields": fields}
+    return render("system.md", **task, contract=contract, modules=MODULES, plain=plain)
 
 
 def field_table(interface: Interface, probe: Episodes, sensed: Episodes | None = None) -> list[list[str]]:
@@ -72,6 +75,25 @@ def _spread(field: Field, probe: Episodes) -> str:
     return f"{values.min():.3g} to {values.max():.3g}"
 
 
+def _clip(text: str, room: int) -> str:
+    return text if len(text) <= room else f"{text[:room]}\n[{len(text) - room} more characters are left out]\n"
+
+
+def _fenced(source: str) -> str:
+    """The fence is longer than any that the source holds."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", source))])
+    return f"{fence}python\n{source.strip()}\n{fence}"
+
+
+def _schema(form: type[pydantic.BaseModel]) -> str:
+    """Without the titles and docstrings, which only repeat the names or address this package's readers."""
+
+    def bare(entries: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in entries.items() if key not in ("title", "description")}
+
+    return json.dumps(json.loads(json.dumps(form.model_json_schema()), object_hook=bare), separators=(",", ":"))
+
+
 def render(name: str, **values: Any) -> str:
     return _templates().get_template(f"{name}.jinja").render(**values)
 
@@ -86,4 +108,5 @@ def _templates() -> jinja2.Environment:
     templates.filters["repr"] = repr
     templates.filters["entry"] = dict.get
     templates.filters["settings"] = settings_of
+    templates.filters |= {"clip": _clip, "fenced": _fenced, "schema": _schema}
     return templates

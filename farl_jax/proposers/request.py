@@ -6,12 +6,16 @@ from typing import Any, Literal, NamedTuple
 from farl_jax.learners import Learner, network_of
 from farl_jax.learners.settings import settings_of
 from farl_jax.population.design import RAW_OBSERVATION, Design
-from farl_jax.runs.entries import Entry, Episodes, Prediction
+from farl_jax.runs.entries import Entry, Episodes, Prediction, Refusal
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.task import LoadedTask
 
-Operator = Literal["fresh", "mutate", "rebalance", "cross"]
+# prompts/operators.md.jinja says what each asks for.
+Operator = Literal[
+    "fresh", "mutate", "rebalance", "cross",
+    "reflect", "explore", "guard", "evolve", "one_term", "follow", "differ", "codesign",
+]  # fmt: skip
 OUTCOME, TRAINING_OUTCOME, MILESTONE = "outcome", "training_outcome", "milestone:"
 
 
@@ -70,6 +74,7 @@ class Proposal:
     exploration: str = "native"
     prediction: Prediction | None = None
     domain: dict[str, tuple[float, float]] = field(default_factory=dict)
+    rating: float = 0.0
 
     @classmethod
     def of(cls, design: Design, templates: tuple[Learner, ...]) -> "Proposal":
@@ -105,6 +110,9 @@ class Request:
     `learners` are those permitted, with the batch shapes that the budget fixes; with `fixed_solver`, the
     first is used as it is. `seed` sets this request apart from others like it. `observation` is a program
     that the designs must use. With `repair`, the request is for that one proposal, mended.
+
+    A `plain` request is for programs alone, and is shown no results but its parents', the `others` and the
+    `failures`. A `rated` one also asks for the proposer's opinion of each.
     """
 
     operator: Operator
@@ -118,3 +126,7 @@ class Request:
     repair: Repair | None = None
     fixed_solver: bool = False
     diverse: bool = True
+    plain: bool = False
+    rated: bool = False
+    others: tuple[Entry, ...] = ()
+    failures: tuple[Refusal, ...] = ()

@@ -1,8 +1,8 @@
 """A method's way to its proposer: ask, check, and send what fails back for repair."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeVar
 
 from farl_jax.errors import UserError
 from farl_jax.population.design import Design
@@ -15,19 +15,25 @@ from farl_jax.proposers.request import Proposal, Repair, Request
 from farl_jax.runs.entries import Candidate, Origin, Refusal
 from farl_jax.tasks.rollouts import Rollouts
 
+LARGEST_REQUEST = 8  # designs, so that one LLM reply holds them all
+Answer = TypeVar("Answer")
+Passed = tuple[Design, Proposal]
+
 
 class LimitReached(Exception):
     """The proposer may spend no more. Its message is the run's reason for stopping."""
 
 
 class Proposer(Protocol):
+    """What is asked together may be answered side by side. Each request gets a list of answers."""
+
     @property
     def repairs(self) -> int:
         """How often a refused proposal is sent back."""
 
-    def propose(self, request: Request) -> list[Proposal | Refusal]: ...
+    def propose(self, requests: Sequence[Request]) -> list[list[Proposal | Refusal]]: ...
 
-    def diagnose(self, inquiry: Inquiry) -> list[Suggestion | Refusal]: ...
+    def diagnose(self, inquiries: Sequence[Inquiry]) -> list[list[Suggestion | Refusal]]: ...
 
 
 class Workshop:
@@ -53,41 +59,52 @@ class Workshop:
         for source in (design.observation, design.reward):
             self._sources.setdefault(meaning_of(source), source)
 
-    def fulfil(self, request: Request) -> list[Candidate]:
-        """The new designs that pass."""
-        self._activity(f"proposing and checking: {request.operator} x {request.count}")
-        parents, candidates = tuple(parent.design.id for parent in request.parents), []
-        for answer in self._proposer.propose(request)[: request.count]:
-            if isinstance(answer, Refusal):
-                self.refusals.append(answer)
-            elif passed := self.mended(answer, request, new=True):
-                design, proposal = passed
-                origin = Origin(request.operator, parents, proposal.rationale, proposal.prediction, proposal.domain)
-                candidates.append(Candidate(design, origin))
-        return candidates
+    def fulfil(self, requests: Sequence[Request]) -> list[list[Candidate]]:
+        """For each request, the new designs that pass."""
+        if not requests:
+            return []
+        self._activity(f"proposing and checking: {', '.join(f'{r.operator} x {r.count}' for r in requests)}")
+        drafts = [
+            (proposal, request)
+            for request, answers in zip(requests, self._proposer.propose(requests), strict=True)
+            for proposal in self._usable(answers)[: request.count]
+        ]
+        candidates: dict[Request, list[Candidate]] = {request: [] for request in requests}
+        for (first, request), passed in zip(drafts, self.mended(drafts, new=True), strict=True):
+            if passed:
+                (design, told), parents = passed, tuple(parent.design.id for parent in request.parents)
+                origin = Origin(request.operator, parents, told.rationale, told.prediction, told.domain, first.rating)
+                candidates[request].append(Candidate(design, origin))
+        return list(candidates.values())
 
-    def suggestions(self, inquiry: Inquiry) -> list[Suggestion]:
-        self._activity(f"diagnosing: {inquiry.role}")
-        answers = self._proposer.diagnose(inquiry)[: inquiry.count]
+    def suggestions(self, inquiries: Sequence[Inquiry]) -> list[list[Suggestion]]:
+        self._activity(f"diagnosing: {', '.join(inquiry.role for inquiry in inquiries)}")
+        answers = zip(inquiries, self._proposer.diagnose(inquiries), strict=True)
+        return [self._usable(found)[: inquiry.count] for inquiry, found in answers]
+
+    def mended(self, drafts: Sequence[tuple[Proposal, Request]], new: bool) -> list[Passed | None]:
+        """The design of each proposal, or of its repair. With `new`, one that is already known is refused."""
+        passed: list[Passed | None] = [None] * len(drafts)
+        pending = {i: proposal for i, (proposal, _) in enumerate(drafts)}
+        for attempt in range(1, self._proposer.repairs + 2):
+            repairs = {}
+            for i, proposal in pending.items():
+                request = drafts[i][1]
+                if isinstance(found := self._examined(proposal, request, new), Design):
+                    self.learn(found)
+                    passed[i] = found, proposal
+                else:
+                    self.refusals.append(Refusal(found.cause, proposal.reward))
+                    repairs[i] = dataclasses.replace(request, count=1, seed=(*request.seed, i, attempt), repair=found)
+            if not repairs or attempt > self._proposer.repairs:
+                break
+            answers = zip(repairs, self._proposer.propose(list(repairs.values())), strict=True)
+            pending = {i: proposal for i, found in answers for proposal in self._usable(found)[:1]}
+        return passed
+
+    def _usable(self, answers: list[Answer | Refusal]) -> list[Answer]:
         self.refusals += [answer for answer in answers if isinstance(answer, Refusal)]
-        return [answer for answer in answers if isinstance(answer, Suggestion)]
-
-    def mended(self, proposal: Proposal, request: Request, new: bool) -> tuple[Design, Proposal] | None:
-        """The design of a proposal, or of its repair. With `new`, one that is already known is refused."""
-        for repairs_left in range(self._proposer.repairs, -1, -1):
-            found = self._examined(proposal, request, new)
-            if isinstance(found, Design):
-                self.learn(found)
-                return found, proposal
-            self.refusals.append(Refusal(found.cause, proposal.reward))
-            if not repairs_left:
-                break
-            again = dataclasses.replace(request, count=1, seed=(*request.seed, len(self.refusals)), repair=found)
-            if isinstance(answer := self._proposer.propose(again)[0], Refusal):
-                self.refusals.append(answer)
-                break
-            proposal = answer
-        return None
+        return [answer for answer in answers if not isinstance(answer, Refusal)]
 
     def _examined(self, proposal: Proposal, request: Request, new: bool) -> Design | Repair:
         try:

@@ -1,6 +1,8 @@
 """The forms that an LLM fills in, and their meaning. Structured output has no open dicts, so pairs come as lists."""
 
 import dataclasses
+import functools
+from types import GenericAlias
 from typing import Any
 
 import pydantic
@@ -8,7 +10,7 @@ import pydantic
 from farl_jax.errors import unknown
 from farl_jax.population.design import RAW_OBSERVATION
 from farl_jax.proposers.inquiry import Inquiry, Suggestion
-from farl_jax.proposers.request import OUTCOME, Proposal
+from farl_jax.proposers.request import OUTCOME, Proposal, Request
 from farl_jax.runs.entries import Prediction, Refusal
 from farl_jax.runs.hypotheses import Axis, Explanation
 
@@ -44,10 +46,24 @@ class WrittenPrediction(Form):
     min_steps: int = 0
 
 
-class WrittenDesign(Form):
+class WrittenPrograms(Form):
     rationale: str
     reward: str
     observation: str
+
+    def proposal(self, learner: str) -> Proposal:
+        observation = self.observation if self.observation.strip() else RAW_OBSERVATION
+        return Proposal(self.reward, learner, observation, rationale=self.texts()["rationale"])
+
+
+class RatedPrograms(WrittenPrograms):
+    rating: float
+
+    def proposal(self, learner: str) -> Proposal:
+        return dataclasses.replace(super().proposal(learner), rating=min(max(self.rating, -1.0), 1.0))
+
+
+class WrittenDesign(WrittenPrograms):
     learner: str
     hyperparameters: list[Setting]
     weights: list[Setting] = []
@@ -56,14 +72,11 @@ class WrittenDesign(Form):
     domain: list[Bounds] = []
     prediction: WrittenPrediction | None = None
 
-    def proposal(self) -> Proposal:
-        return Proposal(
-            reward=self.reward,
-            learner=self.learner,
-            observation=self.observation if self.observation.strip() else RAW_OBSERVATION,
+    def proposal(self, learner: str) -> Proposal:
+        return dataclasses.replace(
+            super().proposal(self.learner),
             hyperparameters=_pairs(self.hyperparameters),
             weights=_pairs(self.weights),
-            rationale=self.texts()["rationale"],
             network=self.network,
             exploration=self.exploration,
             prediction=Prediction(**self.prediction.texts()) if self.prediction else None,
@@ -71,8 +84,15 @@ class WrittenDesign(Form):
         )
 
 
-class Designs(Form):
-    designs: list[WrittenDesign]
+def design_form(request: Request) -> type[WrittenPrograms]:
+    return RatedPrograms if request.rated else WrittenPrograms if request.plain else WrittenDesign
+
+
+@functools.cache
+def listed(name: str, item: type[Form]) -> type[Form]:
+    """A reply with one list."""
+    fields: dict[str, Any] = {name: (GenericAlias(list, item), ...)}
+    return pydantic.create_model(name.title(), __base__=Form, **fields)
 
 
 class WrittenHypothesis(Form):
@@ -116,10 +136,6 @@ class WrittenHypothesis(Form):
         return Suggestion(
             self.subject, Explanation(**stated), dataclasses.replace(base, **changes[self.axis]), readiness
         )
-
-
-class Hypotheses(Form):
-    hypotheses: list[WrittenHypothesis]
 
 
 def _pairs(settings: list[Setting]) -> dict[str, float]:

@@ -82,6 +82,7 @@ class Origin:
     """How a design came to be: the operator, its parents' ids and the proposer's reason.
 
     `domain` has the bounds within which its hyperparameters may be tuned, where the proposer gave some.
+    `rating` is its own opinion of the design, from -1 to 1, where the method asked for one.
     """
 
     operator: str
@@ -89,6 +90,7 @@ class Origin:
     rationale: str = ""
     prediction: Prediction | None = None
     domain: dict[str, tuple[float, float]] = field(default_factory=dict)
+    rating: float = 0.0
 
 
 class Candidate(NamedTuple):
@@ -184,7 +186,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Call:
-    """One paid request. `usage` has the provider's token counts by kind."""
+    """One request to an LLM. `usage` has the provider's token counts by kind."""
 
     model: str
     prompt: str

@@ -145,7 +145,10 @@ class Ledger:
 
     def call(self, key: str) -> Call | None:
         row = self._db.execute("SELECT * FROM calls WHERE key = ?", (key,)).fetchone()
-        return Call(*row[1:-1], json.loads(row[-1])) if row else None  # type: ignore[call-arg]
+        return _call(row) if row else None
+
+    def calls(self) -> dict[str, Call]:
+        return {row[0]: _call(row) for row in self._db.execute("SELECT * FROM calls ORDER BY rowid")}
 
     def add_call(self, key: str, call: Call) -> None:
         """Kept at once, not with its wave: a reply that has been paid for is never bought again."""
@@ -192,6 +195,18 @@ def read_ledger(folder: Path) -> Iterator[Ledger]:
             raise UserError(f"cannot read {path} as a ledger: {error}") from error
         _prepare(copy, path)
         yield Ledger(folder, copy)
+
+
+@contextlib.contextmanager
+def scratch_ledger(folder: Path) -> Iterator[Ledger]:
+    """An empty ledger in memory, for calls to an LLM that belong to no run."""
+    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+        _prepare(connection, folder)
+        yield Ledger(folder, connection)
+
+
+def _call(row: Sequence[Any]) -> Call:
+    return Call(*row[1:-1], json.loads(row[-1]))  # type: ignore[call-arg]
 
 
 def _prepare(connection: sqlite3.Connection, path: Path) -> None:

@@ -3,13 +3,14 @@
 import dataclasses
 import json
 import statistics
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from farl_jax.population.design import Design, Score
 from farl_jax.runs.champion import FOLDER
-from farl_jax.runs.entries import Entry
+from farl_jax.runs.entries import Entry, Refusal
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import FORMAT
 
@@ -32,6 +33,7 @@ class Result:
     hypotheses: list[dict[str, Any]] = dataclasses.field(repr=False, default_factory=list)
     sensing: dict[str, Any] | None = dataclasses.field(repr=False, default=None)
     fully_withheld: bool = dataclasses.field(repr=False, default=False)
+    refusals: list[dict[str, Any]] = dataclasses.field(repr=False, default_factory=list)
 
 
 def write_result(result: Result) -> None:
@@ -102,6 +104,11 @@ def hypothesis_rows(hypotheses: list[Hypothesis]) -> list[dict[str, Any]]:
         }
         for hypothesis in sorted(hypotheses, key=lambda hypothesis: not hypothesis.tests)
     ]
+
+
+def refusal_rows(refusals: list[Refusal]) -> list[dict[str, Any]]:
+    """The commonest cause first."""
+    return [{"cause": cause, "times": times} for cause, times in Counter(r.cause for r in refusals).most_common()]
 
 
 def _aids_row(design: Design) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def test_a_draft_is_repaired_and_written_as_a_task_that_loads(tmp_path, monkeypa
     assert run("draft", arguments) == 0
     for body, cause in zip(bodies[1:], ["import os", "has no actuator", "Did you mean tip?"], strict=True):
         assert cause in body["messages"][0]["content"].split("It was refused")[1]
-    assert "| elbow_angle |" in bodies[0]["system"]
+    assert "| elbow_angle |" in bodies[0]["system"][0]["text"]
     task = load_task(out)
     assert task.definition.goal.startswith(GOAL) and task.definition.milestones == {"near": "'"}
     assert (task.definition.horizon, task.interface.size - task.interface.visible) == (10, 3)

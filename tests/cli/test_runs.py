@@ -103,10 +103,10 @@ def test_a_search_with_claude_stops_on_money_and_goes_on(tiny, tmp_path, monkeyp
 
 
 def test_a_search_in_which_every_proposal_fails_stops_with_the_causes(tiny, tmp_path, monkeypatch):
-    serve(monkeypatch, "No.", "No.")
-    with pytest.raises(farl_jax.RunError, match="2 x: the reply does not follow the schema"):
+    serve(monkeypatch, lambda prompt: "No.")
+    with pytest.raises(farl_jax.RunError, match="6 x: the reply holds no JSON object"):
         farl_jax.search(**tiny, llm="anthropic", out=tmp_path)
-    assert stored(tmp_path)["champion"] is None
+    assert stored(tmp_path)["champion"] is None and stored(tmp_path)["refusals"][0]["times"] == 6
 
 
 def test_train_keeps_the_given_order_and_reproduces_its_champion(probe_tasks, tmp_path, monkeypatch):

@@ -4,25 +4,23 @@ import dataclasses
 
 import numpy as np
 import pytest
-from claude_mock import designs, hypotheses, serve
+from claude_mock import designs, hypotheses, proposer, serve
 from entries import CONDITIONS, entry, hypothesis, learning, with_results
 
 from farl_jax import UserError, load_task
-from farl_jax.cli.settings import load_mechanisms
+from farl_jax.cli.methods import load_method
 from farl_jax.learners import A2C, DQN, PPO, SAC
 from farl_jax.learners.moments import Moments
 from farl_jax.methods.farl.inheritance import read_inheritance
 from farl_jax.methods.farl.method import Farl
 from farl_jax.methods.farl.recombination import pools
-from farl_jax.methods.farl.turn import Setup, Turn
+from farl_jax.methods.farl.turn import FarlSetup, Turn
 from farl_jax.methods.farl.verdicts import changed_axes
 from farl_jax.methods.plan import Budget, Plan, Rung
 from farl_jax.population.design import Score
 from farl_jax.population.layout import shape_of
 from farl_jax.population.policy import Policy
 from farl_jax.proposers.builtin import BuiltinProposer
-from farl_jax.proposers.claude import ClaudeProposer
-from farl_jax.proposers.claude_client import ClaudeSettings
 from farl_jax.proposers.request import Brief
 from farl_jax.runs.entries import Episodes
 from farl_jax.runs.ledger import open_ledger
@@ -54,11 +52,11 @@ def ledger(tmp_path):
 
 @pytest.fixture
 def farl(checker, ledger):
-    def make(*rungs, method="farl", llm=False, target=None, learners=LEARNERS, **setup):
+    def make(*rungs, method="farl", llm=False, target=None, learners=LEARNERS, keys=(), **setup):
         task, budget = load_task("doorkey"), Budget(10**7, 1, rungs, 1, target=target)
-        given = (Brief.of(task), CONDITIONS, random_rollouts(task, 0, 192), budget, learners, 0, checker("doorkey"))
-        proposer = ClaudeProposer(ClaudeSettings(), ledger) if llm else BuiltinProposer()
-        return Farl(Setup(*given, load_mechanisms(method), **setup), proposer, lambda text: None)
+        given = (Brief.of(task), random_rollouts(task, 0, 192), budget, learners, 0, checker("doorkey"))
+        setup |= {"conditions": CONDITIONS, "mechanisms": load_method(method, dict(keys), budget)}
+        return Farl(FarlSetup(*given, **setup), proposer(ledger) if llm else BuiltinProposer(), lambda text: None)
 
     return make
 
@@ -189,7 +187,7 @@ def test_an_llms_hypotheses_are_checked_ranked_and_bound(farl, ledger, monkeypat
     ]
     critic = [stated("hyperparameters", value=5, settings=[{"name": "gamma", "value": 0.5}])]
     mended = designs(reward(7), gamma=0.1, extras={"observation": VIEW % 9})
-    bodies = serve(monkeypatch, hypotheses(*planner), mended, hypotheses(*diagnosis), hypotheses(*critic))
+    bodies = serve(monkeypatch, hypotheses(*planner), hypotheses(*diagnosis), hypotheses(*critic), mended)
     plan = farl(FIRST, dataclasses.replace(TESTING, promoted=1), llm=True).ask(ledger)
     first, second, third = (design for design, _ in plan.candidates[1:])
     assert first == dataclasses.replace(subject.design, learner=PPO(gamma=0.5))
@@ -200,7 +198,7 @@ def test_an_llms_hypotheses_are_checked_ranked_and_bound(farl, ledger, monkeypat
     causes = " | ".join(refusal.cause for refusal in plan.refusals)
     assert all(cause in causes for cause in ("'veiw'", "differ in nothing", "unknown subject", "unknown metric"))
     prompts = [body["messages"][0]["content"] for body in bodies]
-    assert "on relay" in prompts[3] and "on relay" not in prompts[2] and "milestone door: 0, 0.8 (rising)" in prompts[0]
+    assert "on relay" in prompts[2] and "on relay" not in prompts[1] and "milestone door: 0, 0.8 (rising)" in prompts[0]
 
 
 def test_places_that_no_role_claims_go_to_open_questions_from_memory(farl, ledger, monkeypatch):
@@ -260,3 +258,12 @@ def test_an_earlier_runs_bank_and_findings_start_a_search(farl, ledger, tmp_path
     )
     assert 9 in [design.learner.epochs for design, _ in plan.candidates[1:3]]
     assert plan.hypotheses == [dataclasses.replace(finding, inherited=True)]
+
+
+def test_r2es_roles_can_write_farls_new_designs(farl, ledger):
+    ledger.add_wave(10, [stuck(1, 0.5), stuck(2)], [], None)
+    rungs = FIRST, Rung(20, 1, 12, 1, 1), Rung(30, 1, 0, 1, 1)
+    plan = farl(*rungs, keys={"r2e_roles": True}).ask(ledger)
+    written = [origin for design, origin in plan.candidates if plan.purposes[design.id] == "new"]
+    assert [origin.operator for origin in written] == ["explore"] * 3 + ["guard"] + ["evolve"] * 2
+    assert {origin.parents[0] for origin in written} == {stuck(1).design.id}

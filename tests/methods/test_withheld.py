@@ -39,7 +39,7 @@ def test_two_tasks_that_differ_only_in_what_is_withheld_give_the_same_prompts_an
         keys = planted.search_keys(task, rungs, llm="anthropic", out=tmp_path / name)
         result = farl_jax.search(**keys | {"budget.sensing.chunks": 3, "budget.sensing.steps": 256})
         with read_ledger(result.out) as ledger:
-            runs.append((bodies, [entry.results for entry in ledger.entries()], ledger.refusals()))
+            runs.append((sorted(map(str, bodies)), [entry.results for entry in ledger.entries()], ledger.refusals()))
     assert runs[0] == runs[1]
 
     bodies, results, refusals = runs[1]

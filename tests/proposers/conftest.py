@@ -7,6 +7,7 @@ from farl_jax.learners import PPO, SAC
 from farl_jax.proposers.request import Brief, Evidence, Request
 from farl_jax.proposers.workshop import Workshop
 from farl_jax.runs.entries import Episodes
+from farl_jax.runs.ledger import open_ledger
 from farl_jax.tasks.rollouts import random_rollouts
 
 
@@ -33,6 +34,12 @@ def fulfil(checker):
 
     def run(task, request, proposer, known=()):
         workshop = Workshop(proposer, checker(task), probe(task), known)
-        return workshop.fulfil(request), workshop.refusals
+        return workshop.fulfil([request])[0], workshop.refusals
 
     return run
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    with open_ledger(tmp_path / "run") as ledger:
+        yield ledger

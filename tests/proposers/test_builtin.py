@@ -10,6 +10,7 @@ from farl_jax.learners import PPO
 from farl_jax.programs.contract import as_step
 from farl_jax.proposers.builtin import BuiltinProposer, observations, recipe, signals
 from farl_jax.proposers.builtin.analysis import analyse
+from farl_jax.proposers.builtin.proposer import answer
 from farl_jax.proposers.request import Lesson, Proposal
 from farl_jax.runs.entries import Episodes
 from farl_jax.tasks.episodes import Transition
@@ -91,7 +92,7 @@ def test_rebalancing_keeps_terms_and_signs(ask):
     terms = [recipe.Term("a", 2.0, "step.t"), recipe.Term("b", -0.5), recipe.Term("c", 1e-05, "step.t > 1", once=True)]
     assert recipe.parse(recipe.render(terms)) == terms
     parent = entry(recipe.render(terms), 10, [1], terms={"a": 1.0, "b": -0.5, "c": 0.0})
-    (child,) = BuiltinProposer().propose(ask("cartpole", "rebalance", 1, [parent]))
+    (child,) = answer(ask("cartpole", "rebalance", 1, [parent]))
     assert child.reward == parent.design.reward and set(child.weights) == {"a", "b", "c"}
     assert all(0 < weight != 1 for weight in child.weights.values())
 
@@ -112,8 +113,8 @@ def test_a_reversed_term_is_turned_and_the_rest_kept(ask, fulfil):
     terms = [recipe.Term("speed", -2.0, "step.next_obs.velocity[0]"), recipe.Term("alive", 0.5)]
 
     class Backwards(BuiltinProposer):
-        def propose(self, request):
-            return super().propose(request) if request.repair else [Proposal(recipe.render(terms), "ppo")]
+        def propose(self, requests):
+            return super().propose(requests) if requests[0].repair else [[Proposal(recipe.render(terms), "ppo")]]
 
     (candidate,), (refusal,) = fulfil("ant", ask("ant"), Backwards())
     assert "direction is reversed" in refusal.cause and refusal.cause.endswith("by speed")
@@ -122,7 +123,7 @@ def test_a_reversed_term_is_turned_and_the_rest_kept(ask, fulfil):
 
 def test_a_hint_brings_the_field_that_it_names_into_the_rewards(ask):
     def uses(hint):
-        proposals = BuiltinProposer().propose(ask("ant", count=16, hint=hint))
+        proposals = answer(ask("ant", count=16, hint=hint))
         return sum("obs.angular_velocity" in proposal.reward for proposal in proposals)
 
     assert uses("") <= 4 and uses("Don't let it spin: mind the Angular Velocity.") >= 10
@@ -138,5 +139,5 @@ def test_a_subset_keeps_the_field_that_drives_the_outcome(ask, checker):
 @pytest.mark.parametrize(("state", "least", "most"), [("supported", 3, 8), ("falsified", 0, 0)])
 def test_fresh_designs_take_up_what_was_supported(ask, state, least, most):
     found = hypothesis("hyperparameters", {"learner": PPO(epochs=7)}, state=state)
-    proposals = BuiltinProposer().propose(ask("cartpole", count=16, lessons=[Lesson(found, False)]))
+    proposals = answer(ask("cartpole", count=16, lessons=[Lesson(found, False)]))
     assert least <= sum(proposal.hyperparameters.get("epochs") == 7 for proposal in proposals) <= most

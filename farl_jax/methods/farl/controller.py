@@ -50,12 +50,16 @@ def _requests(turn: Turn, reports: dict[str, Report]) -> list[Hypothesis]:
     """What the three roles propose, bound and remembered. A question that is settled is not opened again."""
     axes: tuple[Axis, ...] = get_args(Axis) if turn.setup.mechanisms.solver_search else ("observation", "reward")
     count, evidence = min(_MOST_SUGGESTIONS, turn.rung.tests + 1), turn.evidence(CONTROLLER_VIEW)
-    heard: tuple[Suggestion, ...] = ()
-    requests: dict[str, Hypothesis] = {}
-    for role in get_args(Role):
+
+    def inquiry(role: Role, others: tuple[Suggestion, ...] = ()) -> Inquiry:
         asked = (tuple(reports.values()), evidence, turn.setup.learners, axes, turn.rung.steps, turn.next_seed())
-        suggestions = turn.workshop.suggestions(Inquiry(role, count, *asked, heard if role == "critic" else ()))
-        heard += tuple(suggestions)
+        return Inquiry(role, count, *asked, others)
+
+    # The critic answers the other two, so it alone must wait.
+    heard = turn.workshop.suggestions([inquiry("planner"), inquiry("diagnosis")])
+    heard += turn.workshop.suggestions([inquiry("critic", (*heard[0], *heard[1]))])
+    requests: dict[str, Hypothesis] = {}
+    for role, suggestions in zip(get_args(Role), heard, strict=True):
         for suggestion in suggestions:
             try:
                 if suggestion.explanation.axis not in axes:
@@ -73,7 +77,7 @@ def _bound(turn: Turn, suggestion: Suggestion, author: str, subject: Report) -> 
     check_metric(told.metric, turn.evidence(CONTROLLER_VIEW))
     if told.axis == "relay":
         treatment = _with_relay(turn, subject, suggestion.readiness)
-    elif passed := turn.workshop.mended(suggestion.change, turn.request("mutate", 1, CONTROLLER_VIEW), new=False):
+    elif passed := turn.workshop.mended([(suggestion.change, turn.request("mutate", 1, CONTROLLER_VIEW))], False)[0]:
         fields = {"observation": ["observation"], "reward": ["reward", "weights"], "exploration": ["exploration"]}
         changes = {name: getattr(passed[0], name) for name in fields.get(told.axis, ["learner"])}
         treatment = dataclasses.replace(reference, **changes)

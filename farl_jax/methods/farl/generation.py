@@ -1,7 +1,10 @@
 """Co-design (B.2): a wave's new designs, from the proposer, from TPE, from repairs and from an earlier run."""
 
 import dataclasses
+import itertools
 from collections import Counter
+
+import numpy as np
 
 from farl_jax.errors import UserError
 from farl_jax.learners import Learner
@@ -12,10 +15,13 @@ from farl_jax.methods.farl.memory import GENERATOR_VIEW
 from farl_jax.methods.farl.tuning import tuned
 from farl_jax.methods.farl.turn import Turn
 from farl_jax.methods.farl.verdicts import changed_axes
+from farl_jax.methods.generations.scheme import Ask, grouped
+from farl_jax.methods.r2e import dynamic_roles, role_asks
 from farl_jax.population.layout import shape_of
 from farl_jax.proposers.checking import checked_design
-from farl_jax.proposers.request import OUTCOME, Operator, Proposal
-from farl_jax.runs.entries import Candidate, Origin, Refusal
+from farl_jax.proposers.request import OUTCOME, Operator, Proposal, Request
+from farl_jax.proposers.workshop import LARGEST_REQUEST
+from farl_jax.runs.entries import Candidate, Entry, Origin, Refusal
 from farl_jax.runs.hypotheses import Explanation, Hypothesis
 
 # Operators and the ranks of their parents, in the order in which the proposer's places are dealt to them.
@@ -29,7 +35,7 @@ REVISIONS: tuple[tuple[Operator, tuple[int, ...]], ...] = (
     ("rebalance", (1,)),
     ("fresh", ()),
 )
-_LARGEST_REQUEST = 8  # designs, so that one LLM reply holds them all
+_ELITES = 5
 _SHARES = ("proposer", "tuning", "coverage", "proposer")
 _KEPT_IN_REPAIR = ("gamma", "episode_limit")
 
@@ -40,9 +46,9 @@ def operators(places: int, parents: int) -> list[tuple[Operator, tuple[int, ...]
     fresh: tuple[Operator, tuple[int, ...]] = ("fresh", ())
     counts = Counter(kind if max(kind[1], default=-1) < parents else fresh for kind in dealt)
     return [
-        (operator, ranks, min(_LARGEST_REQUEST, count - start))
+        (operator, ranks, min(LARGEST_REQUEST, count - start))
         for (operator, ranks), count in counts.items()
-        for start in range(0, count, _LARGEST_REQUEST)
+        for start in range(0, count, LARGEST_REQUEST)
     ]
 
 
@@ -61,14 +67,24 @@ def generate(turn: Turn) -> None:
         origin = dataclasses.replace(best.origin, operator="tune", parents=(best.design.id,), rationale="drawn by TPE")
         for design in tuned(best, turn.entries, stage is not None and best.score <= 0, turn.wave, tuning):
             turn.offer(Candidate(design, origin), "tuning")
-    new: list[Candidate] = []
-    for operator, ranks, count in operators(written, len(parents)):
-        request = turn.request(operator, count, GENERATOR_VIEW, tuple(parents[rank] for rank in ranks))
-        learners = _offered(turn, [parent.design.learner for parent in request.parents])
-        for candidate in turn.workshop.fulfil(dataclasses.replace(request, learners=learners)):
-            new.append(_assisted(turn, candidate) if len(new) % 2 else candidate)
-            turn.offer(new[-1], "new")
-            _remember_prediction(turn, new[-1])
+    requests = [_request(turn, ask, count) for ask, count in _asks(turn, parents, written)]
+    for i, candidate in enumerate(itertools.chain(*turn.workshop.fulfil(requests))):
+        turn.offer(new := _assisted(turn, candidate) if i % 2 else candidate, "new")
+        _remember_prediction(turn, new)
+
+
+def _asks(turn: Turn, parents: list[Entry], places: int) -> list[tuple[Ask, int]]:
+    """With R2E's roles, a rung of the ladder stands for an iteration of their schedule."""
+    if turn.setup.mechanisms.r2e_roles:
+        height, rng = len(turn.setup.budget.rungs), np.random.default_rng(turn.next_seed())
+        return grouped(role_asks(dynamic_roles(places, turn.wave % height + 1, height), parents[:_ELITES], rng))
+    dealt = operators(places, len(parents))
+    return [(Ask(operator, tuple(parents[rank] for rank in ranks)), count) for operator, ranks, count in dealt]
+
+
+def _request(turn: Turn, ask: Ask, count: int) -> Request:
+    learners = _offered(turn, [parent.design.learner for parent in ask.parents])
+    return dataclasses.replace(turn.request(ask.operator, count, GENERATOR_VIEW, ask.parents), learners=learners)
 
 
 def enter_starts(turn: Turn) -> None:
@@ -77,10 +93,9 @@ def enter_starts(turn: Turn) -> None:
     for design in setup.controls:
         turn.offer(Candidate(design, Origin("start")), "control")
     turn.memory |= {found.id: found for found in setup.inheritance.hypotheses}
-    for observation in setup.observations:
-        request = dataclasses.replace(turn.request("fresh", 1, GENERATOR_VIEW), learners=_offered(turn, []))
-        for candidate in turn.workshop.fulfil(dataclasses.replace(request, observation=observation)):
-            turn.offer(candidate, "control")
+    requests = [dataclasses.replace(_request(turn, Ask("fresh"), 1), observation=view) for view in setup.observations]
+    for candidate in itertools.chain(*turn.workshop.fulfil(requests)):
+        turn.offer(candidate, "control")
     places, request = -(-turn.slate.free // 4), turn.request("fresh", 1, GENERATOR_VIEW)
     for earlier, origin in setup.inheritance.designs:
         proposal = dataclasses.replace(Proposal.of(earlier, setup.learners), prediction=origin.prediction)

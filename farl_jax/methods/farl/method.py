@@ -9,20 +9,18 @@ from farl_jax.methods.farl.generation import enter_starts, generate, repair_lear
 from farl_jax.methods.farl.memory import is_due
 from farl_jax.methods.farl.recombination import cover
 from farl_jax.methods.farl.retention import retained, top_third
-from farl_jax.methods.farl.turn import Setup, Turn
+from farl_jax.methods.farl.turn import FarlSetup, Turn
 from farl_jax.methods.farl.verdicts import judged
-from farl_jax.methods.plan import Outlook, Plan
+from farl_jax.methods.plan import RECORDED_EPISODES, Outlook, Plan
 from farl_jax.proposers.workshop import Proposer
 from farl_jax.runs.entries import Entry, ranked
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 
-_RECORDED_EPISODES = 32  # a wave, or one a lane if that is more
-
 
 @dataclass(frozen=True)
 class Farl:
-    setup: Setup
+    setup: FarlSetup
     proposer: Proposer
     activity: Callable[[str], None]
 
@@ -36,6 +34,9 @@ class Farl:
 
     def outlook(self, ledger: Ledger) -> Outlook:
         return self.setup.ladder.outlook(len(ledger.waves()))
+
+    def champion(self, ledger: Ledger) -> Entry | None:
+        return next(iter(ranked(ledger.entries())), None)
 
     def ask(self, ledger: Ledger) -> Plan:
         """Places go to controls first, then to retained designs, repairs, new designs and coverage."""
@@ -59,7 +60,7 @@ class Farl:
             seeds=turn.seeds,
             episodes=rung.episodes,
             candidates=list(slate.candidates.values()),
-            recorded=max(1, _RECORDED_EPISODES // (self.setup.ladder.size(turn.wave) * rung.seeds)),
+            recorded=max(1, RECORDED_EPISODES // (self.setup.ladder.size(turn.wave) * rung.seeds)),
             purposes=slate.purposes,
             banked=[candidate for name, candidate in turn.bank.items() if name not in stored_designs],
             hypotheses=[found for name, found in turn.memory.items() if name not in stored_hypotheses],

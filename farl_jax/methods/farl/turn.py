@@ -4,49 +4,38 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from farl_jax.learners import Learner
 from farl_jax.methods.farl.dynamics import learner_fault
 from farl_jax.methods.farl.inheritance import Inheritance
 from farl_jax.methods.farl.ladder import Ladder
 from farl_jax.methods.farl.memory import retrieve
 from farl_jax.methods.farl.reports import final_scores_only
 from farl_jax.methods.farl.slate import Slate
-from farl_jax.methods.plan import Budget, lane_seeds
-from farl_jax.population.design import Design
-from farl_jax.programs.checker import Checker
-from farl_jax.proposers.request import Brief, Evidence, Operator, Request
+from farl_jax.methods.plan import lane_seeds
+from farl_jax.methods.setup import EVIDENCE_WAVES, Setup
+from farl_jax.proposers.request import Evidence, Operator, Request
 from farl_jax.proposers.workshop import Proposer, Workshop
 from farl_jax.runs.entries import Candidate, Entry, Episodes, leaders
 from farl_jax.runs.hypotheses import Conditions, Hypothesis
 from farl_jax.runs.ledger import Ledger
-from farl_jax.tasks.rollouts import Rollouts
-
-EVIDENCE_WAVES = 3
 
 
 @dataclass(frozen=True)
 class Mechanisms:
-    """The groups that the ablations A1, A2 and A3 switch off, in that order (E.1)."""
+    """The groups that the ablations A1, A2 and A3 switch off, in that order (E.1).
+
+    With `r2e_roles`, R2E's explorers, guardians and evolvers write the new designs.
+    """
 
     solver_search: bool = True
     rich_evidence: bool = True
     diversity: bool = True
+    r2e_roles: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Setup:
-    """`controls` are the user's designs, and `observations` their programs that have no reward."""
-
-    brief: Brief
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FarlSetup(Setup):
     conditions: Conditions
-    probe: Rollouts
-    budget: Budget
-    learners: tuple[Learner, ...]
-    seed: int
-    checker: Checker
     mechanisms: Mechanisms = Mechanisms()
-    controls: tuple[Design, ...] = ()
-    observations: tuple[str, ...] = ()
     inheritance: Inheritance = field(default_factory=Inheritance)
 
     @property
@@ -57,7 +46,7 @@ class Setup:
 class Turn:
     """`bank` and `memory` gain what the turn brings. `best` has each healthy design's deepest entry, best first."""
 
-    def __init__(self, setup: Setup, ledger: Ledger, proposer: Proposer, activity: Callable[[str], None]) -> None:
+    def __init__(self, setup: FarlSetup, ledger: Ledger, proposer: Proposer, activity: Callable[[str], None]) -> None:
         self.setup, self.folder, ladder = setup, ledger.folder, setup.ladder
         self.wave, self.entries = len(ledger.waves()), ledger.entries()
         self.rung = ladder.rung(self.wave)

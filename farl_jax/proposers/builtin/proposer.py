@@ -1,6 +1,7 @@
 """Answers each operator of a request."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from farl_jax.proposers.builtin.analysis import analyse
 from farl_jax.proposers.builtin.lessons import carried_over
 from farl_jax.proposers.builtin.signals import number
 from farl_jax.proposers.inquiry import Inquiry, Suggestion
-from farl_jax.proposers.request import Proposal, Repair, Request
+from farl_jax.proposers.request import Operator, Proposal, Repair, Request
 from farl_jax.runs.entries import Entry, Refusal
 
 
@@ -20,15 +21,19 @@ class BuiltinProposer:
 
     repairs = 2
 
-    def propose(self, request: Request) -> list[Proposal | Refusal]:
-        if request.repair and not request.repair.repeated:
-            return [_turned(request.repair)]
-        write = {"fresh": _fresh, "mutate": _mutate, "rebalance": _rebalance, "cross": _cross}[request.operator]
-        drawn = (write(request, slot, np.random.default_rng([*request.seed, slot])) for slot in range(request.count))
-        return [_described(proposal, request) for proposal in drawn]
+    def propose(self, requests: Sequence[Request]) -> list[list[Proposal | Refusal]]:
+        return [answer(request) for request in requests]
 
-    def diagnose(self, inquiry: Inquiry) -> list[Suggestion | Refusal]:
-        return list(diagnosis.diagnose(inquiry))
+    def diagnose(self, inquiries: Sequence[Inquiry]) -> list[list[Suggestion | Refusal]]:
+        return [list(diagnosis.diagnose(inquiry)) for inquiry in inquiries]
+
+
+def answer(request: Request) -> list[Proposal | Refusal]:
+    if request.repair and not request.repair.repeated:
+        return [_turned(request.repair)]
+    write = _WRITERS[request.operator]
+    drawn = (write(request, slot, np.random.default_rng([*request.seed, slot])) for slot in range(request.count))
+    return [_described(proposal, request) for proposal in drawn]
 
 
 def _described(proposal: Proposal, request: Request) -> Proposal:
@@ -65,18 +70,63 @@ def _fresh(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
 
 
 def _mutate(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
-    brief, analysis, design = request.evidence.brief, analyse(request.evidence), request.parents[0].design
-    child, terms = _copy(request.parents[0], request), recipe.parse(design.reward)
-    if terms is None or rng.random() < 0.2:
-        view = observations.subset if rng.random() < 0.3 else observations.augmented
-        observation, settings = view(analysis, brief.interface, rng), solvers.perturbed(design.learner, rng)
-        rationale = "the parent's reward, with new features and solver settings"
-        return dataclasses.replace(child, observation=observation, hyperparameters=settings, rationale=rationale)
-    changed = rewards.mutated(terms, analysis, brief.horizon, rng)
+    foreign = recipe.parse(request.parents[0].design.reward) is None
+    if request.observation or not (foreign or rng.random() < 0.2):
+        return _one_term(request, slot, rng)
+    parent, view = request.parents[0], _view(request, rng)
+    settings = solvers.perturbed(parent.design.learner, rng)
+    rationale = "the parent's reward, with new features and solver settings"
+    return dataclasses.replace(_copy(parent, request), observation=view, hyperparameters=settings, rationale=rationale)
+
+
+def _view(request: Request, rng: np.random.Generator) -> str:
+    view = observations.subset if rng.random() < 0.3 else observations.augmented
+    return view(analyse(request.evidence), request.evidence.brief.interface, rng)
+
+
+def _one_term(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
+    return _changed(_copy(request.parents[0], request), request, rng) or _fresh(request, slot, rng)
+
+
+def _changed(child: Proposal, request: Request, rng: np.random.Generator) -> Proposal | None:
+    """With a term more or less; None for a reward that another hand wrote."""
+    if (terms := recipe.parse(child.reward)) is None:
+        return None
+    changed = rewards.mutated(terms, analyse(request.evidence), request.evidence.brief.horizon, rng)
     names = ", ".join(sorted({term.name for term in changed} ^ {term.name for term in terms}))
     rationale = f"the parent {'with' if len(changed) > len(terms) else 'without'} {names}"
-    weights = {term.name: design.weights[term.name] for term in changed if term.name in design.weights}
+    weights = {term.name: child.weights[term.name] for term in changed if term.name in child.weights}
     return dataclasses.replace(child, reward=recipe.render(changed), weights=weights, rationale=rationale)
+
+
+def _reflect(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
+    """Anew where the parent is no better than random actions, and otherwise a change of terms or of weights."""
+    if request.parents[0].score <= request.evidence.probe.outcome.mean():
+        return _fresh(request, slot, rng)
+    return (_one_term if rng.random() < 0.5 else _rebalance)(request, slot, rng)
+
+
+def _unlike(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
+    """Of a few fresh rewards, the one whose terms are furthest from those of the nearest design shown."""
+
+    def names(reward: str) -> set[str]:
+        return {term.name for term in recipe.parse(reward) or []}
+
+    shown = [names(entry.design.reward) for entry in (*request.parents, *request.others)]
+    drawn = [_fresh(request, slot, rng) for _ in range(4)]
+    return max(drawn, key=lambda proposal: min(len(names(proposal.reward) ^ other) for other in shown))
+
+
+def _evolve(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
+    child = _cross(request, slot, rng)
+    for _ in range(rng.integers(1, 4)):
+        child = _changed(child, request, rng) or child
+    return dataclasses.replace(child, rationale="terms from both parents, and then up to three changes")
+
+
+def _codesign(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
+    child = _reflect(request, slot, rng)
+    return dataclasses.replace(child, observation=_view(request, rng)) if rng.random() < 0.5 else child
 
 
 def _rebalance(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
@@ -94,9 +144,9 @@ def _rebalance(request: Request, slot: int, rng: np.random.Generator) -> Proposa
 
 
 def _cross(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
-    first, second = request.parents
-    solver = _copy(request.parents[rng.integers(2)], request)
-    ours, theirs = (recipe.weighted(parent.design.reward, parent.design.weights) for parent in request.parents)
+    first, second = pair = request.parents[0], request.parents[-1]
+    solver = _copy(pair[rng.integers(2)], request)
+    ours, theirs = (recipe.weighted(parent.design.reward, parent.design.weights) for parent in pair)
     if ours and theirs:
         reward = recipe.render(rewards.crossed(ours, theirs, rng))
         return dataclasses.replace(solver, reward=reward, weights={}, rationale="terms from both parents")
@@ -108,3 +158,19 @@ def _cross(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
 
 def _copy(parent: Entry, request: Request) -> Proposal:
     return Proposal.of(parent.design, request.learners)
+
+
+_WRITERS: dict[Operator, Callable[[Request, int, np.random.Generator], Proposal]] = {
+    "fresh": _fresh,
+    "mutate": _mutate,
+    "rebalance": _rebalance,
+    "cross": _cross,
+    "reflect": _reflect,
+    "explore": _unlike,
+    "guard": _rebalance,
+    "evolve": _evolve,
+    "one_term": _one_term,
+    "follow": _reflect,
+    "differ": _unlike,
+    "codesign": _codesign,
+}

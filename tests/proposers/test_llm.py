@@ -1,30 +1,20 @@
-import httpx2
+import dataclasses
+import json
+
 import pytest
-from claude_mock import GOOD, designs, serve, stream
+from claude_mock import GOOD, designs, proposer, serve, stream
 from entries import entry
 
-from farl_jax import RunError, UserError
 from farl_jax.population.design import NATIVE_REWARD
-from farl_jax.proposers.claude import ClaudeProposer
-from farl_jax.proposers.claude_client import ClaudeSettings
-from farl_jax.proposers.prompting import request_prompt, system_prompt
-from farl_jax.proposers.workshop import LimitReached
-from farl_jax.runs.ledger import open_ledger
 
 BAD = "def reward(step):\n    return step.next_obs.angel\n"
 
 
 @pytest.fixture
-def ledger(tmp_path):
-    with open_ledger(tmp_path) as ledger:
-        yield ledger
-
-
-@pytest.fixture
 def run(ask, fulfil, ledger):
-    def run(count=1, known=(), **settings):
-        proposer = ClaudeProposer(ClaudeSettings(**settings), ledger)
-        return fulfil("cartpole", ask("cartpole", count=count), proposer, known)
+    def run(count=1, known=(), request=(), **settings):
+        asked = dataclasses.replace(ask("cartpole", count=count), **dict(request))
+        return fulfil("cartpole", asked, proposer(ledger, **settings), known)
 
     return run
 
@@ -39,7 +29,8 @@ def test_structured_designs_are_checked_counted_and_bought_once(monkeypatch, run
     config = bodies[0]["output_config"]
     assert config["effort"] == "low" and config["format"]["schema"]["required"] == ["designs"]
     assert run() == ([candidate], []) and len(bodies) == 1
-    assert ledger.spent() == (1200, pytest.approx((1000 * 4 + 200 * 20) / 1e6))
+    assert ledger.spent() == (1200, pytest.approx((910 * 4 + 200 * 20) / 1e6))
+    assert bodies[0]["system"][0]["cache_control"] == {"type": "ephemeral", "ttl": "1h"}
 
 
 @pytest.mark.parametrize(
@@ -93,38 +84,56 @@ def test_repair_is_bounded_and_spares_the_other_designs(monkeypatch, run):
     assert (len(candidates), len(refusals), len(bodies)) == (1, 3, 3)
 
 
-@pytest.mark.parametrize("reason", ["max_tokens", "refusal", "schema_enforcement_failed"])
-def test_a_reply_that_stopped_early_is_paid_for_and_not_used(monkeypatch, run, ledger, reason):
-    serve(monkeypatch, stream(designs(GOOD), reason))
+@pytest.mark.parametrize("reason", ["max_tokens", "schema_enforcement_failed", "pause_turn", "tool_use"])
+def test_a_reply_that_stopped_early_is_paid_for_and_asked_for_again_a_bounded_number_of_times(
+    monkeypatch, run, ledger, reason
+):
+    bodies = serve(monkeypatch, lambda prompt: stream(designs(GOOD), reason))
+    candidates, refusals = run()
+    assert (candidates, len(refusals), ledger.spent()[0]) == ([], 3, 3600)
+    assert reason in refusals[0].cause and reason in bodies[1]["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "details", "cause"),
+    [
+        ("refusal", {"type": "refusal", "category": "frontier_llm"}, "declined the request (refusal: frontier_llm)"),
+        ("model_context_window_exceeded", None, "do not fit the model's context"),
+    ],
+)
+def test_what_cannot_go_better_is_not_asked_again(monkeypatch, run, reason, details, cause):
+    serve(monkeypatch, stream(designs(GOOD), reason, stop_details=details))
     candidates, (refusal,) = run()
-    assert candidates == [] and reason in refusal.cause and ledger.spent()[0] == 1200
+    assert candidates == [] and cause in refusal.cause
 
 
-def test_a_free_text_reply_is_read_too(monkeypatch, run):
-    serve(monkeypatch, f"Here it is:\n```python\n{GOOD}```")
-    assert run()[0][0].design.reward == GOOD
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"Here it is:\n```python\n{GOOD}```",
+        f'<think>{designs(BAD)}</think>A draft: {designs(BAD)}\nBetter:\n```json\n{designs(GOOD)}\n```\nIn {{"short"}}',
+        designs(GOOD).replace("\\n", "\n"),
+        stream(designs(GOOD), "stop_sequence"),
+    ],
+)
+def test_a_reply_is_read_out_of_what_surrounds_it(monkeypatch, run, reply):
+    serve(monkeypatch, reply)
+    (candidate,), refusals = run()
+    assert (candidate.design.reward, refusals) == (GOOD, [])
 
 
-@pytest.mark.parametrize(("status", "error"), [(401, UserError), (404, UserError), (529, RunError)])
-def test_failed_requests_end_in_a_clear_error(monkeypatch, run, status, error):
-    serve(monkeypatch, httpx2.Response(status, json={"type": "error", "error": {"type": "e", "message": "the cause"}}))
-    with pytest.raises(error, match="the cause"):
-        run()
+def test_a_design_that_breaks_the_schema_spoils_no_other(monkeypatch, run):
+    serve(monkeypatch, json.dumps({"designs": [{"reward": 1}, *json.loads(designs(GOOD))["designs"]]}))
+    (candidate,), (refusal,) = run(count=2)
+    assert candidate.design.reward == GOOD and "does not follow the schema at `rationale`" in refusal.cause
 
 
-@pytest.mark.parametrize(("limit", "reason"), [({"max_usd": 0.001}, "money"), ({"max_tokens_total": 1000}, "tokens")])
-def test_limits_stop_the_next_call(monkeypatch, run, limit, reason):
-    bodies = serve(monkeypatch, designs(BAD))
-    with pytest.raises(LimitReached, match=reason):
-        run(**limit)
-    assert len(bodies) == 1
+def test_half_of_a_character_is_refused_before_it_reaches_the_ledger(monkeypatch, run):
+    serve(monkeypatch, designs(GOOD + "# \ud83d"))
+    assert "half of a character" in run(repairs=0)[1][0].cause
 
 
-def test_prompts_carry_fields_and_evidence_but_no_task_name(ask):
-    parent = entry(GOOD, 500, [0.625], terms={"alive": 0.875})
-    request = ask("doorkey", "mutate", 2, [parent], hint="{{ 1 + 1 }} é")
-    system, prompt = system_prompt(request.evidence), request_prompt(request)
-    assert "| `objects` | (7, 7) | obs[0:145:3] * 10 |" in system and "5 toggle" in system
-    assert system.rstrip().endswith("{{ 1 + 1 }} é")
-    assert "doorkey" not in (system + prompt).lower() and "has_key" not in system
-    assert all(text in prompt for text in (GOOD.strip(), "0.625", "term alive, mean a step: 0.875", "Write 2 designs"))
+def test_a_plain_request_takes_programs_and_a_rating_alone(monkeypatch, run):
+    bodies = serve(monkeypatch, designs(GOOD, learner="sac", extras={"rating": 7}))
+    ((design, origin),), _ = run(request={"plain": True, "rated": True, "fixed_solver": True})
+    assert (design.learner.name, origin.rating) == ("ppo", 1) and "hyperparameters" not in str(bodies)

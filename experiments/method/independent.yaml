@@ -1,0 +1,4 @@
+# As many designs as Eureka and R2E have.
+scheme: independent
+candidates: 80
+population: 16

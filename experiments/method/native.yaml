@@ -1,0 +1,3 @@
+# No search: the task's own reward.
+scheme: control
+reward: native

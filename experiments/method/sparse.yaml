@@ -1,0 +1,3 @@
+# No search: the outcome itself as the reward, from programs/TASK/sparse.py.
+scheme: control
+reward: sparse

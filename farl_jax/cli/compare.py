@@ -1,0 +1,107 @@
+"""The `compare` command: methods x repeats, each an ordinary search in a folder of its own."""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+from annotated_types import Ge, Le, MaxLen, MinLen
+
+from farl_jax.cli.display import console, plain
+from farl_jax.cli.run import run_folder
+from farl_jax.cli.search import GROUPS, NoChampion, Search, carry_out, prepared
+from farl_jax.cli.settings import RunKeys, Text, split_keys
+from farl_jax.errors import UserError
+from farl_jax.proposers.providers.settings import Llm, spending
+from farl_jax.report.best_so_far import plot
+from farl_jax.report.comparison import markdown, rows, write_csv
+
+_ALL = ("farl", "r2e", "eureka", "limen", "revolve", "rf_agent", "independent", "native", "sparse")
+_OWN_KEYS = ("methods", "repeats", "sparse", "out", "seed")
+_STAMP = "compared.json"
+
+
+@dataclass(frozen=True)
+class CompareKeys(RunKeys):
+    methods: Annotated[tuple[str, ...], MinLen(1)] = _ALL
+    repeats: Annotated[int, Ge(1), Le(100)] = 3
+    budget: str = "auto"
+    llm: Llm = "builtin"
+    learners: Annotated[tuple[str, ...], MinLen(1)] | None = None
+    hint: Annotated[str, MaxLen(4000)] = ""
+    sparse: Text | None = None
+
+
+def compare(**given: Any) -> None:
+    """Repeat after repeat, so that a comparison which is cut short is still even."""
+    keys, _ = split_keys(CompareKeys, given, {group: GROUPS[group] for group in ("budget", "llm")})
+    if keys.sparse and "sparse" not in keys.methods:
+        raise UserError("sparse=FILE needs the method `sparse` among the methods")
+    shared, out = {key: value for key, value in given.items() if key not in _OWN_KEYS}, console()
+
+    def search_for(method: str, seed: int, folder: Path | None) -> Search:
+        own = {"method.reward": keys.sparse} if method == "sparse" and keys.sparse else {}
+        return prepared(shared | own | {"method": method, "seed": seed, "out": folder and folder / f"{method}-{seed}"})
+
+    checked = {method: search_for(method, keys.seed + keys.repeats - 1, None) for method in keys.methods}
+    first = next(iter(checked.values()))
+    folder, asking = run_folder(keys.out, first.task), [plan for plan in checked.values() if plan.llm]
+    _hold_to_shared(folder, _stamp(first)["shared"])
+    if limits := spending(asking[0].llm if asking else None):
+        out.print(f"{len(asking) * keys.repeats} searches will ask the LLM{limits} each")
+    results: dict[str, list[Any]] = {}
+    for seed in range(keys.seed, keys.seed + keys.repeats):
+        for method in checked:
+            out.print(plain(f"\n{method}, repeat {seed - keys.seed + 1} of {keys.repeats}", "bold"))
+            results.setdefault(method, []).append(_result(search_for(method, seed, folder)))
+            table = _write(folder, results, checked)
+    out.print(plain(f"\n{table}\nwrote compare.md, compare.csv and best_so_far.png in {folder}"), soft_wrap=True)
+
+
+def _result(plan: Search) -> Any:
+    """A search that has ended under these very settings is not opened again, which would add to its time."""
+    folder, stamp = Path(str(plan.keys.out)), _stamp(plan)
+    if not ((folder / "result.json").is_file() and _read(folder / _STAMP) == stamp):
+        jax.clear_caches()  # so that no method's time gains from what another compiled
+        with contextlib.suppress(NoChampion):
+            carry_out(plan)
+        (folder / _STAMP).write_text(json.dumps(stamp))
+    return _read(folder / "result.json")
+
+
+def _stamp(plan: Search) -> Any:
+    task = plan.task
+    shared = {"task": task.digest, "access": task.interface.access, "physics": task.physics, "llm": plan.keys.llm}
+    shared |= {"budget": plan.budget_name, "learners": repr(plan.keys.learners), "hint": plan.keys.hint}
+    own = (plan.budget, plan.choice, plan.llm and plan.llm.stored(), plan.reward)
+    return {"shared": shared, "own": repr(own)}
+
+
+def _hold_to_shared(folder: Path, shared: dict[str, str]) -> None:
+    """Each search holds to its own settings. This keeps another comparison's table from being overwritten."""
+    for path in sorted(folder.glob(f"*/{_STAMP}")):
+        if changed := [key for key, value in (_read(path) or {}).get("shared", {}).items() if shared.get(key) != value]:
+            raise UserError(f"{folder} holds a comparison with another {changed[0]}; choose another `out`")
+
+
+def _read(path: Path) -> Any:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return json.loads(path.read_bytes())
+    return None
+
+
+def _write(folder: Path, results: dict[str, list[Any]], plans: dict[str, Search]) -> str:
+    plan, proposers = next(iter(plans.values())), {method: plan.proposer for method, plan in plans.items()}
+    proposer = next((name for name in proposers.values() if name != "none"), "none")
+    caption = (
+        f"{plan.task.name}, with access={plan.keys.access} and at most {plan.budget.steps:,} training steps "
+        f"a search (budget={plan.budget_name}). Proposer: {proposer}."
+    )
+    table = rows(results, proposers)
+    write_csv(folder / "compare.csv", table)
+    text = markdown(table, f"{caption} Outcome: {plan.task.definition.outcome}.")
+    (folder / "compare.md").write_text(text, encoding="utf-8")
+    plot(folder / "best_so_far.png", results, caption, plan.task.definition.outcome)
+    return text

@@ -1,0 +1,20 @@
+"""Eureka (Ma et al., 2024): each generation revises the last one's winner, from a reflection on its training."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from farl_jax.methods.generations.scheme import Ask, Past, Scheme
+from farl_jax.runs.entries import Entry, ranked
+
+
+def carried_forward(generations: list[list[Entry]]) -> Entry | None:
+    """The winner of the latest generation that had one, even if an earlier one did better."""
+    return next((ranked(generation)[0] for generation in reversed(generations) if generation), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eureka(Scheme):
+    def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
+        parent = carried_forward(past.generations)
+        return [Ask("reflect", (parent,)) if parent else Ask("fresh")] * count

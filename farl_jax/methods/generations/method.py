@@ -1,0 +1,146 @@
+"""A scheme as a method: its generations, any cascade, and the winner's confirmation on fresh seeds."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from farl_jax.methods.generations.schedule import Schedule
+from farl_jax.methods.generations.scheme import Past, grouped
+from farl_jax.methods.plan import RECORDED_EPISODES, Outlook, Plan, lane_seeds
+from farl_jax.methods.setup import EVIDENCE_WAVES, Setup
+from farl_jax.population.design import RAW_OBSERVATION
+from farl_jax.proposers.request import Evidence, Request
+from farl_jax.proposers.workshop import Proposer, Workshop
+from farl_jax.runs.entries import Candidate, Entry, Episodes, Origin, ranked
+from farl_jax.runs.hypotheses import Hypothesis
+from farl_jax.runs.ledger import Ledger
+
+CONFIRMATION = "confirmation"
+
+
+class Position(NamedTuple):
+    """The waves that generations have had, as their entries, and the confirmations apart."""
+
+    waves: list[list[Entry]]
+    confirmations: list[Entry]
+
+    @classmethod
+    def of(cls, ledger: Ledger) -> "Position":
+        waves: list[list[Entry]] = [[] for _ in ledger.waves()]
+        for entry in ledger.entries():
+            waves[entry.wave].append(entry)
+        confirmations = [wave[0] for wave in waves if wave and wave[0].purpose == CONFIRMATION]
+        return cls([wave for wave in waves if not (wave and wave[0].purpose == CONFIRMATION)], confirmations)
+
+    @property
+    def winner(self) -> Entry | None:
+        return next(iter(ranked([entry for wave in self.waves for entry in wave])), None)
+
+    @property
+    def confirmed(self) -> Entry | None:
+        winner = self.winner
+        return next((entry for entry in self.confirmations if winner and entry.design.id == winner.design.id), None)
+
+
+@dataclass(frozen=True)
+class Generational:
+    setup: Setup
+    schedule: Schedule
+    proposer: Proposer
+    activity: Callable[[str], None]
+
+    def stopped(self, ledger: Ledger) -> str | None:
+        position = Position.of(ledger)
+        if self._waves_left(position) or (position.winner and not position.confirmed):
+            return None
+        return "target" if self._on_target(position) else "budget"
+
+    def outlook(self, ledger: Ledger) -> Outlook:
+        position, schedule = Position.of(ledger), self.schedule
+        left, done = self._waves_left(position), len(position.waves) // len(schedule.stages)
+        steps = schedule.cost(done - -left // len(schedule.stages)) - schedule.cost(done)
+        return Outlook(len(ledger.waves()) + left + 1, steps + schedule.confirmation.cost)
+
+    def ask(self, ledger: Ledger) -> Plan:
+        position, schedule, episodes = Position.of(ledger), self.schedule, self.setup.budget.baselines.episodes
+        if not self._waves_left(position):
+            winner = position.winner
+            assert winner
+            # Not the seeds that it won on, whose luck is what a confirmation is to undo.
+            used, (steps, count) = schedule.stages[-1].seeds, schedule.confirmation
+            seeds = lane_seeds(self.setup.seed, used + count)[used:]
+            return Plan(steps, seeds, episodes, [winner.candidate], purposes={winner.design.id: CONFIRMATION})
+        steps, count = schedule.stages[stage := len(position.waves) % len(schedule.stages)]
+        plan = Plan(steps, lane_seeds(self.setup.seed, count), episodes, [])
+        if stage == 0:
+            plan = self._generation(ledger, position, plan)
+        else:
+            threshold = schedule.scheme.cascade().threshold
+            passed = [entry for entry in ranked(position.waves[-1]) if entry.score >= threshold]
+            purposes = {entry.design.id: entry.purpose for entry in passed}
+            plan = dataclasses.replace(plan, candidates=[entry.candidate for entry in passed], purposes=purposes)
+        recorded = max(1, RECORDED_EPISODES // max(1, len(plan.candidates) * count))
+        return dataclasses.replace(plan, recorded=0 if schedule.scheme.blind else recorded)
+
+    def tell(self, ledger: Ledger, plan: Plan, entries: list[Entry]) -> list[Hypothesis]:
+        return []
+
+    def champion(self, ledger: Ledger) -> Entry | None:
+        position = Position.of(ledger)
+        return position.confirmed if position.confirmed and position.confirmed.status == "ok" else position.winner
+
+    def _on_target(self, position: Position) -> bool:
+        target, winner = self.setup.budget.target, position.winner
+        return target is not None and winner is not None and winner.score >= target
+
+    def _waves_left(self, position: Position) -> int:
+        stages = len(self.schedule.stages)
+        if self._on_target(position):
+            return -len(position.waves) % stages
+        return max(0, stages * self.schedule.generations(len(position.confirmations)) - len(position.waves))
+
+    def _generation(self, ledger: Ledger, position: Position, plan: Plan) -> Plan:
+        """The user's programs take the first places of the first one."""
+        setup, scheme, past = self.setup, self.schedule.scheme, self._past(position)
+        wave, number = len(ledger.waves()), len(past.generations)
+        asks = scheme.asks(past, scheme.size(number), np.random.default_rng([setup.seed, number]))
+        starts = [Candidate(design, Origin("start")) for design in setup.controls if number == 0]
+        places = [(candidate, ask.purpose) for candidate, ask in zip(starts, asks, strict=False)]
+        evidence = Evidence(setup.brief, Episodes.public(setup.probe), ledger.episodes(EVIDENCE_WAVES))
+        groups = grouped(asks[len(starts) :])
+        requests = [
+            Request(
+                *(ask.operator, count, evidence, setup.learners, self.schedule.confirmation.steps),
+                seed=(setup.seed, wave, i),
+                parents=ask.parents,
+                observation=None if scheme.observes else RAW_OBSERVATION,
+                fixed_solver=True,
+                plain=True,
+                rated=scheme.rated,
+                others=ask.others,
+                failures=tuple(ledger.refusals()[-2:]) if scheme.observes else (),
+            )
+            for i, (ask, count) in enumerate(groups)
+        ]
+        known = [design for design, _ in [*ledger.candidates().values(), *starts]]
+        workshop = Workshop(self.proposer, setup.checker, setup.probe, known, self.activity)
+        for (ask, _), candidates in zip(groups, workshop.fulfil(requests), strict=True):
+            places += [(candidate, ask.purpose) for candidate in candidates]
+        purposes = {candidate.design.id: purpose for candidate, purpose in places}
+        candidates = [candidate for candidate, _ in places]
+        return dataclasses.replace(plan, candidates=candidates, purposes=purposes, refusals=workshop.refusals)
+
+    def _past(self, position: Position) -> Past:
+        stages, setup = len(self.schedule.stages), self.setup
+        generations = [
+            {e.design.id: e for wave in position.waves[first : first + stages] for e in wave}.values()
+            for first in range(0, len(position.waves), stages)
+        ]
+
+        def width(source: str) -> int:
+            return setup.brief.interface.visible if source == RAW_OBSERVATION else setup.checker.check(source).width
+
+        return Past([[e for e in generation if e.status == "ok"] for generation in generations], setup.seed, width)

@@ -1,0 +1,16 @@
+"""The control for every search: as many designs, each written with no feedback."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from farl_jax.methods.generations.scheme import Ask, Past, Scheme
+
+
+@dataclass(frozen=True, kw_only=True)
+class Independent(Scheme):
+    blind: ClassVar[bool] = True
+
+    def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
+        return [Ask("fresh")] * count

@@ -1,0 +1,72 @@
+"""An LLM as the proposer."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from farl_jax.errors import UserError
+from farl_jax.proposers.inquiry import Inquiry, Suggestion
+from farl_jax.proposers.prompting import inquiry_prompt, render, request_prompt, system_prompt
+from farl_jax.proposers.providers.exchange import Exchange
+from farl_jax.proposers.providers.provider import CUT_OFF, DECLINED, FINISHED, Question
+from farl_jax.proposers.providers.replay import UNRECORDED
+from farl_jax.proposers.reading import proposals_in, suggestions_in
+from farl_jax.proposers.request import Proposal, Request
+from farl_jax.proposers.written import WrittenHypothesis, design_form, listed
+from farl_jax.runs.entries import Call, Refusal
+
+# Asking again cannot help with these.
+_FINAL = {
+    DECLINED: "the model declined the request",
+    "model_context_window_exceeded": "the prompt and its reply do not fit the model's context",
+    UNRECORDED: "the recording has no reply to this request; replay needs the recorded run's task, seed and budget",
+}
+
+
+class LlmProposer:
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange, self.repairs = exchange, exchange.settings.repairs
+
+    def propose(self, requests: Sequence[Request]) -> list[list[Proposal | Refusal]]:
+        questions = [
+            _question("repair" if r.repair else r.operator, r, request_prompt(r), listed("designs", design_form(r)))
+            for r in requests
+        ]
+        return self._answers(questions, lambda i, reply: proposals_in(reply, requests[i]))
+
+    def diagnose(self, inquiries: Sequence[Inquiry]) -> list[list[Suggestion | Refusal]]:
+        form = listed("hypotheses", WrittenHypothesis)
+        questions = [_question(inquiry.role, inquiry, inquiry_prompt(inquiry), form) for inquiry in inquiries]
+        return self._answers(questions, lambda i, reply: suggestions_in(reply, inquiries[i]))
+
+    def _answers(self, questions: list[Question], read: Callable[[int, str], list[Any]]) -> list[list[Any]]:
+        """A reply that cannot be read is a refusal, and its question goes out again with the cause."""
+        answers: list[list[Any]] = [[] for _ in questions]
+        pending = dict(enumerate(questions))
+        for attempt in range(1, self.repairs + 2):
+            calls, pending = dict(zip(pending, self._exchange.ask(list(pending.values())), strict=True)), {}
+            for i, call in calls.items():
+                try:
+                    answers[i] += read(i, finished(call))
+                except UserError as error:
+                    answers[i].append(Refusal(str(error)))
+                    if not is_final(call):
+                        again = render("again.md", prompt=questions[i].prompt, cause=str(error))
+                        pending[i] = questions[i]._replace(label=f"{questions[i].label}-again{attempt}", prompt=again)
+        return answers
+
+
+def finished(call: Call) -> str:
+    """The reply, if the model got to its end."""
+    if call.stop_reason == FINISHED:
+        return call.reply
+    causes = _FINAL | {CUT_OFF: "the reply was cut off at its limit on length"}
+    raise UserError(f"{causes.get(call.stop_reason.partition(':')[0], 'the reply stopped early')} ({call.stop_reason})")
+
+
+def is_final(call: Call) -> bool:
+    return call.stop_reason.partition(":")[0] in _FINAL
+
+
+def _question(kind: str, asked: Request | Inquiry, prompt: str, form: Any) -> Question:
+    system = system_prompt(asked.evidence, isinstance(asked, Request) and asked.plain)
+    return Question(f"{'.'.join(map(str, asked.seed))}-{kind}", system, prompt, form)

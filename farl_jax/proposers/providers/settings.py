@@ -1,0 +1,100 @@
+"""The `llm.KEY` settings, and which provider takes which."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from annotated_types import Ge, Le, MinLen
+from pydantic import HttpUrl
+
+from farl_jax.errors import UserError, unknown
+from farl_jax.learners.settings import NonNegative
+from farl_jax.records import validated
+
+Llm = Literal["builtin", "anthropic", "openai", "manual", "replay"]
+# US dollars for a million input and output tokens. The SDK carries no prices.
+PRICES = {
+    "claude-opus-5-6": (4.0, 20.0),
+    "claude-sonnet-5-6": (2.0, 10.0),
+    "claude-haiku-5-5": (0.1, 0.5),
+    "claude-fable-5-2": (8.0, 40.0),
+}
+# They change no result, and a URL can hold a key.
+_UNSTORED = ("base_url", "concurrency", "retries")
+_SERVED = ("model", "effort", "max_tokens", "repairs", "max_usd", "max_tokens_total", "usd_per_million", *_UNSTORED)
+_KEYS = {"anthropic": _SERVED, "openai": _SERVED, "manual": ("model", "repairs"), "replay": ("replies", "repairs")}
+_DEFAULT_MODELS = {"anthropic": "claude-opus-5-6", "manual": "unnamed", "replay": "recorded"}
+Name = Annotated[str, MinLen(1)]
+
+
+@dataclass(frozen=True)
+class LlmSettings:
+    model: Name | Annotated[tuple[Name, ...], MinLen(1)] = _DEFAULT_MODELS["anthropic"]
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    max_tokens: Annotated[int, Ge(1)] = 32_000
+    repairs: Annotated[int, Ge(0), Le(10)] = 2
+    max_usd: NonNegative = 25.0
+    max_tokens_total: Annotated[int, Ge(0)] | None = None
+    usd_per_million: tuple[NonNegative, NonNegative] | None = None
+    base_url: HttpUrl | None = None
+    concurrency: Annotated[int, Ge(1), Le(256)] = 8
+    retries: Annotated[int, Ge(0), Le(20)] = 5
+    replies: str | None = None
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return (self.model,) if isinstance(self.model, str) else self.model
+
+    @property
+    def url(self) -> str | None:
+        return str(self.base_url) if self.base_url else None
+
+    def prices(self, model: str) -> tuple[float, float]:
+        return self.usd_per_million or PRICES[model]
+
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _UNSTORED}
+
+
+def llm_settings(llm: str, given: Mapping[str, Any]) -> LlmSettings | None:
+    """None for the built-in proposer."""
+    settings = validated(LlmSettings, given, "llm.")
+    for key in given:
+        if key not in _KEYS.get(llm, ()):
+            takers = " or ".join(f"llm={name}" for name, keys in _KEYS.items() if key in keys)
+            raise UserError(f"llm.{key} needs {takers}; llm={llm} has no such setting")
+    if llm == "builtin":
+        return None
+    if "model" not in given:
+        if llm == "openai":
+            raise UserError("llm=openai needs llm.model=NAME, as the server calls it")
+        settings = dataclasses.replace(settings, model=_DEFAULT_MODELS[llm])
+    if llm == "replay" and not settings.replies:
+        raise UserError("llm=replay needs llm.replies=DIR: an earlier run, or a folder of reply files")
+    if llm in ("manual", "replay"):  # a reader is to have all of a wave's prompts at once
+        return dataclasses.replace(settings, usd_per_million=(0.0, 0.0), concurrency=256)
+    if llm == "openai" and urlsplit(settings.url or "").hostname in ("localhost", "127.0.0.1", "::1"):
+        return dataclasses.replace(settings, usd_per_million=settings.usd_per_million or (0.0, 0.0))
+    for model in settings.models:
+        if not (settings.usd_per_million or model in PRICES):
+            cause = unknown("llm.model", model, PRICES) if llm == "anthropic" else f"{model!r} has no known price."
+            raise UserError(f"{cause} Give its prices as llm.usd_per_million=[INPUT,OUTPUT], or [0,0] if it is free.")
+    return settings
+
+
+def proposer_name(llm: str, settings: LlmSettings | None) -> str:
+    if settings is None:
+        return "builtin (no LLM)"
+    return f"{llm} ({settings.replies or ', '.join(settings.models)})"
+
+
+def spending(settings: LlmSettings | None) -> str:
+    """The limits that can stop a search, as the end of a sentence."""
+    if settings is None:
+        return ""
+    paid = any(max(settings.prices(model)) > 0 for model in settings.models)
+    tokens = [] if settings.max_tokens_total is None else [f"{settings.max_tokens_total:,} tokens"]
+    limits = [f"${settings.max_usd:g}"] * paid + tokens
+    return f", up to {' or '.join(limits)}" if limits else ""

@@ -1,0 +1,1 @@
+"""Tables and plots, from the results that runs have stored."""

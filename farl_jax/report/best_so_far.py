@@ -1,0 +1,62 @@
+"""Each method's best selection score against the training steps that it has spent."""
+
+import itertools
+import statistics
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from farl_jax.report.comparison import Results, outcomes
+
+_POINTS = 500
+
+
+def best_so_far(result: Mapping[str, Any]) -> list[tuple[int, float]]:
+    """After each wave, the steps so far and the best design's mean over seeds; NaN until there is one."""
+    spent, best, curve = 0, np.nan, []
+    for _, wave in itertools.groupby(result["designs"], lambda row: row["wave"]):
+        for row in wave:
+            spent += row["steps"] * len(row["seeds"])
+            if row["status"] == "ok":
+                best = float(np.fmax(best, statistics.fmean(row["seeds"])))
+        curve.append((spent, best))
+    return curve
+
+
+def plot(path: Path, results: Mapping[str, Results], title: str, outcome: str) -> None:
+    """The best of many noisy scores flatters, so the held-out outcomes stand beside the curves."""
+    figure = Figure(figsize=(11, 5), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
+    curves = {method: list(filter(None, map(best_so_far, runs))) for method, runs in results.items()}
+    end = max((curve[-1][0] for found in curves.values() for curve in found), default=1)
+    grid = np.linspace(0, 1.05 * end, _POINTS)
+    for i, (method, found) in enumerate(curves.items()):
+        colour, held_out = f"C{i}", outcomes(results[method])
+        if found:
+            heights = np.array([_at(curve, grid) for curve in found])
+            # Dashes of different lengths keep equal curves from hiding one another.
+            left.plot(grid, heights.mean(axis=0), color=colour, label=method, dashes=(3 + i, 1 + i % 3))
+            left.fill_between(grid, heights.min(axis=0), heights.max(axis=0), color=colour, alpha=0.1, linewidth=0)
+        if held_out:
+            right.plot([i] * len(held_out), held_out, "o", color=colour, alpha=0.6)
+            right.plot(i, statistics.fmean(held_out), "_", color=colour, markersize=20, markeredgewidth=2)
+    left.set(xlabel="training steps", title="Best selection score so far: mean and range of repeats")
+    left.set_xlim(0, grid[-1])
+    left.set_ylabel(textwrap.fill(outcome, 50), parse_math=False)
+    left.xaxis.set_major_formatter(EngFormatter())
+    right.set(title="Held-out outcome of each repeat", xlim=(-0.6, len(curves) - 0.4))
+    right.set_xticks(range(len(curves)), list(curves), rotation=45, ha="right")
+    if any(curves.values()):
+        figure.legend(loc="outside right center")
+    figure.suptitle(textwrap.fill(title, 110), parse_math=False)
+    figure.savefig(path, dpi=110)
+
+
+def _at(curve: list[tuple[int, float]], grid: np.ndarray) -> np.ndarray:
+    steps, best = zip(*curve, strict=True)
+    return np.array([np.nan, *best])[np.searchsorted(steps, grid, side="right")]

@@ -1,0 +1,53 @@
+import dataclasses
+from typing import get_args
+
+import pytest
+from claude_mock import GOOD
+from entries import entry, hypothesis
+
+from farl_jax.methods.farl.reports import report
+from farl_jax.proposers.inquiry import Inquiry, Suggestion
+from farl_jax.proposers.prompting import MOST_PROMPT, inquiry_prompt, request_prompt, system_prompt
+from farl_jax.proposers.request import Lesson, Operator, Proposal, Repair
+from farl_jax.runs.entries import Origin, Prediction, Refusal
+
+
+def test_prompts_carry_fields_and_evidence_but_no_task_name(ask):
+    parent = entry(GOOD, 500, [0.625], terms={"alive": 0.875})
+    request = ask("doorkey", "mutate", 2, [parent], hint="{{ 1 + 1 }} é")
+    system, prompt = system_prompt(request.evidence), request_prompt(request)
+    assert "| objects | (7, 7) | obs[0:145:3] * 10 |" in system and "5 toggle" in system
+    assert system.rstrip().endswith("{{ 1 + 1 }} é")
+    assert "doorkey" not in (system + prompt).lower() and "has_key" not in system
+    assert all(text in prompt for text in (GOOD.strip(), "0.625", "term alive, mean a step: 0.875", "Write 2 designs"))
+
+
+def test_each_operator_has_its_own_instruction_and_a_plain_prompt_shows_its_parents_alone(ask):
+    parent = entry(GOOD + "# ```", 500, [0.625], terms={"alive": 0.875})
+    request = dataclasses.replace(ask("cartpole", parents=[parent]), plain=True, fixed_solver=True)
+    prompts = {request_prompt(dataclasses.replace(request, operator=name)) for name in get_args(Operator)}
+    assert len(prompts) == 12
+    for prompt in prompts:
+        assert "0.875 (most 0.875, mean 0.875, least 0.875)" in prompt and f"````python\n{GOOD}# ```\n````" in prompt
+        assert "Results so far" not in prompt and "optimiser" not in prompt
+
+
+@pytest.mark.parametrize("kind", ["request", "repair", "inquiry"])
+def test_a_prompt_stays_within_its_size_however_long_the_run(ask, kind):
+    source, text = "x" * 100_000, "y" * 600
+    large = entry(source, 500, [0.5] * 1000, terms={f"{text}{i}": 1.0 for i in range(32)})
+    design = dataclasses.replace(large.design, observation=source, weights=large.lanes[0].result.curve[0].terms)
+    large = dataclasses.replace(large, design=design, origin=Origin("fresh", prediction=Prediction(*[text] * 8)))
+    found = hypothesis(claim=text, prediction=text, kind=text)
+    request = ask("cartpole", "cross", 8, [large] * 500, lessons=[Lesson(found, True)] * 500)
+    request = dataclasses.replace(
+        request, others=request.parents, failures=(Refusal(source, source),) * 500, observation=source
+    )
+    if kind == "inquiry":
+        reports, others = (report(large, []),) * 3, (Suggestion("a", found.explanation, None),) * 500
+        asked = (request.evidence, request.learners, ("learner",), 1, (0,), others)
+        prompt = inquiry_prompt(Inquiry("critic", 6, reports, *asked))
+    else:
+        repair = Repair(Proposal(source, source, source), source) if kind == "repair" else None
+        prompt = request_prompt(dataclasses.replace(request, repair=repair))
+    assert MOST_PROMPT / 2 < len(prompt) < MOST_PROMPT - 5000 and "# Reply" in prompt  # room for the schema
