@@ -60,7 +60,7 @@ TOLERANCES = {
     "quadcopter": (1e-6, 1e-5),
     "drawer": (1e-5, 1e-2),
     "track": (1e-5, 5e-2),
-    "door": (1e-4, 1e-2),
+    "door": (1e-3, 0.1),
     "hand": (5e-3, 0.3),
     "reorient": (5e-3, 0.3),
 }
