@@ -1,6 +1,7 @@
 import pytest
 from entries import entry
 
+from farl_jax import load_task
 from farl_jax.cli.settings import load_budget
 from farl_jax.learners import SAC
 from farl_jax.methods.farl.generation import operators, shares
@@ -64,7 +65,8 @@ def test_the_rung_after_validity_has_a_place_for_every_design():
     assert ladder.outlook(0) == (5, 60 + 420 + 40 + 300 + 40)
 
 
+@pytest.mark.parametrize("task", ["ant", "cartpole"])
 @pytest.mark.parametrize("name", ["smoke", "cpu", "gpu", "paper"])
-def test_each_budget_is_one_whole_climb(name):
-    budget = load_budget(name, {})
+def test_each_budget_is_one_whole_climb(name, task):
+    budget = load_budget(name, {}, load_task(task).interface)
     assert Ladder(budget).outlook(0) == (len(budget.rungs), budget.steps)

@@ -119,6 +119,8 @@ def _unlike(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
 
 def _evolve(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
     child = _cross(request, slot, rng)
+    if recipe.parse(child.reward) is None:  # another hand's terms cannot be changed
+        return dataclasses.replace(child, observation=_view(request, rng), rationale="a cross, with new features")
     for _ in range(rng.integers(1, 4)):
         child = _changed(child, request, rng) or child
     return dataclasses.replace(child, rationale="terms from both parents, and then up to three changes")
