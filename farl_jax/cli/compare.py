@@ -96,7 +96,7 @@ def _write(folder: Path, results: dict[str, list[Any]], plans: dict[str, Search]
     plan, proposers = next(iter(plans.values())), {method: plan.proposer for method, plan in plans.items()}
     proposer = next((name for name in proposers.values() if name != "none"), "none")
     caption = (
-        f"{plan.task.name}, with access={plan.keys.access} and at most {plan.budget.steps:,} training steps "
+        f"{plan.task.name}, with access={plan.keys.access} and a budget of {plan.budget.steps:,} training steps "
         f"a search (budget={plan.budget_name}). Proposer: {proposer}."
     )
     table = rows(results, proposers)

@@ -28,7 +28,9 @@ class LlmProposer:
 
     def propose(self, requests: Sequence[Request]) -> list[list[Proposal | Refusal]]:
         questions = [
-            _question("repair" if r.repair else r.operator, r, request_prompt(r), listed("designs", design_form(r)))
+            _question(
+                "repair" if r.repair else r.operator, r, request_prompt(r, requests), listed("designs", design_form(r))
+            )
             for r in requests
         ]
         return self._answers(questions, lambda i, reply: proposals_in(reply, requests[i]))

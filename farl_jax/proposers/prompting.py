@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -46,8 +47,13 @@ def field_table(interface: Interface, probe: Episodes, sensed: Episodes | None =
     return rows
 
 
-def request_prompt(request: Request) -> str:
-    return render("request.md", request=request, **_evidence(request.evidence))
+def request_prompt(request: Request, together: Sequence[Request] = ()) -> str:
+    """Requests that go out `together` cannot see each other's answers, so twins among them get a leaning each."""
+    asked = (request.operator, request.parents, request.observation)
+    twins = [other for other in together if (other.operator, other.parents, other.observation) == asked]
+    leans = len(twins) > 1 and request.diverse and not (request.plain or request.repair)
+    place = twins.index(request) if leans else None
+    return render("request.md", request=request, place=place, **_evidence(request.evidence))
 
 
 def inquiry_prompt(inquiry: Inquiry) -> str:

@@ -32,6 +32,21 @@ def test_each_operator_has_its_own_instruction_and_a_plain_prompt_shows_its_pare
         assert "Results so far" not in prompt and "optimiser" not in prompt
 
 
+@pytest.mark.parametrize(("changes", "prompts"), [({}, 3), ({"plain": True}, 1), ({"diverse": False}, 1)])
+def test_twin_requests_lean_apart_unless_the_method_samples_them_alike(ask, changes, prompts):
+    twins = [dataclasses.replace(ask("cartpole"), seed=(i,), **changes) for i in range(3)]
+    assert len({request_prompt(request, twins) for request in twins}) == prompts
+    assert "beside you" not in request_prompt(twins[0], [twins[0], dataclasses.replace(twins[1], operator="cross")])
+
+
+def test_a_finding_names_the_hyperparameters_that_its_test_changed(ask):
+    found = hypothesis(axis="hyperparameters")
+    learner = dataclasses.replace(found.reference.learner, gamma=0.5)
+    found = dataclasses.replace(found, treatment=dataclasses.replace(found.reference, learner=learner))
+    prompt = request_prompt(ask("cartpole", lessons=[Lesson(found, True)]))
+    assert "A change of hyperparameters (gamma=0.5) to design" in prompt
+
+
 @pytest.mark.parametrize("kind", ["request", "repair", "inquiry"])
 def test_a_prompt_stays_within_its_size_however_long_the_run(ask, kind):
     source, text = "x" * 100_000, "y" * 600
