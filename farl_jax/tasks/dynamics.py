@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
+from farl_jax.tasks.batching import over_worlds
+
 
 class Physics(NamedTuple):
     """A batch of worlds: the `state` that the task's functions read, and what only the engine needs."""
@@ -127,7 +129,7 @@ class JaxSimulator:
     dynamics: Functions
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
-        return Physics(typed(jax.vmap(self.dynamics.reset)(keys)))
+        return Physics(typed(over_worlds(self.dynamics.reset, keys)))
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
-        return Physics(typed_like(physics.state, jax.vmap(self.dynamics.step)(physics.state, actions, keys)))
+        return Physics(typed_like(physics.state, over_worlds(self.dynamics.step, physics.state, actions, keys)))

@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 
 from farl_jax.errors import UserError
+from farl_jax.tasks.batching import over_worlds
 from farl_jax.tasks.dynamics import Mujoco, Physics, Sim, Start
 
 with contextlib.redirect_stdout(io.StringIO()):  # without Warp, the import prints two lines
@@ -58,10 +59,10 @@ class MjxSimulator:
             return Physics(self._read(placed)._replace(extra=start.extra), Hidden(row, dict(start.model)))
 
         with jax.default_matmul_precision("highest"):
-            return jax.vmap(one)(starts, active)  # `active` gives the batch's size where no start varies
+            return over_worlds(one, starts, active)  # `active` gives the batch's size where no start varies
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
-        return jax.vmap(self._step)(physics, actions, keys)
+        return over_worlds(self._step, physics, actions, keys)
 
     def _step_one(self, physics: Physics, action: jax.Array, key: jax.Array) -> Physics:
         dynamics, model = self.dynamics, self._model.replace(**physics.hidden.edits)

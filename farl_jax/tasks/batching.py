@@ -1,0 +1,34 @@
+"""`vmap` over worlds, in groups where a whole batch could hang a CPU.
+
+jaxlib splits a large batch of matrices among XLA's threads, and waits for the parts on one of those threads. MJX
+factors two matrices at once, which on two cores leaves no thread for the parts. A batch below jaxlib's least work
+for a thread is never split.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+_LEAST_SPLIT_WORK = 200_000  # kMinWorkPerTask in jaxlib/cpu/lapack_kernels.cc
+_LAPACK = {"cholesky", "lu", "triangular_solve"}
+
+
+def over_worlds(function: Callable[..., Any], *batches: Any) -> Any:
+    function, worlds = jax.jit(function), len(jax.tree.leaves(batches)[0])  # all callers then share one trace
+    group = worlds
+    if jax.default_backend() == "cpu":
+        work = _matrix_work(function.trace(*jax.tree.map(lambda x: x[0], batches)).jaxpr.jaxpr)
+        # A divisor, since a remainder would compile the function a second time.
+        group = next(n for n in range(worlds, 0, -1) if n == 1 or (worlds % n == 0 and n * work < _LEAST_SPLIT_WORK))
+    if group == worlds:
+        return jax.vmap(function)(*batches)
+    return jax.lax.map(lambda world: function(*world), batches, batch_size=group)
+
+
+def _matrix_work(jaxpr: Jaxpr) -> int:
+    """A bound on the operations of the largest call to LAPACK."""
+    operands: list[Any] = [x.aval for eqn in jaxpr.eqns if eqn.primitive.name in _LAPACK for x in eqn.invars]
+    inner = [_matrix_work(part) for eqn in jaxpr.eqns for part in jaxprs_in_params(eqn.params)]
+    return max([0, *inner, *(x.size * max(x.shape[-2:]) for x in operands)])
