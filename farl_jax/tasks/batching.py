@@ -24,7 +24,10 @@ def over_worlds(function: Callable[..., Any], *batches: Any) -> Any:
         group = next(n for n in range(worlds, 0, -1) if n == 1 or (worlds % n == 0 and n * work < _LEAST_SPLIT_WORK))
     if group == worlds:
         return jax.vmap(function)(*batches)
-    return jax.lax.map(lambda world: function(*world), batches, batch_size=group)
+    # `lax.map`'s own `batch_size` fails on an empty array, such as a model's `mocap_pos`.
+    groups = jax.tree.map(lambda x: x.reshape(worlds // group, group, *x.shape[1:]), batches)
+    results = jax.lax.map(lambda some: jax.vmap(function)(*some), groups)
+    return jax.tree.map(lambda x: x.reshape(worlds, *x.shape[2:]), results)
 
 
 def _matrix_work(jaxpr: Jaxpr) -> int:

@@ -20,6 +20,14 @@ def test_a_cpu_never_gets_a_batch_of_matrices_that_jaxlib_would_split(size, worl
     assert re.findall(r"f32\[([\d,]+)\] = cholesky", traced) == [f"{group},{size},{size}"]
 
 
+def test_groups_take_keys_and_empty_arrays():
+    def draw(key, nothing):
+        return jax.random.uniform(key) * jnp.linalg.cholesky(jnp.eye(40))[0, 0], nothing
+
+    given = jax.random.split(jax.random.key(0), 6), jnp.zeros((6, 0, 3))
+    jax.tree.map(np.testing.assert_array_equal, over_worlds(draw, *given), jax.vmap(draw)(*given))
+
+
 def test_a_function_is_traced_once_for_batches_of_any_size():
     traces = []
 
