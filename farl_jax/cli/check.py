@@ -10,6 +10,7 @@ from farl_jax.programs.checker import CHECK_EPISODES, load_program
 from farl_jax.programs.contract import is_summed
 from farl_jax.programs.source import read_source
 from farl_jax.proposers.prompting import field_table
+from farl_jax.report.figures import figure
 from farl_jax.runs.entries import Episodes
 from farl_jax.tasks.audit import audit
 from farl_jax.tasks.interface import Discrete
@@ -51,7 +52,8 @@ def _check_task(task: LoadedTask) -> None:
         f"goal: {stated.goal}",
         f"{'discrete' if isinstance(actions, Discrete) else 'continuous'} actions: {', '.join(actions.names)}",
         f"in {CHECK_EPISODES} random episodes of {probe.length.mean():.0f} steps (at most {stated.horizon}):",
-        f"  outcome ({stated.outcome}): mean {outcome.mean():.3g}, from {outcome.min():.3g} to {outcome.max():.3g}",
+        f"  outcome ({stated.outcome}): mean {figure(outcome.mean())}, "
+        f"from {figure(outcome.min())} to {figure(outcome.max())}",
         *(f"  milestone {name} ({meaning}): {rate:.0%}" for (name, meaning), rate in rates),
     ]
     out.print(plain("\n".join(lines)), soft_wrap=True)

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from farl_jax.errors import printable
 from farl_jax.methods.plan import Outlook
+from farl_jax.report.figures import figure
 from farl_jax.runs.entries import Entry, Refusal, leaders
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
@@ -120,7 +121,7 @@ class Display:
         for found in hypotheses:
             if found.tests and not (found.inherited and self._wave == 1):
                 self._line(f"{self._wave_name()}{found.state}: {_finding(found)}")
-        best = ", ".join(f"{entry.design.id} {entry.score:.3g}" for entry in self._leaders[:3])
+        best = ", ".join(f"{entry.design.id} {figure(entry.score)}" for entry in self._leaders[:3])
         self._line(
             f"{self._wave_name()}{len(wave)} designs done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}"
         )
@@ -182,7 +183,7 @@ class Display:
             for entry in self._leaders:
                 terms = plain(", ".join(entry.lanes[0].result.curve[-1].terms)[:60])
                 table.add_row(
-                    entry.design.id, entry.design.learner.name, f"{entry.steps:,}", f"{entry.score:.3g}", terms
+                    entry.design.id, entry.design.learner.name, f"{entry.steps:,}", figure(entry.score), terms
                 )
             parts.append(table)
         return Group(*parts)
@@ -193,12 +194,12 @@ def _finding(hypothesis: Hypothesis) -> str:
     if test.fault:
         return f"{told.claim} (no verdict: {test.fault})"
     pairs = ", ".join(
-        f"{before:.3g} -> {after:.3g}" for before, after in zip(test.reference, test.treatment, strict=True)
+        f"{figure(before)} -> {figure(after)}" for before, after in zip(test.reference, test.treatment, strict=True)
     )
     return f"{told.claim} ({told.metric} by seed: {pairs})"
 
 
 def _outcome(outcome: dict[str, Any]) -> str:
-    seeds = ", ".join(f"{mean:.3g}" for mean in outcome["seeds"])
-    spread = "" if outcome["sd"] is None else f" (SD {outcome['sd']:.2g})"
-    return f"{outcome['mean']:.3g}{spread}; by seed {seeds}; {outcome['episodes']} episodes each"
+    seeds = ", ".join(figure(mean) for mean in outcome["seeds"])
+    spread = "" if outcome["sd"] is None else f" (SD {figure(outcome['sd'])})"
+    return f"{figure(outcome['mean'])}{spread}; by seed {seeds}; {outcome['episodes']} episodes each"

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.stats
 
+from farl_jax.report.figures import figure
+
 Results = Sequence[Mapping[str, Any]]  # one method's result.json for each repeat
 _COSTS = ("tokens", "usd", "training_steps", "env_steps", "wall_s")
 
@@ -90,18 +92,14 @@ def _cells(row: Row) -> list[str]:
         row.method,
         row.proposer,
         f"{row.repeats} ({', '.join(remarks)})" if remarks else str(row.repeats),
-        _number(row.mean) + ("" if row.sd is None else f" ± {_number(row.sd)}"),
-        "-" if row.ci_low is None else f"{_number(row.ci_low)} to {_number(row.ci_high)}",
-        _number(row.human_normalised),
+        figure(row.mean) + ("" if row.sd is None else f" ± {figure(row.sd)}"),
+        "-" if row.ci_low is None else f"{figure(row.ci_low)} to {figure(row.ci_high)}",
+        figure(row.human_normalised),
         f"{row.tokens:,.0f}",
         f"{row.usd:.2f}",
         f"{row.training_steps:,.0f}",
         f"{row.wall_s:,.0f} s",
     ]
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
 def _escaped(text: str) -> str:

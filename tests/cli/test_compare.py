@@ -13,6 +13,7 @@ from claude_mock import designs, serve
 import farl_jax
 from farl_jax.cli.compare import compare
 from farl_jax.cli.main import run
+from farl_jax.report.figures import figure
 from farl_jax.runs.ledger import read_ledger
 
 CHOOSE = "reward = lambda step: {'choice': step.obs.kind[3] * (step.action == %d), '_number': %d}"
@@ -114,3 +115,8 @@ def test_methods_run_at_the_smoke_budget_with_the_builtin_proposer(tmp_path, tas
     for method in methods:
         result = json.loads((tmp_path / f"{method}-0/result.json").read_text())
         assert result["outcome"] and result["cost"]["training_steps"] <= 32_000
+
+
+def test_large_outcomes_are_written_out():
+    values = [None, 0.01234, -89.54, 999.7, 9359.4]
+    assert list(map(figure, values)) == ["-", "0.0123", "-89.5", "1,000", "9,359"]

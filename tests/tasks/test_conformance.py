@@ -54,15 +54,15 @@ def test_conformance(name, physics):
     assert all(field.doc for field in stated.fields) and len(set(stated.actions.names)) == stated.actions.size
 
 
-# The median and the worst error in qpos that docs/tasks.md allows.
+# Bounds on the median and the worst error in qpos; docs/tasks.md has the measured ones.
 TOLERANCES = {
     "cartpole": (1e-6, 1e-5),
     "quadcopter": (1e-6, 1e-5),
-    "drawer": (1e-5, 1e-2),
+    "drawer": (1e-5, 1e-4),
     "track": (1e-5, 5e-2),
     "door": (1e-3, 0.1),
     "hand": (5e-3, 0.3),
-    "reorient": (5e-3, 0.3),
+    "reorient": (5e-3, 0.03),
 }
 
 
@@ -100,10 +100,10 @@ def native_steps(name, task):
 @pytest.mark.parametrize("name", ["quadcopter", "track", "drawer", "reorient"])
 def test_a_sparse_reward_pays_exactly_where_the_evaluator_scores_above_a_half(name):
     task, reward = load_task(name), runpy.run_path(str(bundled("programs") / name / "sparse.py"))["reward"]
-    keys, active = jax.random.split(jax.random.key(0), 64), jnp.ones(64, bool)
+    keys, active = jax.random.split(jax.random.key(0), 256), jnp.ones(256, bool)
 
     def step(worlds, key):
-        after, transition, _ = advance(task, worlds, task.interface.actions.sample(key, (64,)), keys, active)
+        after, transition, _ = advance(task, worlds, task.interface.actions.sample(key, (256,)), keys, active)
         actions = transition.action
         score = jax.vmap(task.definition.feedback)(worlds.physics.state, actions, after.physics.state).score
         return after, (score > 0.5, jax.vmap(lambda one: total(reward(as_step(task.interface, one, {}))))(transition))
