@@ -11,6 +11,10 @@ from farl_jax.tasks.rollouts import random_rollouts
 
 def pytest_configure(config):
     """The default tests spend most of their time compiling steps that run for a second or two."""
+    # On any machine, and whichever test comes first: two devices, and nothing compiled by an earlier run.
+    os.environ |= {"JAX_NUM_CPU_DEVICES": "2", "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    jax.config.update("jax_num_cpu_devices", 2)
+    jax.config.update("jax_enable_compilation_cache", False)
     if config.option.markexpr == "not long":
         # XLA aborts on a flag that it lacks, so the second is given only where it is known to exist.
         plain_code = " --xla_cpu_use_fusion_emitters=false" * jax.__version__.startswith("0.10.")

@@ -3,6 +3,7 @@
 steps: 51520000
 probe_episodes: 256
 held_out_episodes: 25
+restart: true
 sensing: {steps: 10000, chunks: 10, episodes: 16}
 rungs:
   - {steps: 5000, promoted: 0, proposed: 64, seeds: 1, episodes: 5, validity: true}

@@ -43,7 +43,10 @@ def task_line(task: LoadedTask) -> str:
     access: str = task.interface.access
     if access == "withheld" and not task.fully_withheld:
         access += ", but not fully: the outcome restates the native return"
-    return f"task {task.name} (access {access}) | device {jax.devices()[0].device_kind} | engine {task.physics}"
+    several = f" x {jax.device_count()}" if jax.device_count() > 1 else ""
+    return (
+        f"task {task.name} (access {access}) | device {jax.devices()[0].device_kind}{several} | engine {task.physics}"
+    )
 
 
 def unused_gpu() -> str | None:

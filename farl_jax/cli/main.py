@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from farl_jax.errors import RunError, UserError, printable, unknown
 
-_TASK = "[access=withheld|available] [physics=auto|native|mjx|BRAX_PIPELINE] [goal=TEXT] [evaluator=FILE]"
-_RUN = f"{_TASK}\n    [seed=0] [out=DIR]"
+_TASK = "[access=withheld|available] [physics=auto|native|mjx|warp|BRAX_PIPELINE] [goal=TEXT] [evaluator=FILE]"
+_RUN = f"{_TASK}\n    [seed=0] [out=DIR] [--multirun] [cluster=auto|HOST:PORT cluster.processes=N cluster.process=I]"
+_TRAINING, _MULTIRUN = ("search", "compare", "train"), {"-m", "--multirun"}
 _LLM = "[llm=builtin|anthropic|openai|manual|replay] [llm.KEY=VALUE]"
 USAGE = {
     "search": (
@@ -43,8 +44,8 @@ USAGE = {
         "  farl draft model=FILE.xml|env=LIBRARY:ID goal=TEXT out=FILE.py llm=anthropic|openai|manual [llm.KEY=VALUE]"
     ),
     "bench": (
-        "Measure training speed and compile time, or each task's physics.\n"
-        "  farl bench [suite=peers|engine|tasks] [peer_python=PATH] [out=DIR]"
+        "Measure speed against peers, its split, the lane sweep, each task's physics, or all that a GPU host should.\n"
+        "  farl bench [suite=peers|engine|lanes|tasks|gpu] [peer_python=PATH] [out=DIR]"
     ),
 }
 
@@ -55,10 +56,7 @@ def run(command: str, arguments: Sequence[str]) -> int:
         print(USAGE[command])
         return 0
     try:
-        from farl_jax.cli.overrides import parse_overrides
-
-        keys = parse_overrides(arguments)
-        getattr(importlib.import_module(f"farl_jax.cli.{command}"), command)(**keys)
+        _dispatch(command, arguments)
     except (UserError, RunError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
@@ -66,6 +64,23 @@ def run(command: str, arguments: Sequence[str]) -> int:
         print("interrupted; the same command with the same `out` resumes", file=sys.stderr)
         return 130
     return 0
+
+
+def _dispatch(command: str, arguments: Sequence[str]) -> None:
+    if command in _TRAINING and _MULTIRUN & set(arguments):
+        from farl_jax.cli.sweep import sweep
+
+        sweep(command, [argument for argument in arguments if argument not in _MULTIRUN])
+        return
+    from farl_jax.cli.overrides import parse_overrides
+
+    keys, function = parse_overrides(arguments), getattr(importlib.import_module(f"farl_jax.cli.{command}"), command)
+    if command in _TRAINING and any(key.partition(".")[0] == "cluster" for key in keys):
+        from farl_jax.cli.cluster import run_on_cluster
+
+        run_on_cluster(function, keys)
+    else:
+        function(**keys)
 
 
 def farl() -> int:

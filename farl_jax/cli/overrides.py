@@ -12,7 +12,17 @@ from farl_jax.errors import UserError
 
 # Hydra's grammar rejects apostrophes and accents, and splits on commas, so paths and free text bypass it.
 _PATHS = {"task", "out", "program", "observation", "design", "reward", "start", "peer_python", "memory", "evaluator"}
-_AS_TYPED = _PATHS | {"model", "env", "hint", "goal", "sparse", "method.reward", "llm.replies", "llm.base_url"}
+AS_TYPED = _PATHS | {
+    "model",
+    "env",
+    "hint",
+    "goal",
+    "sparse",
+    "method.reward",
+    "llm.replies",
+    "llm.base_url",
+    "cluster",
+}
 _LISTS = {"reward", "start"}
 
 
@@ -29,7 +39,7 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
         elif key == "llm.model":  # names such as org/model:tag@1
             keys[key] = _paths(text[1:-1]) if text.startswith("[") and text.endswith("]") else text
         else:
-            keys[key] = text if key in _AS_TYPED else _value(key, text)
+            keys[key] = text if key in AS_TYPED else _value(key, text)
     return keys
 
 

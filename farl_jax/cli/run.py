@@ -13,6 +13,7 @@ import numpy as np
 
 from farl_jax.cli.display import Display
 from farl_jax.cli.resume import hold_to_settings
+from farl_jax.cli.runtime import runtime_row
 from farl_jax.cli.settings import RunKeys
 from farl_jax.methods.loop import HostLoop
 from farl_jax.runs.champion import write_champion
@@ -51,7 +52,9 @@ def earlier_run(keys: RunKeys) -> Earlier:
 
 def task_for(keys: RunKeys, earlier: dict[str, Any]) -> LoadedTask:
     """`physics=auto` means what it meant when the run began."""
-    resumed = keys.physics == "auto" and earlier.get("physics") in ("native", "mjx") and not is_adapted(keys.task)
+    resumed = (
+        keys.physics == "auto" and earlier.get("physics") in ("native", "mjx", "warp") and not is_adapted(keys.task)
+    )
     return _on_engine(keys, earlier["physics"] if resumed else keys.physics)
 
 
@@ -102,7 +105,7 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
     outcome = native = None
     if champion:
         outcome = outcome_row(loop.held_out(task, champion, ending.episodes))
-        if task.physics == "mjx" and isinstance(task.definition.dynamics, Mujoco):
+        if task.physics != "native" and isinstance(task.definition.dynamics, Mujoco):
             native = outcome_row(loop.held_out(_on_engine(keys, "native"), champion, ending.episodes))
         write_champion(
             ledger.folder,
@@ -128,6 +131,7 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
         sensing=ledger.fact("sensing"),
         refusals=refusal_rows(ledger.refusals()),
         fully_withheld=task.fully_withheld,
+        runtime=runtime_row(task.physics),
     )
     write_result(result)
     display.finish(result, champion)

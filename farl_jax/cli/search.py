@@ -9,6 +9,7 @@ from typing import Any
 from farl_jax.cli import methods
 from farl_jax.cli.display import Display
 from farl_jax.cli.run import Earlier, Ending, conclude, earlier_run, opened, run_folder, task_for, task_settings
+from farl_jax.cli.runtime import set_up_jax
 from farl_jax.cli.settings import SearchKeys, automatic_budget, budget_learner, field_names, load_budget, split_keys
 from farl_jax.errors import RunError, UserError
 from farl_jax.learners import Learner
@@ -78,6 +79,7 @@ def search(**given: Any) -> Result:
 
 
 def prepared(given: dict[str, Any]) -> Search:
+    set_up_jax()
     keys, nested = split_keys(SearchKeys, given, GROUPS)
     earlier, llm = earlier_run(keys), llm_settings(keys.llm, nested["llm"])
     stored_budget = earlier.settings.get("budget", {}).get("name", automatic_budget())
@@ -170,7 +172,9 @@ def _sense(setup: Setup, loop: HostLoop) -> None:
         loop.watcher.activity(f"sensing: a {learner.name.upper()} explorer gathers evidence")
         design = explorer(Evidence(setup.brief, Episodes.public(setup.probe)), learner)
         lane = Lane(design, *lane_seeds(setup.seed, 1))
-        sensed, episodes = sense(loop.task, lane, setup.budget.sensing, setup.checker.check)
+        sensed, episodes = sense(
+            loop.task, lane, setup.budget.sensing, setup.checker.check, lambda _, seconds: loop.progress(0, seconds)
+        )
         summary = dataclasses.asdict(sensed)
     loop.ledger.set_sensed(episodes)
     loop.ledger.set_fact("sensing", summary)

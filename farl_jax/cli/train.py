@@ -6,6 +6,7 @@ from typing import Any
 
 from farl_jax.cli.display import Display
 from farl_jax.cli.run import Ending, conclude, earlier_run, opened, run_folder, task_for, task_settings
+from farl_jax.cli.runtime import set_up_jax
 from farl_jax.cli.settings import TrainKeys, field_names, split_keys
 from farl_jax.errors import UserError
 from farl_jax.learners import LEARNERS, Learner, check_actions, make_learner
@@ -32,6 +33,7 @@ def train(**given: Any) -> Result:
     `design`, and `steps`, `seeds`, `episodes`, `access`, `physics`, `goal`, `evaluator`, `seed` and `out`.
     Hyperparameters go as `**{"learner.gamma": 0.99}`.
     """
+    set_up_jax()
     keys, nested = split_keys(TrainKeys, given, {"learner": field_names(*LEARNERS.values())})
     earlier = earlier_run(keys)
     task = task_for(keys, earlier.settings)

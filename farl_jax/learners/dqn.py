@@ -9,7 +9,7 @@ import optax
 
 from farl_jax.learners.experience import Replayed, valid_mean
 from farl_jax.learners.networks import init_mlp, mlp
-from farl_jax.learners.off_policy import OffPolicy
+from farl_jax.learners.off_policy import OffPolicy, repeated
 from farl_jax.learners.settings import Count, Fraction, Rate, descend, shape
 from farl_jax.tasks.interface import Actions
 
@@ -35,7 +35,7 @@ class DQN(OffPolicy):
     learning_rate: Rate = 1e-3
     final_epsilon: Fraction = 0.05
     exploration_share: Rate = 0.3
-    updates: Count = shape(4)
+    updates: Count = 4
     batch_size: Count = shape(64)
 
     def init(self, key: jax.Array, actions: Actions, padded: int, width: jax.Array) -> DQNState:
@@ -56,7 +56,7 @@ class DQN(OffPolicy):
     def update(
         self, state: DQNState, actions: Actions, batches: Replayed, key: jax.Array, progress: jax.Array
     ) -> tuple[DQNState, jax.Array]:
-        """Learn from [updates, batch_size] transitions. Returns the mean `statistics`."""
+        """Learn from the first `updates` of the batches. Returns the mean `statistics`."""
         epsilon = 1 - (1 - self.final_epsilon) * jnp.minimum(1, progress / self.exploration_share)
 
         def value(layers: Any, obs: jax.Array, action: jax.Array) -> jax.Array:
@@ -76,5 +76,4 @@ class DQN(OffPolicy):
             state = DQNState({"layers": layers, "epsilon": epsilon}, follower, optimiser)
             return state, jnp.stack([error, q, optax.tree.norm(gradient)])
 
-        state, statistics = jax.lax.scan(step, state, batches)
-        return state, statistics.mean(axis=0)
+        return repeated(step, state, batches, self.updates, len(self.statistics))

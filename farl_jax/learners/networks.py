@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
+from farl_jax.tasks.batching import is_serial
+
 Layers = list[dict[str, jax.Array]]
 ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
 
@@ -30,7 +32,22 @@ def init_mlp(key: jax.Array, sizes: Sequence[int], inputs: jax.Array | int, last
 
 def mlp(layers: Layers, x: jax.Array, activation: str, layer_norm: bool = False) -> jax.Array:
     """Apply the layers to a [batch, inputs] array."""
+    product = _product if is_serial() else jnp.matmul
     for layer in layers[:-1]:
-        x = x @ layer["w"] + layer["b"][None]
+        x = product(x, layer["w"]) + layer["b"][None]
         x = ACTIVATIONS[activation](jax.nn.standardize(x) if layer_norm else x)
-    return x @ layers[-1]["w"] + layers[-1]["b"][None]
+    return product(x, layers[-1]["w"]) + layers[-1]["b"][None]
+
+
+@jax.custom_vjp
+def _product(x: jax.Array, w: jax.Array) -> jax.Array:
+    return x @ w
+
+
+def _product_gradients(inputs: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Unless the transpose is kept apart, XLA's CPU backend folds it into a slower product that waits for threads."""
+    x, w = inputs
+    return g @ w.T, jax.lax.optimization_barrier(x.T) @ g
+
+
+_product.defvjp(lambda x, w: (x @ w, (x, w)), _product_gradients)

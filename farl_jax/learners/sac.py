@@ -12,7 +12,7 @@ import optax
 
 from farl_jax.learners.experience import Replayed, valid_mean
 from farl_jax.learners.networks import init_mlp, mlp
-from farl_jax.learners.off_policy import OffPolicy
+from farl_jax.learners.off_policy import OffPolicy, repeated
 from farl_jax.learners.settings import Count, Fraction, Positive, check_delay, descend, shape
 from farl_jax.tasks.interface import Actions, Discrete
 
@@ -87,9 +87,9 @@ class SAC(OffPolicy):
     def update(
         self, state: SACState, actions: Actions, batches: Replayed, key: jax.Array, progress: jax.Array
     ) -> tuple[SACState, jax.Array]:
-        """Learn from [updates, batch_size] transitions. Returns the mean `statistics`."""
+        """Learn from the first `updates` of the batches. Returns the mean `statistics`."""
         rate = self._rate(progress)
-        noise = jax.random.normal(key, (self.updates, 2, self.batch_size, actions.size))
+        noise = jax.random.normal(key, (len(batches.reward), 2, self.batch_size, actions.size))
 
         def critic_step(state: SACState, inputs: tuple[Replayed, jax.Array]) -> tuple[SACState, jax.Array]:
             batch, noise = inputs
@@ -113,8 +113,7 @@ class SAC(OffPolicy):
             return state, jnp.concatenate([critic_statistics.mean(axis=0), statistics])
 
         cycles = jax.tree.map(lambda x: x.reshape(-1, self.policy_delay, *x.shape[1:]), (batches, noise))
-        state, statistics = jax.lax.scan(cycle, state, cycles)
-        return state, statistics.mean(axis=0)
+        return repeated(cycle, state, cycles, self.updates // self.policy_delay, len(self.statistics))
 
     def _actor_step(
         self, state: SACState, actions: Actions, batch: Replayed, noise: jax.Array, rate: jax.Array

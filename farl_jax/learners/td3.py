@@ -9,7 +9,7 @@ import optax
 
 from farl_jax.learners.experience import Replayed, valid_mean
 from farl_jax.learners.networks import init_mlp, mlp
-from farl_jax.learners.off_policy import OffPolicy
+from farl_jax.learners.off_policy import OffPolicy, repeated
 from farl_jax.learners.settings import Count, NonNegative, Rate, check_delay, descend, shape
 from farl_jax.tasks.interface import Actions
 
@@ -70,7 +70,7 @@ class TD3(OffPolicy):
     def update(
         self, state: TD3State, actions: Actions, batches: Replayed, key: jax.Array, progress: jax.Array
     ) -> tuple[TD3State, jax.Array]:
-        """Learn from [updates, batch_size] transitions. Returns the mean `statistics`."""
+        """Learn from the first `updates` of the batches. Returns the mean `statistics`."""
         rate, limit = self._rate(progress), self.target_noise_clip
         noise = jnp.clip(self.target_noise * jax.random.normal(key, batches.action.shape), -limit, limit)
 
@@ -106,8 +106,7 @@ class TD3(OffPolicy):
             return state, jnp.append(statistics.mean(axis=0), policy_loss)
 
         cycles = jax.tree.map(lambda x: x.reshape(-1, self.policy_delay, *x.shape[1:]), (batches, noise))
-        state, statistics = jax.lax.scan(cycle, state, cycles)
-        return state, statistics.mean(axis=0)
+        return repeated(cycle, state, cycles, self.updates // self.policy_delay, len(self.statistics))
 
 
 @jax.tree_util.register_dataclass

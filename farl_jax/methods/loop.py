@@ -1,15 +1,19 @@
 """The host loop: ask, train, evaluate, tell, record. It ends with the held-out evaluation."""
 
 import dataclasses
+import itertools
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from farl_jax.errors import RunError
+from farl_jax.methods.course import KEPT_BYTES
 from farl_jax.methods.plan import Method, Outlook, Plan
+from farl_jax.population.cluster import train_shared
 from farl_jax.population.design import NATIVE_REWARD, Lane, Score
 from farl_jax.population.evaluation import Trial, score_policies
-from farl_jax.population.layout import populations
-from farl_jax.population.training import train_population
+from farl_jax.population.layout import widest
+from farl_jax.population.planning import state_bytes
+from farl_jax.population.wave import Wave
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.program import Program
 from farl_jax.proposers.workshop import LimitReached
@@ -18,6 +22,7 @@ from farl_jax.runs.entries import Entry, Episodes, LaneEntry, Refusal
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.policies import load_sources, policies_of, save_policies
+from farl_jax.runs.snapshots import drop_snapshots, load_snapshot, save_snapshot
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.task import LoadedTask
 
@@ -57,7 +62,9 @@ class HostLoop:
             entries, episodes = self._train(wave, plan)
             hypotheses = method.tell(self.ledger, plan, entries)
             self.ledger.add_wave(plan.steps, entries, plan.refusals, episodes, plan.banked, hypotheses)
-            self.ledger.set_fact("clock", self.clock.read())
+            drop_snapshots(self.ledger.folder, but=wave)
+            self.ledger.set_fact("clock", clock := self.clock.read())
+            self.ledger.set_fact("wave_ends", [*self.ledger.fact("wave_ends", []), clock["wall_s"]])
             self.watcher.wave_ends(self.ledger.entries(), plan.refusals, hypotheses)
         return reason
 
@@ -76,29 +83,47 @@ class HostLoop:
             self.ledger.set_fact("held_out", stored)
         return [Score(**score) for score in stored[key]]
 
+    def progress(self, steps: int, seconds: float) -> None:
+        self.clock.spent_on_lanes(seconds)
+        if steps:
+            self.watcher.trained(steps, seconds)
+
     def _train(self, wave: int, plan: Plan) -> tuple[list[Entry], Episodes | None]:
-        designs = {candidate.design.id: candidate.design for candidate in plan.candidates}
-        sources = load_sources(self.ledger.folder, designs.values())
+        designs, folder = {candidate.design.id: candidate.design for candidate in plan.candidates}, self.ledger.folder
         lanes = [Lane(design, seed) for design in designs.values() for seed in plan.seeds]
-        trial = Trial(self.seed, Stream.SELECTION, plan.episodes, plan.recorded)
+        changes = [plan.course.changes(lane.design.learner, plan.steps) for lane in lanes]
+        work = Wave(
+            [Lane(design.with_settings(own), seed) for (design, seed), own in zip(lanes, changes, strict=True)],
+            plan.steps,
+            Trial(self.seed, Stream.SELECTION, plan.episodes, plan.recorded),
+            load_sources(folder, designs.values()),
+            {i: found for i, lane in enumerate(lanes) if (found := load_snapshot(folder, wave - 1, lane))},
+            self._kept(lanes, plan),
+            plan.course.ahead,
+        )
         done: dict[tuple[str, int], LaneEntry] = {}
-        episodes = []
-        for number, members in enumerate(populations(self.task, lanes, plan.steps)):
-            population, name = [lanes[i] for i in members], f"policies/wave{wave}-{number}"
-            learner = population[0].design.learner.name.upper()
-            self.watcher.activity(f"training {len(members)} {learner} lanes for {plan.steps:,} steps each")
-            trained = train_population(
-                self.task, population, plan.steps, self._traced, trial, self.watcher.trained, sources
-            )
-            save_policies(self.ledger.folder / name, trained.policy)
-            episodes.append(Episodes.public(trained.rollouts))
-            for row, (lane, result) in enumerate(zip(population, trained.results, strict=True)):
-                done[lane.design.id, lane.seed] = LaneEntry(lane.seed, result, name, row)
+        episodes: dict[int, Episodes] = {}
+        populations = train_shared(self.task, work, self._traced, self.progress, self.watcher.activity)
+        for number, trained in enumerate(populations):
+            save_policies(folder / (name := f"policies/wave{wave}-{number}"), trained.policy)
+            for row, (i, result) in enumerate(zip(trained.members, trained.results, strict=True)):
+                done[lanes[i].design.id, lanes[i].seed] = LaneEntry(lanes[i].seed, result, name, row, changes[i])
+            episodes |= {i: Episodes.public(rollouts) for i, rollouts in trained.recorded()}
+            for i, snapshot in trained.snapshots.items():
+                save_snapshot(folder, wave, lanes[i], snapshot)
         entries = [
             Entry(wave, d, origin, plan.steps, [done[d.id, seed] for seed in plan.seeds], plan.purposes.get(d.id, ""))
             for d, origin in plan.candidates
         ]
-        return entries, Episodes.joined(episodes) if episodes and plan.recorded else None
+        return entries, Episodes.joined([episodes[i] for i in sorted(episodes)]) if episodes and plan.recorded else None
+
+    def _kept(self, lanes: list[Lane], plan: Plan) -> frozenset[int]:
+        """The first lanes that can go on, up to a size. A Python environment's state cannot be kept."""
+        able = [i for i, lane in enumerate(lanes) if plan.course.goes_on(lane.design, plan.steps)]
+        width = widest(self.task, lanes, self._traced) if able else 0
+        sizes = itertools.accumulate(state_bytes(self.task, lanes[i].design.learner, plan.steps, width) for i in able)
+        fitting = frozenset(i for i, size in zip(able, sizes, strict=True) if size <= KEPT_BYTES)
+        return frozenset() if self.task.physics == "host" else fitting
 
     def _traced(self, source: str) -> Program:
         # Only a user can put this source in a withheld run: as a proposal it has failed the check by now.

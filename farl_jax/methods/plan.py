@@ -6,6 +6,7 @@ from typing import Annotated, Any, NamedTuple, Protocol
 from annotated_types import Ge, Gt, Le, MinLen
 
 from farl_jax.learners.settings import Positive
+from farl_jax.methods.course import Course
 from farl_jax.runs.entries import Candidate, Entry, Refusal
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
@@ -22,7 +23,8 @@ DesignCount = Annotated[int, Ge(0), Le(4096)]
 class Rung:
     """A depth of the ladder, with places for `promoted` designs, newly `proposed` ones and the treatments of `tests`.
 
-    Each trains for `steps` on every seed. A `validity` rung only checks that designs run: all that do go on.
+    Each trains for `steps` on every seed, in `envs_factor` times its learner's environments. A `validity` rung only
+    checks that designs run: all that do go on.
     """
 
     steps: Steps
@@ -32,6 +34,7 @@ class Rung:
     episodes: EpisodeCount
     tests: DesignCount = 0
     validity: bool = False
+    envs_factor: Annotated[int, Ge(1), Le(256)] = 1
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Budget:
     """`steps` limits training steps over all lanes, `minutes` when a wave may start, and `target` the score to stop at.
 
     A wave holds at most `populations` learner shapes. Each learner's name has its settings before a proposer's changes.
+    With `restart`, a promoted lane trains from scratch.
     """
 
     steps: Annotated[int, Ge(1)]
@@ -70,6 +74,7 @@ class Budget:
     minutes: Positive | None = None
     target: float | None = None
     populations: Annotated[int, Ge(1)] = 3
+    restart: bool = False
     sensing: Sensing = Sensing()
     baselines: Baselines = Baselines()
     ppo: dict[str, Any] = field(default_factory=dict)
@@ -97,6 +102,7 @@ class Plan:
     banked: list[Candidate] = field(default_factory=list)
     hypotheses: list[Hypothesis] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
+    course: Course = Course()
 
 
 class Outlook(NamedTuple):

@@ -68,6 +68,9 @@ class Design:
     def id(self) -> str:
         return program_id(json.dumps(self.to_json(), sort_keys=True))[:8]
 
+    def with_settings(self, changes: dict[str, Any]) -> "Design":
+        return dataclasses.replace(self, learner=dataclasses.replace(self.learner, **changes))
+
     def to_json(self) -> dict[str, Any]:
         programs = {"observation": self.observation, "reward": self.reward}
         return {**programs, **_learner_json(self.learner), "weights": self.weights, **self.aids()}
@@ -146,7 +149,8 @@ class Score:
 class LaneResult:
     """`status` is `ok` or names the fault; a lane with a fault has no `score`.
 
-    `drift` is how far training moved the actor's weights, as a share of their first length.
+    `drift` is how far training moved the actor's weights, as a share of their first length. Of the
+    `trained_steps`, the first `reused_steps` were taken in an earlier wave.
     """
 
     status: str
@@ -154,6 +158,7 @@ class LaneResult:
     curve: list[Checkpoint]
     score: Score | None
     drift: float | None = None
+    reused_steps: int = 0
 
     @property
     def training_outcome(self) -> float:

@@ -1,4 +1,4 @@
-"""Groups lanes into populations, and pads each into a bucket of shapes that compiles once."""
+"""Pads a population into a bucket of shapes that compiles once."""
 
 import dataclasses
 import math
@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import psutil
+from jax.sharding import Mesh
 
-from farl_jax.errors import UserError
 from farl_jax.learners import Learner
 from farl_jax.learners.off_policy import OffPolicy
 from farl_jax.learners.profiles import explored
 from farl_jax.population.design import RAW_OBSERVATION, Lane, Relay
+from farl_jax.population.mesh import mesh_for
 from farl_jax.population.novelty import novelty_data
 from farl_jax.population.relay import RelayData
 from farl_jax.programs.contract import is_summed
@@ -28,13 +28,15 @@ _SMALLEST_REPLAY = 2**15  # transitions: all shallower depths share one bucket
 
 @dataclass(frozen=True)
 class Layout:
-    """What a compiled step is made for, besides the shapes of its `LaneData`."""
+    """What a compiled step is made for, besides the shapes of its `LaneData`. `updates` is the most of any lane."""
 
     task: LoadedTask
+    mesh: Mesh
     observers: tuple[Program | None, ...]
     rewards: tuple[Program, ...]
     width: int
     replay_rows: int
+    updates: int
     source_observers: tuple[Program | None, ...] = ()
     readiness: tuple[Program, ...] = ()
 
@@ -66,7 +68,7 @@ def bucket(count: int) -> int:
     return power * 3 // 4 if count <= power * 3 // 4 else power
 
 
-def iterations(learner: Learner, steps: int) -> int:
+def iterations(learner: Learner, steps: float) -> int:
     return math.ceil(steps / (learner.envs * learner.rollout))
 
 
@@ -83,33 +85,10 @@ def shape_of(learner: Learner) -> Any:
     return type(learner), jax.tree.structure(learner)
 
 
-def populations(task: LoadedTask, lanes: Sequence[Lane], steps: int) -> list[list[int]]:
-    """Indices of the lanes that train together: those with equal shapes, as many as memory holds."""
-    groups: dict[Any, list[int]] = {}
-    first_source: dict[Any, Any] = {}  # a shape's unassisted lanes join its first relay's population
-    for i, (design, _) in enumerate(lanes):
-        own, source = shape_of(design.learner), design.relay and shape_of(design.relay.learner)
-        if source and first_source.setdefault(own, source) == source:
-            source = None
-        groups.setdefault((own, source), []).append(i)
-    split = []
-    for group in groups.values():
-        most = _lanes_that_fit(task, lanes[group[0]].design.learner, steps)
-        split += [group[i : i + most] for i in range(0, len(group), most)]
-    return split
-
-
-def _lanes_that_fit(task: LoadedTask, learner: Learner, steps: int) -> int:
-    """A power of two, so that padding cannot pass it. Experience may take a third of the device's memory."""
-    total = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", psutil.virtual_memory().total)
-    rows = replay_rows(learner, steps) + 4 * learner.rollout  # a rollout is held raw, mapped and scaled
-    needed = rows * learner.envs * 4 * (2 * task.interface.size + task.interface.actions.size + 2)
-    if needed > total / 3:
-        raise UserError(
-            f"one lane needs {needed / 2**30:.1f} GiB for its experience, on a device with {total / 2**30:.1f}; "
-            "lower the learner's replay_size, envs or rollout"
-        )
-    return 1 << int(math.log2(total / 3 / needed))
+def widest(task: LoadedTask, lanes: Sequence[Lane], traced: Traced) -> int:
+    """The bucket that holds every lane's observation."""
+    observers = _observers(sorted({lane.design.observation for lane in lanes}), traced)
+    return 16 * math.ceil(max(task.interface.visible if p is None else p.width for p in observers) / 16)
 
 
 def lay_out(
@@ -139,15 +118,15 @@ def lay_out(
             novelty=novelty_data(lane.design.exploration.novelty) if any_novelty else None,
         )
 
-    rows = [row(lane, True) for lane in lanes] + [row(lanes[0], False)] * (bucket(len(lanes)) - len(lanes))
-    width = 16 * math.ceil(max(widths) / 16)
-    layout = Layout(task, observers, programs, width, replay_rows(lanes[0].design.learner, steps))
+    mesh, updates = mesh_for(task, len(lanes)), max(getattr(lane.design.learner, "updates", 0) for lane in lanes)
+    padding = mesh.size * bucket(math.ceil(len(lanes) / mesh.size)) - len(lanes)
+    rows, width = [row(lane, True) for lane in lanes] + [row(lanes[0], False)] * padding, widest(task, lanes, traced)
+    layout = Layout(task, mesh, observers, programs, width, replay_rows(lanes[0].design.learner, steps), updates)
     data = jax.tree.map(lambda *values: np.stack(values), *rows)
     if any(relays := [lane.design.relay for lane in lanes]):
         layout, relay = _lay_out_relays(layout, relays + [None] * (len(rows) - len(lanes)), traced, sources or {})
         data = data._replace(relay=relay)
-    # Committed to the device, as a step's results are: JAX compiles anew for inputs that are not.
-    return layout, jax.device_put(data, jax.local_devices()[0])
+    return layout, data
 
 
 def _lay_out_relays(

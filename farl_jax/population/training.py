@@ -1,20 +1,19 @@
 """The host's loop over one population's compiled chunk."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
-from farl_jax.population.design import Checkpoint, Lane, LaneResult
-from farl_jax.population.evaluation import Trial, evaluate
-from farl_jax.population.layout import LaneData, Layout, Sources, Traced, iterations, lay_out
+from farl_jax.population.design import Checkpoint
+from farl_jax.population.layout import LaneData, Layout, iterations
+from farl_jax.population.mesh import fetch, place
 from farl_jax.population.policy import Policy
+from farl_jax.population.snapshot import Snapshot, repadded, rows_of, with_rows
 from farl_jax.population.step import start, train_chunk
 from farl_jax.population.tally import Fault, Tally, checkpoint
-from farl_jax.tasks.rollouts import Rollouts
-from farl_jax.tasks.task import LoadedTask
 
 CHECKPOINTS = 10
 _CHUNK_SECONDS = 1.0  # how often the host gets to report progress and to notice Ctrl-C
@@ -22,90 +21,112 @@ _CHUNK_SECONDS = 1.0  # how often the host gets to report progress and to notice
 Progress = Callable[[int, float], None]
 
 
-class Trained(NamedTuple):
-    """A result and a row of `policy` for each lane, and the evaluation episodes that were recorded."""
-
-    results: list[LaneResult]
-    policy: Policy
-    rollouts: Rollouts
-
-
-def train_population(
-    task: LoadedTask,
-    lanes: Sequence[Lane],
-    steps: int,
-    traced: Traced,
-    trial: Trial,
-    progress: Progress = lambda steps, seconds: None,
-    sources: Sources | None = None,
-) -> Trained:
-    """Train lanes of equal shapes for `steps` each, rounded up to whole iterations, and score them.
-
-    `progress` hears of each chunk's environment steps and seconds, compiling left out.
-    """
-    layout, data = lay_out(task, lanes, steps, traced, sources)
-    training = Training(layout, data, steps, progress)
-    before = _weights(training.carry.policy)
-    training.finish()
-    policy, faults, after = training.carry.policy, training.faults, _weights(training.carry.policy)
-    drifts = np.linalg.norm(after - before, axis=1) / np.linalg.norm(before, axis=1)
-    scores, rollouts = evaluate(layout, data, policy, np.asarray(data.real) & (faults == Fault.OK), trial)
-    results = []
-    for curve, fault, score, drift in zip(training.curves, faults, scores, drifts.tolist(), strict=False):
-        status = Fault(fault) or (Fault.OK if score else Fault.NONFINITE_EVALUATION)
-        results.append(LaneResult(status.name.lower(), curve[-1].steps if curve else 0, curve, score, drift))
-    return Trained(results, jax.tree.map(lambda x: np.asarray(x)[: len(lanes)], policy), rollouts)
+def even_stops(total: int, count: int) -> list[int]:
+    return sorted({-(-total * (i + 1) // count) for i in range(count)})
 
 
 class Training:
-    """A population on its way to `steps`. How its iterations are cut into chunks changes no result."""
+    """A population on its way to `steps`. How its iterations are cut into chunks changes no result.
 
-    def __init__(self, layout: Layout, data: LaneData, steps: int, progress: Progress) -> None:
-        self._layout, self._data, self._progress = layout, data, progress
+    A lane with an `earlier` snapshot, by its row, waits for the others to get that far, and then joins them.
+    `progress` hears of each chunk's environment steps and seconds, compiling left out.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        data: LaneData,
+        steps: int,
+        progress: Progress = lambda steps, seconds: None,
+        earlier: Mapping[int, Snapshot] | None = None,
+    ) -> None:
+        self._layout, self._data, self._progress, self._waiting = layout, data, progress, dict(earlier or {})
         self._total, self._done, self._chunk = iterations(data.learner, steps), 0, 1
-        self.curves: list[list[Checkpoint]] = [[] for _ in range(np.count_nonzero(data.real))]
-        self.carry = start(layout.without_programs(), data)  # one compile for any programs
+        self._tallies: list[dict[int, Tally]] = [{} for _ in range(np.count_nonzero(data.real))]
+        self._stops: list[int] = []
+        self._placed = self._place(data._replace(real=self._running))
+        self.carry = start(layout.without_programs(), self._placed)  # one compile for any programs
         self._run(0)  # compiles, so that no timed chunk does
 
     @property
     def faults(self) -> np.ndarray:
-        return np.array(self.carry.actors.faults)
+        return self._fetch(self.carry.actors.faults)
 
-    def finish(self) -> None:
-        for _ in self.checkpoints(CHECKPOINTS):
+    @property
+    def policy(self) -> Policy:
+        return self._fetch(self.carry.policy)
+
+    def finish(self, ahead: Sequence[int] = ()) -> None:
+        """Also stop at the checkpoints of the depths `ahead`, so that a lane that goes on has a whole curve."""
+        others = [stop for steps in ahead for stop in even_stops(iterations(self._data.learner, steps), CHECKPOINTS)]
+        for _ in self.checkpoints(CHECKPOINTS, others):
             pass
 
-    def checkpoints(self, count: int) -> Iterator[None]:
+    def checkpoints(self, count: int, others: Sequence[int] = ()) -> Iterator[None]:
         """Train in `count` even parts, and pause after each. Ends early if every lane has a fault."""
-        batch = self._data.learner.envs * self._data.learner.rollout * len(self.curves)
-        for stop in sorted({-(-self._total * (i + 1) // count) for i in range(count)}):
-            while self._done < stop:
-                length, began = min(self._chunk, stop - self._done), time.perf_counter()
-                self._run(length)
-                seconds = time.perf_counter() - began
-                self._progress(length * batch, seconds)
-                self._chunk = max(1, min(4 * self._chunk, int(length * _CHUNK_SECONDS / seconds)))
-            self._record()
-            if np.all(self.faults[: len(self.curves)] != Fault.OK):
+        self._stops, joins = even_stops(self._total, count), [found.stops[-1] for found in self._waiting.values()]
+        for stop in sorted(stop for stop in {*self._stops, *others, *joins} if stop <= self._total):
+            self._train_to(stop)
+            self._count()
+            self._join()
+            if not self._waiting and np.all(self.faults[self._data.real] != Fault.OK):
                 return
-            yield
+            if stop in self._stops:
+                yield
+
+    def curve(self, row: int) -> list[Checkpoint]:
+        layout, curve = self._layout, list[Checkpoint]()
+        names = list(layout.rewards[self._data.reward[row]].terms), list(layout.task.definition.milestones)
+        for first, last in zip([0, *self._stops], self._stops, strict=False):
+            parts = [tally for stop, tally in self._tallies[row].items() if first < stop <= last]
+            if parts and (tally := jax.tree.map(lambda *x: np.sum(x, axis=0), *parts)).steps:
+                reached = int(tally.steps) + (curve[-1].steps if curve else 0)
+                curve.append(checkpoint(tally, reached, *names, self._data.learner.statistics))
+        return curve
+
+    def snapshots(self, rows: list[int]) -> list[Snapshot]:
+        arrays = rows_of(self._layout.mesh, self.carry, rows, self._done * self._data.learner.rollout) if rows else []
+        tallies = [self._tallies[row] for row in rows]
+        return [Snapshot(own, list(t), list(t.values())) for own, t in zip(arrays, tallies, strict=True)]
+
+    @property
+    def _running(self) -> np.ndarray:
+        return self._data.real & ~np.isin(np.arange(len(self._data.real)), list(self._waiting))
+
+    def _train_to(self, stop: int) -> None:
+        batch = self._data.learner.envs * self._data.learner.rollout * int(self._running.sum())
+        while batch and self._done < stop:
+            length, began = min(self._chunk, stop - self._done), time.perf_counter()
+            self._run(length)
+            seconds = time.perf_counter() - began
+            self._progress(length * batch, seconds)
+            self._chunk = max(1, min(4 * self._chunk, int(length * _CHUNK_SECONDS / seconds)))
+        self._done = stop
 
     def _run(self, length: int) -> None:
         span = np.array([self._done, self._done + length, self._total], np.int32)
-        self.carry = jax.block_until_ready(train_chunk(self._layout, self._data, self.carry, *span))
+        self.carry = jax.block_until_ready(train_chunk(self._layout, self._placed, self.carry, *span))
         self._done += length
 
-    def _record(self) -> None:
-        tally, layout, data = jax.tree.map(np.array, self.carry.actors.tally), self._layout, self._data
-        for i, (curve, reward) in enumerate(zip(self.curves, np.asarray(data.reward), strict=False)):
-            if tally.steps[i]:
-                reached = int(tally.steps[i]) + (curve[-1].steps if curve else 0)
-                names = list(layout.rewards[reward].terms), list(layout.task.definition.milestones)
-                curve.append(checkpoint(Tally._make(x[i] for x in tally), reached, *names, data.learner.statistics))
-        cleared = jax.device_put(jax.tree.map(np.zeros_like, tally), data.seed.sharding)
+    def _count(self) -> None:
+        tally = self._fetch(self.carry.actors.tally)
+        for row in np.flatnonzero(self._running):
+            self._tallies[row][self._done] = Tally._make(x[row] for x in tally)
+        cleared = self._place(jax.tree.map(np.zeros_like, tally))
         self.carry = self.carry._replace(actors=self.carry.actors._replace(tally=cleared))
 
+    def _join(self) -> None:
+        due = {row: found for row, found in self._waiting.items() if found.stops[-1] == self._done}
+        for row, found in due.items():
+            tallies = (t._replace(terms=repadded(t.terms, self._data.weights.shape[1:])) for t in found.tallies)
+            self._tallies[row] = dict(zip(found.stops, tallies, strict=True))
+            del self._waiting[row]
+        if due:
+            self.carry = with_rows(self._layout.mesh, self.carry, {row: found.arrays for row, found in due.items()})
+            self._placed = self._placed._replace(real=self._place(self._running))
 
-def _weights(policy: Policy) -> np.ndarray:
-    """The actor's weight matrices, as a row a lane."""
-    return np.hstack([np.array(x, float).reshape(len(x), -1) for x in jax.tree.leaves(policy.actor) if x.ndim == 3])
+    def _place(self, tree: Any) -> Any:
+        return place(self._layout.mesh, len(self._data.real), tree)
+
+    def _fetch(self, tree: Any) -> Any:
+        return fetch(self._layout.mesh, len(self._data.real), tree)

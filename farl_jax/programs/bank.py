@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from farl_jax.programs.program import Program, call_observe, call_reward, starting_memory
+from farl_jax.tasks.batching import is_serial
 from farl_jax.tasks.episodes import Transition, select
 
 
@@ -36,7 +37,7 @@ def reward_lanes(
 
 
 def _dispatch(branches: Sequence[Callable[[Any], Any]], which: jax.Array, inputs: Any) -> Any:
-    if len(branches) > 1 and jax.default_backend() == "cpu":
+    if len(branches) > 1 and is_serial():
         return one_lane_at_a_time(branches, which, inputs)
     return all_then_select(branches, which, inputs)
 

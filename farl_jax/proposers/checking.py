@@ -7,6 +7,7 @@ import numpy as np
 
 from farl_jax.errors import UserError, unknown
 from farl_jax.learners import Learner, make_learner, with_network
+from farl_jax.learners.off_policy import OffPolicy
 from farl_jax.learners.profiles import NOVELTY_PROFILES, Profile
 from farl_jax.learners.settings import settings_of, tunable
 from farl_jax.population.design import RAW_OBSERVATION, Design, Exploration, Novelty
@@ -92,7 +93,10 @@ def _learner(proposal: Proposal, learners: tuple[Learner, ...]) -> Learner:
         for name in settings:
             if name not in tunable(template):
                 raise UserError(unknown(f"hyperparameter of {template.name}", name, tunable(template)))
-        return make_learner(template.name, dataclasses.asdict(template) | settings, "")
+        learner = make_learner(template.name, dataclasses.asdict(template) | settings, "")
+        if isinstance(template, OffPolicy) and settings.get("updates", 0) > template.most_updates:
+            raise UserError(f"updates must be at most {template.most_updates}, not {settings['updates']}")
+        return learner
 
     real = [name for name, value in settings_of(type(template)()).items() if isinstance(value, float)]
     for name, (low, high) in proposal.domain.items():

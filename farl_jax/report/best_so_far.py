@@ -21,7 +21,7 @@ def best_so_far(result: Mapping[str, Any]) -> list[tuple[int, float]]:
     spent, best, curve = 0, np.nan, []
     for _, wave in itertools.groupby(result["designs"], lambda row: row["wave"]):
         for row in wave:
-            spent += row["steps"] * len(row["seeds"])
+            spent += row["steps"] * len(row["seeds"]) - row.get("reused_steps", 0)
             if row["status"] == "ok":
                 best = float(np.fmax(best, statistics.fmean(row["seeds"])))
         curve.append((spent, best))

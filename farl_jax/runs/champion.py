@@ -29,7 +29,7 @@ FOLDER = "champion"
 
 def write_champion(run: Path, entry: Entry, policy: Policy, interface: Interface, example: np.ndarray) -> None:
     """`example` is a real raw observation, on which the observation program is checked when it is loaded."""
-    draft, design = run / f".{FOLDER}", entry.design
+    draft, design = run / f".{FOLDER}", entry.as_trained
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     (draft / "observation.py").write_text(design.observation, encoding="utf-8")

@@ -100,12 +100,16 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True)
 class LaneEntry:
-    """A trained lane. Its policy is row `row` of the checkpoint in the run's folder `policies`."""
+    """A trained lane. Its policy is row `row` of the checkpoint in the run's folder `policies`.
+
+    `changes` are the hyperparameters that its rung set otherwise than its design.
+    """
 
     seed: int
     result: LaneResult
     policies: str
     row: int
+    changes: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -125,6 +129,10 @@ class Entry:
     @property
     def candidate(self) -> Candidate:
         return Candidate(self.design, self.origin)
+
+    @property
+    def as_trained(self) -> Design:
+        return self.design.with_settings(self.lanes[0].changes)
 
     @property
     def results(self) -> list[LaneResult]:

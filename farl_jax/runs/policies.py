@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,12 +19,21 @@ _SOURCES = "sources"
 
 
 def save_policies(path: Path, policy: Policy) -> None:
-    orbax.save(path.resolve(), {"actor": policy.actor, "moments": policy.moments._asdict()}, overwrite=True)
+    with _alone():
+        orbax.save(path.resolve(), {"actor": policy.actor, "moments": policy.moments._asdict()}, overwrite=True)
 
 
 def load_policies(path: Path) -> Policy:
-    stored = orbax.load(path.resolve())
+    with _alone():
+        stored = orbax.load(path.resolve())
     return Policy(stored["actor"], Moments(**stored["moments"]))
+
+
+def _alone() -> Any:
+    """In a cluster, Orbax would wait for the other processes, which never touch the run's folder."""
+    context = orbax.Context()
+    context.multiprocessing.active_processes = {0}
+    return context
 
 
 def policies_of(folder: Path, lanes: Sequence[LaneEntry]) -> Policy:

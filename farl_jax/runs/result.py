@@ -34,6 +34,7 @@ class Result:
     sensing: dict[str, Any] | None = dataclasses.field(repr=False, default=None)
     fully_withheld: bool = dataclasses.field(repr=False, default=False)
     refusals: list[dict[str, Any]] = dataclasses.field(repr=False, default_factory=list)
+    runtime: dict[str, Any] = dataclasses.field(repr=False, default_factory=dict)
 
 
 def write_result(result: Result) -> None:
@@ -44,9 +45,9 @@ def write_result(result: Result) -> None:
 
 
 def champion_row(entry: Entry) -> dict[str, Any]:
-    design = entry.design
+    design = entry.as_trained
     return {
-        "id": design.id,
+        "id": entry.design.id,
         "observation": f"{FOLDER}/observation.py",
         "reward": f"{FOLDER}/reward.py",
         "learner": design.learner.name,
@@ -81,6 +82,8 @@ def design_row(entry: Entry) -> dict[str, Any]:
         "status": entry.status,
         "seeds": entry.scores,
         "wave": entry.wave,
+        "envs": entry.as_trained.learner.envs,
+        "reused_steps": sum(result.reused_steps for result in entry.results),
         "learner": entry.design.learner.name,
         **_aids_row(entry.design),
         "purpose": entry.purpose,

@@ -10,6 +10,9 @@ import jax.numpy as jnp
 
 from farl_jax.tasks.batching import over_worlds
 
+# Of matrix products in physics. By default a GPU keeps 10 bits of their mantissas, and a TPU 7.
+PRECISION = "highest"
+
 
 class Physics(NamedTuple):
     """A batch of worlds: the `state` that the task's functions read, and what only the engine needs."""
@@ -129,7 +132,9 @@ class JaxSimulator:
     dynamics: Functions
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
-        return Physics(typed(over_worlds(self.dynamics.reset, keys)))
+        with jax.default_matmul_precision(PRECISION):
+            return Physics(typed(over_worlds(self.dynamics.reset, keys)))
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
-        return Physics(typed_like(physics.state, over_worlds(self.dynamics.step, physics.state, actions, keys)))
+        with jax.default_matmul_precision(PRECISION):
+            return Physics(typed_like(physics.state, over_worlds(self.dynamics.step, physics.state, actions, keys)))

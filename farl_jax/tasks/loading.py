@@ -23,7 +23,7 @@ from farl_jax.tasks.interface import Access
 from farl_jax.tasks.shapes import interface_of
 from farl_jax.tasks.task import LoadedTask, Task
 
-Engine = Literal["auto", "native", "mjx", "generalized", "spring", "positional"]  # the last three are Brax's
+Engine = Literal["auto", "native", "mjx", "warp", "generalized", "spring", "positional"]  # the last three are Brax's
 PathLike = str | os.PathLike[str]
 _MOST_GOAL = 4000  # characters
 # What a model's physics depends on most, for telling that its file has changed.
@@ -171,8 +171,9 @@ def _simulator(task: Task, physics: str) -> tuple[str, Simulator]:
         from farl_jax.tasks.native import NativeSimulator
 
         return physics, NativeSimulator(dynamics)
-    if physics != "mjx":
-        raise UserError(f"physics={physics} is one of Brax's pipelines; a MuJoCo task runs on native or mjx")
+    if physics not in ("mjx", "warp"):
+        raise UserError(f"physics={physics} is one of Brax's pipelines; a MuJoCo task runs on native, mjx or warp")
     from farl_jax.tasks.mjx import MjxSimulator
+    from farl_jax.tasks.warp import WarpSimulator
 
-    return physics, MjxSimulator(dynamics)
+    return physics, (MjxSimulator if physics == "mjx" else WarpSimulator)(dynamics)

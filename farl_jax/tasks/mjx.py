@@ -13,12 +13,13 @@ import numpy as np
 
 from farl_jax.errors import UserError
 from farl_jax.tasks.batching import over_worlds
-from farl_jax.tasks.dynamics import Mujoco, Physics, Sim, Start
+from farl_jax.tasks.dynamics import PRECISION, Mujoco, Physics, Sim, Start
 
 with contextlib.redirect_stdout(io.StringIO()):  # without Warp, the import prints two lines
     from mujoco import mjx
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+_WORKING_COPIES = 4  # of a world's `mjx.Data`, during a step
 
 
 class Hidden(NamedTuple):
@@ -29,18 +30,20 @@ class Hidden(NamedTuple):
 
 
 class MjxSimulator:
-    def __init__(self, dynamics: Mujoco) -> None:
-        self.dynamics = dynamics
+    def __init__(self, dynamics: Mujoco, impl: str = "jax", **room: int) -> None:
+        self.dynamics, self._is_warp = dynamics, impl == "warp"
         model = copy.copy(dynamics.model)
         for name, value in dynamics.mjx_options.items():
             setattr(model.opt, name, value)
         if dynamics.mjx_edit:
             dynamics.mjx_edit(model)
         try:
-            self._model, self._blank = mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")
+            device = jax.local_devices()[0]
+            self._model, self._blank = mjx.put_model(model, device, impl), mjx.make_data(model, device, impl, **room)
         except NotImplementedError as error:
             advice = "Use physics=native, or change the model for MJX with `mjx_options` or `mjx_edit`"
             raise UserError(f"MJX cannot run this model: {str(error).rstrip('.')}. {advice}.") from error
+        self.world_bytes = _WORKING_COPIES * sum(x.nbytes for x in jax.tree.leaves(self._blank))
         self._initial = np.empty(mujoco.mj_stateSize(model, _STATE))
         mujoco.mj_getState(model, dynamics.initial or mujoco.MjData(model), self._initial, _STATE)
         # Training and evaluation share this trace, which takes seconds.
@@ -58,7 +61,7 @@ class MjxSimulator:
             row = mjx.get_state(model, data, _STATE)
             return Physics(self._read(placed)._replace(extra=start.extra), Hidden(row, dict(start.model)))
 
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision(PRECISION):
             return over_worlds(one, starts, active)  # `active` gives the batch's size where no start varies
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
@@ -78,10 +81,12 @@ class MjxSimulator:
             data = mjx.step(model, self._load(carry[1], inputs))
             return (self._read(data), mjx.get_state(model, data, _STATE)), None
 
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision(PRECISION):
             first = physics.state._replace(extra=()), physics.hidden.row
             sim, row = jax.lax.scan(substep, first, length=dynamics.substeps)[0]
-            if dynamics.current and dynamics.sensors:
+            if dynamics.current and dynamics.sensors and self._is_warp:  # which has no separate stages
+                sim = self._read(mjx.forward(model, self._load(row, {})))
+            elif dynamics.current and dynamics.sensors:
                 data = mjx.fwd_position(model, self._load(row, {"sensordata": sim.sensordata}))
                 sim = self._read(mjx.sensor_vel(model, mjx.fwd_velocity(model, mjx.sensor_pos(model, data))))
             elif dynamics.current:

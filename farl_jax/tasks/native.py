@@ -6,8 +6,7 @@ bit-cast to uint32. Rounding it to float32 would leave the reference trajectory 
 
 import contextlib
 import copy
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +14,9 @@ import mujoco
 import mujoco.batch
 import numpy as np
 import psutil
+from jax.experimental.buffer_callback import buffer_callback
 
+from farl_jax.tasks.batching import is_serial
 from farl_jax.tasks.dynamics import Mujoco, Physics, Sim, Start
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
@@ -44,8 +45,7 @@ class NativeSimulator:
                 getattr(self._model, f"{name[:4]}_sameframe")[:] = 0
         self._initial = np.empty(mujoco.mj_stateSize(self._model, _STATE))
         mujoco.mj_getState(self._model, dynamics.initial or mujoco.MjData(self._model), self._initial, _STATE)
-        self._batches: dict[int, Any] = {}
-        self._lock = threading.Lock()
+        self._idle: dict[tuple[int, int], list[Any]] = {}
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
         return self.place(jax.vmap(self.dynamics.start)(keys), active)
@@ -91,17 +91,33 @@ class NativeSimulator:
         return sim, batch.state.copy().view(np.uint32)
 
     def _call(self, function: Callable[..., Any], active: jax.Array, *trees: Any) -> tuple[Sim, jax.Array]:
-        if (worlds := len(active)) not in self._batches:
-            self._batches[worlds] = mujoco.batch.Batch(self._model, worlds, min(worlds, usable_cores()))
-        batch = self._batches[worlds]
+        threads = min(len(active), max(1, usable_cores() // max(1, jax.sharding.get_abstract_mesh().size)))
 
         def on_host(*values: Any) -> Any:
-            with self._lock:
+            with self._borrowed(len(active), threads) as batch:
                 return function(batch, *jax.tree.map(np.asarray, values))
 
-        with self._lock:  # the first read also binds the fields
+        with self._borrowed(len(active), threads) as batch:
             shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self._read(batch))
-        return jax.pure_callback(on_host, shapes, active, *trees)
+        if not is_serial():
+            return jax.pure_callback(on_host, shapes, active, *trees)
+
+        def in_place(context: Any, out: Any, *values: Any) -> None:
+            jax.tree.map(lambda buffer, result: np.copyto(np.asarray(buffer), result), out, on_host(*values))
+
+        # `pure_callback` first makes a JAX array of each argument, which takes as long as a small model's step.
+        return buffer_callback(in_place, shapes)(active, *trees)
+
+    @contextlib.contextmanager
+    def _borrowed(self, worlds: int, threads: int) -> Iterator[Any]:
+        """Devices call at the same time, and each needs a batch of its own."""
+        idle = self._idle.setdefault((worlds, threads), [])
+        try:
+            batch = idle.pop()
+        except IndexError:
+            self._read(batch := mujoco.batch.Batch(self._model, worlds, threads))  # which binds the fields
+        yield batch
+        idle.append(batch)
 
 
 def load(batch: Any, active: np.ndarray, rows: np.ndarray, data: Mapping[str, Any], edits: Mapping[str, Any]) -> None:

@@ -76,6 +76,9 @@ def test_a_search_resumes_to_the_result_of_an_unbroken_one(tiny, tmp_path, monke
     assert waves == [1] and (resumed.designs, resumed.outcome) == (whole.designs, whole.outcome)
     assert resumed.cost["env_steps"] == whole.cost["env_steps"]
 
+    assert [row["reused_steps"] for row in resumed.designs] == [0, 0, 512, 0] and not list(broken.glob("states/*"))
+    assert resumed.cost["training_steps"] == 5120 - 512
+
     for change, message in [({"seed": 1}, "seed=0, not 1"), ({"budget.steps": 2000}, "can only be raised")]:
         with pytest.raises(farl_jax.UserError, match=message):
             farl_jax.search(**tiny | change, out=broken)

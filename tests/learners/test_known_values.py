@@ -11,6 +11,7 @@ from farl_jax.learners import A2C, DDPG, DQN, PPO, SAC, TD3
 from farl_jax.learners.moments import standardize
 from farl_jax.population.design import NATIVE_REWARD, RAW_OBSERVATION, Design, Lane
 from farl_jax.population.layout import lay_out
+from farl_jax.population.mesh import fetch
 from farl_jax.population.training import Training
 
 QUICK = {"warmup": 2000, "tau": 0.1}
@@ -39,8 +40,9 @@ def test_values_and_best_action(checker, probe_tasks, name, space):
     layout, data = lay_out(task, lanes, steps, lambda source: checker(path).check(source, "control"))
     training = Training(layout, data, steps, lambda *_: None)
     training.finish()
+    carry = fetch(layout.mesh, len(lanes), training.carry)
     for i, gamma in enumerate(gammas):
-        state, moments = jax.tree.map(lambda x, i=i: x[i], (training.carry.state, training.carry.moments))
+        state, moments = jax.tree.map(lambda x, i=i: x[i], (carry.state, carry.moments))
         learner, obs = lanes[i].design.learner, standardize(moments, jnp.eye(4, layout.width))
         best = learner.mode(state.actor, task.interface.actions, obs)
         if name in ("ppo", "a2c"):

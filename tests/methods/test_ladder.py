@@ -1,12 +1,16 @@
+import dataclasses
+
 import pytest
 from entries import entry
 
 from farl_jax import load_task
 from farl_jax.cli.settings import load_budget
-from farl_jax.learners import SAC
+from farl_jax.learners import DQN, PPO, SAC
+from farl_jax.methods.course import Course
 from farl_jax.methods.farl.generation import operators, shares
 from farl_jax.methods.farl.ladder import Ladder
 from farl_jax.methods.plan import Budget, Rung
+from farl_jax.population.design import Design, Exploration, Relay
 from farl_jax.runs.entries import ranked, trimmed_mean
 
 RUNGS = (Rung(10, 0, 4, 1, 1), Rung(30, 2, 1, 2, 1))  # waves of 40 and 180 steps
@@ -70,3 +74,24 @@ def test_the_rung_after_validity_has_a_place_for_every_design():
 def test_each_budget_is_one_whole_climb(name, task):
     budget = load_budget(name, {}, load_task(task).interface)
     assert Ladder(budget).outlook(0) == (len(budget.rungs), budget.steps)
+
+
+def test_lanes_go_on_up_the_rungs_that_have_as_many_environments():
+    rungs = tuple(Rung(steps, 1, 1, 1, 1, envs_factor=factor) for steps, factor in [(1, 1), (2, 1), (3, 4), (4, 4)])
+    budget = Budget(100, 1, rungs, 1)
+    courses = [Course(1, (2,)), Course(1, ()), Course(4, (4,)), Course(4, ()), Course(1, (2,))]
+    assert [Ladder(budget).course(wave) for wave in range(5)] == courses
+    assert Ladder(dataclasses.replace(budget, restart=True)).course(0) == Course(1, ())
+
+
+def test_a_shallow_lane_is_the_first_part_of_the_deepest():
+    assert Course(1, (6400, 12_800)).changes(SAC(), 3200) == {"learning_rate_decay": 0.2}
+    assert Course(4).changes(SAC(), 3200) == {"envs": 32, "updates": 32}
+    assert Course(4).changes(PPO(), 3200) == {"envs": 32} and Course().changes(PPO(), 3200) == {}
+
+
+def test_a_lane_whose_exploration_follows_its_depth_starts_again():
+    plain, course = Design("", "", SAC()), Course(1, (40_000,))
+    others = [{"learner": DQN()}, {"exploration": Exploration("coverage")}, {"relay": Relay("", "", "a", "", SAC())}]
+    assert course.goes_on(plain, 2000) and not Course().goes_on(plain, 2000) and not course.goes_on(plain, 400)
+    assert not any(course.goes_on(dataclasses.replace(plain, **other), 2000) for other in others)

@@ -13,11 +13,14 @@ from farl_jax.learners import A2C, DQN
 from farl_jax.learners.moments import init_moments
 from farl_jax.population.design import RAW_OBSERVATION, Design, Exploration, Lane, Novelty, Relay
 from farl_jax.population.evaluation import Trial
-from farl_jax.population.layout import lay_out, populations
+from farl_jax.population.layout import lay_out
+from farl_jax.population.mesh import fetch
 from farl_jax.population.novelty import CELLS, novelty_data, visit
+from farl_jax.population.planning import populations
 from farl_jax.population.policy import Policy
 from farl_jax.population.relay import Control, assistance, pass_control
-from farl_jax.population.training import Training, train_population
+from farl_jax.population.training import Training
+from farl_jax.population.wave import Wave, train_wave
 from farl_jax.tasks.rollouts import Stream
 
 
@@ -79,35 +82,34 @@ def setting(tmp_path_factory, checker):
 
 def test_the_sources_steps_are_counted_but_are_not_the_learners(setting):
     task, lanes, traced = setting
-    assert populations(task, lanes, STEPS) == [[0, 1, 2, 3]]
-    training = Training(*lay_out(task, lanes, STEPS, traced, {"walker": walker()}), STEPS, lambda *_: None)
+    assert populations(task, lanes, STEPS, traced) == [[0, 1, 2, 3]]
+    layout, data = lay_out(task, lanes, STEPS, traced, {"walker": walker()})
+    training = Training(layout, data, STEPS)
     training.finish()
-    replay, samples = (
-        jax.tree.map(lambda x: np.array(x[:, : STEPS // 8]), training.carry.replay),
-        training.carry.moments.samples,
-    )
-    for i, curve in enumerate(training.curves):
+    replay = jax.tree.map(lambda x: x[:, : STEPS // 8], fetch(layout.mesh, 4, training.carry.replay))
+    samples, curves = training.policy.moments.samples, list(map(training.curve, range(4)))
+    for i, curve in enumerate(curves):
         source_steps = sum(point.source_steps for point in curve)
         assert curve[-1].steps == STEPS and replay.valid[i].sum() == samples[i] == STEPS - source_steps
         assert (source_steps > 0) == (i in (1, 2)) and curve[-1].source_steps == 0
     # The walker takes four steps to each handoff. Without one it walks to the end, three times a reset.
-    assert sum(point.source_steps - 4 * point.handoffs for point in training.curves[1]) == 0
+    assert sum(point.source_steps - 4 * point.handoffs for point in curves[1]) == 0
     assert replay.obs[1, ..., 0][~replay.valid[1]].max() == 3
-    assert not any(point.handoffs for point in training.curves[2])
+    assert not any(point.handoffs for point in curves[2])
     assert (~replay.valid[2, : 3 * LENGTH]).all(axis=0).any() and not (~replay.valid[2, : 3 * LENGTH + 1]).all(
         axis=0
     ).any()
-    assert replay.reward[2, :20].sum() > 0 == (training.curves[2][0].outcome or 0)  # curves show unassisted episodes
+    assert replay.reward[2, :20].sum() > 0 == (curves[2][0].outcome or 0)  # curves show unassisted episodes
 
 
 def test_aids_change_their_own_lanes_alone_and_never_the_evaluation(setting):
     task, lanes, traced = setting
     trial = Trial(0, Stream.SELECTION, 2)
-    among = train_population(task, lanes, STEPS, traced, trial, sources={"walker": walker()})
-    alone = train_population(task, lanes[:1], STEPS, traced, trial)
+    (among,) = train_wave(task, Wave(lanes, STEPS, trial, {"walker": walker()}), traced)
+    (alone,) = train_wave(task, Wave(lanes[:1], STEPS, trial), traced)
     first, weights = alone.policy.actor["layers"][0]["w"][0], among.policy.actor["layers"][0]["w"]
     distances = np.abs(weights - first[None]).max(axis=(1, 2))
     assert distances[0] < 1e-3 < 1e-2 < distances[1:].min()
     assert among.results[3].curve[0].episode_return == 0  # the bonus is no part of the logged return
-    untrained = train_population(task, lanes, 32, traced, trial, sources={"walker": walker()}).results[2]
+    untrained = next(train_wave(task, Wave(lanes, 32, trial, {"walker": walker()}), traced)).results[2]
     assert untrained.source_steps > 0 == untrained.score.mean

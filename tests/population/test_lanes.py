@@ -1,17 +1,22 @@
 import dataclasses
+import re
+import time
 
 import jax
 import numpy as np
+import psutil
 import pytest
 
-from farl_jax import load_task
+from farl_jax import UserError, load_task
 from farl_jax.learners import PPO, SAC
-from farl_jax.population import layout as layout_module
+from farl_jax.methods.course import Course
+from farl_jax.population import planning
 from farl_jax.population.design import RAW_OBSERVATION, Design, Lane
 from farl_jax.population.evaluation import Trial
-from farl_jax.population.layout import bucket, lay_out, populations
-from farl_jax.population.step import start, train_chunk
-from farl_jax.population.training import train_population
+from farl_jax.population.layout import bucket, lay_out
+from farl_jax.population.step import compile_training, start, train_chunk
+from farl_jax.population.wave import Wave, train_wave
+from farl_jax.runs.snapshots import load_snapshot, save_snapshot
 from farl_jax.tasks.rollouts import Stream
 
 JNP = "import jax.numpy as jnp\n"
@@ -33,7 +38,13 @@ def lane(learner, reward=UPRIGHT, seed=0, observation=RAW_OBSERVATION, **weights
 
 @pytest.fixture
 def run(checker):
-    return lambda lanes, steps: train_population(load_task("cartpole"), lanes, steps, checker("cartpole").check, TRIAL)
+    def train(lanes, steps, progress=lambda *_: None, **rest):
+        (trained,) = train_wave(
+            load_task("cartpole"), Wave(lanes, steps, TRIAL, **rest), checker("cartpole").check, progress
+        )
+        return trained
+
+    return train
 
 
 def crowd(learner):
@@ -110,20 +121,83 @@ def test_nothing_compiles_within_a_bucket(run, compiles, learner):
 
 
 @pytest.mark.parametrize("learner", [PPO(), SAC()], ids=["ppo", "sac"])
-@pytest.mark.parametrize(("physics", "calls_back"), [("mjx", False), ("native", True)])
-def test_only_native_physics_calls_the_host(checker, learner, physics, calls_back):
-    layout, data = lay_out(load_task("cartpole", physics=physics), crowd(learner), 512, checker("cartpole").check)
-    lowered = train_chunk.lower(layout, data, start.eval_shape(layout, data), 0, 1, 1)
-    assert ("callback" in lowered.as_text()) == calls_back
+@pytest.mark.parametrize(("physics", "platform"), [("native", "cpu"), ("mjx", "cuda"), ("mjx", "tpu")])
+def test_the_step_lowers_with_no_traffic_and_only_native_physics_calls_the_host(
+    checker, monkeypatch, learner, physics, platform
+):
+    task = dataclasses.replace(load_task("cartpole", physics=physics))  # a copy, which no other test has traced
+    layout, data = lay_out(task, crowd(learner), 512, checker("cartpole").check)
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    traced = train_chunk.trace(layout, data, start.eval_shape(layout, data), 0, 1, 1)
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert ("callback" in text) == (physics == "native") and ("lapack" in text) <= (platform == "cpu")
+    assert "manual_computation" in text and not re.search("all_reduce|all_gather|all_to_all|collective", text)
 
 
 def test_buckets():
     assert [bucket(n) for n in (1, 2, 3, 4, 5, 7, 9, 13, 100, 200, 256)] == [1, 2, 3, 4, 6, 8, 12, 16, 128, 256, 256]
 
 
+@pytest.mark.parametrize(
+    ("learner", "first", "last"), [(PPO(), 512, 1536), (SAC(warmup=200), 256, 416)], ids=["ppo", "sac"]
+)
+def test_a_lane_that_goes_on_ends_as_one_that_never_stopped(run, tmp_path, learner, first, last):
+    """It leaves a narrow population of one, passes through a file, and joins a wide one on two devices."""
+    whole, steps = run(crowd(learner), last), []
+    early = lane(dataclasses.replace(learner, **Course(1, (last,)).changes(learner, first)), seed=7)
+    save_snapshot(tmp_path, 0, early, run([early], first, kept={0}, ahead=(last,)).snapshots[0])
+    joined = run(
+        crowd(learner), last, lambda count, _: steps.append(count), earlier={2: load_snapshot(tmp_path, 0, early)}
+    )
+    assert joined.members == [0, 1, 3, 4, 2] and sum(steps) == 5 * last - first
+    assert [result.reused_steps for result in joined.results] == [0, 0, 0, 0, first]
+    for ours, theirs in zip(jax.tree.leaves(joined.policy), jax.tree.leaves(whole.policy), strict=True):
+        np.testing.assert_allclose(ours, theirs[joined.members], atol=1e-4)
+    for ours, theirs in zip(joined.results[-1].curve, whole.results[2].curve, strict=True):
+        assert (ours.steps, ours.episodes) == (theirs.steps, theirs.episodes) and ours.terms == pytest.approx(
+            theirs.terms, abs=1e-4
+        )
+    assert joined.results[-1].drift == pytest.approx(whole.results[2].drift, rel=1e-3)
+
+
+def test_lanes_of_one_population_make_their_own_numbers_of_updates(run):
+    lanes = crowd(SAC(warmup=200))
+    lanes[3] = lane(SAC(warmup=200, updates=2), seed=7)
+    weights = [trained.policy.actor[1]["w"] for trained in (run(lanes, 320), run(lanes[3:4], 320))]
+    assert np.abs(weights[0][3] - weights[1][0]).max() < 1e-4 < 1e-3 < np.abs(weights[0][3] - weights[0][2]).max()
+
+
+def test_the_next_population_compiles_unasked_and_each_step_only_once(checker, compiles):
+    lanes = [lane(PPO(hidden=(3,)), seed=seed) for seed in range(2)] + [lane(PPO(hidden=(5,)))]
+    populations = train_wave(load_task("cartpole"), Wave(lanes, 512, TRIAL), checker("cartpole").check)
+    assert next(populations).members == [0, 1]
+    deadline = time.monotonic() + 300
+    while compiles.count("jit(_episodes)") < 2 and time.monotonic() < deadline:
+        time.sleep(0.1)
+    before = [compiles.count(f"jit({name})") for name in ("start", "train_chunk", "_episodes")]
+    assert next(populations).members == [2]
+    assert before == [2, 2, 2] == [compiles.count(f"jit({name})") for name in ("start", "train_chunk", "_episodes")]
+
+
+@pytest.mark.parametrize("learner", [PPO(), SAC(warmup=200)], ids=["ppo", "sac"])
+def test_the_planned_memory_holds_the_compiled_step(checker, learner):
+    task = load_task("cartpole")
+    layout, data = lay_out(task, crowd(learner), 512, checker("cartpole").check)
+    planned, compiled = 6 * planning.lane_bytes(task, learner, 512, layout.width), compile_training(layout, data).bytes
+    assert compiled < planned < 20 * compiled
+
+
 def test_populations_split_by_shape_and_by_memory(monkeypatch):
-    lanes = [lane(PPO()), lane(SAC()), lane(PPO(gamma=0.5)), lane(PPO(hidden=(8,))), lane(SAC()), lane(SAC())]
-    assert populations(load_task("ant"), lanes, 1000) == [[0, 2], [1, 4, 5], [3]]
-    memory = layout_module.psutil.virtual_memory()._replace(total=2 * 2**30)  # a third holds two 256 MB replays
-    monkeypatch.setattr(layout_module.psutil, "virtual_memory", lambda: memory)
-    assert populations(load_task("ant"), lanes, 10**6) == [[0, 2], [1, 4], [5], [3]]
+    lanes = [lane(PPO()), lane(SAC()), lane(PPO(gamma=0.5)), lane(PPO(hidden=(8,))), lane(SAC()), lane(SAC(updates=2))]
+
+    def split(steps, gibibytes):
+        memory = psutil.virtual_memory()._replace(total=gibibytes * 2**30)
+        with monkeypatch.context() as patch:
+            patch.setattr(psutil, "virtual_memory", lambda: memory)
+            return planning.populations(load_task("ant"), lanes, steps, None)
+
+    assert split(1000, 1) == [[0, 2], [1, 4, 5], [3]]
+    assert split(10**6, 1) == [[0, 2], [1, 4], [5], [3]]  # a half holds two replays of 256 MB
+    assert split(10**6, 0.6) == [[0, 2], [1], [4], [5], [3]]
+    with pytest.raises(UserError, match=r"one lane needs 0\.2 GiB, on a device with 0\.4"):
+        split(10**6, 0.4)

@@ -1,7 +1,9 @@
 """The budget ladder's schedule. Wave n stands on rung n modulo its height, so a larger budget climbs it again."""
 
+import itertools
 from dataclasses import dataclass
 
+from farl_jax.methods.course import Course
 from farl_jax.methods.plan import Budget, Outlook, Rung
 
 
@@ -14,6 +16,12 @@ class Ladder:
 
     def rung(self, wave: int) -> Rung:
         return self.budget.rungs[wave % len(self.budget.rungs)]
+
+    def course(self, wave: int) -> Course:
+        """Lanes can go on up the rungs that have as many environments."""
+        factor, above = self.rung(wave).envs_factor, self.budget.rungs[wave % len(self.budget.rungs) + 1 :]
+        alike = itertools.takewhile(lambda rung: rung.envs_factor == factor and not self.budget.restart, above)
+        return Course(factor, tuple(rung.steps for rung in alike))
 
     def follows_validity(self, wave: int) -> bool:
         return wave % len(self.budget.rungs) > 0 and self.rung(wave - 1).validity

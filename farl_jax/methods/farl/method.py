@@ -65,6 +65,7 @@ class Farl:
             banked=[candidate for name, candidate in turn.bank.items() if name not in stored_designs],
             hypotheses=[found for name, found in turn.memory.items() if name not in stored_hypotheses],
             refusals=turn.workshop.refusals,
+            course=self.setup.ladder.course(turn.wave),
         )
 
     def tell(self, ledger: Ledger, plan: Plan, entries: list[Entry]) -> list[Hypothesis]:

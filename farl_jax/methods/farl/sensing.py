@@ -11,7 +11,7 @@ from farl_jax.population.design import NATIVE_REWARD, RAW_OBSERVATION, Checkpoin
 from farl_jax.population.evaluation import Trial, evaluate
 from farl_jax.population.layout import Traced, lay_out
 from farl_jax.population.tally import Fault
-from farl_jax.population.training import Training
+from farl_jax.population.training import Progress, Training
 from farl_jax.proposers.checking import exploration_for
 from farl_jax.proposers.request import Evidence
 from farl_jax.runs.entries import Episodes
@@ -62,19 +62,21 @@ def explorer(evidence: Evidence, learner: Learner) -> Design:
     return Design(RAW_OBSERVATION, NO_REWARD, learner, exploration=exploration_for("novelty", evidence, 1.0))
 
 
-def sense(task: LoadedTask, lane: Lane, plan: Sensing, traced: Traced) -> tuple[Sensed, Episodes | None]:
+def sense(
+    task: LoadedTask, lane: Lane, plan: Sensing, traced: Traced, progress: Progress
+) -> tuple[Sensed, Episodes | None]:
     """An explorer that fails gives no episodes, which leaves the random probe as the evidence."""
     layout, data = lay_out(task, [lane], plan.steps * plan.chunks, traced)
-    training, summaries = Training(layout, data, plan.steps * plan.chunks, lambda steps, seconds: None), []
-    curve = training.curves[0]
+    training, summaries = Training(layout, data, plan.steps * plan.chunks, progress), []
     for _ in training.checkpoints(plan.chunks):
         assert training.carry.replay
         seen = np.array(training.carry.replay.next_obs)[np.array(training.carry.replay.valid)]
-        summaries.append(_summary(seen, curve[-1]))
+        summaries.append(_summary(seen, training.curve(0)[-1]))
         if is_stable(summaries):
             break
     trial = Trial(lane.seed, Stream.SENSING, plan.episodes, plan.episodes, sampled=True)
-    (score,), rollouts = evaluate(layout, data, training.carry.policy, training.faults == Fault.OK, trial)
+    (score,), rollouts = evaluate(layout, data, training.policy, training.faults == Fault.OK, trial)
+    curve = training.curve(0)
     sensed = Sensed(
         learner=lane.design.learner.name,
         feedback="novelty" if lane.design.exploration.novelty else "native",

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from farl_jax.learners import Learner
+from farl_jax.learners.off_policy import MANY_ENVIRONMENTS, OffPolicy
 from farl_jax.learners.settings import settings_of
 from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.rewards import log_uniform
@@ -35,7 +36,15 @@ def perturbed(learner: Learner, rng: np.random.Generator) -> dict[str, Any]:
     changes = {name: moved(settings[name], factor) for name, factor in _FACTORS.items() if name in settings}
     changes["gamma"] = round(1 - moved(1 - learner.gamma, _HORIZON_FACTOR), 5)
     changes["episode_limit"] = round(learner.episode_limit * log_uniform(rng, 0.75, 1.5))
+    if isinstance(learner, OffPolicy) and learner.envs >= MANY_ENVIRONMENTS:
+        changes["updates"] = moved_updates(learner, rng)
     return settings | changes
+
+
+def moved_updates(learner: OffPolicy, rng: np.random.Generator) -> int:
+    """Half, as many or twice as many."""
+    delay, wanted = getattr(learner, "policy_delay", 1), learner.updates * rng.choice([0.5, 1, 2])
+    return delay * max(1, int(min(wanted, learner.most_updates) // delay))
 
 
 def domain(template: Learner) -> dict[str, tuple[float, float]]:

@@ -1,0 +1,58 @@
+"""`--multirun`: a run for each combination of values, through one of Hydra's launchers."""
+
+import importlib.util
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from farl_jax.cli.main import run
+from farl_jax.cli.overrides import AS_TYPED
+from farl_jax.errors import RunError, UserError
+
+
+def sweep(command: str, arguments: Sequence[str]) -> None:
+    """Hydra sees its own keys and the swept ones. The rest reach each run as they were typed."""
+    own = [argument for argument in arguments if argument.lstrip("+").startswith(("hydra.", "hydra/"))]
+    given = {key.lstrip("+"): text for key, _, text in (a.partition("=") for a in arguments if a not in own)}
+    folder = Path(given.pop("out", "") or time.strftime("outputs/sweep-%Y%m%d-%H%M%S")).expanduser().resolve()
+    # A dotted key would clash with its group's, as `budget.steps` does with `budget`.
+    swept = {key.replace(".", "__"): key for key, text in given.items() if _is_swept(key, text)}
+    fixed = [f"{key}={text}" for key, text in given.items() if key not in swept.values()]
+    if any("submitit" in argument for argument in own) and not importlib.util.find_spec("submitit"):
+        raise UserError('this launcher needs Submitit; in the checkout, run: pip install -e ".[slurm]"')
+
+    def job(config: Any) -> None:
+        values = [f"{key}={_typed(config[name])}" for name, key in swept.items()]
+        out = HydraConfig.get().runtime.output_dir
+        print(f"{command} {' '.join(values)} out={out}", flush=True)
+        if status := run(command, [*fixed, *values, f"out={out}"]):
+            raise RunError(f"the run in {out} exited with {status}")
+
+    ConfigStore.instance().store("sweep", {"hydra": {"sweep": {"dir": str(folder).replace("${", r"\${")}}})
+    overrides = [*own, *(f"+{name}={given[key]}" for name, key in swept.items())]
+    with mock.patch.object(sys, "argv", [f"farl {command}", "--multirun", *overrides]):  # Hydra reads nothing else
+        hydra.main(config_path=None, config_name="sweep", version_base="1.3")(job)()
+
+
+def _is_swept(key: str, text: str) -> bool:
+    try:
+        return (key == "task" or key not in AS_TYPED) and _parsed(text).is_sweep_override()
+    except HydraException:
+        return False
+
+
+def _parsed(text: str) -> Any:
+    return OverridesParser.create().parse_override(f"key={text}")
+
+
+def _typed(value: Any) -> str:
+    return "null" if value is None else str(value)

@@ -1,0 +1,42 @@
+"""How a wave's place on a ladder changes its lanes, and which of them can go on to the next rung."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from farl_jax.learners import DQN, Learner
+from farl_jax.learners.off_policy import OffPolicy
+from farl_jax.learners.profiles import explored
+from farl_jax.population.design import Design
+from farl_jax.population.layout import iterations
+
+KEPT_BYTES = 2**30  # of lanes' states, a wave
+
+
+@dataclass(frozen=True)
+class Course:
+    """Lanes have `envs_factor` times their learner's environments, and may go on to the depths `ahead`."""
+
+    envs_factor: int = 1
+    ahead: tuple[int, ...] = ()
+
+    def changes(self, learner: Learner, steps: int) -> dict[str, Any]:
+        """The hyperparameters with which a lane of `steps` is the first part of the deepest one.
+
+        Updates keep their ratio to steps, and the learning rate falls as it would on the way to the last depth.
+        """
+        changes: dict[str, Any] = {}
+        if self.envs_factor > 1:
+            changes["envs"] = learner.envs * self.envs_factor
+            if isinstance(learner, OffPolicy):
+                changes["updates"] = learner.updates * self.envs_factor
+        if self.ahead:
+            now, last = (iterations(learner, depth / self.envs_factor) for depth in (steps, self.ahead[-1]))
+            changes["learning_rate_decay"] = learner.learning_rate_decay * now / last
+        return changes
+
+    def goes_on(self, design: Design, steps: int) -> bool:
+        """A relay's help, DQN's random actions and some warm-ups follow a lane's own depth, so those start again."""
+        if not self.ahead or design.relay or isinstance(design.learner, DQN):
+            return False
+        now, last = (explored(design.learner, design.exploration.profile, depth) for depth in (steps, self.ahead[-1]))
+        return now == last

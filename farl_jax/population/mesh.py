@@ -1,0 +1,56 @@
+"""Lanes over this process's devices. No lane reads another, so the devices exchange nothing.
+
+On the host, arrays have a row a lane. On the devices, the rows are dealt out in turn, which spreads the padding evenly.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from farl_jax.tasks.task import LoadedTask
+
+_LANES = PartitionSpec("lanes")
+
+
+def usable_devices(task: LoadedTask) -> list[Any]:
+    """Python environments are stepped in order, which takes one device."""
+    return jax.local_devices()[: 1 if task.physics == "host" else None]
+
+
+def mesh_for(task: LoadedTask, lanes: int) -> Mesh:
+    """The fewest devices on which none has more lanes than it would on all."""
+    devices = usable_devices(task)
+    each = math.ceil(lanes / len(devices))
+    return Mesh(np.array(devices[: math.ceil(lanes / each)]), ("lanes",), axis_types=(jax.sharding.AxisType.Auto,))
+
+
+def by_device(mesh: Mesh, function: Callable[..., Any], *rows: Any) -> Any:
+    """`function` on each device's own rows."""
+    if mesh.size == 1:
+        return function(*rows)
+    return jax.shard_map(function, mesh=mesh, in_specs=_LANES, out_specs=_LANES, check_vma=False)(*rows)
+
+
+def sharding(mesh: Mesh, x: Any) -> jax.sharding.Sharding:
+    """As a step returns the array, since any other would compile the next anew. XLA replicates an empty one."""
+    if mesh.size == 1:
+        return jax.sharding.SingleDeviceSharding(mesh.devices[0])
+    return NamedSharding(mesh, _LANES if x.size else PartitionSpec())
+
+
+def place(mesh: Mesh, lanes: int, tree: Any) -> Any:
+    """From the host. A lane may have several rows in a run, as it has worlds."""
+    return jax.tree.map(lambda x: jax.device_put(_swapped(x, lanes // mesh.size, mesh.size), sharding(mesh, x)), tree)
+
+
+def fetch(mesh: Mesh, lanes: int, tree: Any) -> Any:
+    """To the host, as copies: a step reuses its arrays."""
+    return jax.tree.map(lambda x: _swapped(np.array(x), mesh.size, lanes // mesh.size), tree)
+
+
+def _swapped(x: np.ndarray, outer: int, inner: int) -> np.ndarray:
+    return x.reshape(outer, inner, len(x) // (outer * inner), *x.shape[1:]).swapaxes(0, 1).reshape(x.shape)

@@ -1,0 +1,35 @@
+"""MuJoCo Warp, through MJX. Its room for contacts is shared by all worlds, so each number of them has its own."""
+
+import functools
+import importlib.util
+
+import jax
+
+from farl_jax.errors import UserError
+from farl_jax.tasks.dynamics import Mujoco, Physics, Start
+from farl_jax.tasks.mjx import MjxSimulator
+
+CONTACTS = 64  # for each world, on average
+CONSTRAINTS = 512  # for each world
+
+
+class WarpSimulator:
+    def __init__(self, dynamics: Mujoco) -> None:
+        if not importlib.util.find_spec("warp"):
+            raise UserError('physics=warp needs Warp; in the checkout, run: pip install -e ".[warp]"')
+        self._for = functools.cache(functools.partial(_simulator, dynamics))
+        self.world_bytes = self._for(1).world_bytes
+
+    def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
+        return self._for(len(active)).reset(keys, active)
+
+    def place(self, starts: Start, active: jax.Array) -> Physics:
+        return self._for(len(active)).place(starts, active)
+
+    def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
+        return self._for(len(active)).step(physics, actions, keys, active)
+
+
+def _simulator(dynamics: Mujoco, worlds: int) -> MjxSimulator:
+    with jax.ensure_compile_time_eval():
+        return MjxSimulator(dynamics, "warp", naconmax=CONTACTS * worlds, njmax=CONSTRAINTS)
