@@ -55,5 +55,5 @@ def _value(key: str, text: str) -> Any:
     except HydraException:
         return text  # no key's type accepts it, and that error names the valid values
     if override.is_sweep_override():
-        raise UserError(f"{key}={text} has several values; write a list as {key}=[{text}]")
+        raise UserError(f"{key}={text} has several values; write a list as {key}=[{text}], or sweep with --multirun")
     return override.value()

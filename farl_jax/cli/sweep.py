@@ -1,6 +1,7 @@
 """`--multirun`: a run for each combination of values, through one of Hydra's launchers."""
 
 import importlib.util
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -35,23 +36,25 @@ def sweep(command: str, arguments: Sequence[str]) -> None:
         out = HydraConfig.get().runtime.output_dir
         print(f"{command} {' '.join(values)} out={out}", flush=True)
         if status := run(command, [*fixed, *values, f"out={out}"]):
-            raise RunError(f"the run in {out} exited with {status}")
+            raise {2: UserError, 130: KeyboardInterrupt}.get(status, RunError)(f"the run in {out} exited with {status}")
 
     ConfigStore.instance().store("sweep", {"hydra": {"sweep": {"dir": str(folder).replace("${", r"\${")}}})
-    overrides = [*own, *(f"+{name}={given[key]}" for name, key in swept.items())]
-    with mock.patch.object(sys, "argv", [f"farl {command}", "--multirun", *overrides]):  # Hydra reads nothing else
-        hydra.main(config_path=None, config_name="sweep", version_base="1.3")(job)()
+    line = [f"farl {command}", "--multirun", "hydra/job_logging=none", *own]
+    line += [f"+{name}={given[key]}" for name, key in swept.items()]
+    try:  # Hydra reads the process's own arguments, and without the variable it exits on any error
+        with mock.patch.object(sys, "argv", line), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+            hydra.main(config_path=None, config_name="sweep", version_base="1.3")(job)()
+    except HydraException as error:
+        raise UserError(str(error).split("\n\nConfig search path")[0]) from error
 
 
 def _is_swept(key: str, text: str) -> bool:
     try:
-        return (key == "task" or key not in AS_TYPED) and _parsed(text).is_sweep_override()
+        return (key == "task" or key not in AS_TYPED) and OverridesParser.create().parse_override(
+            f"key={text}"
+        ).is_sweep_override()
     except HydraException:
         return False
-
-
-def _parsed(text: str) -> Any:
-    return OverridesParser.create().parse_override(f"key={text}")
 
 
 def _typed(value: Any) -> str:

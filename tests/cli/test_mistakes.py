@@ -81,6 +81,10 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
         ("train task=ant design=nowhere", "no champion in nowhere"),
         ("train task=cartpole weights.nativ=2", "Did you mean native?"),
         ("check task=ant program=.", "cannot read the program ."),
+        ("train task=ant cluster=host", "cluster=HOST:PORT cluster.processes=N"),
+        ("train task=ant cluster=127.0.0.1:1 cluster.processes=2 cluster.process=2", "with I below N"),
+        ("train task=ant cluster.procceses=2", "Did you mean"),
+        ("train -m task=ant seed=0,1 hydra/launcher=slurm", "hydra/launcher/slurm"),
         ("bench suite=pears", "Did you mean peers?"),
     ],
 )

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from entries import entry, hypothesis
 
-from farl_jax.learners import PPO
+from farl_jax import UserError
+from farl_jax.learners import PPO, SAC
 from farl_jax.programs.contract import as_step
-from farl_jax.proposers.builtin import BuiltinProposer, observations, recipe, signals
+from farl_jax.proposers.builtin import BuiltinProposer, observations, recipe, signals, solvers
 from farl_jax.proposers.builtin.analysis import analyse
 from farl_jax.proposers.builtin.proposer import answer
+from farl_jax.proposers.checking import checked_design
 from farl_jax.proposers.request import Lesson, Proposal
 from farl_jax.runs.entries import Episodes
 from farl_jax.tasks.episodes import Transition
@@ -141,3 +143,18 @@ def test_fresh_designs_take_up_what_was_supported(ask, state, least, most):
     found = hypothesis("hyperparameters", {"learner": PPO(epochs=7)}, state=state)
     proposals = answer(ask("cartpole", count=16, lessons=[Lesson(found, False)]))
     assert least <= sum(proposal.hyperparameters.get("epochs") == 7 for proposal in proposals) <= most
+
+
+@pytest.mark.parametrize(("envs", "drawn", "most"), [(8, {8}, 8), (64, {4, 8, 16}, 32)])
+def test_the_update_ratio_is_searched_where_there_are_many_environments(ask, checker, envs, drawn, most):
+    template = SAC(envs=envs, rollout=1)
+    assert {solvers.perturbed(template, np.random.default_rng(seed))["updates"] for seed in range(20)} == drawn
+    request = dataclasses.replace(ask("ant"), learners=(template,))
+
+    def design(updates):
+        proposal = Proposal("reward = lambda step: 1", "sac", hyperparameters={"updates": updates})
+        return checked_design(proposal, request, checker("ant"))
+
+    assert design(most).learner.updates == most
+    with pytest.raises(UserError, match=f"updates must be at most {most}"):
+        design(most + 2)

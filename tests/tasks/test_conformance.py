@@ -25,6 +25,7 @@ SLOW = [
     *((name, "mjx") for name in ON_MUJOCO),
     *(("brax:hopper", pipeline) for pipeline in ("generalized", "spring", "positional", "mjx")),
     ("playground:CartpoleBalance", "mjx"),
+    ("ant", "warp"),
 ]
 
 
@@ -40,6 +41,8 @@ SLOW = [
 def test_conformance(name, physics):
     if name.startswith("playground:"):
         pytest.importorskip("mujoco_playground")
+    if physics == "warp":
+        pytest.importorskip("warp")
     task = load_task(name, physics=physics)
     stated = dataclasses.replace(task.definition, horizon=min(12, task.definition.horizon))
     task = dataclasses.replace(task, definition=stated)

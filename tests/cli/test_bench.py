@@ -1,0 +1,41 @@
+"""That each figure is made as it is described. How large it is belongs to the benchmark."""
+
+import json
+import sys
+
+import pytest
+
+from farl_jax.cli import bench
+from farl_jax.cli.bench import peers, split
+from farl_jax.cli.bench.work import Work
+from farl_jax.learners import PPO
+
+
+def test_a_ratio_is_ours_over_the_peers_and_a_missing_peer_is_unmeasured(monkeypatch, tmp_path, capsys):
+    def measure(work):
+        return {"engine": "jax", "lanes": work.lanes, "steps_per_s": 300.0, "compile_s": 2.0}
+
+    monkeypatch.setattr(peers, "measure", measure)
+    monkeypatch.setattr(peers, "_peer", lambda *_: {"peer": "it", "steps_per_s": 20.0, "compile_s": 0.0})
+    rows = []
+    for packages in ("json", "no_such_peer"):
+        monkeypatch.setattr(peers, "_PACKAGES", {"sb3": packages})
+        rows.append(next(peers.peer_rows(sys.executable)))
+    monkeypatch.setattr(bench, "peer_rows", lambda python: rows)
+    bench.bench(out=tmp_path)
+    stored = json.loads((tmp_path / "bench.json").read_text())
+    assert [(row["ratio"], row["target"]) for row in stored] == [(15, 10), (None, 10)]
+    assert "lacks no_such_peer; install the `bench` extra" in capsys.readouterr().out
+
+
+@pytest.mark.long
+def test_the_split_times_every_part():
+    row = split.split(Work("small", "ant", PPO(), 2, 1024, 2))
+    assert min(row[f"{part}_s"] for part in ("physics", "programs", "host", "compile")) > 0
+
+
+@pytest.mark.long
+def test_the_gpu_suite_runs_to_its_end(tmp_path):
+    bench.bench(suite="gpu", out=tmp_path)
+    parity, *_, champion = json.loads((tmp_path / "bench.json").read_text())
+    assert 0 < parity["median_error"] < 1e-5 and champion["compile_share"] > 0
