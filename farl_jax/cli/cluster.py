@@ -1,9 +1,11 @@
 """The `cluster` keys: the same command in several processes, of which the first runs it and the others train."""
 
+import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
+from unittest import mock
 
 import jax
 from annotated_types import Ge
@@ -14,6 +16,7 @@ from farl_jax.errors import UserError
 from farl_jax.population.cluster import dismiss, follow, lead
 from farl_jax.records import validated
 from farl_jax.tasks.loading import load_task
+from farl_jax.tasks.task import LoadedTask
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,9 @@ def run_on_cluster(command: Callable[..., Any], given: dict[str, Any]) -> None:
     _join(given.get("cluster"), validated(ClusterKeys, own, "cluster."))
     if jax.process_index():
         print(f"process {jax.process_index()} of {jax.process_count()} trains for process 0", flush=True)
-        follow(
-            lambda physics: load_task(
-                task.task, task.access, _engine(task, physics), goal=task.goal, evaluator=task.evaluator
-            )
-        )
+        # MJX, and Brax and Playground through it, put a model on the first of all devices, which is process 0's.
+        with mock.patch.object(jax, "devices", lambda backend=None: jax.local_devices(backend=backend)):
+            follow(functools.partial(_task_on, task))
         return
     lead()
     try:
@@ -42,9 +43,10 @@ def run_on_cluster(command: Callable[..., Any], given: dict[str, Any]) -> None:
         dismiss()
 
 
-def _engine(task: TaskKeys, physics: str) -> str:
-    """Process 0's, which a resumed run may have from its first day. `jax` and `host` are no choices."""
-    return task.physics if physics in ("jax", "host") else physics
+def _task_on(keys: TaskKeys, physics: str) -> LoadedTask:
+    """On process 0's engine, which a resumed run has from its first day. `jax` and `host` are no choices."""
+    engine = keys.physics if physics in ("jax", "host") else physics
+    return load_task(keys.task, keys.access, engine, goal=keys.goal, evaluator=keys.evaluator)
 
 
 def _join(address: str | None, keys: ClusterKeys) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from orbax.checkpoint.experimental import v1 as orbax
+import orbax.checkpoint as orbax
 
 from farl_jax.learners.moments import Moments
 from farl_jax.population.design import Design
@@ -19,21 +19,27 @@ _SOURCES = "sources"
 
 
 def save_policies(path: Path, policy: Policy) -> None:
-    with _alone():
-        orbax.save(path.resolve(), {"actor": policy.actor, "moments": policy.moments._asdict()}, overwrite=True)
+    """In the layout of Orbax's v1, whose own `save` waits for a cluster's other processes whatever its options say."""
+    tree = {"actor": policy.actor, "moments": policy.moments._asdict()}
+    with _checkpointer() as checkpointer:
+        checkpointer.save(path.resolve(), orbax.args.Composite(state=orbax.args.PyTreeSave(tree)), force=True)
 
 
 def load_policies(path: Path) -> Policy:
-    with _alone():
-        stored = orbax.load(path.resolve())
+    with _checkpointer() as checkpointer:
+        stored = checkpointer.restore(path.resolve(), orbax.args.Composite(state=orbax.args.PyTreeRestore()))["state"]
     return Policy(stored["actor"], Moments(**stored["moments"]))
 
 
-def _alone() -> Any:
-    """In a cluster, Orbax would wait for the other processes, which never touch the run's folder."""
-    context = orbax.Context()
-    context.multiprocessing.active_processes = {0}
-    return context
+def _checkpointer() -> Any:
+    alone = orbax.options.MultiprocessingOptions(active_processes={0})
+    registry = orbax.handlers.DefaultCheckpointHandlerRegistry()
+    handler = orbax.PyTreeCheckpointHandler(use_zarr3=True, multiprocessing_options=alone)
+    for arguments in (orbax.args.PyTreeSave, orbax.args.PyTreeRestore):
+        registry.add("state", arguments, handler)
+    options = orbax.CompositeOptions(multiprocessing_options=alone)
+    composite = orbax.CompositeCheckpointHandler(composite_options=options, handler_registry=registry)
+    return orbax.Checkpointer(composite, multiprocessing_options=alone)
 
 
 def policies_of(folder: Path, lanes: Sequence[LaneEntry]) -> Policy:

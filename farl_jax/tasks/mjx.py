@@ -38,8 +38,7 @@ class MjxSimulator:
         if dynamics.mjx_edit:
             dynamics.mjx_edit(model)
         try:
-            device = jax.local_devices()[0]
-            self._model, self._blank = mjx.put_model(model, device, impl), mjx.make_data(model, device, impl, **room)
+            self._model, self._blank = mjx.put_model(model, impl=impl), mjx.make_data(model, impl=impl, **room)
         except NotImplementedError as error:
             advice = "Use physics=native, or change the model for MJX with `mjx_options` or `mjx_edit`"
             raise UserError(f"MJX cannot run this model: {str(error).rstrip('.')}. {advice}.") from error

@@ -17,6 +17,8 @@ class WarpSimulator:
     def __init__(self, dynamics: Mujoco) -> None:
         if not importlib.util.find_spec("warp"):
             raise UserError('physics=warp needs Warp; in the checkout, run: pip install -e ".[warp]"')
+        warp = importlib.import_module("warp")
+        warp.config.log_level = warp.LOG_WARNING  # else a line for each kernel
         self._for = functools.cache(functools.partial(_simulator, dynamics))
         self.world_bytes = self._for(1).world_bytes
 

@@ -3,16 +3,18 @@
 import contextlib
 import dataclasses
 import json
+import statistics
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from farl_jax.cli.bench.limits import bare_rate
-from farl_jax.cli.bench.work import Row, Work, compiled, measure, row_of, swept, trained
+from farl_jax.cli.bench.work import Row, Work, compiled, measure, measure_in_turn, row_of, swept, timed
 from farl_jax.errors import RunError, UserError
 from farl_jax.learners import PPO, SAC
 from farl_jax.population.mesh import fetch
+from farl_jax.population.training import CHECKPOINTS
 from farl_jax.tasks.native import usable_cores
 
 # Stable-Baselines3's defaults, with its 2,048 steps a rollout spread over 8 environments on both sides.
@@ -42,12 +44,8 @@ def peer_rows(python: str) -> Iterator[Row]:
     work = Work("PPO, DoorKey", "doorkey", SB3_PPO, 64, 5 * 2048)
     yield against("sb3", measure(work), work, 10 * 2048, 10)
 
-    ready = compiled(work := Work("PPO, Ant", "ant", SB3_PPO, 16, 3 * 2048))
-    training, seconds = trained(ready)
-    ours, task = row_of(ready, seconds), ready.layout.task
-    if task.physics == "native":
-        states = fetch(ready.layout.mesh, len(ready.data.real), training.carry.actors.worlds.physics.hidden)
-        bare = {"peer": "mujoco.batch", "steps_per_s": bare_rate(task, [states] * 200), "compile_s": 0.0}
+    ours, bare = _beside_bare(work := Work("PPO, Ant", "ant", SB3_PPO, 16, 5 * 2048))
+    if bare:
         yield _ratio("PPO, Ant, against bare native physics", ours, bare, 0.7)
     yield against("sb3", ours, work, 8 * 2048, 2.5)
 
@@ -56,12 +54,25 @@ def peer_rows(python: str) -> Iterator[Row]:
     work = Work("PPO, gymnax CartPole", "gymnax:CartPole-v1", REJAX_PPO, 64, 12 * 2048)
     yield against("rejax", measure(work), work, work.steps, 1.25)
 
-    one, many = (measure(Work("1 program", "doorkey", PPO(epochs=1), 256, 8192, n)) for n in (1, 64))
+    one, many = measure_in_turn(*(Work("", "doorkey", PPO(epochs=1), 256, 5120, programs) for programs in (1, 64)))
     yield _ratio("PPO for one epoch, DoorKey, 64 programs against 1", many, one | {"peer": "1 program"}, 0.9)
-    few, most = measure(swept(64)) | {"peer": "64 lanes"}, measure(swept(1024))
+    few, most = measure_in_turn(swept(64), swept(1024))
+    few["peer"] = "64 lanes"
     yield _ratio("PPO, DoorKey, 1,024 lanes against 64: speed", most, few, 1 / 1.3)
     memory = {"ratio": few["MiB_a_lane"] / most["MiB_a_lane"]}
     yield _ratio("PPO, DoorKey, 1,024 lanes against 64: lanes a byte", most, few, 1) | memory
+
+
+def _beside_bare(work: Work) -> tuple[Row, Row | None]:
+    """After each iteration, bare physics steps from the states that training has reached."""
+    ready, seconds, rates = compiled(work), list[float](), []
+    training = timed(ready, seconds)
+    for _ in training.checkpoints(CHECKPOINTS):
+        if ready.layout.task.physics == "native":
+            states = fetch(ready.layout.mesh, len(ready.data.real), training.carry.actors.worlds.physics.hidden)
+            rates.append(bare_rate(ready.layout.task, [states] * 100))
+    bare = {"peer": "mujoco.batch", "steps_per_s": statistics.harmonic_mean(rates), "compile_s": 0.0} if rates else None
+    return row_of(ready, sum(seconds)), bare
 
 
 def _ratio(name: str, ours: Row, other: Row | None, target: float) -> Row:

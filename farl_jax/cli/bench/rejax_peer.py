@@ -15,11 +15,18 @@ import rejax
 from gymnax.wrappers.compat import LegacyStepAPIWrapper
 
 
+class FiveValues(LegacyStepAPIWrapper):
+    """rejax unpacks five values from a step. It also copies its environment, on which gymnax's wrapper recurses."""
+
+    def __deepcopy__(self, memo: Any) -> "FiveValues":
+        return self
+
+
 def main(job: dict[str, Any]) -> None:
     env, params = gymnax.make(job["task"].removeprefix("gymnax:"))
     gathered = job["envs"] * job["rollout"]
     learner = rejax.PPO.create(
-        env=LegacyStepAPIWrapper(env),  # rejax unpacks five values from a step
+        env=FiveValues(env),
         env_params=params,
         agent_kwargs={"activation": job["activation"], "hidden_layer_sizes": job["hidden"]},
         num_envs=job["envs"],

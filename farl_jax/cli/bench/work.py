@@ -1,5 +1,6 @@
 """A piece of training, and its steps a second, compile time and memory."""
 
+import itertools
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from farl_jax.learners import PPO, Learner
 from farl_jax.population.design import NATIVE_REWARD, RAW_OBSERVATION, Design, Lane
 from farl_jax.population.layout import LaneData, Layout, lay_out
 from farl_jax.population.step import compile_training
-from farl_jax.population.training import Training
+from farl_jax.population.training import CHECKPOINTS, Training
 from farl_jax.programs.checker import CHECK_EPISODES, Checker
 from farl_jax.tasks.loading import load_for_host, load_task
 from farl_jax.tasks.rollouts import random_rollouts
@@ -52,11 +53,15 @@ def compiled(work: Work, laid: tuple[Layout, LaneData] | None = None) -> Compile
     return Compiled(work, layout, data, time.perf_counter() - began, memory)
 
 
+def timed(ready: Compiled, seconds: list[float]) -> Training:
+    """`seconds` gains the time of each chunk."""
+    return Training(ready.layout, ready.data, ready.work.steps, lambda _, chunk: seconds.append(chunk))
+
+
 def trained(ready: Compiled) -> tuple[Training, float]:
     """With the seconds inside the jitted step."""
     seconds: list[float] = []
-    training = Training(ready.layout, ready.data, ready.work.steps, lambda _, chunk: seconds.append(chunk))
-    training.finish()
+    (training := timed(ready, seconds)).finish()
     return training, sum(seconds)
 
 
@@ -77,8 +82,17 @@ def measure(work: Work) -> Row:
     return row_of(ready := compiled(work), trained(ready)[1])
 
 
+def measure_in_turn(*works: Work) -> list[Row]:
+    """A tenth of each at a time, so that a machine whose speed drifts treats them alike."""
+    readies, seconds = list(map(compiled, works)), [list[float]() for _ in works]
+    trainings = [timed(ready, own) for ready, own in zip(readies, seconds, strict=True)]
+    for _ in itertools.zip_longest(*(training.checkpoints(CHECKPOINTS) for training in trainings)):
+        pass
+    return [row_of(ready, sum(own)) for ready, own in zip(readies, seconds, strict=True)]
+
+
 def swept(lanes: int) -> Work:
-    return Work(f"PPO, DoorKey, {lanes:,} lanes", "doorkey", SWEPT, lanes, max(1024, 2**19 // max(lanes, 4)))
+    return Work(f"PPO, DoorKey, {lanes:,} lanes", "doorkey", SWEPT, lanes, max(2560, 2**19 // max(lanes, 4)))
 
 
 def lane_rows() -> Iterator[Row]:
