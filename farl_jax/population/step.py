@@ -84,11 +84,9 @@ class CompiledStep(NamedTuple):
 def compile_training(layout: Layout, data: LaneData) -> CompiledStep:
     """Compile `start` and `train_chunk` without running them."""
     lanes, zero = place(layout.mesh, len(data.real), data), np.int32(0)
-    shapes = start.lower(layout.without_programs(), lanes).compile().out_info
-    carry = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding(layout.mesh, x), weak_type=x.weak_type),
-        shapes,
-    )
+    start.lower(layout.without_programs(), lanes).compile()
+    shapes = start.eval_shape(layout.without_programs(), lanes)
+    carry = jax.tree.map(lambda x: x.update(sharding=sharding(layout.mesh, x)), shapes)
     memory: Any = train_chunk.lower(layout, lanes, carry, zero, zero, zero).compile().memory_analysis()
     return CompiledStep(carry, layout.mesh.size * (memory.argument_size_in_bytes + memory.temp_size_in_bytes))
 

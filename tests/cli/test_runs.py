@@ -138,6 +138,7 @@ def test_a_policy_trained_on_mjx_is_also_scored_on_native_mujoco(tmp_path):
     assert action.dtype == np.float32 and action.shape == (1,) and 0 < action[0] <= 1
 
 
+@pytest.mark.long
 def test_256_lanes_with_64_rewards_share_one_compiled_step(tmp_path, compiles):
     source = (bundled("programs") / "doorkey/sparse.py").read_text()
     paths = [tmp_path / f"r{i}.py" for i in range(64)]

@@ -83,7 +83,8 @@ def test_two_processes_train_on_each_engine(task, tmp_path):
     assert record(tmp_path)[0]["designs"][0]["status"] == "ok"
 
 
-@pytest.mark.parametrize("launcher", ["basic", pytest.param("submitit_local", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
 def test_a_sweep_makes_a_run_of_each_value(probe_tasks, tmp_path, launcher):
     out, keys = tmp_path / "l'été, 1", ["steps=512", "learner.gamma=0.5,0.25", "learner.hidden=[4,4]", "goal=a, b"]
     assert run("train", ["-m", f"task={probe_tasks['box']}", *keys, f"hydra/launcher={launcher}", f"out={out}"]) == 0
@@ -103,6 +104,7 @@ def test_a_second_run_reads_its_steps_from_the_cache(probe_tasks, tmp_path):
     np.testing.assert_array_equal(record(tmp_path / "a")[1], record(tmp_path / "b")[1])
 
 
+@pytest.mark.long
 def test_a_rung_with_more_environments_is_recorded_and_its_champion_reproduces(probe_tasks, tmp_path):
     rung = {"steps": 1024, "promoted": 0, "proposed": 1, "seeds": 1, "episodes": 8, "envs_factor": 2}
     budget = {"budget.rungs": [rung, rung | {"steps": 4096}], "budget.steps": 1024, "budget.sensing.chunks": 0}

@@ -32,6 +32,7 @@ def test_a_slow_starter_that_top_third_halving_drops_is_kept_and_wins(tmp_path):
     start = planted.program_files(tmp_path, **quitters, slow=FURTHER % 0)
     rungs = [{"steps": 4096, "proposed": 9}, {"steps": 20_480, "promoted": 3}]
     keys = planted.search_keys(planted.corridor_file(tmp_path, "6, True"), rungs, start=start)
+    keys["budget.restart"] = True  # the first rung's learning rate then falls before the slow design has learned
     full, halving = (farl_jax.search(**keys, method=name, out=tmp_path / name) for name in ("farl", "farl_a3"))
     slow = full.designs[8]
     assert slow["seeds"][0] == 0 < min(row["seeds"][0] for row in full.designs[:8])

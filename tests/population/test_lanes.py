@@ -82,7 +82,7 @@ def test_curves_hold_terms_weights_memory_and_optimiser_statistics(run):
     assert set(plain.optimiser) == set(PPO.statistics) and plain.optimiser["gradient_norm"] > 0
 
 
-@pytest.mark.parametrize("learner", [PPO(), SAC(warmup=200)], ids=["ppo", "sac"])
+@pytest.mark.parametrize("learner", [PPO(), pytest.param(SAC(warmup=200), marks=pytest.mark.long)], ids=["ppo", "sac"])
 def test_a_reward_that_turns_nan_fails_its_own_lane_only(run, learner):
     trained = run(crowd(learner), 12_288)
     assert [result.status for result in trained.results] == ["ok", "nonfinite_reward_program", "ok", "ok", "ok"]
