@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -32,7 +33,18 @@ def by_device(mesh: Mesh, function: Callable[..., Any], *rows: Any) -> Any:
     """`function` on each device's own rows."""
     if mesh.size == 1:
         return function(*rows)
-    return jax.shard_map(function, mesh=mesh, in_specs=_LANES, out_specs=_LANES, check_vma=False)(*rows)
+
+    def own(x: Any, part: Any) -> Any:
+        return jnp.zeros((len(x) // mesh.size, *x.shape[1:]), x.dtype) if part is None else part
+
+    def on_each(filled: Any) -> Any:
+        traced, shapes = jax.make_jaxpr(lambda: function(*jax.tree.map(own, rows, filled)), return_shape=True)()
+        constants = [x if x.size else jnp.zeros_like(x) for x in traced.consts]
+        return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(traced.jaxpr, constants))
+
+    # jax 0.11's partitioner crashes on an empty input, and each constant is an input too. So those are made within.
+    filled = jax.tree.map(lambda x: x if x.size else None, rows)
+    return jax.shard_map(on_each, mesh=mesh, in_specs=_LANES, out_specs=_LANES, check_vma=False)(filled)
 
 
 def sharding(mesh: Mesh, x: Any) -> jax.sharding.Sharding:
