@@ -35,7 +35,8 @@ def test_the_split_times_every_part():
 
 
 @pytest.mark.long
-def test_the_gpu_suite_runs_to_its_end(tmp_path):
+def test_the_gpu_suite_runs_to_its_end(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     bench.bench(suite="gpu", out=tmp_path)
     parity, *_, champion = json.loads((tmp_path / "bench.json").read_text())
     assert 0 < parity["median_error"] < 1e-5 and champion["compile_share"] > 0

@@ -2,9 +2,7 @@
 
 import concurrent.futures
 import dataclasses
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -56,10 +54,9 @@ def _parity() -> Row:
 
 
 def _search_rows(budget: str) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        result = search(task="ant", budget=budget, out=folder)
-        with read_ledger(Path(folder)) as ledger:
-            entries, ends = ledger.entries(), ledger.fact("wave_ends")
+    result = search(task="ant", budget=budget)
+    with read_ledger(result.out) as ledger:
+        entries, ends = ledger.entries(), ledger.fact("wave_ends")
     for wave, seconds in enumerate(ends):
         best = ranked([entry for entry in entries if entry.wave <= wave])[0]
         yield {"name": f"leader of wave {wave + 1}", "minutes": seconds / 60, "steps": best.steps, "metres": best.score}
