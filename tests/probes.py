@@ -37,6 +37,7 @@ def make(discrete):
 
 
 def task_file(folder, discrete):
+    """It stands alone, since another process cannot import the tests."""
     path = Path(folder) / f"probe_{'discrete' if discrete else 'box'}.py"
-    path.write_text(f"import probes\n\n\ndef task(access):\n    return probes.make({discrete})\n")
+    path.write_text(f"{Path(__file__).read_text()}\n\ndef task(access):\n    return make({discrete})\n")
     return path
