@@ -1,7 +1,8 @@
 """Automated RL design in JAX.
 
-The names below and `farl_jax.testing` are the public API, with `farl_jax.tasks` for task files. They
-load on first use, so that the worker that checks programs and `--help` stay quick to start.
+The names below and `farl_jax.testing` are the public API, with `farl_jax.tasks` for task files and
+`farl_jax.skills` for benchmark files. They load on first use, so that the worker that checks programs and `--help`
+stay quick to start.
 """
 
 import importlib
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from farl_jax.programs.program import Program
     from farl_jax.runs.champion import load_policy
     from farl_jax.runs.result import Result
+    from farl_jax.skills.registry import load_skills
     from farl_jax.tasks.loading import load_task
     from farl_jax.tasks.task import LoadedTask
 
@@ -28,6 +30,7 @@ _HOMES = {
     "UserError": "errors",
     "load_policy": "runs.champion",
     "load_program": "programs.checker",
+    "load_skills": "skills.registry",
     "load_task": "tasks.loading",
     "search": "cli.search",
     "train": "cli.train",
@@ -41,6 +44,7 @@ __all__ = [
     "UserError",
     "load_policy",
     "load_program",
+    "load_skills",
     "load_task",
     "search",
     "train",

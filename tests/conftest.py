@@ -1,4 +1,6 @@
 import os
+import shutil
+import tempfile
 
 import jax
 import probes
@@ -15,6 +17,8 @@ def pytest_configure(config):
     os.environ |= {"JAX_NUM_CPU_DEVICES": "2", "JAX_ENABLE_COMPILATION_CACHE": "false"}
     jax.config.update("jax_num_cpu_devices", 2)
     jax.config.update("jax_enable_compilation_cache", False)
+    os.environ["XDG_CACHE_HOME"] = cache = tempfile.mkdtemp()  # nor a backbone that an earlier run pretrained
+    config.add_cleanup(lambda: shutil.rmtree(cache))
     if config.option.markexpr == "not long":
         # XLA aborts on a flag that it lacks, so the second is given only where it is known to exist.
         plain_code = " --xla_cpu_use_fusion_emitters=false" * jax.__version__.startswith("0.10.")

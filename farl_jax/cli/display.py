@@ -35,6 +35,10 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def say(text: str) -> None:
+    console().print(plain(text), soft_wrap=True)
+
+
 def duration(seconds: float) -> str:
     return f"{int(seconds // 60)}m{int(seconds % 60):02d}s"
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Len
 
-from farl_jax.cli.display import console, plain
+from farl_jax.cli.display import say
 from farl_jax.cli.settings import Text, field_names, split_keys
 from farl_jax.errors import RunError, UserError
 from farl_jax.proposers.drafting import (
@@ -51,12 +51,12 @@ def draft(**given: Any) -> None:
         subject, source = model_subject(model), os.path.relpath(model.resolve(), path.resolve().parent)
     else:
         subject, source = environment_subject(str(keys.env)), str(keys.env)
-    provider = connect(keys.llm, settings, path.with_name(f"{path.stem}-manual"), _say)
+    provider = connect(keys.llm, settings, path.with_name(f"{path.stem}-manual"), say)
     with scratch_ledger(path.parent) as ledger:
-        text = task_file(_repaired(subject, keys.goal, Exchange(provider, settings, ledger, _say)), keys.goal, source)
+        text = task_file(_repaired(subject, keys.goal, Exchange(provider, settings, ledger, say)), keys.goal, source)
     path.write_text(text, encoding="utf-8")
     advice = f"Wrote {path}. Read it, and then run `check` on it: a task file runs with your rights."
-    _say(f"{text}\n{advice}")
+    say(f"{text}\n{advice}")
 
 
 def _repaired(subject: Subject, goal: str, exchange: Exchange) -> EnvironmentDraft:
@@ -66,17 +66,13 @@ def _repaired(subject: Subject, goal: str, exchange: Exchange) -> EnvironmentDra
             (call,) = exchange.ask([Question(f"draft{attempt}", subject.brief, prompt, subject.form)])
         except LimitReached as limit:
             raise RunError(f"no draft passed before the limit on {limit} was reached") from None
-        _say(f"draft {attempt}: {call.tokens:,} tokens, ${call.usd:.2f}")
+        say(f"draft {attempt}: {call.tokens:,} tokens, ${call.usd:.2f}")
         try:
             check_draft(subject, written := filled(subject.form, json_in(finished(call), "code")))
             return written
         except UserError as error:
             if is_final(call):
                 raise RunError(str(error)) from None
-            _say(f"refused: {error}")
+            say(f"refused: {error}")
             prompt = f"{request}\n\n# Your last draft\n\n{call.reply}\n\nIt was refused: {error}\n\nReturn it mended."
     raise RunError(f"no draft passed in {attempt} attempts; raise llm.repairs, or mend the last one:\n{call.reply}")
-
-
-def _say(text: str) -> None:
-    console().print(plain(text), soft_wrap=True)

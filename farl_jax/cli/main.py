@@ -10,6 +10,10 @@ _TASK = "[access=withheld|available] [physics=auto|native|mjx|warp|BRAX_PIPELINE
 _RUN = f"{_TASK}\n    [seed=0] [out=DIR] [--multirun] [cluster=auto|HOST:PORT cluster.processes=N cluster.process=I]"
 _TRAINING, _MULTIRUN = ("search", "compare", "train"), {"-m", "--multirun"}
 _LLM = "[llm=builtin|anthropic|openai|manual|replay] [llm.KEY=VALUE]"
+_BACKBONE = (
+    "task=rooms|tabletop|FILE.py [backbone=mlp|transformer] [physics=auto|native|mjx|warp]\n"
+    "    [budget=auto|smoke|cpu|gpu|paper] [budget.KEY=VALUE]"
+)
 USAGE = {
     "search": (
         "Design, train and return a policy for a task.\n"
@@ -33,6 +37,16 @@ USAGE = {
         "    [design=DIR] [learner=ppo|a2c|sac|td3|ddpg|dqn] [learner.KEY=VALUE] [weights.TERM=NUMBER]\n"
         "    [steps=100000] [seeds=1] [episodes=10]\n"
         f"    {_RUN}"
+    ),
+    "evolve": (
+        "SEES: find the stages at which a pretrained policy fails composite tasks, and train them away.\n"
+        f"  farl evolve {_BACKBONE}\n"
+        "    [rounds=3] [selection=bottleneck|random|strongest] [adapters=family|task] [handoff=smoke|cpu|gpu]\n"
+        f"    {_LLM} [seed=0] [out=DIR] [--multirun]"
+    ),
+    "pretrain": (
+        "Pretrain and cache the backbone that `evolve` starts from, which otherwise does so itself.\n"
+        f"  farl pretrain {_BACKBONE}"
     ),
     "check": (
         "Test a task and print its fields; or, with `program`, check that and print its terms' ranges.\n"
@@ -67,7 +81,7 @@ def run(command: str, arguments: Sequence[str]) -> int:
 
 
 def _dispatch(command: str, arguments: Sequence[str]) -> None:
-    if command in _TRAINING and _MULTIRUN & set(arguments):
+    if command in (*_TRAINING, "evolve") and _MULTIRUN & set(arguments):
         from farl_jax.cli.sweep import sweep
 
         sweep(command, [argument for argument in arguments if argument not in _MULTIRUN])

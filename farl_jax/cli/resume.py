@@ -15,17 +15,18 @@ LIMITS = (
     "llm_settings.max_usd",
     "llm_settings.max_tokens_total",
     "steps",
+    "rounds",
 )
 
 
 def hold_to_settings(ledger: Ledger, settings: dict[str, Any]) -> dict[str, Any]:
     """Store a run's settings, and refuse any change to them but a raised limit.
 
-    A run that has finished no wave has nothing that could be mixed up, so anything may change: the
+    A run that has finished no wave or round has nothing that could be mixed up, so anything may change: the
     first attempt may have ended on a misspelt model.
     """
     settings = json.loads(json.dumps(settings))
-    if ledger.waves():
+    if ledger.waves() or ledger.fact("rounds"):
         before, now = dict(_flat(ledger.fact("settings"))), dict(_flat(settings))
         for key in {**before, **now}:
             old, new = before.get(key), now.get(key)

@@ -41,21 +41,22 @@ class Earlier(NamedTuple):
     clock: dict[str, float] | None
     waves: int
 
+    def engine(self, physics: str) -> str:
+        """`physics=auto` means what it meant when the run began."""
+        stored = self.settings.get("physics")
+        return str(stored) if physics == "auto" and stored in ("native", "mjx") else physics
 
-def earlier_run(keys: RunKeys) -> Earlier:
+
+def earlier_run(out: str | None) -> Earlier:
     """The run that `out` already holds, if it does."""
-    if keys.out is None or not (Path(keys.out).expanduser() / FILENAME).exists():
+    if out is None or not (Path(out).expanduser() / FILENAME).exists():
         return Earlier({}, None, 0)
-    with open_ledger(Path(keys.out).expanduser()) as ledger:
+    with open_ledger(Path(out).expanduser()) as ledger:
         return Earlier(ledger.fact("settings", {}), ledger.fact("clock"), len(ledger.waves()))
 
 
-def task_for(keys: RunKeys, earlier: dict[str, Any]) -> LoadedTask:
-    """`physics=auto` means what it meant when the run began."""
-    resumed = (
-        keys.physics == "auto" and earlier.get("physics") in ("native", "mjx", "warp") and not is_adapted(keys.task)
-    )
-    return _on_engine(keys, earlier["physics"] if resumed else keys.physics)
+def task_for(keys: RunKeys, earlier: Earlier) -> LoadedTask:
+    return _on_engine(keys, keys.physics if is_adapted(keys.task) else earlier.engine(keys.physics))
 
 
 def _on_engine(keys: RunKeys, physics: str) -> LoadedTask:

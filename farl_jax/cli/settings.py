@@ -108,13 +108,7 @@ def load_budget(name: str, changes: Mapping[str, Any], interface: Interface) -> 
     config = config_of("budget", name, "auto")
     if (small := config.pop("small", None)) and interface.visible * interface.actions.size <= small.pop("size"):
         config.merge_with(small)
-    for key, value in changes.items():
-        try:
-            OmegaConf.update(config, key, value)
-        except (ValueError, LookupError, TypeError) as error:
-            raise UserError(f"cannot set budget.{key}: {str(error).splitlines()[0]}") from error
-    values: Any = OmegaConf.to_container(config)
-    budget = validated(Budget, values, "budget.")
+    budget = validated(Budget, changed(config, changes), "budget.")
     depths = [rung.steps for rung in budget.rungs]
     if depths != sorted(set(depths)):
         raise UserError(f"each of budget.rungs must be deeper than the one before, but their steps are {depths}")
@@ -130,8 +124,17 @@ def load_budget(name: str, changes: Mapping[str, Any], interface: Interface) -> 
     return budget
 
 
-def config_of(group: str, name: str, *others: str) -> Any:
-    configs = {path.stem: path for path in sorted((bundled("experiments") / group).glob("*.yaml"))}
+def changed(budget: Any, changes: Mapping[str, Any]) -> Any:
+    for key, value in changes.items():
+        try:
+            OmegaConf.update(budget, key, value)
+        except (ValueError, LookupError, TypeError) as error:
+            raise UserError(f"cannot set budget.{key}: {str(error).splitlines()[0]}") from error
+    return OmegaConf.to_container(budget)
+
+
+def config_of(group: str, name: str, *others: str, folder: str = "") -> Any:
+    configs = {path.stem: path for path in sorted((bundled("experiments") / (folder or group)).glob("*.yaml"))}
     if name not in configs:
         raise UserError(unknown(group, name, [*others, *configs]))
     return OmegaConf.load(configs[name])

@@ -35,8 +35,8 @@ def train(**given: Any) -> Result:
     """
     set_up_jax()
     keys, nested = split_keys(TrainKeys, given, {"learner": field_names(*LEARNERS.values())})
-    earlier = earlier_run(keys)
-    task = task_for(keys, earlier.settings)
+    earlier = earlier_run(keys.out)
+    task = task_for(keys, earlier)
     base, keys = _with_design(keys, given)
     learner = _learner(keys, base, nested["learner"])
     check_actions(learner.name, task.interface.actions)

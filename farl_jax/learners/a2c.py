@@ -32,7 +32,7 @@ class A2C(ActorCritic):
 
         def loss(params: Any) -> tuple[jax.Array, jax.Array]:
             log_prob, entropy = self._log_prob_and_entropy(params[0], actions, batch.obs, batch.action)
-            return self._total_loss(params[1], batch, -batch.advantage * log_prob, entropy)
+            return self._total_loss(self.value(params[1], batch.obs), batch, -batch.advantage * log_prob, entropy)
 
         params = (state.actor, state.critic)
         gradient, parts = jax.grad(loss, has_aux=True)(params)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from farl_jax.learners.distributions import likeliest, log_prob_and_entropy, sampled
 from farl_jax.learners.experience import Experience, advantages, valid_mean
 from farl_jax.learners.moments import Moments, absorb, init_moments
 from farl_jax.learners.networks import init_mlp, mlp
@@ -77,14 +78,10 @@ class ActorCritic:
         return ActorCriticState(actor, critic, optimiser, jnp.zeros(self.envs), init_moments(()))
 
     def mode(self, actor: Any, actions: Actions, obs: jax.Array) -> jax.Array:
-        out = mlp(actor["layers"], obs, self.activation)
-        return out.argmax(axis=-1) if isinstance(actions, Discrete) else out
+        return likeliest(mlp(actor["layers"], obs, self.activation), actions)
 
     def act(self, actor: Any, actions: Actions, obs: jax.Array, key: jax.Array) -> jax.Array:
-        out = mlp(actor["layers"], obs, self.activation)
-        if isinstance(actions, Discrete):
-            return jax.random.categorical(key, out)
-        return out + jnp.exp(actor["log_sd"])[None] * jax.random.normal(key, out.shape)
+        return sampled(mlp(actor["layers"], obs, self.activation), actor, actions, key)
 
     def value(self, critic: Any, obs: jax.Array) -> jax.Array:
         return mlp(critic, obs, self.activation)[:, 0]
@@ -117,19 +114,13 @@ class ActorCritic:
     def _log_prob_and_entropy(
         self, actor: Any, actions: Actions, obs: jax.Array, action: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        out = mlp(actor["layers"], obs, self.activation)
-        if isinstance(actions, Discrete):
-            logs = jax.nn.log_softmax(out)
-            chosen = jnp.sum(logs * jax.nn.one_hot(action, actions.size), axis=-1)
-            return chosen, -jnp.sum(jnp.exp(logs) * logs, axis=-1)
-        log_prob = jax.scipy.stats.norm.logpdf(action, out, jnp.exp(actor["log_sd"])[None])
-        return log_prob.sum(axis=-1), jnp.full(len(obs), jnp.sum(actor["log_sd"] + 0.5 * jnp.log(2 * jnp.pi * jnp.e)))
+        return log_prob_and_entropy(mlp(actor["layers"], obs, self.activation), actor, actions, action)
 
     def _total_loss(
-        self, critic: Any, batch: Samples, policy_losses: jax.Array, entropies: jax.Array
+        self, values: jax.Array, batch: Samples, policy_losses: jax.Array, entropies: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """The loss, and its policy, value and entropy parts."""
-        errors = (self.value(critic, batch.obs) - batch.target) ** 2
+        errors = (values - batch.target) ** 2
         policy, value, entropy = parts = valid_mean(jnp.stack([policy_losses, errors, entropies]), batch.valid)
         return policy + self.value_coefficient * value - self.entropy_coefficient * entropy, parts
 

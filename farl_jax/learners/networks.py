@@ -32,11 +32,15 @@ def init_mlp(key: jax.Array, sizes: Sequence[int], inputs: jax.Array | int, last
 
 def mlp(layers: Layers, x: jax.Array, activation: str, layer_norm: bool = False) -> jax.Array:
     """Apply the layers to a [batch, inputs] array."""
-    product = _product if is_serial() else jnp.matmul
     for layer in layers[:-1]:
         x = product(x, layer["w"]) + layer["b"][None]
         x = ACTIVATIONS[activation](jax.nn.standardize(x) if layer_norm else x)
     return product(x, layers[-1]["w"]) + layers[-1]["b"][None]
+
+
+def product(x: jax.Array, w: jax.Array) -> jax.Array:
+    """Of two matrices."""
+    return _product(x, w) if is_serial() else x @ w
 
 
 @jax.custom_vjp

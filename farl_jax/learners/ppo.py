@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017), for discrete and continuous actions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -48,30 +49,47 @@ class PPO(ActorCritic):
     ) -> tuple[ActorCriticState, jax.Array]:
         """Learn from one rollout. Returns the last epoch's `statistics`."""
         state, samples = self._samples(state, actions, steps)
+        (actor, critic), optimiser, statistics = self._passes(
+            lambda params, batch: self._loss(params, actions, batch),
+            ((state.actor, state.critic), state.optimiser),
+            samples,
+            key,
+            progress,
+        )
+        return state._replace(actor=actor, critic=critic, optimiser=optimiser), statistics
+
+    def _passes(
+        self, loss: Callable[[Any, Any], Any], start: tuple[Any, Any], samples: Any, key: jax.Array, progress: jax.Array
+    ) -> tuple[Any, Any, jax.Array]:
+        """From parameters and their optimiser's state to the same after `epochs`, with the statistics."""
 
         def minibatch(carry: Any, rows: jax.Array) -> tuple[Any, jax.Array]:
             params, optimiser = carry
             batch = jax.tree.map(lambda x: x[rows], samples)
-            gradient, statistics = jax.grad(self._loss, has_aux=True)(params, actions, batch)
+            gradient, statistics = jax.grad(loss, has_aux=True)(params, batch)
             carry, norm = self._descend(params, optimiser, gradient, progress)
             return carry, jnp.append(statistics, norm)
 
         def epoch(i: jax.Array, carry: Any) -> Any:
-            order = jax.random.permutation(jax.random.fold_in(key, i), len(samples.obs))
+            order = jax.random.permutation(jax.random.fold_in(key, i), self.envs * self.rollout)
             trained, statistics = jax.lax.scan(minibatch, carry[0], order.reshape(-1, self.batch_size))
             return trained, statistics.mean(axis=0)
 
-        start = ((state.actor, state.critic), state.optimiser), jnp.zeros(len(self.statistics))
-        ((actor, critic), optimiser), statistics = jax.lax.fori_loop(0, self.epochs, epoch, start)
-        return state._replace(actor=actor, critic=critic, optimiser=optimiser), statistics
+        trained, statistics = jax.lax.fori_loop(0, self.epochs, epoch, (start, jnp.zeros(len(self.statistics))))
+        return *trained, statistics
 
     def _loss(self, params: Any, actions: Actions, batch: Samples) -> tuple[jax.Array, jax.Array]:
         actor, critic = params
         log_prob, entropy = self._log_prob_and_entropy(actor, actions, batch.obs, batch.action)
+        return self._clipped_loss(batch, log_prob, entropy, self.value(critic, batch.obs))
+
+    def _clipped_loss(
+        self, batch: Samples, log_prob: jax.Array, entropy: jax.Array, values: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         log_ratio = jnp.where(batch.valid, log_prob - batch.log_prob, 0.0)
         ratio = jnp.exp(log_ratio)
         centred = batch.advantage - valid_mean(batch.advantage, batch.valid)
         advantage = centred / (jnp.sqrt(valid_mean(centred**2, batch.valid)) + 1e-8)
         clipped = jnp.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
-        loss, parts = self._total_loss(critic, batch, -jnp.minimum(ratio * advantage, clipped * advantage), entropy)
+        loss, parts = self._total_loss(values, batch, -jnp.minimum(ratio * advantage, clipped * advantage), entropy)
         return loss, jnp.append(parts, valid_mean(jnp.stack([ratio - 1 - log_ratio, ratio != clipped]), batch.valid))

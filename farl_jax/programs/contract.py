@@ -84,6 +84,15 @@ def as_features(result: Any) -> jax.Array:
     return features.astype(jnp.float32)
 
 
+def as_flag(result: Any) -> jax.Array:
+    """What `success` returned, as a float32 vector of one value."""
+    flag = as_array(result, "the result of success")
+    if flag.size != 1 or flag.dtype != bool:
+        found = f"{flag.dtype} of shape {flag.shape}"
+        raise ProgramError(f"success must return one boolean, not {found}; compare it, or use jnp.all")
+    return flag.reshape(1).astype(jnp.float32)
+
+
 def is_summed(term: str) -> bool:
     return not term.startswith("_")
 

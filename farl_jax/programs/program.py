@@ -11,7 +11,8 @@ from farl_jax.programs.source import program_id
 from farl_jax.tasks.episodes import Transition
 
 # `control` may read the native reward whatever the access setting; `policy` has only its `observe` traced.
-Role = Literal["program", "control", "policy"]
+# A `predicate` defines `success(obs)`, which is exported as an observation of one value.
+Role = Literal["program", "control", "policy", "predicate"]
 
 
 class Range(NamedTuple):
@@ -54,6 +55,11 @@ def starting_memory(program: Program) -> tuple[int, ...]:
 def call_observe(program: Program, obs: jax.Array) -> jax.Array:
     """[batch, raw size] -> [batch, width]."""
     return _exported(program._observe).call(obs)
+
+
+def call_predicate(program: Program, obs: jax.Array) -> jax.Array:
+    """[batch, raw size] -> [batch] flags."""
+    return call_observe(program, obs)[:, 0] > 0
 
 
 def call_reward(program: Program, transition: Transition, memory: jax.Array) -> tuple[jax.Array, jax.Array]:

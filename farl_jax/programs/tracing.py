@@ -11,7 +11,7 @@ import jax.export
 import jax.numpy as jnp
 import numpy as np
 
-from farl_jax.programs.contract import ProgramError, as_features, as_step, as_terms
+from farl_jax.programs.contract import ProgramError, as_features, as_flag, as_step, as_terms
 from farl_jax.programs.graph import check_graph
 from farl_jax.programs.memory import Memory, as_memory, initial_memory, pack, unpack
 from farl_jax.programs.program import Role, flat_inputs
@@ -21,7 +21,7 @@ from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.observation import Observation
 
 PLATFORMS = ("cpu", "cuda", "tpu")
-_ARGUMENT = {"observe": "obs", "reward": "step", "remember": "step"}
+_ARGUMENT = {"observe": "obs", "reward": "step", "remember": "step", "success": "obs"}
 
 
 def trace(source: str, role: Role, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
@@ -30,7 +30,12 @@ def trace(source: str, role: Role, interface: Interface, steps: Transition, vali
     if role == "control":
         interface = dataclasses.replace(interface, access="available")
     with executed(source) as names:
-        functions = {name: _function(name, names[name]) for name in _ARGUMENT if name in names}
+        if role == "predicate":
+            if "success" not in names:
+                raise ProgramError("the program does not define `success(obs)`")
+            success = _function("success", names["success"])
+            return result | _trace_observe(lambda obs: as_flag(success(obs)), interface, steps, valid)
+        functions = {name: _function(name, names[name]) for name in ("observe", "reward", "remember") if name in names}
         if not functions.keys() & {"observe", "reward"}:
             raise ProgramError("the program defines neither `observe(obs)` nor `reward(step)`")
         if "observe" in functions:

@@ -33,28 +33,29 @@ class LlmProposer:
             )
             for r in requests
         ]
-        return self._answers(questions, lambda i, reply: proposals_in(reply, requests[i]))
+        return answers(self._exchange, questions, lambda i, reply: proposals_in(reply, requests[i]))
 
     def diagnose(self, inquiries: Sequence[Inquiry]) -> list[list[Suggestion | Refusal]]:
         form = listed("hypotheses", WrittenHypothesis)
         questions = [_question(inquiry.role, inquiry, inquiry_prompt(inquiry), form) for inquiry in inquiries]
-        return self._answers(questions, lambda i, reply: suggestions_in(reply, inquiries[i]))
+        return answers(self._exchange, questions, lambda i, reply: suggestions_in(reply, inquiries[i]))
 
-    def _answers(self, questions: list[Question], read: Callable[[int, str], list[Any]]) -> list[list[Any]]:
-        """A reply that cannot be read is a refusal, and its question goes out again with the cause."""
-        answers: list[list[Any]] = [[] for _ in questions]
-        pending = dict(enumerate(questions))
-        for attempt in range(1, self.repairs + 2):
-            calls, pending = dict(zip(pending, self._exchange.ask(list(pending.values())), strict=True)), {}
-            for i, call in calls.items():
-                try:
-                    answers[i] += read(i, finished(call))
-                except UserError as error:
-                    answers[i].append(Refusal(str(error)))
-                    if not is_final(call):
-                        again = render("again.md", prompt=questions[i].prompt, cause=str(error))
-                        pending[i] = questions[i]._replace(label=f"{questions[i].label}-again{attempt}", prompt=again)
-        return answers
+
+def answers(exchange: Exchange, questions: list[Question], read: Callable[[int, str], list[Any]]) -> list[list[Any]]:
+    """A reply that cannot be read is a refusal, and its question goes out again with the cause."""
+    found: list[list[Any]] = [[] for _ in questions]
+    pending = dict(enumerate(questions))
+    for attempt in range(1, exchange.settings.repairs + 2):
+        calls, pending = dict(zip(pending, exchange.ask(list(pending.values())), strict=True)), {}
+        for i, call in calls.items():
+            try:
+                found[i] += read(i, finished(call))
+            except UserError as error:
+                found[i].append(Refusal(str(error)))
+                if not is_final(call):
+                    again = render("again.md", prompt=questions[i].prompt, cause=str(error))
+                    pending[i] = questions[i]._replace(label=f"{questions[i].label}-again{attempt}", prompt=again)
+    return found
 
 
 def finished(call: Call) -> str:

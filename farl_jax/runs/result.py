@@ -11,6 +11,7 @@ from typing import Any
 from farl_jax.population.design import Design, Score
 from farl_jax.runs.champion import FOLDER
 from farl_jax.runs.entries import Entry, Refusal
+from farl_jax.runs.files import write_whole
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import FORMAT
 
@@ -38,10 +39,11 @@ class Result:
 
 
 def write_result(result: Result) -> None:
-    data = {"format": FORMAT, **{name: value for name, value in vars(result).items() if name != "out"}}
-    draft = result.out / ".result.json"
-    draft.write_text(json.dumps(data, indent=1, allow_nan=False) + "\n")
-    draft.replace(result.out / "result.json")
+    write_json_result(result.out, {name: value for name, value in vars(result).items() if name != "out"})
+
+
+def write_json_result(folder: Path, data: dict[str, Any]) -> None:
+    write_whole(folder / "result.json", json.dumps({"format": FORMAT, **data}, indent=1, allow_nan=False).encode())
 
 
 def champion_row(entry: Entry) -> dict[str, Any]:

@@ -47,9 +47,13 @@ def select(mask: jax.Array, chosen: Tree, other: Tree) -> Tree:
 
 
 def begin(task: LoadedTask, keys: jax.Array, active: jax.Array) -> Worlds:
-    physics, n = task.simulator.reset(keys, active), len(keys)
+    return begin_from(task, task.simulator.reset(keys, active))
+
+
+def begin_from(task: LoadedTask, physics: Physics) -> Worlds:
+    n = len(obs := _observe(task, physics))
     milestones = jnp.zeros((n, len(task.definition.milestones)), bool)
-    return Worlds(physics, _observe(task, physics), jnp.zeros(n, jnp.int32), jnp.zeros(n), milestones)
+    return Worlds(physics, obs, jnp.zeros(n, jnp.int32), jnp.zeros(n), milestones)
 
 
 def advance(

@@ -45,6 +45,10 @@ def builtin_tasks() -> list[str]:
     return sorted(path.stem for path in bundled("envs").glob("*.py"))
 
 
+def builtin_benchmarks() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((bundled("envs") / "composite").glob("*.py"))}
+
+
 def load_task(
     task: PathLike,
     access: Access = "withheld",
@@ -65,13 +69,15 @@ def load_task(
     if goal is not None and not 0 < len(goal.strip()) <= _MOST_GOAL:
         raise UserError(f"a goal must have 1 to {_MOST_GOAL:,} characters, not {len(goal.strip()):,}")
     name = os.fspath(task)
-    judge = None if evaluator is None else _source(Path(evaluator).expanduser(), "evaluator")
+    judge = None if evaluator is None else source_of(Path(evaluator).expanduser(), "evaluator")
     if name in builtin_tasks():
-        return _load(_source(bundled("envs") / f"{name}.py", "task"), access, _resolved(physics), goal, judge)
+        return _load(source_of(bundled("envs") / f"{name}.py", "task"), access, resolved_engine(physics), goal, judge)
     if name.endswith(".py"):
-        return _load(_source(Path(name).expanduser(), "task"), access, _resolved(physics), goal, judge)
+        return _load(source_of(Path(name).expanduser(), "task"), access, resolved_engine(physics), goal, judge)
     if is_adapted(name):
         return _load(name, access, physics, goal, judge)
+    if name in builtin_benchmarks():
+        raise UserError(f"{name} is a benchmark of composite tasks, which the `evolve` command takes")
     forms = ", ".join(f"{library}:ID" for library in adapters.LIBRARIES)
     raise UserError(f"{unknown('task', name, builtin_tasks())} Or give a task file, which ends in .py, or {forms}.")
 
@@ -90,23 +96,29 @@ def ready(name: str, digest: str, task: Task, access: Access, physics: str) -> L
     return LoadedTask(name, digest, task, interface_of(task, simulator, access), physics, simulator)
 
 
-def _resolved(physics: str) -> str:
+def resolved_engine(physics: str) -> str:
     return physics if physics != "auto" else "native" if jax.default_backend() == "cpu" else "mjx"
 
 
-def _source(path: Path, what: str) -> Source:
+def source_of(path: Path, what: str) -> Source:
     if not path.is_file():
         raise UserError(f"there is no {what} file {path}")
-    return Source(path.resolve(), _digest(path.read_bytes()))
+    return Source(path.resolve(), digest_of(path.read_bytes()))
 
 
-def _digest(content: bytes) -> str:
+def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:12]
+
+
+def model_values(dynamics: Any) -> list[Any]:
+    """Enough of a MuJoCo model to tell that it has changed."""
+    arrays = _MODEL_ARRAYS if isinstance(dynamics, Mujoco) else ()
+    return [np.round(getattr(dynamics.model, array), 9).tolist() for array in arrays]
 
 
 def _load(origin: Source | str, access: Access, physics: str, goal: str | None, judge: Source | None) -> LoadedTask:
     files = [source.path for source in (origin, judge) if isinstance(source, Source)]
-    with _blamed(f"the task file {origin.path}" if isinstance(origin, Source) else origin, files):
+    with blamed(f"the task file {origin.path}" if isinstance(origin, Source) else origin, files):
         parts: list[Any]
         if isinstance(origin, str):
             name, parts, (task, physics) = origin, [origin], _adapted(origin, physics)
@@ -114,13 +126,12 @@ def _load(origin: Source | str, access: Access, physics: str, goal: str | None, 
             name, parts, task = origin.path.stem, [origin.digest], _builtin(origin.path, access)
         else:  # run each time, since a model that it reads may have changed
             name, parts, task = origin.path.stem, [origin.digest], _from_file(origin.path, access)
-            if isinstance(task.dynamics, Mujoco):
-                parts += [np.round(getattr(task.dynamics.model, array), 9).tolist() for array in _MODEL_ARRAYS]
+            parts += model_values(task.dynamics)
         if judge:
             task, parts = with_evaluator(task, _evaluator_in(judge.path)), [*parts, judge.digest]
         if goal:
             task, parts = dataclasses.replace(task, goal=goal), [*parts, goal]
-        digest = parts[0] if len(parts) == 1 and isinstance(origin, Source) else _digest(repr(parts).encode())
+        digest = parts[0] if len(parts) == 1 and isinstance(origin, Source) else digest_of(repr(parts).encode())
         if (key := (origin, digest, access, physics)) not in _LOADED:
             loaded = ready(name, digest, task, access, physics)
             _LOADED[key] = dataclasses.replace(loaded, physics=physics) if isinstance(origin, str) else loaded
@@ -128,7 +139,7 @@ def _load(origin: Source | str, access: Access, physics: str, goal: str | None, 
 
 
 @contextlib.contextmanager
-def _blamed(what: str, files: list[Path]) -> Iterator[None]:
+def blamed(what: str, files: list[Path], command: str = "check") -> Iterator[None]:
     """Whatever the user's own code raises is a mistake in the input, at their innermost line."""
     try:
         yield
@@ -138,7 +149,7 @@ def _blamed(what: str, files: list[Path]) -> Iterator[None]:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) in files]
         where = f"{frames[-1].filename}, line {frames[-1].lineno}," if frames else what
         cause = str(error).split("\n\n")[0].split("\n--")[0]
-        advice = "\nMend the file, and try it with the `check` command." if files else ""
+        advice = f"\nMend the file, and try it with the `{command}` command." if files else ""
         raise UserError(f"{where} raised {type(error).__name__}: {cause}{advice}") from error
 
 
@@ -166,7 +177,7 @@ def _simulator(task: Task, physics: str) -> tuple[str, Simulator]:
     if not isinstance(dynamics, Mujoco):
         if not hasattr(dynamics, "step"):
             raise UserError(f"the task's dynamics must be `Functions` or `Mujoco`, not {type(dynamics).__name__}")
-        return "host", dynamics
+        return getattr(dynamics, "engine", "host"), dynamics
     if physics == "native":
         from farl_jax.tasks.native import NativeSimulator
 

@@ -1,0 +1,83 @@
+"""PPO on one adapter, with the backbone frozen: PPO's loss, the value's, and 0.05 of the termination head's."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from farl_jax.learners.actor_critic import ActorCriticState, Samples
+from farl_jax.learners.distributions import log_prob_and_entropy
+from farl_jax.learners.experience import Experience, advantages
+from farl_jax.learners.moments import init_moments
+from farl_jax.learners.ppo import PPO
+from farl_jax.learners.settings import Count, Fraction, NonNegative, Rate, shape
+from farl_jax.skills.policy import Adapter, Frozen
+from farl_jax.tasks.interface import Actions
+
+# PPO's settings for networks and episodes of its own, which an adapter has no use for.
+UNUSED = ("initial_sd", "episode_limit", "normalize_observations", "hidden", "activation")
+
+
+class Labels(NamedTuple):
+    """For each step, its atomic task, and whether the generated predicate held before it."""
+
+    atomic: jax.Array
+    solved: jax.Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class AdapterPPO(PPO):
+    """Only the value head learns for the first `warmup` of a round."""
+
+    learning_rate: Rate = 1e-3
+    gamma: Fraction = 0.95
+    gae_lambda: Fraction = 0.9
+    entropy_coefficient: NonNegative = 0.01
+    termination_coefficient: NonNegative = 0.05
+    warmup: Fraction = 0.05
+    epochs: Count = 3
+    envs: Count = shape(32)
+    rollout: Count = shape(32)
+    batch_size: Count = shape(256)
+
+    def start(self, adapter: Adapter) -> ActorCriticState:
+        """The adapter, value head and all, is the state's `actor`."""
+        return ActorCriticState(adapter, None, self.optimiser.init(adapter), jnp.zeros(self.envs), init_moments(()))
+
+    def adapt(
+        self,
+        frozen: Frozen,
+        state: ActorCriticState,
+        actions: Actions,
+        rollout: tuple[Experience, Labels],
+        key: jax.Array,
+        progress: jax.Array,
+    ) -> ActorCriticState:
+        state, steps = self._scale_rewards(state, rollout[0])
+        flat, labels = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (steps, rollout[1]))
+        out, following = (frozen(state.actor, obs, labels.atomic) for obs in (flat.obs, flat.next_obs))
+        value, next_value = (x.value.reshape(steps.reward.shape) for x in (out, following))
+        advantage = advantages(steps, value, next_value, self.gamma, self.gae_lambda).ravel()
+        log_prob = log_prob_and_entropy(out.action, state.actor, actions, flat.action)[0]
+        samples = Samples(flat.obs, flat.action, log_prob, advantage, advantage + out.value, flat.valid)
+
+        def loss(adapter: Adapter, data: tuple[Samples, Labels]) -> tuple[jax.Array, jax.Array]:
+            (batch, labels), adapter = data, _only_value(progress < self.warmup, adapter)
+            out = frozen(adapter, batch.obs, labels.atomic)
+            log_prob, entropy = log_prob_and_entropy(out.action, adapter, actions, batch.action)
+            total, statistics = self._clipped_loss(batch, log_prob, entropy, out.value)
+            wrong = optax.sigmoid_binary_cross_entropy(out.done, labels.solved.astype(jnp.float32))
+            return total + self.termination_coefficient * wrong.mean(), statistics
+
+        adapter, optimiser, _ = self._passes(loss, (state.actor, state.optimiser), (samples, labels), key, progress)
+        return state._replace(actor=adapter, optimiser=optimiser)
+
+
+def _only_value(on: jax.Array, adapter: Adapter) -> Adapter:
+    def gated(x: jax.Array) -> Any:
+        return jnp.where(on, jax.lax.stop_gradient(x), x)
+
+    return jax.tree.map(gated, adapter) | {"value": adapter["value"]}

@@ -1,0 +1,95 @@
+"""An LLM as the planner, the router and the writer of predicates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from farl_jax.errors import RunError, UserError, unknown
+from farl_jax.programs.checker import Checker
+from farl_jax.programs.program import Program
+from farl_jax.programs.source import MODULES
+from farl_jax.proposers.llm import answers
+from farl_jax.proposers.prompting import field_table, render
+from farl_jax.proposers.providers.exchange import Exchange
+from farl_jax.proposers.providers.provider import Question
+from farl_jax.proposers.reading import filled, json_in
+from farl_jax.proposers.written import Form
+from farl_jax.runs.entries import Refusal
+from farl_jax.skills.benchmark import MOST_STAGES
+from farl_jax.skills.builder import Brief, checked_predicate
+
+
+class WrittenPlan(Form):
+    stages: list[str]
+
+
+class Route(Form):
+    task: str
+    family: str
+
+
+class WrittenRoutes(Form):
+    routes: list[Route]
+
+
+class WrittenPredicate(Form):
+    code: str
+
+
+@dataclass(frozen=True)
+class LlmBuilder:
+    brief: Brief
+    checker: Checker
+    exchange: Exchange
+
+    def plans(self, instructions: Sequence[str]) -> list[list[int]]:
+        def read(_: int, plan: WrittenPlan) -> list[int]:
+            if not 0 < len(plan.stages) <= MOST_STAGES:
+                raise UserError(f"a plan must have 1 to {MOST_STAGES} stages, not {len(plan.stages)}")
+            return list(map(self._atomic, plan.stages))
+
+        asked = {f"plan{i}": {"plan": instruction} for i, instruction in enumerate(instructions)}
+        found = self._ask(asked, WrittenPlan, read)
+        return [_needed(f"a plan for {text!r}", plan) for text, plan in zip(instructions, found, strict=True)]
+
+    def routes(self) -> list[str]:
+        def read(_: int, written: WrittenRoutes) -> list[str]:
+            families = {self._atomic(route.task): route.family for route in written.routes}
+            for i, instruction in enumerate(self.brief.instructions):
+                if i not in families:
+                    raise UserError(f"the task {instruction!r} has no route")
+                if families[i] not in self.brief.families:
+                    raise UserError(unknown("family", families[i], self.brief.families))
+            return [families[i] for i in sorted(families)]
+
+        return _needed("the routes", *self._ask({"routes": {}}, WrittenRoutes, read))
+
+    def predicates(self, atomics: Sequence[int], round_number: int) -> list[Program | Refusal]:
+        def read(i: int, written: WrittenPredicate) -> Program:
+            return checked_predicate(written.code, atomics[i], self.brief, self.checker)
+
+        asked = {f"round{round_number}-predicate{i}": {"predicate": self.brief.instructions[i]} for i in atomics}
+        return self._ask(asked, WrittenPredicate, read)
+
+    def _atomic(self, instruction: str) -> int:
+        known = [text.casefold() for text in self.brief.instructions]
+        if (said := instruction.strip().casefold()) not in known:
+            raise UserError(unknown("atomic task", instruction, self.brief.instructions))
+        return known.index(said)
+
+    def _ask(self, asked: dict[str, dict[str, str]], form: type[Form], read: Callable[[int, Any], Any]) -> list[Any]:
+        """For each question, what `read` makes of its form, or the last refusal."""
+        brief, (key,) = self.brief, form.model_fields
+        system = render("skills_system.md", brief=brief, fields=field_table(brief.interface, brief.probe))
+        questions = [
+            Question(label, system, render("skills_request.md", brief=brief, modules=MODULES, **values), form)
+            for label, values in asked.items()
+        ]
+        found = answers(self.exchange, questions, lambda i, reply: [read(i, filled(form, json_in(reply, key)))])
+        return [attempts[-1] for attempts in found]
+
+
+def _needed(what: str, found: Any) -> Any:
+    if isinstance(found, Refusal):
+        raise RunError(f"the LLM did not give {what}: {found.cause.rstrip('.')}. Raise llm.repairs, and run again.")
+    return found

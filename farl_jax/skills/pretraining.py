@@ -1,0 +1,86 @@
+"""Behaviour cloning of a small backbone, and then of its termination head with the backbone frozen."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from farl_jax.errors import RunError
+from farl_jax.skills.backbones import Architecture, SmallBackbone
+from farl_jax.skills.demonstrations import Frames, demonstrate
+from farl_jax.skills.loading import LoadedBenchmark
+from farl_jax.skills.policy import Adapter, Frozen, new_adapter, termination
+from farl_jax.skills.settings import Pretraining
+from farl_jax.tasks.interface import Discrete
+
+DONE_WEIGHT, PROGRESS_WEIGHT = 0.10, 0.05
+# Practice explores by sampling, so the cloned policy must leave every action some chance.
+SMOOTHING, INITIAL_SD = 0.1, 0.4
+_CHUNK = 100  # updates between the host's chances to notice Ctrl-C
+
+
+class Pretrained(NamedTuple):
+    """Under the adapter `base`, the policy is the backbone's own. The last two are as `demonstrate` gives them."""
+
+    frozen: Frozen
+    base: Adapter
+    frames: Frames
+    wandering: np.ndarray
+
+
+def pretrain(benchmark: LoadedBenchmark, architecture: Architecture, settings: Pretraining) -> Pretrained:
+    interface, instructions = benchmark.world.interface, benchmark.definition.instructions
+    data_key, weights_key, heads_key, batch_key = jax.random.split(jax.random.key(settings.seed), 4)
+    frames, wandering = demonstrate(benchmark, data_key, settings.demonstrations)
+    backbone = SmallBackbone.of(architecture, interface, instructions)
+    weights, lora = jax.jit(backbone.init)(weights_key, frames.obs)
+    encoded = jnp.asarray(backbone.encode(instructions))
+
+    def forward(params: Any, batch: Any) -> tuple[jax.Array, jax.Array]:
+        return backbone.apply(weights | {"params": params}, {}, batch.obs, encoded[batch.atomic])
+
+    def cloning(params: Any, batch: Frames) -> jax.Array:
+        out = forward(params, batch)[0]
+        if not isinstance(interface.actions, Discrete):
+            return optax.huber_loss(out, batch.action, delta=0.2).mean()
+        labels = optax.smooth_labels(jax.nn.one_hot(batch.action, interface.actions.size), SMOOTHING)
+        return optax.softmax_cross_entropy(out, labels).mean()
+
+    def stopping(head: Any, data: tuple[Frames, jax.Array]) -> jax.Array:
+        batch, (done, progress) = data[0], termination(head, data[1])
+        wrong = optax.sigmoid_binary_cross_entropy(done, batch.finished.astype(jnp.float32))
+        return jnp.mean(DONE_WEIGHT * wrong + PROGRESS_WEIGHT * jnp.abs(progress - batch.progress))
+
+    params = _minimised(cloning, weights["params"], frames, settings, batch_key)
+    features = jax.jit(forward)(params, frames)[1]
+    base = jax.jit(new_adapter, static_argnums=(2, 3, 4))(
+        heads_key, lora, features.shape[1], interface.actions.size, INITIAL_SD
+    )
+    base["termination"] = _minimised(stopping, base["termination"], (frames, features), settings, batch_key)
+    return jax.device_get(Pretrained(Frozen(backbone, weights | {"params": params}, encoded), base, frames, wandering))
+
+
+def _minimised(loss: Callable[..., Any], params: Any, data: Any, settings: Pretraining, key: jax.Array) -> Any:
+    schedule = optax.cosine_onecycle_schedule(max(settings.updates, 10), settings.learning_rate, pct_start=0.1)
+    optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(schedule, weight_decay=0.05))
+
+    def update(data: Any, i: jax.Array, carry: Any) -> Any:
+        rows = jax.random.randint(jax.random.fold_in(key, i), (settings.batch_size,), 0, len(jax.tree.leaves(data)[0]))
+        gradient = jax.grad(loss)(carry[0], jax.tree.map(lambda x: x[rows], data))
+        change, state = optimiser.update(gradient, carry[1], carry[0])
+        return optax.apply_updates(carry[0], change), state
+
+    @jax.jit
+    def chunk(data: Any, first: int, last: int, carry: Any) -> Any:
+        return jax.lax.fori_loop(first, last, functools.partial(update, data), carry)
+
+    carry, data = (params, jax.jit(optimiser.init)(params)), jax.device_put(data)
+    for first in range(0, settings.updates, _CHUNK):
+        carry = jax.block_until_ready(chunk(data, first, min(first + _CHUNK, settings.updates), carry))
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(carry[0])):
+        raise RunError("pretraining turned non-finite; check the demonstrations, or lower its learning_rate")
+    return carry[0]

@@ -1,0 +1,203 @@
+"""One small run of `evolve`, and variations on it that reuse its compiled steps."""
+
+import dataclasses
+import json
+import shutil
+
+import claude_mock
+import jax
+import lane_world
+import numpy as np
+import pytest
+from lane_world import BELL, FLAG, POST
+
+import farl_jax
+from farl_jax.cli import evolve as command
+from farl_jax.cli.main import run
+from farl_jax.runs.ledger import read_ledger
+from farl_jax.skills import adaptation, bottlenecks, rounds
+from farl_jax.skills.execution import rows_of
+from farl_jax.skills.handoff import write_bottleneck
+from farl_jax.skills.loading import load_benchmark
+from farl_jax.skills.storage import BACKBONE, load_backbone, load_tree
+from farl_jax.tasks.rollouts import random_rollouts
+
+BUDGET = {
+    **{"pretraining.updates": 300, "pretraining.batch_size": 64, "rollouts": 32, "held_out_episodes": 16},
+    **{"worlds": 32, "steps": 3072, "ppo.envs": 16, "ppo.rollout": 16, "ppo.batch_size": 64},
+    "ppo.learning_rate": 0.003,
+}
+
+
+def evolve(out, *keys, status=0, task=lane_world.__file__):
+    budget = ["budget=smoke", *(f"budget.{key}={value}" for key, value in BUDGET.items())]
+    assert run("evolve", [f"task={task}", *budget, "rounds=1", *keys, f"out={out}"]) == status
+    return json.loads((out / "result.json").read_text()) if not status else None
+
+
+def same(first, second):
+    return jax.tree.all(jax.tree.map(lambda a, b: np.asarray(a).tobytes() == np.asarray(b).tobytes(), first, second))
+
+
+def adapters(out):
+    return {path.name: path.read_bytes() for path in (out / "adapters").iterdir()}
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory):
+    """The folder, the result, and the arguments that `practise` was called with."""
+    out, calls, real = tmp_path_factory.mktemp("evolve") / "l'été 1", [], adaptation.practise
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(adaptation, "practise", lambda *arguments: calls.append(arguments) or real(*arguments))
+        return out, evolve(out), calls[0]
+
+
+def test_a_round_finds_the_bottleneck_and_trains_it_away(done):
+    _, result, _ = done
+    before, after = result["rounds"]
+    assert result["plans"]["Walk to the flag, then go to the post."] == [FLAG, POST]
+    assert [(found["task"], found["stage"], found["family"]) for found in before["bottlenecks"]] == [(POST, 1, "go")]
+    assert (before["round"], before["seen"], before["unseen"]) == (0, 0, 0)
+    assert before["attribution"] == {"failures": 32, "correct": 32}
+    assert (after["seen"], after["unseen"], after["bottlenecks"]) == (1, 1, [])
+    assert after["agreement"] == {POST: {"attempts": 32, "solved": 32, "false_successes": 0, "false_failures": 0}}
+    assert [(lane["adapter"], lane["registered"]) for lane in after["practice"]] == [("go", True)]
+
+
+def test_the_backbone_and_the_other_families_do_not_change_by_a_bit(done, tmp_path):
+    out, result, (_, frozen, *_) = done
+    assert evolve(tmp_path, "rounds=0")["rounds"] == result["rounds"][:1]
+    assert (out / BACKBONE).read_bytes() == (tmp_path / BACKBONE).read_bytes()
+    assert same(frozen.weights, load_backbone(tmp_path / BACKBONE).pretrained.frozen.weights)
+    before, after = farl_jax.load_skills(tmp_path), farl_jax.load_skills(out)
+    for obs in np.random.default_rng(0).integers(0, 3, (8, 4)):
+        assert [before(task, obs) == after(task, obs) for task in (FLAG, BELL)] == [True, True]
+    assert before(POST, [0, 2, 0, 1])[0] != after(POST, [0, 2, 0, 1])[0] == lane_world.LEFT
+    assert after(POST, [2, 0, 0, 0])[1] >= 0.95
+
+
+def test_a_lane_does_not_depend_on_the_lane_beside_it(done):
+    world, frozen, learner, (lane,), *_ = done[2]
+    others = [lane._replace(key=jax.random.key(seed)) for seed in (1, 2)]
+    first, second = (list(adaptation.practise(world, frozen, learner, [lane, o], 512, 1))[-1].adapters for o in others)
+    assert same(first[0], second[0]) and not same(first[1], second[1]) and not same(first[0], lane.adapter)
+
+
+def test_only_the_value_head_learns_in_the_warm_up(done):
+    world, frozen, learner, (lane,), *_ = done[2]
+    ((_, (trained,), *_),) = adaptation.practise(
+        world, frozen, dataclasses.replace(learner, warmup=1.0), [lane], 512, 1
+    )
+    assert [name for name in trained if not same(trained[name], lane.adapter[name])] == ["value"]
+
+
+def test_a_harmful_update_is_not_registered(done, tmp_path, monkeypatch):
+    """The second round practises the same task at a ruinous learning rate. One state too far off leaves it room."""
+    shutil.copytree(done[0], out := tmp_path / "moved")
+    real = adaptation.practise
+
+    def with_room(*arguments):
+        task = bottlenecks.practice_task(*arguments)
+        task.validation.state[0, 1] = -99
+        return task
+
+    def ruinous(world, frozen, learner, *rest):
+        return real(world, frozen, dataclasses.replace(learner, learning_rate=1.0), *rest)
+
+    monkeypatch.setattr(adaptation, "practise", ruinous)
+    monkeypatch.setattr(rounds, "practice_task", with_room)
+    _, first, second = evolve(out, "rounds=2")["rounds"]
+    (lane,) = second["practice"]
+    assert lane["validation"][0]["success"] == 7 / 8 and lane["gain"] < 0 and not lane["registered"]
+    assert (second["registry"], second["seen"], adapters(out)) == (first["registry"], 1, adapters(done[0]))
+
+
+def test_a_resumed_run_equals_an_unbroken_one_and_refuses_other_settings(done, tmp_path, capsys):
+    evolve(tmp_path, "rounds=0")
+    assert evolve(tmp_path)["rounds"] == done[1]["rounds"] and adapters(tmp_path) == adapters(done[0])
+    evolve(tmp_path, "seed=1", status=2)
+    assert "seed=0, not 1" in capsys.readouterr().err
+
+
+def test_the_benchmarks_own_predicates_steer_nothing(done, tmp_path, monkeypatch):
+    real = load_benchmark(lane_world.__file__)
+    lies = tuple(dataclasses.replace(a, solved=lambda obs: obs.bell > 9) for a in real.definition.atomics)
+    lying = dataclasses.replace(real, definition=dataclasses.replace(real.definition, atomics=lies))
+    monkeypatch.setattr(command, "load_benchmark", lambda *_: lying)
+    last = evolve(tmp_path)["rounds"][-1]
+    assert adapters(tmp_path) == adapters(done[0]) and last["practice"] == done[1]["rounds"][-1]["practice"]
+    assert last["seen"] == 0 and last["agreement"][POST]["false_successes"] == 32
+
+
+def test_solved_states_are_dropped_and_validation_states_are_not_trained_on(done):
+    (task,) = done[2][3][0].tasks
+    first = np.array([[[0, post, 0, 0]] for post in (0, 1, 2, 0, 3, 4)], np.float32)
+    before = task.starts._replace(state=first[..., :3])
+    execution = bottlenecks.Execution(np.ones((6, 1), int), np.zeros(6, int), before, first, *[None] * 3)
+    built = bottlenecks.practice_task(execution, 1, task.predicate, 0, 8)
+    assert (built.validation.state[:, 1].tolist(), built.starts.state[:, 1].tolist()) == ([1], [2, 3, 4])
+    assert bottlenecks.practice_task(rows_of(execution, slice(2)), 1, task.predicate, 0, 8) is None
+
+
+def test_an_llm_plans_routes_and_mends_its_predicates_and_no_reply_is_bought_twice(done, tmp_path, monkeypatch):
+    predicates = [
+        "import os\ndef success(obs):\n    return True\n",
+        "def success(obs):\n    return obs.post\n",
+        "def success(obs):\n    return obs.post > -1\n",
+        done[1]["rounds"][1]["predicates"][POST],
+    ]
+    routes = [{"task": task, "family": task.split()[0]} for task in (BELL, FLAG, POST)]
+    replies = [{"stages": [FLAG, POST, BELL]}, {"stages": ["fly"]}, {"stages": [FLAG, POST]}, {"routes": routes}]
+    bodies = claude_mock.serve(monkeypatch, *map(json.dumps, [*replies, *({"code": code} for code in predicates)]))
+    keys = ["llm=anthropic", "llm.concurrency=1", "llm.repairs=3"]
+    stopped = evolve(tmp_path, *keys, "llm.max_tokens_total=6000")
+    assert (stopped["stopped"], len(stopped["rounds"]), len(bodies)) == ("tokens", 1, 5)
+    result = evolve(tmp_path, *keys)
+    assert result["rounds"] == done[1]["rounds"] and result["cost"]["tokens"] == 8 * 1200
+    prompts = [body["messages"][0]["content"] for body in bodies]
+    causes = {2: "unknown atomic task 'fly'", 5: "`import os` is not allowed", 6: "one boolean", 7: "already holds"}
+    assert [cause in prompts[i] for i, cause in causes.items()] == [True] * 4
+    with read_ledger(tmp_path) as ledger:
+        assert len(ledger.calls()) == len(bodies) == 8
+
+
+def test_a_bottleneck_is_a_task_that_starts_from_its_states_and_is_scored_by_its_predicate(done, tmp_path):
+    (practised,) = done[2][3][0].tasks
+    task = farl_jax.load_task(write_bottleneck(tmp_path, load_benchmark(lane_world.__file__), practised))
+    episodes = random_rollouts(task, 0, 64)
+    assert task.physics == "jax" and set(episodes.steps.obs[:, 0, 1]) == set(np.abs(practised.starts.state[:, 1]))
+    at_post = (episodes.steps.next_obs[..., 1] == 0) & episodes.valid
+    latched = (at_post[:, :-2] & at_post[:, 1:-1] & at_post[:, 2:]).any(axis=1)
+    assert 0 < latched.sum() < 64 and episodes.outcome.tolist() == latched.tolist()
+
+
+@pytest.mark.parametrize(
+    "keys, cause",
+    [
+        ("task=room", "Did you mean rooms"),
+        ("task=ant", "Valid: rooms, tabletop"),
+        ("task=rooms rounds=-1", "rounds=-1 is not valid"),
+        ("task=rooms backbone=vla", "Valid: mlp, transformer"),
+        ("task=rooms handoff=huge", "unknown handoff 'huge'"),
+        ("task=rooms budget.ppo.hidden=[4]", "no effect on an adapter"),
+        ("task=rooms budget.rolouts=4", "Did you mean budget.rollouts"),
+        (f"task={claude_mock.__file__}", "must define `benchmark()`"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_nothing(keys, cause, tmp_path, capsys):
+    assert run("evolve", [*keys.split(), f"out={tmp_path / 'out'}"]) == 2
+    assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.long
+def test_a_bottleneck_that_is_never_paid_is_learned_with_the_design_searchs_reward(tmp_path):
+    task = tmp_path / "far.py"
+    task.write_text("import lane_world\n\n\ndef benchmark():\n    return lane_world.benchmark(14, 24)\n")
+    alone, helped = (
+        evolve(tmp_path / name, "budget.steps=20000", *keys, task=task)["rounds"][1]
+        for name, keys in (("alone", []), ("helped", ["handoff=cpu"]))
+    )
+    assert alone["practice"][0]["tasks"][0]["paid"] == 0 and alone["seen"] == 0
+    assert (tmp_path / "alone/bottlenecks/task1/bottleneck.py").is_file()
+    assert helped["practice"][0]["tasks"][0]["shaped"] and helped["seen"] > 0.9
+    assert load_tree(tmp_path / "helped" / helped["registry"]["go"]).keys() >= {"lora", "termination", "value"}

@@ -1,0 +1,95 @@
+"""Execution under a backbone that is the demonstrators themselves, which also shows that the interface is enough."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from farl_jax.learners.networks import init_mlp
+from farl_jax.skills.audit import solved, stages_reached
+from farl_jax.skills.backbones import SmallBackbone
+from farl_jax.skills.execution import Executor, rows_of
+from farl_jax.skills.loading import load_benchmark
+from farl_jax.skills.policy import Frozen
+from farl_jax.tasks.observation import Observation
+
+KEY = jax.random.key(0)
+FEATURES = 2
+
+
+@dataclass(frozen=True)
+class Demonstrators:
+    atomics: tuple
+    fields: tuple
+
+    def apply(self, weights, lora, obs, instruction):
+        advice = [jax.vmap(atomic.demonstrate)(Observation(obs, self.fields)) for atomic in self.atomics]
+        action, finished = (jnp.stack(x)[instruction, jnp.arange(len(obs))] for x in zip(*advice, strict=True))
+        return action, jax.nn.one_hot(finished.astype(int), FEATURES)
+
+
+def adapter(sureness):
+    """Its head gives a finished stage the logit `sureness`, and any other about the opposite."""
+    head = [
+        {"w": jnp.array([[0.0], [5]]), "b": jnp.zeros(1)},
+        {"w": jnp.array([[0.4 * sureness, 0]]), "b": jnp.array([-sureness, 0.0])},
+    ]
+    return {"lora": {}, "termination": head, "value": init_mlp(KEY, (FEATURES, 1), 2, 1.0), "log_sd": jnp.zeros(4)}
+
+
+@pytest.fixture(scope="module", params=["native", pytest.param("mjx", marks=pytest.mark.long)])
+def table(request):
+    """Press a button, pick up a block and put it on the mat: the last stage begins in contact, with a lamp lit."""
+    benchmark = load_benchmark("tabletop", request.param)
+    definition = benchmark.definition
+    stages = [definition.instructions.index(stage) for stage in definition.composites[1].stages]
+    backbone = Demonstrators(tuple(definition.atomics[i] for i in stages), definition.fields)
+    executor = Executor(benchmark.world, Frozen(backbone, {}, np.arange(3)), 3, 2)
+
+    def run(plan, starts=None, sureness=3.0):
+        starts = starts or executor.fresh_starts(KEY, 2)
+        return executor.run([adapter(sureness)], np.zeros(3, np.int32), np.array([plan] * 2), starts, KEY)
+
+    return run, lambda obs: solved(definition, obs)[..., stages]
+
+
+def test_the_demonstrators_solve_a_composite_task_by_contact(table):
+    run, flags = table
+    whole = run([0, 1, 2])
+    assert whole.completed.tolist() == stages_reached(flags(whole.obs), whole.length).tolist() == [3, 3]
+    np.testing.assert_array_equal(whole.first[:, 1:], whole.last[:, :2])
+
+
+def test_a_restored_state_continues_exactly_as_the_original_did(table):
+    run, _ = table
+    whole = run([0, 1, 2])
+    rest = run([2], rows_of(whole.before, (slice(None), 2)))
+    for i, n in enumerate(rest.length):
+        assert 5 < n < whole.length[i]
+        np.testing.assert_array_equal(rest.obs[i, :n], whole.obs[i, whole.length[i] - n : whole.length[i]])
+
+
+def test_a_solved_stage_does_not_end_unless_the_head_is_sure_of_it(table):
+    run, flags = table
+    unsure = run([0, 1, 2], sureness=2.9)  # a probability of 0.948
+    assert unsure.completed.tolist() == [0, 0] and unsure.length.tolist() == [45, 45]
+    assert flags(unsure.last[:, 0])[:, 0].all()
+
+
+@pytest.mark.parametrize("architecture", ["mlp", "transformer"])
+def test_a_new_lora_changes_nothing_and_a_trained_one_does(architecture):
+    benchmark = load_benchmark("rooms")
+    backbone = SmallBackbone.of(architecture, benchmark.world.interface, benchmark.definition.instructions)
+    obs, told = np.random.default_rng(0).normal(size=(4, 26)), backbone.encode(benchmark.definition.instructions[:4])
+
+    @jax.jit
+    def outputs():
+        weights, lora = backbone.init(KEY, obs)
+        trained = jax.tree.map(lambda x: x + 0.01, lora)
+        return [backbone.apply(weights, each, obs, told)[0] for each in ({}, lora, trained)]
+
+    bare, new, trained = outputs()
+    np.testing.assert_array_equal(bare, new)
+    assert np.abs(trained - bare).max() > 1e-3
