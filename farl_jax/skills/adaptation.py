@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from farl_jax.skills.bottlenecks import PracticeTask, holds
+from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.execution import Executor, joined
 from farl_jax.skills.learner import AdapterPPO
 from farl_jax.skills.policy import Adapter
@@ -29,6 +30,7 @@ def adapt(
     executor: Executor,
     registry: Registry,
     tasks: Mapping[str, Sequence[PracticeTask]],
+    frames: Frames,
     learner: AdapterPPO,
     budget: Budget,
     key: jax.Array,
@@ -43,8 +45,12 @@ def adapt(
     adapted = Adapted({}, {owner: [success] for owner, success in before.items()}, [0], counts, counts)
     if not (tasks := {owner: own for owner, own in tasks.items() if before[owner] < 1}):
         return adapted
-    keys = {owner: jax.random.fold_in(key, registry.owners.index(owner)) for owner in tasks}
-    lanes, curves = [Lane(registry.adapter(owner), own, keys[owner]) for owner, own in tasks.items()], adapted.curves
+
+    def lane(owner: str) -> Lane:
+        served = [atomic for atomic, name in enumerate(registry.owners) if name == owner]
+        return Lane(registry.adapter(owner), tasks[owner], frames.of(*served), jax.random.fold_in(key, served[0]))
+
+    lanes, curves = list(map(lane, tasks)), adapted.curves
     for checkpoint in practise(executor.world, executor.frozen, learner, lanes, budget.steps, budget.checkpoints):
         adapters = dict(zip(tasks, checkpoint.adapters, strict=True))
         adapted.steps.append(checkpoint.steps)

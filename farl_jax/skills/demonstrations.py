@@ -27,8 +27,8 @@ class Frames(NamedTuple):
     finished: np.ndarray
     progress: np.ndarray
 
-    def of(self, atomic: int) -> "Frames":
-        return Frames._make(column[self.atomic == atomic] for column in self)
+    def of(self, *atomics: int) -> "Frames":
+        return Frames._make(column[np.isin(self.atomic, atomics)] for column in self)
 
 
 def demonstrate(benchmark: LoadedBenchmark, key: jax.Array, episodes: int) -> tuple[Frames, np.ndarray]:

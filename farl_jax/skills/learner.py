@@ -13,6 +13,7 @@ from farl_jax.learners.experience import Experience, advantages
 from farl_jax.learners.moments import init_moments
 from farl_jax.learners.ppo import PPO
 from farl_jax.learners.settings import Count, Fraction, NonNegative, Rate, shape
+from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.policy import Adapter, Frozen
 from farl_jax.tasks.interface import Actions
 
@@ -30,13 +31,17 @@ class Labels(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class AdapterPPO(PPO):
-    """Only the value head learns for the first `warmup` of a round."""
+    """Only the value head learns for the first `warmup` of a round.
+
+    `rehearsal` weighs the same adapter's losses on demonstrations from pretraining. The paper has none.
+    """
 
     learning_rate: Rate = 1e-3
     gamma: Fraction = 0.95
     gae_lambda: Fraction = 0.9
     entropy_coefficient: NonNegative = 0.01
     termination_coefficient: NonNegative = 0.05
+    rehearsal: NonNegative = 0.5
     warmup: Fraction = 0.05
     epochs: Count = 3
     envs: Count = shape(32)
@@ -53,6 +58,7 @@ class AdapterPPO(PPO):
         state: ActorCriticState,
         actions: Actions,
         rollout: tuple[Experience, Labels],
+        frames: Frames,
         key: jax.Array,
         progress: jax.Array,
     ) -> ActorCriticState:
@@ -64,16 +70,29 @@ class AdapterPPO(PPO):
         log_prob = log_prob_and_entropy(out.action, state.actor, actions, flat.action)[0]
         samples = Samples(flat.obs, flat.action, log_prob, advantage, advantage + out.value, flat.valid)
 
-        def loss(adapter: Adapter, data: tuple[Samples, Labels]) -> tuple[jax.Array, jax.Array]:
-            (batch, labels), adapter = data, _only_value(progress < self.warmup, adapter)
+        rows = jax.random.randint(jax.random.fold_in(key, self.epochs), advantage.shape, 0, len(frames.obs))
+
+        def loss(adapter: Adapter, data: tuple[Samples, Labels, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            (batch, labels, rows), adapter = data, _only_value(progress < self.warmup, adapter)
             out = frozen(adapter, batch.obs, labels.atomic)
             log_prob, entropy = log_prob_and_entropy(out.action, adapter, actions, batch.action)
             total, statistics = self._clipped_loss(batch, log_prob, entropy, out.value)
-            wrong = optax.sigmoid_binary_cross_entropy(out.done, labels.solved.astype(jnp.float32))
-            return total + self.termination_coefficient * wrong.mean(), statistics
+            shown = jax.tree.map(lambda x: x[rows[: -(-len(rows) // 2)]], frames)
+            again, spread = (
+                frozen(adapter, shown.obs, shown.atomic),
+                {"log_sd": jax.lax.stop_gradient(adapter["log_sd"])},
+            )
+            cloning = -log_prob_and_entropy(again.action, spread, actions, shown.action)[0].mean()
+            rehearsed = cloning + self._stopping(again.done, shown.finished)
+            return total + self._stopping(out.done, labels.solved) + self.rehearsal * rehearsed, statistics
 
-        adapter, optimiser, _ = self._passes(loss, (state.actor, state.optimiser), (samples, labels), key, progress)
+        adapter, optimiser, _ = self._passes(
+            loss, (state.actor, state.optimiser), (samples, labels, rows), key, progress
+        )
         return state._replace(actor=adapter, optimiser=optimiser)
+
+    def _stopping(self, done: jax.Array, label: jax.Array) -> jax.Array:
+        return self.termination_coefficient * optax.sigmoid_binary_cross_entropy(done, label.astype(jnp.float32)).mean()
 
 
 def _only_value(on: jax.Array, adapter: Adapter) -> Adapter:

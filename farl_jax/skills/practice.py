@@ -18,6 +18,7 @@ from farl_jax.population.mesh import by_device, fetch, mesh_for, place
 from farl_jax.population.training import even_stops
 from farl_jax.programs.program import Program, call_predicate, call_reward, starting_memory
 from farl_jax.skills.bottlenecks import PracticeTask, Shaping, mixture
+from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.execution import joined, rows_of
 from farl_jax.skills.learner import AdapterPPO, Labels
 from farl_jax.skills.policy import HOLD, Adapter, Frozen, held
@@ -26,14 +27,16 @@ from farl_jax.tasks.dynamics import Physics
 from farl_jax.tasks.episodes import Transition, Worlds, advance, begin_from, diverged, select
 from farl_jax.tasks.task import LoadedTask
 
+_REHEARSED = 8192  # frames a lane, spread over its demonstrations
 _CHUNK = 4  # iterations between the host's chances to notice Ctrl-C
 
 
 class Lane(NamedTuple):
-    """An adapter and its tasks. Its random draws come from its `key` alone."""
+    """An adapter, its tasks, and the demonstrations of all that it serves. Its random draws come from its `key` alone."""
 
     adapter: Adapter
     tasks: Sequence[PracticeTask]
+    frames: Frames
     key: jax.Array
 
 
@@ -60,12 +63,13 @@ class _Layout:
 
 
 class _Pool(NamedTuple):
-    """Start states as [lane, state], with their atomic tasks and the cumulative chance of drawing them."""
+    """Start states as [lane, state], with their atomic tasks and the cumulative chance of drawing them; and what to rehearse."""
 
     key_data: Any
     states: Physics
     atomic: Any
     chance: Any
+    frames: Frames
 
 
 class _Episodes(NamedTuple):
@@ -108,9 +112,9 @@ def _pool(lane: Lane, room: int) -> _Pool:
     chance = np.repeat(mixture(counts.tolist(), [task.age for task in lane.tasks]) / counts, counts).cumsum()
     atomic = np.repeat([task.atomic for task in lane.tasks], counts).astype(np.int32)
     columns = joined([task.starts for task in lane.tasks]), atomic, (chance / chance[-1]).astype(np.float32)
-    return _Pool(
-        np.asarray(jax.random.key_data(lane.key)), *rows_of(columns, np.minimum(np.arange(room), len(atomic) - 1))
-    )
+    states, atomic, chance = rows_of(columns, np.minimum(np.arange(room), len(atomic) - 1))
+    frames = rows_of(lane.frames, np.linspace(0, len(lane.frames.obs) - 1, _REHEARSED).astype(int))
+    return _Pool(np.asarray(jax.random.key_data(lane.key)), states, atomic, chance, frames)
 
 
 def _keys(pool: _Pool, number: Any, count: int) -> jax.Array:
@@ -152,10 +156,10 @@ def _chunk(layout: _Layout, pool: _Pool, carry: _Carry, first: int, last: int, t
         carry, rollouts = jax.lax.scan(functools.partial(_collect, layout, pool), carry, keys[1:])
 
         def adapt(lane: Any) -> ActorCriticState:
-            state, rollout, key = lane
-            return learner.adapt(layout.frozen, state, actions, rollout, key, i / total)
+            state, rollout, frames, key = lane
+            return learner.adapt(layout.frozen, state, actions, rollout, frames, key, i / total)
 
-        lanes = carry.state, jax.tree.map(lambda x: x.swapaxes(0, 1), rollouts), keys[0]
+        lanes = carry.state, jax.tree.map(lambda x: x.swapaxes(0, 1), rollouts), pool.frames, keys[0]
         return carry._replace(state=jax.lax.map(adapt, lanes) if is_serial() else jax.vmap(adapt)(lanes))
 
     def chunk(pool: _Pool, carry: _Carry) -> _Carry:

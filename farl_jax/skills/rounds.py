@@ -176,8 +176,8 @@ class Evolution:
             self.say(f"round {number}: {text}")
 
         say(f"practising {'; '.join(self._names[task.atomic] for task in tasks)}")
-        key = self._key(_Use.PRACTICE, number)
-        return adapt(self._executor, self._registry, self._by_owner(tasks), self.learner, self.budget, key, say)
+        key, frames = self._key(_Use.PRACTICE, number), self.pretrained.frames
+        return adapt(self._executor, self._registry, self._by_owner(tasks), frames, self.learner, self.budget, key, say)
 
     def _practice_row(self, owner: str, tasks: Sequence[PracticeTask], adapted: Adapted) -> Row:
         curve = adapted.curves[owner]
