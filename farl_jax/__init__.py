@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from farl_jax.programs.program import Program
     from farl_jax.runs.champion import load_policy
     from farl_jax.runs.result import Result
+    from farl_jax.runs.wrapper import DesignWrapper
     from farl_jax.skills.registry import load_skills
     from farl_jax.tasks.loading import load_task
     from farl_jax.tasks.task import LoadedTask
 
 _HOMES = {
+    "DesignWrapper": "runs.wrapper",
     "LoadedTask": "tasks.task",
     "Program": "programs.program",
     "ProgramError": "programs.contract",
@@ -36,6 +38,7 @@ _HOMES = {
     "train": "cli.train",
 }
 __all__ = [
+    "DesignWrapper",
     "LoadedTask",
     "Program",
     "ProgramError",

@@ -57,6 +57,7 @@ def _join(address: str | None, keys: ClusterKeys) -> None:
     # Processes compile different steps, so none may wait for the others' share of the tuning.
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_shard_autotuning=false"
     set_up_jax()
+    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM for itself
     try:
         jax.distributed.initialize(None if address == "auto" else address, keys.processes, keys.process)
     except ValueError as error:

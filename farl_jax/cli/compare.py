@@ -17,6 +17,9 @@ from farl_jax.errors import UserError
 from farl_jax.proposers.providers.settings import Llm, spending
 from farl_jax.report.best_so_far import plot
 from farl_jax.report.comparison import markdown, rows, write_csv
+from farl_jax.report.pages import COMPARISON, write_report
+from farl_jax.runs.files import disk_errors, write_whole
+from farl_jax.runs.ledger import FORMAT
 
 _ALL = ("farl", "r2e", "eureka", "limen", "revolve", "rf_agent", "independent", "native", "sparse")
 _OWN_KEYS = ("methods", "repeats", "sparse", "out", "seed")
@@ -39,11 +42,13 @@ def compare(**given: Any) -> None:
     keys, _ = split_keys(CompareKeys, given, {group: GROUPS[group] for group in ("budget", "llm")})
     if keys.sparse and "sparse" not in keys.methods:
         raise UserError("sparse=FILE needs the method `sparse` among the methods")
+    if len({_name(method, 0) for method in keys.methods}) < len(set(keys.methods)):
+        raise UserError("two of the methods have the same name; rename a file")
     shared, out = {key: value for key, value in given.items() if key not in _OWN_KEYS}, console()
 
     def search_for(method: str, seed: int, folder: Path | None) -> Search:
         own = {"method.reward": keys.sparse} if method == "sparse" and keys.sparse else {}
-        return prepared(shared | own | {"method": method, "seed": seed, "out": folder and folder / f"{method}-{seed}"})
+        return prepared(shared | own | {"method": method, "seed": seed, "out": folder and folder / _name(method, seed)})
 
     checked = {method: search_for(method, keys.seed + keys.repeats - 1, None) for method in keys.methods}
     first = next(iter(checked.values()))
@@ -56,8 +61,16 @@ def compare(**given: Any) -> None:
         for method in checked:
             out.print(plain(f"\n{method}, repeat {seed - keys.seed + 1} of {keys.repeats}", "bold"))
             results.setdefault(method, []).append(_result(search_for(method, seed, folder)))
-            table = _write(folder, results, checked)
-    out.print(plain(f"\n{table}\nwrote compare.md, compare.csv and best_so_far.png in {folder}"), soft_wrap=True)
+            with disk_errors(folder):
+                table = _write(folder, results, checked)
+    out.print(
+        plain(f"\n{table}\nwrote report.html, compare.md, compare.csv and best_so_far.png in {folder}"), soft_wrap=True
+    )
+
+
+def _name(method: str, seed: int) -> str:
+    """Of a search's folder. A method may be a file."""
+    return f"{Path(method).stem}-{seed}"
 
 
 def _result(plan: Search) -> Any:
@@ -104,4 +117,10 @@ def _write(folder: Path, results: dict[str, list[Any]], plans: dict[str, Search]
     text = markdown(table, f"{caption} Outcome: {plan.task.definition.outcome}.")
     (folder / "compare.md").write_text(text, encoding="utf-8")
     plot(folder / "best_so_far.png", results, caption, plan.task.definition.outcome)
+    runs = {method: [_name(method, run["settings"]["seed"]) for run in own] for method, own in results.items()}
+    about = {"task": plan.task.name, "caption": caption, "outcome": plan.task.definition.outcome}
+    write_whole(
+        folder / COMPARISON, json.dumps({"format": FORMAT, **about, "proposers": proposers, "runs": runs}).encode()
+    )
+    write_report(folder)
     return text

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from farl_jax.errors import printable
 from farl_jax.methods.plan import Outlook
-from farl_jax.report.figures import figure
+from farl_jax.report.figures import duration, figure
 from farl_jax.runs.entries import Entry, Refusal, leaders
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
@@ -37,10 +37,6 @@ def plain(text: str, style: str = "") -> Text:
 
 def say(text: str) -> None:
     console().print(plain(text), soft_wrap=True)
-
-
-def duration(seconds: float) -> str:
-    return f"{int(seconds // 60)}m{int(seconds % 60):02d}s"
 
 
 def task_line(task: LoadedTask) -> str:
@@ -160,7 +156,7 @@ class Display:
         refused = sum(row["times"] for row in result.refusals)
         if result.llm not in (None, "builtin") and refused > len({row["id"] for row in result.designs}):
             self.warn(f"most of what the LLM wrote was of no use: {refused} refusals, listed in result.json")
-        self._line(f"result: {result.out / 'result.json'}")
+        self._line(f"result: {result.out / 'result.json'}\nreport: {result.out / 'report.html'}")
 
     def _line(self, text: str, style: str = "") -> None:
         self._last_line_at = time.monotonic()

@@ -9,13 +9,14 @@ from typing import Annotated, Any
 
 from annotated_types import Ge, Le
 
-from farl_jax.cli.display import Display, duration, say
+from farl_jax.cli.configs import config_of
+from farl_jax.cli.display import Display, say
 from farl_jax.cli.pretrain import BUDGET_KEYS, PretrainKeys, evolve_budget
 from farl_jax.cli.resume import hold_to_settings
 from farl_jax.cli.run import earlier_run, run_folder
-from farl_jax.cli.runtime import runtime_row, set_up_jax
+from farl_jax.cli.runtime import record_runtime, runtime_row, set_up_jax
 from farl_jax.cli.search import search
-from farl_jax.cli.settings import Seed, Text, automatic_budget, config_of, field_names, split_keys
+from farl_jax.cli.settings import Seed, Text, automatic_budget, field_names, split_keys
 from farl_jax.errors import UserError
 from farl_jax.programs.checker import CHECK_EPISODES, Checker
 from farl_jax.proposers.providers import connect
@@ -23,6 +24,8 @@ from farl_jax.proposers.providers.exchange import Exchange
 from farl_jax.proposers.providers.settings import Llm, LlmSettings, llm_settings, proposer_name, spending
 from farl_jax.proposers.workshop import LimitReached
 from farl_jax.records import validated
+from farl_jax.report.figures import duration
+from farl_jax.report.pages import write_run_report
 from farl_jax.runs.cost import Clock, running_clock
 from farl_jax.runs.entries import Episodes
 from farl_jax.runs.files import write_whole
@@ -72,6 +75,7 @@ def evolve(**given: Any) -> None:
     provider = connect(keys.llm, llm, folder / "manual", say) if llm else None
     with running_clock(earlier.clock) as clock, open_ledger(folder) as ledger:
         settings, done = hold_to_settings(ledger, settings), len(ledger.fact("rounds", []))
+        record_runtime(ledger, world.physics)
         say(f"resuming {folder} after round {done - 1}" if done else f"writing to {folder}")
         if not done:
             cached = cached_backbone(benchmark, keys.backbone, budget.pretraining, say)
@@ -112,7 +116,8 @@ def evolve(**given: Any) -> None:
             except LimitReached as limit:
                 stopped = str(limit)
             write(stopped)
-        say(f"stopped on {stopped} after {duration(clock.read()['wall_s'])}\nresult: {folder / 'result.json'}")
+        say(f"stopped on {stopped} after {duration(clock.read()['wall_s'])}")
+        say(f"result: {folder / 'result.json'}\nreport: {folder / 'report.html'}")
 
 
 def _learner(budget: Budget) -> AdapterPPO:
@@ -148,6 +153,7 @@ def _write_result(benchmark: LoadedBenchmark, ledger: Ledger, clock: Clock, stop
         "runtime": runtime_row(benchmark.world.physics),
     }
     write_json_result(ledger.folder, result)
+    write_run_report(ledger)
 
 
 def _summary(row: Row) -> str:

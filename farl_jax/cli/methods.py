@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from omegaconf import OmegaConf
 
 from farl_jax.bundled import bundled
-from farl_jax.cli.settings import SearchKeys, Text, budget_learner, config_of, field_names
-from farl_jax.errors import UserError
+from farl_jax.cli.configs import config_of
+from farl_jax.cli.settings import SearchKeys, Text, budget_learner, field_names
+from farl_jax.errors import UserError, unknown
 from farl_jax.learners import Learner, check_actions, learners_for
 from farl_jax.methods.eureka import Eureka
 from farl_jax.methods.farl.inheritance import Inheritance
@@ -67,7 +68,9 @@ class Ready(NamedTuple):
 def load_method(name: str, changes: Mapping[str, Any], budget: Budget) -> Choice:
     """A config of `experiments/method`, scaled by the budget, and then changed."""
     values: Any = OmegaConf.to_container(config_of("method", name))
-    choice = validated(kind := _KINDS[values.pop("scheme", "farl")], values, "method.")
+    if (scheme := str(values.pop("scheme", "farl"))) not in _KINDS:
+        raise UserError(unknown("scheme", scheme, _KINDS))
+    choice = validated(kind := _KINDS[scheme], values, "method.")
     choice = choice.scaled(budget.baselines) if isinstance(choice, Scheme) else choice
     return validated(kind, vars(choice) | dict(changes), "method.")
 

@@ -8,11 +8,14 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from farl_jax.cli.configs import keys_in
 from farl_jax.errors import UserError
 
 # Hydra's grammar rejects apostrophes and accents, and splits on commas, so paths and free text bypass it.
 _PATHS = {"task", "out", "program", "observation", "design", "reward", "start", "peer_python", "memory", "evaluator"}
 AS_TYPED = _PATHS | {
+    "config",
+    "run",
     "model",
     "env",
     "hint",
@@ -27,7 +30,10 @@ _LISTS = {"reward", "start"}
 
 
 def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
-    """Values follow Hydra's grammar, except paths and free text, which are taken as typed."""
+    """Values follow Hydra's grammar, except paths and free text, which are taken as typed.
+
+    They override those of a `config` file.
+    """
     keys: dict[str, Any] = {}
     for argument in arguments:
         key, equals, text = argument.partition("=")
@@ -39,8 +45,8 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
         elif key == "llm.model":  # names such as org/model:tag@1
             keys[key] = _paths(text[1:-1]) if text.startswith("[") and text.endswith("]") else text
         else:
-            keys[key] = text if key in AS_TYPED else _value(key, text)
-    return keys
+            keys[key] = text if key in AS_TYPED or text.lower().endswith((".yaml", ".yml")) else _value(key, text)
+    return keys_in(keys.pop("config")) | keys if "config" in keys else keys
 
 
 def _paths(text: str) -> list[str]:

@@ -1,9 +1,9 @@
 """The rule for running a command again with the same `out`."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
+from farl_jax.cli.configs import dotted
 from farl_jax.errors import UserError
 from farl_jax.runs.ledger import Ledger
 
@@ -27,7 +27,7 @@ def hold_to_settings(ledger: Ledger, settings: dict[str, Any]) -> dict[str, Any]
     """
     settings = json.loads(json.dumps(settings))
     if ledger.waves() or ledger.fact("rounds"):
-        before, now = dict(_flat(ledger.fact("settings"))), dict(_flat(settings))
+        before, now = dict(dotted(ledger.fact("settings"))), dict(dotted(settings))
         for key in {**before, **now}:
             old, new = before.get(key), now.get(key)
             raised = key in LIMITS and old is not None and (new is None or new > old)
@@ -42,14 +42,6 @@ def hold_to_settings(ledger: Ledger, settings: dict[str, Any]) -> dict[str, Any]
                 )
     ledger.set_fact("settings", settings)
     return settings
-
-
-def _flat(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _brief(value: Any) -> str:

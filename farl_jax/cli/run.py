@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +13,13 @@ import numpy as np
 
 from farl_jax.cli.display import Display
 from farl_jax.cli.resume import hold_to_settings
-from farl_jax.cli.runtime import runtime_row
+from farl_jax.cli.runtime import record_runtime, runtime_row
 from farl_jax.cli.settings import RunKeys
 from farl_jax.methods.loop import HostLoop
+from farl_jax.population.design import RAW_OBSERVATION
+from farl_jax.report.film import film
+from farl_jax.report.pages import write_run_report
+from farl_jax.report.scalars import write_scalars
 from farl_jax.runs.champion import write_champion
 from farl_jax.runs.cost import cost_row
 from farl_jax.runs.entries import Entry
@@ -80,12 +84,23 @@ def run_folder(out: str | None, task: LoadedTask) -> Path:
 
 
 @contextlib.contextmanager
-def opened(folder: Path, settings: dict[str, Any], probe: Rollouts) -> Iterator[Ledger]:
+def opened(folder: Path, settings: dict[str, Any], task: LoadedTask, probe: Rollouts) -> Iterator[Ledger]:
     """Called once the input has passed its checks, so that a mistake leaves no folder behind."""
     with open_ledger(folder) as ledger:
         hold_to_settings(ledger, settings)
         ledger.set_fact("probe_steps", int(probe.length.sum()))
+        told = {name: getattr(task.definition, name) for name in ("goal", "outcome")}
+        ledger.set_fact(
+            "task", told | {"milestones": dict(task.definition.milestones), "interface": asdict(task.interface)}
+        )
+        record_runtime(ledger, task.physics)
         yield ledger
+
+
+def publish(keys: RunKeys, ledger: Ledger) -> None:
+    write_run_report(ledger)
+    if keys.tensorboard:
+        write_scalars(ledger)
 
 
 @dataclass(frozen=True)
@@ -106,14 +121,20 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
     outcome = native = None
     if champion:
         outcome = outcome_row(loop.held_out(task, champion, ending.episodes))
-        if task.physics != "native" and isinstance(task.definition.dynamics, Mujoco):
-            native = outcome_row(loop.held_out(_on_engine(keys, "native"), champion, ending.episodes))
+        if isinstance(task.definition.dynamics, Mujoco):
+            on_native = task if task.physics == "native" else _on_engine(keys, "native")
+            if on_native is not task:
+                native = outcome_row(loop.held_out(on_native, champion, ending.episodes))
+            if (clip := ledger.clip(champion.key)) and not clip.film and clip.physics == "native":
+                ledger.set_clip(champion.key, clip._replace(film=film(on_native, keys.seed, clip.episode.action)))
+        observation = champion.design.observation
         write_champion(
             ledger.folder,
             champion,
             policies_of(ledger.folder, champion.lanes),
             task.interface,
             ending.example,
+            task.interface.visible if observation == RAW_OBSERVATION else loop.checker.check(observation).width,
         )
     ledger.set_fact("clock", loop.clock.read())
     result = Result(
@@ -135,5 +156,6 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
         runtime=runtime_row(task.physics),
     )
     write_result(result)
+    publish(keys, ledger)
     display.finish(result, champion)
     return result

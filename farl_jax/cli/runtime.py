@@ -1,16 +1,20 @@
 """How JAX is set up for a run, where the user has not set it up otherwise."""
 
 import contextlib
+import importlib.metadata
 import os
+import platform
 from typing import Any
 
 import jax
 import platformdirs
 
+from farl_jax.runs.ledger import Ledger
 from farl_jax.tasks.dynamics import PRECISION
 from farl_jax.tasks.native import usable_cores
 
 CACHE_BYTES = 2 * 2**30
+_PACKAGES = ("farl-jax", "jax", "jaxlib", "numpy", "mujoco", "brax", "gymnasium", "gymnax", "flax", "optax", "optuna")
 
 
 def set_up_jax() -> None:
@@ -28,7 +32,20 @@ def runtime_row(physics: str) -> dict[str, Any]:
         "devices": jax.device_count(),
         "processes": jax.process_count(),
         "physics_matmul_precision": None if physics in ("native", "host") else PRECISION,
+        "platform": f"{platform.system()} {platform.machine()}",
+        "versions": {"python": platform.python_version(), **{name: _version(name) for name in _PACKAGES}},
     }
+
+
+def record_runtime(ledger: Ledger, physics: str) -> None:
+    """A run that is moved or upgraded keeps all that it has been worked on with, in order."""
+    if [now := runtime_row(physics)] != (earlier := ledger.fact("runtimes", []))[-1:]:
+        ledger.set_fact("runtimes", [*earlier, now])
+
+
+def _version(package: str) -> str | None:
+    """None for a checkout that is only on the path."""
+    return next((found.version for found in importlib.metadata.distributions(name=package)), None)
 
 
 def use_every_core() -> None:

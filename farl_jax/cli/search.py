@@ -8,7 +8,17 @@ from typing import Any
 
 from farl_jax.cli import methods
 from farl_jax.cli.display import Display
-from farl_jax.cli.run import Earlier, Ending, conclude, earlier_run, opened, run_folder, task_for, task_settings
+from farl_jax.cli.run import (
+    Earlier,
+    Ending,
+    conclude,
+    earlier_run,
+    opened,
+    publish,
+    run_folder,
+    task_for,
+    task_settings,
+)
 from farl_jax.cli.runtime import set_up_jax
 from farl_jax.cli.settings import SearchKeys, automatic_budget, budget_learner, field_names, load_budget, split_keys
 from farl_jax.errors import RunError, UserError
@@ -72,7 +82,7 @@ def search(**given: Any) -> Result:
     """Search for a design that solves `task`, and return the champion with its held-out outcome.
 
     The keyword arguments are the command's keys: `task`, `method`, `llm`, `budget`, `access`, `physics`,
-    `goal`, `evaluator`, `seed`, `out`, `start`, `learners`, `hint` and `memory`. Dotted ones go as
+    `goal`, `evaluator`, `seed`, `out`, `start`, `learners`, `hint`, `memory` and `tensorboard`. Dotted ones go as
     `**{"budget.steps": 5e6}`.
     """
     return carry_out(prepared(given))
@@ -116,9 +126,9 @@ def carry_out(plan: Search) -> Result:
             starts = _starts(plan.sources, checker, plan.learners[0])
             setup = Setup(brief, probe, budget, plan.learners, keys.seed, checker, *starts)
             ready = _ready(plan, setup)
-            with opened(folder, _settings(plan, ready), probe) as ledger:
+            with opened(folder, _settings(plan, ready), task, probe) as ledger:
                 display.opened(ledger)
-                loop = HostLoop(task, ledger, checker, clock, display, keys.seed)
+                loop = HostLoop(task, ledger, checker, clock, display, keys.seed, lambda: publish(keys, ledger))
                 if isinstance(plan.choice, Mechanisms) and not ledger.waves():
                     _sense(setup, loop)
                 proposer: Proposer = BuiltinProposer()

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import jax
 from annotated_types import Ge, Le, MaxLen, MinLen
-from omegaconf import OmegaConf
+from omegaconf import DictConfig
 
-from farl_jax.bundled import bundled
+from farl_jax.cli.configs import changed, config_of
 from farl_jax.errors import UserError, unknown
 from farl_jax.learners import LEARNERS, Learner, make_learner
 from farl_jax.methods.plan import Budget, EpisodeCount, Seeds, Steps
@@ -42,6 +42,7 @@ class CheckKeys(TaskKeys):
 class RunKeys(TaskKeys):
     seed: Seed = 0
     out: Text | None = None
+    tensorboard: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,10 @@ def automatic_budget() -> str:
 def load_budget(name: str, changes: Mapping[str, Any], interface: Interface) -> Budget:
     """A config of `experiments/budget`, in the size for this task, with changes such as `rungs.0.steps`."""
     config = config_of("budget", name, "auto")
-    if (small := config.pop("small", None)) and interface.visible * interface.actions.size <= small.pop("size"):
+    small = config.pop("small", None)
+    if small is not None and not (isinstance(small, DictConfig) and isinstance(small.get("size"), int)):
+        raise UserError("budget.small must be a budget's keys, with a whole number as `size`")
+    if small and interface.visible * interface.actions.size <= small.pop("size"):
         config.merge_with(small)
     budget = validated(Budget, changed(config, changes), "budget.")
     depths = [rung.steps for rung in budget.rungs]
@@ -122,22 +126,6 @@ def load_budget(name: str, changes: Mapping[str, Any], interface: Interface) -> 
     for learner in LEARNERS:
         budget_learner(budget, learner)
     return budget
-
-
-def changed(budget: Any, changes: Mapping[str, Any]) -> Any:
-    for key, value in changes.items():
-        try:
-            OmegaConf.update(budget, key, value)
-        except (ValueError, LookupError, TypeError) as error:
-            raise UserError(f"cannot set budget.{key}: {str(error).splitlines()[0]}") from error
-    return OmegaConf.to_container(budget)
-
-
-def config_of(group: str, name: str, *others: str, folder: str = "") -> Any:
-    configs = {path.stem: path for path in sorted((bundled("experiments") / (folder or group)).glob("*.yaml"))}
-    if name not in configs:
-        raise UserError(unknown(group, name, [*others, *configs]))
-    return OmegaConf.load(configs[name])
 
 
 def budget_learner(budget: Budget, name: str) -> Learner:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from farl_jax.cli.display import Display
-from farl_jax.cli.run import Ending, conclude, earlier_run, opened, run_folder, task_for, task_settings
+from farl_jax.cli.run import Ending, conclude, earlier_run, opened, publish, run_folder, task_for, task_settings
 from farl_jax.cli.runtime import set_up_jax
 from farl_jax.cli.settings import TrainKeys, field_names, split_keys
 from farl_jax.errors import UserError
@@ -30,8 +30,8 @@ def train(**given: Any) -> Result:
     """Train given designs with no search, and return the best with its held-out outcome.
 
     The keyword arguments are the command's keys: `task`, `reward`, `observation`, `learner`, `weights` or
-    `design`, and `steps`, `seeds`, `episodes`, `access`, `physics`, `goal`, `evaluator`, `seed` and `out`.
-    Hyperparameters go as `**{"learner.gamma": 0.99}`.
+    `design`, and `steps`, `seeds`, `episodes`, `access`, `physics`, `goal`, `evaluator`, `seed`, `out` and
+    `tensorboard`. Hyperparameters go as `**{"learner.gamma": 0.99}`.
     """
     set_up_jax()
     keys, nested = split_keys(TrainKeys, given, {"learner": field_names(*LEARNERS.values())})
@@ -71,11 +71,11 @@ def train(**given: Any) -> Result:
             candidates = [
                 Candidate(d, Origin("given", (), path)) for d, (path, _) in zip(designs, rewards, strict=True)
             ]
-            with opened(run_folder(keys.out, task), settings, probe) as ledger:
+            with opened(run_folder(keys.out, task), settings, task, probe) as ledger:
                 display.opened(ledger)
                 if base:
                     copy_source(base, champion_folder, ledger.folder)
-                loop = HostLoop(task, ledger, checker, clock, display, keys.seed)
+                loop = HostLoop(task, ledger, checker, clock, display, keys.seed, lambda: publish(keys, ledger))
                 method = Given(Plan(keys.steps, lane_seeds(keys.seed, keys.seeds), keys.episodes, candidates))
                 ending = Ending(loop.run(method), method.champion(ledger), keys.episodes, probe.steps.obs[0, 0])
                 result = conclude(keys, loop, display, ending)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from farl_jax.learners.experience import valid_mean
 
-CLIP = 10.0
+CLIP, EPSILON = 10.0, 1e-6
 
 
 class Moments(NamedTuple):
@@ -31,6 +31,6 @@ def absorb(moments: Moments, batch: jax.Array, valid: jax.Array) -> Moments:
 
 def standardize(moments: Moments, x: jax.Array) -> jax.Array:
     """Scale the last axis of `x`. Before any sample, `x` is returned as it is."""
-    mean, scale = jnp.broadcast_to(moments.mean, x.shape), jax.lax.rsqrt(moments.variance + 1e-6)
+    mean, scale = jnp.broadcast_to(moments.mean, x.shape), jax.lax.rsqrt(moments.variance + EPSILON)
     scaled = jnp.clip((x - mean) * jnp.broadcast_to(scale, x.shape), -CLIP, CLIP)
     return jnp.where(moments.samples > 0, scaled, x)

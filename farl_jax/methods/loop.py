@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,16 +14,18 @@ from farl_jax.population.design import NATIVE_REWARD, Lane, Score
 from farl_jax.population.evaluation import Trial, score_policies
 from farl_jax.population.layout import widest
 from farl_jax.population.planning import state_bytes
+from farl_jax.population.snapshot import Snapshot
 from farl_jax.population.wave import Wave
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.program import Program
+from farl_jax.programs.source import program_id
 from farl_jax.proposers.workshop import LimitReached
 from farl_jax.runs.cost import Clock
-from farl_jax.runs.entries import Entry, Episodes, LaneEntry, Refusal
+from farl_jax.runs.entries import Clip, Entry, Episodes, LaneEntry, Refusal
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.policies import load_sources, policies_of, save_policies
-from farl_jax.runs.snapshots import drop_snapshots, load_snapshot, save_snapshot
+from farl_jax.runs.snapshots import drop_snapshots, load_snapshots, save_snapshots
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.task import LoadedTask
 
@@ -47,6 +50,7 @@ class HostLoop:
     clock: Clock
     watcher: Watcher
     seed: int
+    after_wave: Callable[[], None] = lambda: None
 
     def run(self, method: Method, minutes: float | None = None) -> str:
         """Train the method's waves. Returns the reason for stopping."""
@@ -62,24 +66,30 @@ class HostLoop:
             entries, episodes = self._train(wave, plan)
             hypotheses = method.tell(self.ledger, plan, entries)
             self.ledger.add_wave(plan.steps, entries, plan.refusals, episodes, plan.banked, hypotheses)
-            drop_snapshots(self.ledger.folder, but=wave)
+            drop_snapshots(self.ledger.folder, but=f"wave{wave}")
             self.ledger.set_fact("clock", clock := self.clock.read())
             self.ledger.set_fact("wave_ends", [*self.ledger.fact("wave_ends", []), clock["wall_s"]])
             self.watcher.wave_ends(self.ledger.entries(), plan.refusals, hypotheses)
+            self.after_wave()
         return reason
 
     def held_out(self, task: LoadedTask, champion: Entry, episodes: int) -> list[Score]:
-        """Each seed's score on episodes that nothing was selected by. It runs once a champion and engine."""
+        """Each seed's score on episodes that nothing was selected by. It runs once a champion and engine.
+
+        The first seed's first episode is kept as the run's clip.
+        """
         stored: dict[str, Any] = self.ledger.fact("held_out", {})
-        key = f"{champion.wave}/{champion.design.id}/{task.physics}"
-        if key not in stored:
+        key = f"{champion.key}/{task.physics}"
+        if key not in stored or self.ledger.clip(champion.key) is None:
             self.watcher.activity(f"scoring the champion on held-out episodes ({task.physics} physics)")
             lanes = [Lane(champion.design, lane.seed) for lane in champion.lanes]
             policy = policies_of(self.ledger.folder, champion.lanes)
-            scores = score_policies(task, lanes, policy, self._traced, Trial(self.seed, Stream.HELD_OUT, episodes))
+            trial = Trial(self.seed, Stream.HELD_OUT, episodes, recorded=1)
+            scores, rollouts = score_policies(task, lanes, policy, self._traced, trial)
             if None in scores:
                 raise RunError(f"the champion {champion.design.id} turned non-finite on a held-out episode")
             stored[key] = [dataclasses.asdict(score) for score in scores if score]
+            self.ledger.set_clip(champion.key, Clip(Episodes.public(rollouts).first(0), task.physics))
             self.ledger.set_fact("held_out", stored)
         return [Score(**score) for score in stored[key]]
 
@@ -92,25 +102,36 @@ class HostLoop:
         designs, folder = {candidate.design.id: candidate.design for candidate in plan.candidates}, self.ledger.folder
         lanes = [Lane(design, seed) for design in designs.values() for seed in plan.seeds]
         changes = [plan.course.changes(lane.design.learner, plan.steps) for lane in lanes]
+        actual = [Lane(design.with_settings(own), seed) for (design, seed), own in zip(lanes, changes, strict=True)]
+        # Until its first wave is done a run may change in any way, so the name says what was being trained.
+        about = self.task.digest, self.task.interface.access, self.task.physics, plan.steps, plan.course
+        attempt = f"wave{wave}-{program_id(repr(about))}"
+
+        def save(snapshots: dict[int, Snapshot]) -> None:
+            save_snapshots(folder, attempt, actual, snapshots)
+            self.ledger.set_fact("clock", self.clock.read())
+
         work = Wave(
-            [Lane(design.with_settings(own), seed) for (design, seed), own in zip(lanes, changes, strict=True)],
+            actual,
             plan.steps,
             Trial(self.seed, Stream.SELECTION, plan.episodes, plan.recorded),
             load_sources(folder, designs.values()),
-            {i: found for i, lane in enumerate(lanes) if (found := load_snapshot(folder, wave - 1, lane))},
+            load_snapshots(folder, f"wave{wave - 1}", lanes),
             self._kept(lanes, plan),
             plan.course.ahead,
+            load_snapshots(folder, attempt, actual),
         )
+        if work.saved:
+            self.watcher.activity(f"{len(work.saved)} of {len(lanes)} lanes go on from where they were saved")
         done: dict[tuple[str, int], LaneEntry] = {}
         episodes: dict[int, Episodes] = {}
-        populations = train_shared(self.task, work, self._traced, self.progress, self.watcher.activity)
+        populations = train_shared(self.task, work, self._traced, self.progress, self.watcher.activity, save)
         for number, trained in enumerate(populations):
             save_policies(folder / (name := f"policies/wave{wave}-{number}"), trained.policy)
             for row, (i, result) in enumerate(zip(trained.members, trained.results, strict=True)):
                 done[lanes[i].design.id, lanes[i].seed] = LaneEntry(lanes[i].seed, result, name, row, changes[i])
             episodes |= {i: Episodes.public(rollouts) for i, rollouts in trained.recorded()}
-            for i, snapshot in trained.snapshots.items():
-                save_snapshot(folder, wave, lanes[i], snapshot)
+            save_snapshots(folder, f"wave{wave}", lanes, trained.snapshots)
         entries = [
             Entry(wave, d, origin, plan.steps, [done[d.id, seed] for seed in plan.seeds], plan.purposes.get(d.id, ""))
             for d, origin in plan.candidates

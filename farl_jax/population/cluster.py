@@ -13,8 +13,9 @@ from jax._src import distributed  # its key-value store has no public name, and 
 from farl_jax.errors import RunError, UserError
 from farl_jax.population.design import RAW_OBSERVATION
 from farl_jax.population.layout import Traced, shape_of
+from farl_jax.population.snapshot import Snapshot
 from farl_jax.population.training import Progress
-from farl_jax.population.wave import Trained, Wave, train_wave
+from farl_jax.population.wave import Save, Trained, Wave, by_index, by_row, train_wave
 from farl_jax.programs.program import Program
 from farl_jax.tasks.task import LoadedTask
 
@@ -46,9 +47,12 @@ def dismiss() -> None:
 
 
 def train_shared(
-    task: LoadedTask, wave: Wave, traced: Traced, progress: Progress, begins: Callable[[str], None]
+    task: LoadedTask, wave: Wave, traced: Traced, progress: Progress, begins: Callable[[str], None], save: Save
 ) -> Iterator[Trained]:
-    """As `train_wave`, with the help of any followers. Their progress is taken to match this process's."""
+    """As `train_wave`, with the help of any followers. Their progress is taken to match this process's.
+
+    A follower has no folder, so it saves nothing.
+    """
     number, shares = next(_jobs), _shares(wave, len(_followers) + 1)
     for process in _followers:
         part = _part(wave, shares[process])
@@ -58,7 +62,10 @@ def train_shared(
     def all_progress(steps: int, seconds: float) -> None:
         progress(steps * len(wave.lanes) // len(shares[0]), seconds)
 
-    for trained in train_wave(task, _part(wave, shares[0]), traced, all_progress, begins):
+    def save_own(snapshots: dict[int, Snapshot]) -> None:
+        save(by_index(snapshots, shares[0]))
+
+    for trained in train_wave(task, _part(wave, shares[0]), traced, all_progress, begins, save_own):
         yield _renumbered(trained, shares[0])
     for process in _followers:
         if isinstance(reply := _take(f"farl/reply/{process}/{number}"), Exception):
@@ -101,13 +108,13 @@ def _shares(wave: Wave, processes: int) -> list[list[int]]:
 
 
 def _part(wave: Wave, share: list[int]) -> Wave:
-    earlier = {row: wave.earlier[i] for row, i in enumerate(share) if i in wave.earlier}
+    earlier, saved = by_row(wave.earlier, share), by_row(wave.saved, share)
     kept = frozenset(row for row, i in enumerate(share) if i in wave.kept)
-    return dataclasses.replace(wave, lanes=[wave.lanes[i] for i in share], earlier=earlier, kept=kept)
+    return dataclasses.replace(wave, lanes=[wave.lanes[i] for i in share], earlier=earlier, kept=kept, saved=saved)
 
 
 def _renumbered(trained: Trained, share: list[int]) -> Trained:
-    snapshots = {share[row]: found for row, found in trained.snapshots.items()}
+    snapshots = by_index(trained.snapshots, share)
     return trained._replace(members=[share[row] for row in trained.members], snapshots=snapshots)
 
 

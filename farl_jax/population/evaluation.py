@@ -93,10 +93,11 @@ def evaluate(
 
 def score_policies(
     task: LoadedTask, lanes: Sequence[Lane], policy: Policy, traced: Traced, trial: Trial
-) -> list[Score | None]:
+) -> tuple[list[Score | None], Rollouts]:
     """Score stored policies, a row a lane, on any engine."""
     lanes = [Lane(dataclasses.replace(design, relay=None), seed) for design, seed in lanes]
     layout, data = lay_out(task, lanes, 1, traced)
     layout = dataclasses.replace(layout, width=policy.moments.mean.shape[1])
     padded = jax.tree.map(lambda x: x[np.arange(len(data.real)) % len(lanes)], policy)
-    return evaluate(layout, data, padded, data.real, trial)[0][: len(lanes)]
+    scores, rollouts = evaluate(layout, data, padded, data.real, trial)
+    return scores[: len(lanes)], rollouts

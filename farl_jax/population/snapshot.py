@@ -14,11 +14,12 @@ from farl_jax.population.tally import Tally
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A lane after some iterations: the `arrays` of its carry by path, and its `tallies` up to each of its `stops`."""
+    """A lane after `done` iterations: its carry's `arrays` by path, and its `tallies` up to each of its `stops`."""
 
     arrays: dict[str, np.ndarray]
     stops: list[int]
     tallies: list[Tally]
+    done: int
 
 
 def rows_of(mesh: Mesh, carry: Carry, rows: list[int], written: int) -> list[dict[str, np.ndarray]]:

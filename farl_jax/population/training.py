@@ -28,8 +28,9 @@ def even_stops(total: int, count: int) -> list[int]:
 class Training:
     """A population on its way to `steps`. How its iterations are cut into chunks changes no result.
 
-    A lane with an `earlier` snapshot, by its row, waits for the others to get that far, and then joins them.
-    `progress` hears of each chunk's environment steps and seconds, compiling left out.
+    A lane with an `earlier` snapshot, by its row, waits for the others to get that far, and then joins them. One that
+    was `saved` during this very training replaces it. `progress` hears of each chunk's environment steps and seconds,
+    compiling left out. `between` is called before each chunk, when snapshots can be taken.
     """
 
     def __init__(
@@ -38,9 +39,12 @@ class Training:
         data: LaneData,
         steps: int,
         progress: Progress = lambda steps, seconds: None,
-        earlier: Mapping[int, Snapshot] | None = None,
+        earlier: Mapping[int, Snapshot] = {},
+        saved: Mapping[int, Snapshot] = {},
+        between: Callable[["Training"], None] = lambda training: None,
     ) -> None:
-        self._layout, self._data, self._progress, self._waiting = layout, data, progress, dict(earlier or {})
+        self._layout, self._data, self._progress, self._between = layout, data, progress, between
+        self._waiting, self._joins = {**earlier, **saved}, [found.done for found in earlier.values()]
         self._total, self._done, self._chunk = iterations(data.learner, steps), 0, 1
         self._tallies: list[dict[int, Tally]] = [{} for _ in range(np.count_nonzero(data.real))]
         self._stops: list[int] = []
@@ -64,10 +68,13 @@ class Training:
 
     def checkpoints(self, count: int, others: Sequence[int] = ()) -> Iterator[None]:
         """Train in `count` even parts, and pause after each. Ends early if every lane has a fault."""
-        self._stops, joins = even_stops(self._total, count), [found.stops[-1] for found in self._waiting.values()]
-        for stop in sorted(stop for stop in {*self._stops, *others, *joins} if stop <= self._total):
+        self._stops = even_stops(self._total, count)
+        # Sums round by how they are cut, so nothing is counted at the chance moment of a save.
+        counted = {*self._stops, *others, *self._joins}
+        for stop in sorted(s for s in counted | {found.done for found in self._waiting.values()} if s <= self._total):
             self._train_to(stop)
-            self._count()
+            if stop in counted:
+                self._count()
             self._join()
             if not self._waiting and np.all(self.faults[self._data.real] != Fault.OK):
                 return
@@ -84,10 +91,15 @@ class Training:
                 curve.append(checkpoint(tally, reached, *names, self._data.learner.statistics))
         return curve
 
-    def snapshots(self, rows: list[int]) -> list[Snapshot]:
-        arrays = rows_of(self._layout.mesh, self.carry, rows, self._done * self._data.learner.rollout) if rows else []
-        tallies = [self._tallies[row] for row in rows]
-        return [Snapshot(own, list(t), list(t.values())) for own, t in zip(arrays, tallies, strict=True)]
+    def snapshots(self, rows: list[int] | None = None, replay: bool = True) -> dict[int, Snapshot]:
+        """Of these rows, or of all that are running."""
+        rows = np.flatnonzero(self._running).tolist() if rows is None else rows
+        carry = self.carry if replay else self.carry._replace(replay=None)
+        arrays = rows_of(self._layout.mesh, carry, rows, self._done * self._data.learner.rollout) if rows else []
+        return {
+            row: Snapshot(own, list(self._tallies[row]), list(self._tallies[row].values()), self._done)
+            for row, own in zip(rows, arrays, strict=True)
+        }
 
     @property
     def _running(self) -> np.ndarray:
@@ -96,6 +108,7 @@ class Training:
     def _train_to(self, stop: int) -> None:
         batch = self._data.learner.envs * self._data.learner.rollout * int(self._running.sum())
         while batch and self._done < stop:
+            self._between(self)
             length, began = min(self._chunk, stop - self._done), time.perf_counter()
             self._run(length)
             seconds = time.perf_counter() - began
@@ -116,7 +129,7 @@ class Training:
         self.carry = self.carry._replace(actors=self.carry.actors._replace(tally=cleared))
 
     def _join(self) -> None:
-        due = {row: found for row, found in self._waiting.items() if found.stops[-1] == self._done}
+        due = {row: found for row, found in self._waiting.items() if found.done == self._done}
         for row, found in due.items():
             tallies = (t._replace(terms=repadded(t.terms, self._data.weights.shape[1:])) for t in found.tallies)
             self._tallies[row] = dict(zip(found.stops, tallies, strict=True))

@@ -22,13 +22,17 @@ from farl_jax.population.training import Progress, Training
 from farl_jax.tasks.rollouts import Rollouts
 from farl_jax.tasks.task import LoadedTask
 
+SAVE_SECONDS = 60.0
+MOST_SAVED_BYTES = 2**30  # a larger population is saved only once it has finished
+Save = Callable[[dict[int, Snapshot]], None]
+
 
 @dataclass(frozen=True)
 class Wave:
     """Lanes that train to `steps`, rounded up to whole iterations, and are scored on a `trial`.
 
     By a lane's index, `earlier` has the state from which it goes on, and `kept` says whose last state is wanted, for
-    one of the depths `ahead`.
+    one of the depths `ahead`. `saved` has what an attempt at this very wave had reached before it was killed.
     """
 
     lanes: Sequence[Lane]
@@ -38,6 +42,7 @@ class Wave:
     earlier: Mapping[int, Snapshot] = field(default_factory=dict)
     kept: frozenset[int] = frozenset()
     ahead: tuple[int, ...] = ()
+    saved: Mapping[int, Snapshot] = field(default_factory=dict)
 
 
 class Trained(NamedTuple):
@@ -62,10 +67,11 @@ def train_wave(
     traced: Traced,
     progress: Progress = lambda steps, seconds: None,
     begins: Callable[[str], None] = lambda text: None,
+    save: Save | None = None,
 ) -> Iterator[Trained]:
     """While a population trains, a thread compiles its evaluation and the populations after it.
 
-    `progress` hears of an evaluation as seconds with no steps.
+    `progress` hears of an evaluation as seconds with no steps. `save` is given lanes' states, by index, as they train.
     """
     # Lanes that join late go last, so that they too are dealt out evenly.
     groups = [sorted(g, key=wave.earlier.__contains__) for g in populations(task, wave.lanes, wave.steps, traced)]
@@ -80,19 +86,35 @@ def train_wave(
         for members, (layout, data), ready in zip(groups, laid, [compiling(*each) for each in laid], strict=True):
             begins(f"training {len(members)} {data.learner.name.upper()} lanes to {wave.steps:,} steps each")
             ready[0].result()
-            yield _trained(wave, members, layout, data, progress, ready[1].result)
+            yield _trained(wave, members, layout, data, progress, ready[1].result, save)
     finally:
         compiler.shutdown(wait=False, cancel_futures=True)
 
 
 def _trained(
-    wave: Wave, members: list[int], layout: Layout, data: LaneData, progress: Progress, compiled: Callable[[], None]
+    wave: Wave,
+    members: list[int],
+    layout: Layout,
+    data: LaneData,
+    progress: Progress,
+    compiled: Callable[[], None],
+    save: Save | None,
 ) -> Trained:
-    earlier = {row: wave.earlier[i] for row, i in enumerate(members) if i in wave.earlier}
-    training = Training(layout, data, wave.steps, progress, earlier)
+    earlier, saved_at = by_row(wave.earlier, members), time.monotonic()
+
+    def between(training: Training) -> None:
+        nonlocal saved_at
+        if save and time.monotonic() - saved_at >= SAVE_SECONDS and _can_save(layout, training):
+            save(by_index(training.snapshots(), members))
+            saved_at = time.monotonic()
+
+    training = Training(layout, data, wave.steps, progress, earlier, by_row(wave.saved, members), between)
     before = _weights(training.policy)
     training.finish(wave.ahead)
     policy, faults = training.policy, training.faults
+    kept = training.snapshots([row for row, i in enumerate(members) if i in wave.kept])
+    if save:
+        save(by_index(training.snapshots(replay=False) | kept, members))
     drifts = np.linalg.norm(_weights(policy) - before, axis=1) / np.linalg.norm(before, axis=1)
     compiled()
     began = time.perf_counter()
@@ -104,9 +126,21 @@ def _trained(
         reused = sum(int(tally.steps) for tally in earlier[row].tallies) if row in earlier else 0
         reached = curve[-1].steps if curve else 0
         results.append(LaneResult(status.name.lower(), reached, curve, score, float(drifts[row]), reused))
-    kept = [row for row, i in enumerate(members) if i in wave.kept and scores[row]]
-    snapshots = {members[row]: found for row, found in zip(kept, training.snapshots(kept), strict=True)}
+    snapshots = by_index({row: found for row, found in kept.items() if scores[row]}, members)
     return Trained(members, results, jax.tree.map(lambda x: x[: len(members)], policy), rollouts, snapshots)
+
+
+def by_row(snapshots: Mapping[int, Snapshot], members: Sequence[int]) -> dict[int, Snapshot]:
+    return {row: snapshots[i] for row, i in enumerate(members) if i in snapshots}
+
+
+def by_index(snapshots: Mapping[int, Snapshot], members: Sequence[int]) -> dict[int, Snapshot]:
+    return {members[row]: found for row, found in snapshots.items()}
+
+
+def _can_save(layout: Layout, training: Training) -> bool:
+    """A Python environment's state is not in the carry."""
+    return layout.task.physics != "host" and sum(x.nbytes for x in jax.tree.leaves(training.carry)) <= MOST_SAVED_BYTES
 
 
 def _weights(policy: Policy) -> np.ndarray:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from farl_jax.report.comparison import Results, outcomes
@@ -30,6 +29,8 @@ def best_so_far(result: Mapping[str, Any]) -> list[tuple[int, float]]:
 
 def plot(path: Path, results: Mapping[str, Results], title: str, outcome: str) -> None:
     """The best of many noisy scores flatters, so the held-out outcomes stand beside the curves."""
+    from matplotlib.figure import Figure  # slow to load, and only a comparison needs it
+
     figure = Figure(figsize=(11, 5), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
     curves = {method: list(filter(None, map(best_so_far, runs))) for method, runs in results.items()}
@@ -38,7 +39,7 @@ def plot(path: Path, results: Mapping[str, Results], title: str, outcome: str) -
     for i, (method, found) in enumerate(curves.items()):
         colour, held_out = f"C{i}", outcomes(results[method])
         if found:
-            heights = np.array([_at(curve, grid) for curve in found])
+            heights = np.array([heights_at(curve, grid) for curve in found])
             # Dashes of different lengths keep equal curves from hiding one another.
             left.plot(grid, heights.mean(axis=0), color=colour, label=method, dashes=(3 + i, 1 + i % 3))
             left.fill_between(grid, heights.min(axis=0), heights.max(axis=0), color=colour, alpha=0.1, linewidth=0)
@@ -57,6 +58,6 @@ def plot(path: Path, results: Mapping[str, Results], title: str, outcome: str) -
     figure.savefig(path, dpi=110)
 
 
-def _at(curve: list[tuple[int, float]], grid: np.ndarray) -> np.ndarray:
+def heights_at(curve: list[tuple[int, float]], grid: np.ndarray) -> np.ndarray:
     steps, best = zip(*curve, strict=True)
     return np.array([np.nan, *best])[np.searchsorted(steps, grid, side="right")]

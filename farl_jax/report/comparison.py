@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.stats
 
 from farl_jax.report.figures import figure
 
@@ -43,6 +42,8 @@ def interval(values: list[float]) -> tuple[float | None, float | None]:
     """The 95% percentile bootstrap of the mean."""
     if len(values) < 2:
         return None, None
+    import scipy.stats  # slow to load, and only a comparison needs it
+
     found = scipy.stats.bootstrap([values], np.mean, method="percentile", rng=np.random.default_rng(0))
     return float(found.confidence_interval.low), float(found.confidence_interval.high)
 
@@ -70,7 +71,12 @@ def rows(results: Mapping[str, Results], proposers: Mapping[str, str]) -> list[R
 
 def write_csv(path: Path, table: list[Row]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([Row._fields, *table])
+        csv.writer(file).writerows([Row._fields, *(map(_no_formula, row) for row in table)])
+
+
+def _no_formula(cell: Any) -> Any:
+    """A spreadsheet would run text that begins like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def markdown(table: list[Row], caption: str) -> str:

@@ -19,6 +19,7 @@ from farl_jax.programs.bank import observe_lanes
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.source import read_source
 from farl_jax.runs.entries import Entry
+from farl_jax.runs.export import export_network
 from farl_jax.runs.ledger import FORMAT, check_format
 from farl_jax.runs.policies import copy_source, has_source, load_policies, save_policies
 from farl_jax.tasks.episodes import Transition
@@ -27,8 +28,13 @@ from farl_jax.tasks.interface import Discrete, Interface
 FOLDER = "champion"
 
 
-def write_champion(run: Path, entry: Entry, policy: Policy, interface: Interface, example: np.ndarray) -> None:
-    """`example` is a real raw observation, on which the observation program is checked when it is loaded."""
+def write_champion(
+    run: Path, entry: Entry, policy: Policy, interface: Interface, example: np.ndarray, width: int
+) -> None:
+    """`example` is a real raw observation, on which the programs are checked when they are loaded.
+
+    `width` is the observation program's.
+    """
     draft, design = run / f".{FOLDER}", entry.as_trained
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
@@ -46,6 +52,7 @@ def write_champion(run: Path, entry: Entry, policy: Policy, interface: Interface
     (draft / "design.json").write_text(json.dumps(settings, indent=2) + "\n")
     (draft / "interface.json").write_text(json.dumps({**dataclasses.asdict(interface), "example": example.tolist()}))
     save_policies(draft / "policy", policy)
+    export_network(draft, design.learner, policy, interface.actions, width)
     copy_source(design, run, draft)
     shutil.rmtree(run / FOLDER, ignore_errors=True)
     draft.rename(run / FOLDER)
@@ -64,6 +71,23 @@ def read_design(folder: Path) -> tuple[Design, dict[str, Any]]:
         raise UserError(f"cannot use {folder / 'design.json'}: {cause}") from error
 
 
+def read_interface(folder: Path) -> tuple[Interface, np.ndarray]:
+    """A champion's interface, and its example of a raw observation."""
+    try:
+        stored = json.loads((folder / "interface.json").read_bytes())
+        return Interface.from_json(stored), np.array(stored["example"], np.float32)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"cannot use {folder / 'interface.json'}: {error}") from error
+
+
+def checker_for(interface: Interface, example: np.ndarray) -> Checker:
+    """With no task at hand, programs are tried on one step from `example` to itself."""
+    info = {name: np.zeros(*kind) for name, kind in interface.info.items()}
+    action = np.asarray(interface.actions.from_policy(interface.actions.zero()))  # type: ignore[arg-type]
+    step = Transition(example, action, example, np.int32(0), np.float32(0), np.False_, info)
+    return Checker(interface, jax.tree.map(lambda x: np.asarray(x)[None, None], step), np.ones((1, 1), bool))
+
+
 def check_aids(folder: Path, design: Design, interface: Interface) -> None:
     """Refuse a champion's novelty bonus or relay where they cannot run."""
     novelty = design.exploration.novelty
@@ -72,7 +96,7 @@ def check_aids(folder: Path, design: Design, interface: Interface) -> None:
     if not has_source(folder, design):
         raise UserError(f"{folder} lacks the source policy of its relay, which belongs under `sources`")
     if design.relay:
-        stored = Interface.from_json(json.loads((folder / "interface.json").read_bytes()))
+        stored, _ = read_interface(folder)
         if (stored.visible, stored.actions) != (interface.visible, interface.actions):
             raise UserError(f"the relay source of {folder} was trained on other observations or actions")
 
@@ -84,12 +108,9 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
     """
     folder = champion_in(Path(run_dir).expanduser())
     design, _ = read_design(folder)
-    stored = json.loads((folder / "interface.json").read_bytes())
-    interface, program = Interface.from_json(stored), None
+    (interface, example), program = read_interface(folder), None
     if design.observation != RAW_OBSERVATION:
-        example = np.array([[stored["example"]]], np.float32)
-        steps = Transition(example, None, example, None, None, None, {})
-        with Checker(interface, steps, np.ones((1, 1), bool)) as checker:
+        with checker_for(interface, example) as checker:
             program = checker.check(design.observation, "policy")
     actor, moments = jax.tree.map(lambda x: x[0], load_policies(folder / "policy"))
 

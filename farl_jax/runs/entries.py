@@ -127,6 +127,10 @@ class Entry:
     purpose: str = ""
 
     @property
+    def key(self) -> str:
+        return f"{self.wave}/{self.design.id}"
+
+    @property
     def candidate(self) -> Candidate:
         return Candidate(self.design, self.origin)
 
@@ -182,6 +186,14 @@ def leaders(entries: list[Entry]) -> list[Entry]:
     for entry in ranked(entries):
         best.setdefault(entry.design.id, entry)
     return list(best.values())
+
+
+class Clip(NamedTuple):
+    """One held-out episode on the engine `physics`, and where it could be rendered, its `film` as WebP."""
+
+    episode: Episodes
+    physics: str
+    film: bytes | None = None
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,19 @@
-"""Files that appear whole or not at all."""
+"""Writing to a disk that may fill up, in a process that may be killed."""
 
+import contextlib
+import errno
 import os
+from collections.abc import Iterator
 from pathlib import Path
+
+from farl_jax.errors import RunError
+
+# By their words, since Orbax's storage passes them on as text. The last two are SQLite's.
+_NO_ROOM = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "disk is full", "disk I/O error")
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    """The file appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
@@ -12,3 +21,18 @@ def write_whole(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def disk_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except RunError:
+        raise
+    except Exception as error:
+        if not (cause := next((words for words in _NO_ROOM if words in str(error)), None)):
+            raise
+        raise RunError(
+            f"cannot write in {folder}: {cause}. What was saved is kept: free some space or move the folder, "
+            "and run the same command again."
+        ) from error

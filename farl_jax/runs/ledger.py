@@ -16,7 +16,8 @@ from pydantic import TypeAdapter
 from farl_jax.errors import UserError
 from farl_jax.population.design import Design
 from farl_jax.programs.source import program_id
-from farl_jax.runs.entries import Call, Candidate, Entry, Episodes, LaneEntry, Origin, Refusal
+from farl_jax.runs.entries import Call, Candidate, Clip, Entry, Episodes, LaneEntry, Origin, Refusal
+from farl_jax.runs.files import disk_errors
 from farl_jax.runs.hypotheses import Hypothesis
 
 FORMAT = 1
@@ -33,6 +34,7 @@ _TABLES = {
     "entries": "wave INTEGER NOT NULL, design TEXT NOT NULL, lanes TEXT NOT NULL",
     "purposes": "wave INTEGER NOT NULL, design TEXT NOT NULL, purpose TEXT NOT NULL, PRIMARY KEY (wave, design)",
     "hypotheses": "wave INTEGER NOT NULL, id TEXT NOT NULL, record TEXT NOT NULL",
+    "clips": "entry TEXT PRIMARY KEY, episode BLOB NOT NULL, physics TEXT NOT NULL, film BLOB",
     "refusals": "wave INTEGER NOT NULL, cause TEXT NOT NULL, source TEXT NOT NULL",
     "calls": """key TEXT PRIMARY KEY, model TEXT NOT NULL, prompt TEXT NOT NULL, reply TEXT NOT NULL,
         stop_reason TEXT NOT NULL, tokens INTEGER NOT NULL, usd REAL NOT NULL, usage TEXT NOT NULL""",
@@ -140,6 +142,14 @@ class Ledger:
         with self._db:
             self._db.execute("REPLACE INTO sensing VALUES (0, ?)", (_packed(episodes),))
 
+    def clip(self, entry: str) -> Clip | None:
+        row = self._db.execute("SELECT episode, physics, film FROM clips WHERE entry = ?", (entry,)).fetchone()
+        return Clip(_unpacked(row[0]), *row[1:]) if row else None
+
+    def set_clip(self, entry: str, clip: Clip) -> None:
+        with self._db:
+            self._db.execute("REPLACE INTO clips VALUES (?, ?, ?, ?)", (entry, _packed(clip.episode), *clip[1:]))
+
     def refusals(self) -> list[Refusal]:
         return [Refusal(*row) for row in self._db.execute("SELECT cause, source FROM refusals ORDER BY rowid")]
 
@@ -176,7 +186,7 @@ def open_ledger(folder: Path) -> Iterator[Ledger]:
         raise UserError(f"another process is running in {folder}") from None
     except OSError as error:
         raise UserError(f"cannot use {folder} as `out`: {error.strerror}") from error
-    with lock, contextlib.closing(sqlite3.connect(path)) as connection:
+    with lock, disk_errors(folder), contextlib.closing(sqlite3.connect(path)) as connection:
         _prepare(connection, path)
         yield Ledger(folder, connection)
 

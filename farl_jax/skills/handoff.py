@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from farl_jax.bundled import builtin_benchmarks
 from farl_jax.errors import UserError
 from farl_jax.programs.checker import CHECK_EPISODES, Checker
 from farl_jax.programs.contract import is_summed
@@ -23,7 +24,6 @@ from farl_jax.skills.policy import HOLD, held
 from farl_jax.skills.storage import load_tree, save_tree
 from farl_jax.tasks.dynamics import Physics
 from farl_jax.tasks.episodes import begin_from
-from farl_jax.tasks.loading import builtin_benchmarks
 from farl_jax.tasks.rollouts import random_rollouts
 from farl_jax.tasks.task import Feedback, LoadedTask, Task
 

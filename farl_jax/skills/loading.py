@@ -10,13 +10,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from farl_jax.bundled import builtin_benchmarks
 from farl_jax.errors import UserError, unknown
 from farl_jax.skills.benchmark import Atomic, Benchmark
 from farl_jax.tasks.dynamics import Mujoco, Physics, typed
 from farl_jax.tasks.loading import (
     Source,
     blamed,
-    builtin_benchmarks,
     digest_of,
     model_values,
     ready,

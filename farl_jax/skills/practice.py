@@ -32,7 +32,7 @@ _CHUNK = 4  # iterations between the host's chances to notice Ctrl-C
 
 
 class Lane(NamedTuple):
-    """An adapter, its tasks, and the demonstrations of all that it serves. Its random draws come from its `key` alone."""
+    """An adapter, its tasks, and the demonstrations of all that it serves. Its draws come from its `key` alone."""
 
     adapter: Adapter
     tasks: Sequence[PracticeTask]
@@ -63,7 +63,7 @@ class _Layout:
 
 
 class _Pool(NamedTuple):
-    """Start states as [lane, state], with their atomic tasks and the cumulative chance of drawing them; and what to rehearse."""
+    """Start states as [lane, state], with their atomic tasks and cumulative chances; and the frames to rehearse."""
 
     key_data: Any
     states: Physics

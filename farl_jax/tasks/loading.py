@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import importlib.util
 import os
 import runpy
 import traceback
@@ -14,7 +15,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import jax
 import numpy as np
 
-from farl_jax.bundled import bundled
+from farl_jax.bundled import builtin_benchmarks, builtin_tasks, bundled
 from farl_jax.errors import UserError, unknown
 from farl_jax.tasks import adapters
 from farl_jax.tasks.dynamics import Functions, JaxSimulator, Mujoco, Simulator
@@ -39,14 +40,6 @@ class Source(NamedTuple):
 
     path: Path
     digest: str
-
-
-def builtin_tasks() -> list[str]:
-    return sorted(path.stem for path in bundled("envs").glob("*.py"))
-
-
-def builtin_benchmarks() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((bundled("envs") / "composite").glob("*.py"))}
 
 
 def load_task(
@@ -103,7 +96,12 @@ def resolved_engine(physics: str) -> str:
 def source_of(path: Path, what: str) -> Source:
     if not path.is_file():
         raise UserError(f"there is no {what} file {path}")
-    return Source(path.resolve(), digest_of(path.read_bytes()))
+    try:  # as Python reads it, so that the way it was saved is no change
+        return Source(path.resolve(), digest_of(importlib.util.decode_source(path.read_bytes()).encode()))
+    except OSError as error:
+        raise UserError(f"cannot read the {what} file {path}: {error.strerror}") from error
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise UserError(f"cannot read the {what} file {path}: it is not UTF-8 text ({error})") from error
 
 
 def digest_of(content: bytes) -> str:

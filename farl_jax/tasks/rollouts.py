@@ -33,6 +33,11 @@ def numbered_keys(key: jax.Array, count: int) -> jax.Array:
     return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(count))
 
 
+def step_keys(keys: jax.Array, t: Any) -> jax.Array:
+    """For each episode's key, the policy's and the simulator's at step `t`."""
+    return jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, t + 2**16)))(keys)
+
+
 class Rollouts(NamedTuple):
     """A row an episode. `steps` has axes [episode, time], and is valid before each episode's `length`."""
 
@@ -59,7 +64,7 @@ def roll_out(
 
     def step(carry: Any) -> Any:
         t, worlds, running, steps = carry
-        now = jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, t + 2**16)))(keys)
+        now = step_keys(keys, t)
         after, transition, ended = advance(task, worlds, act(worlds.obs, now[:, 0]), now[:, 1], running)
         steps = jax.tree.map(lambda kept, new: kept.at[:, t].set(new[recorded]), steps, transition)
         return t + 1, select(running, after, worlds), running & ~ended & ~diverged(after), steps

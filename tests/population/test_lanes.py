@@ -16,7 +16,7 @@ from farl_jax.population.evaluation import Trial
 from farl_jax.population.layout import bucket, lay_out
 from farl_jax.population.step import compile_training, start, train_chunk
 from farl_jax.population.wave import Wave, train_wave
-from farl_jax.runs.snapshots import load_snapshot, save_snapshot
+from farl_jax.runs.snapshots import load_snapshots, save_snapshots
 from farl_jax.tasks.rollouts import Stream
 
 JNP = "import jax.numpy as jnp\n"
@@ -145,9 +145,12 @@ def test_a_lane_that_goes_on_ends_as_one_that_never_stopped(run, tmp_path, learn
     """It leaves a narrow population of one, passes through a file, and joins a wide one on two devices."""
     whole, steps = run(crowd(learner), last), []
     early = lane(dataclasses.replace(learner, **Course(1, (last,)).changes(learner, first)), seed=7)
-    save_snapshot(tmp_path, 0, early, run([early], first, kept={0}, ahead=(last,)).snapshots[0])
+    save_snapshots(tmp_path, "wave0", [early], run([early], first, kept={0}, ahead=(last,)).snapshots)
     joined = run(
-        crowd(learner), last, lambda count, _: steps.append(count), earlier={2: load_snapshot(tmp_path, 0, early)}
+        crowd(learner),
+        last,
+        lambda count, _: steps.append(count),
+        earlier={2: load_snapshots(tmp_path, "wave0", [early])[0]},
     )
     assert joined.members == [0, 1, 3, 4, 2] and sum(steps) == 5 * last - first
     assert [result.reused_steps for result in joined.results] == [0, 0, 0, 0, first]

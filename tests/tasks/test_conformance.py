@@ -10,12 +10,11 @@ import pytest
 import references
 
 from farl_jax import load_task
-from farl_jax.bundled import bundled
+from farl_jax.bundled import builtin_tasks, bundled
 from farl_jax.programs.contract import as_step
 from farl_jax.tasks.audit import audit
 from farl_jax.tasks.dynamics import Start
 from farl_jax.tasks.episodes import advance, begin
-from farl_jax.tasks.loading import builtin_tasks
 from farl_jax.tasks.rollouts import random_rollouts
 from farl_jax.testing import total
 

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import mujoco.batch
 import numpy as np
 
+from farl_jax.bundled import builtin_tasks
 from farl_jax.cli.bench.work import Row
 from farl_jax.errors import UserError
 from farl_jax.tasks.dynamics import Mujoco
 from farl_jax.tasks.episodes import Worlds, advance, begin, restart
-from farl_jax.tasks.loading import builtin_tasks, load_task
+from farl_jax.tasks.loading import load_task
 from farl_jax.tasks.native import Hidden, load, usable_cores
 from farl_jax.tasks.task import LoadedTask
 

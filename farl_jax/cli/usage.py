@@ -1,0 +1,93 @@
+"""What `--help` prints. It imports no library, so the dotted keys are spelt out, and a test holds them to the code."""
+
+import textwrap
+
+from farl_jax.bundled import builtin_benchmarks, builtin_tasks, bundled_configs
+
+_TASK = "[access=withheld|available] [physics=auto|native|mjx|warp|BRAX_PIPELINE] [goal=TEXT] [evaluator=FILE]"
+_RUN = (
+    f"{_TASK} [seed=0] [out=DIR] [tensorboard=false] [--multirun] "
+    "[cluster=auto|HOST:PORT cluster.processes=N cluster.process=I]"
+)
+_LLM = "[llm=builtin|anthropic|openai|manual|replay] [llm.KEY=VALUE]"
+_SEARCH = f"[budget=BUDGET] [budget.KEY=VALUE] {_LLM} [learners=[ppo,a2c,sac,td3,ddpg,dqn]] [hint=TEXT] {_RUN}"
+_BACKBONE = "task=BENCHMARK [backbone=mlp|transformer] [physics=auto|native|mjx|warp] [budget=SIZE] [budget.PART=VALUE]"
+COMMANDS = {
+    "search": (
+        "Design, train and return a policy for a task.",
+        f"task=TASK [method=METHOD] [method.KEY=VALUE] [start=[FILE,...]] [memory=RUN] {_SEARCH}",
+    ),
+    "compare": (
+        "Run several methods at one budget, and write a table, a plot and a report.",
+        f"task=TASK [methods=[METHOD,...]] [repeats=3] [sparse=FILE] {_SEARCH}",
+    ),
+    "train": (
+        "Train given designs, with no search.",
+        "task=TASK [reward=native|FILE|[FILE,...]] [observation=raw|FILE] [design=DIR] "
+        "[learner=ppo|a2c|sac|td3|ddpg|dqn] [learner.KEY=VALUE] [weights.TERM=NUMBER] "
+        f"[steps=100000] [seeds=1] [episodes=10] {_RUN}",
+    ),
+    "evolve": (
+        "SEES: find the stages at which a pretrained policy fails composite tasks, and train them away.",
+        f"{_BACKBONE} [rounds=3] [selection=bottleneck|random|strongest] [adapters=family|task] [handoff=BUDGET] "
+        f"{_LLM} [seed=0] [out=DIR] [--multirun]",
+    ),
+    "pretrain": (
+        "Pretrain and cache the backbone that `evolve` starts from, which otherwise does so itself.",
+        _BACKBONE,
+    ),
+    "report": ("Write DIR/report.html for a run or a comparison, even one in progress.", "run=DIR [tensorboard=false]"),
+    "check": (
+        "Test a task and print its fields; or, with `program`, check that and print its terms' ranges.",
+        f"task=TASK [program=FILE] {_TASK}",
+    ),
+    "draft": (
+        "Have an LLM draft a task file, for you to read before you use it.",
+        "model=FILE.xml|env=LIBRARY:ID goal=TEXT out=FILE.py llm=anthropic|openai|manual [llm.KEY=VALUE]",
+    ),
+    "bench": (
+        "Measure speed against peers, its split, the lane sweep, each task's physics, or all that a GPU host should.",
+        "[suite=peers|engine|lanes|tasks|gpu] [peer_python=PATH] [out=DIR]",
+    ),
+}
+KEYS = {
+    "budget.KEY": (
+        "steps probe_episodes rungs held_out_episodes minutes target populations restart sensing baselines ppo a2c "
+        "sac td3 ddpg dqn"
+    ),
+    "llm.KEY": (
+        "model effort max_tokens repairs max_usd max_tokens_total usd_per_million base_url concurrency retries replies"
+    ),
+    "method.KEY": (
+        "solver_search rich_evidence diversity r2e_roles candidates population first steps elites schedule islands "
+        "bins migration short_share threshold seeds capacity reset_chance depth reward"
+    ),
+    "learner.KEY": (
+        "learning_rate learning_rate_decay gamma gae_lambda entropy_coefficient value_coefficient "
+        "max_gradient_norm initial_sd episode_limit normalize_observations normalize_rewards hidden activation "
+        "envs rollout clip_range epochs batch_size tau n_step warmup layer_norm updates replay_size initial_alpha "
+        "target_entropy target_entropy_share policy_delay action_noise target_noise target_noise_clip "
+        "saturation_penalty final_epsilon exploration_share"
+    ),
+    "budget.PART": ("pretraining rollouts held_out_episodes steps checkpoints validation_states worlds ppo"),
+}
+
+
+def help_for(*commands: str) -> str:
+    """Each command's purpose and form, and then what the words in capitals can be."""
+    forms = [f"{COMMANDS[name][0]}\n{_wrapped(f'farl {name} {COMMANDS[name][1]}')}" for name in commands]
+    choices = {
+        "TASK": [*builtin_tasks(), "FILE.py", "brax:ID", "gymnax:ID", "playground:ID", "gymnasium:ID"],
+        "METHOD": [*bundled_configs("method"), "FILE.yaml"],
+        "BUDGET": ["auto", *bundled_configs("budget"), "FILE.yaml"],
+        "BENCHMARK": [*builtin_benchmarks(), "FILE.py"],
+        "SIZE": ["auto", *bundled_configs("evolve"), "FILE.yaml"],
+        **{name: keys.split() for name, keys in KEYS.items()},
+    }
+    legend = [_wrapped(f"{name}: {', '.join(own)}") for name, own in choices.items() if name in "".join(forms)]
+    last = "Any key can also come from config=FILE.yaml."
+    return "\n\n".join([*forms, "\n".join([*legend, last])])
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)

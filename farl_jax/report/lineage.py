@@ -1,0 +1,50 @@
+"""How a design came from its ancestors."""
+
+import dataclasses
+import difflib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from farl_jax.population.design import Design
+from farl_jax.runs.entries import Candidate
+
+MOST_ANCESTORS = 40
+_MOST_LINES = 200  # of a program, in a diff
+
+
+class Change(NamedTuple):
+    """From `parent`: each setting as (name, old, new), and each program's diff as lines."""
+
+    parent: str
+    settings: list[tuple[str, Any, Any]]
+    diffs: dict[str, list[str]]
+
+
+def lineage(design: str, candidates: Mapping[str, Candidate]) -> list[tuple[Candidate, list[Change]]]:
+    """The design and its nearest ancestors, oldest first, each with its changes from its parents."""
+    family = [design]
+    for name in family:  # which grows as it is read
+        family += [p for p in dict.fromkeys(candidates[name].origin.parents) if p in candidates and p not in family]
+    found = [candidate for name, candidate in candidates.items() if name in family[:MOST_ANCESTORS]]
+    return [(c, [change(candidates[p].design, c.design) for p in c.origin.parents if p in candidates]) for c in found]
+
+
+def change(old: Design, new: Design) -> Change:
+    before, after = _settings(old), _settings(new)
+    names = before.keys() & after.keys() if old.learner.name != new.learner.name else before.keys() | after.keys()
+    settings = [
+        (name, before.get(name), after.get(name)) for name in sorted(names) if before.get(name) != after.get(name)
+    ]
+    diffs = {name: _diff(getattr(old, name), getattr(new, name)) for name in ("observation", "reward")}
+    return Change(old.id, settings, {name: lines for name, lines in diffs.items() if lines})
+
+
+def _settings(design: Design) -> dict[str, Any]:
+    aids = {"exploration": design.exploration.profile, "relay": design.relay and design.relay.milestone}
+    weights = {f"weight of {name}": value for name, value in design.weights.items()}
+    return {"learner": design.learner.name, **dataclasses.asdict(design.learner), **aids, **weights}
+
+
+def _diff(old: str, new: str) -> list[str]:
+    lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=2, lineterm=""))[2:]
+    return lines[:_MOST_LINES] + [f"[{len(lines) - _MOST_LINES} more lines]"] * (len(lines) > _MOST_LINES)

@@ -1,0 +1,49 @@
+"""What the pages of a comparison and of a SEES run show."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from farl_jax.report.best_so_far import best_so_far, heights_at
+from farl_jax.report.charts import Series, banded, chart
+from farl_jax.report.comparison import Results, rows
+from farl_jax.report.figures import figure
+from farl_jax.report.search_view import SMALL
+
+
+def comparison_view(about: Mapping[str, Any], results: Mapping[str, Results]) -> dict[str, Any]:
+    curves = {method: list(filter(None, map(best_so_far, runs))) for method, runs in results.items()}
+    grid = np.linspace(0, max((curve[-1][0] for own in curves.values() for curve in own), default=1), 200)
+    lines = [
+        banded(method, grid.tolist(), [heights_at(curve, grid).tolist() for curve in own], "steps")
+        for method, own in curves.items()
+    ]
+    dots = []
+    for i, (method, runs) in enumerate(results.items()):
+        means = [run["outcome"] and run["outcome"]["mean"] for run in runs]
+        notes = [(f"{name}: {figure(mean)}", "") for name, mean in zip(about["runs"][method], means, strict=True)]
+        x = [i + 0.5 * ((j + 0.5) / len(runs) - 0.5) for j in range(len(runs))]
+        dots.append(Series(method, x, means, style="dots", notes=notes))
+    wide = (1080, 300)
+    return {
+        "about": about,
+        "table": rows(results, about["proposers"]),
+        "best_so_far": chart(lines, "training steps", about["outcome"], wide),
+        "held_out": chart(dots, "", about["outcome"], wide, list(results)),
+    }
+
+
+def evolution_view(rounds: list[Any]) -> dict[str, Any]:
+    def validation(lane: Mapping[str, Any]) -> Series:
+        points = lane["validation"]
+        return Series(lane["adapter"], [point["steps"] for point in points], [point["success"] for point in points])
+
+    success = [Series(kind, range(len(rounds)), [row[kind] for row in rounds]) for kind in ("seen", "unseen")]
+    return {
+        "rounds": rounds,
+        "success": chart(success, "round", "held-out success", shares=True),
+        "validation": [
+            chart(list(map(validation, row["practice"])), "steps", size=SMALL, shares=True) for row in rounds
+        ],
+    }

@@ -1,0 +1,98 @@
+"""report.html: one file with no script and no outside resource, in which all text stays text."""
+
+import dataclasses
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import markupsafe
+
+from farl_jax.errors import UserError, printable
+from farl_jax.programs.source import program_id
+from farl_jax.report.figures import duration, figure
+from farl_jax.report.other_views import comparison_view, evolution_view
+from farl_jax.report.search_view import SPARKLINE, search_view
+from farl_jax.runs.files import write_whole
+from farl_jax.runs.ledger import Ledger, check_format, read_ledger
+
+REPORT, COMPARISON = "report.html", "compare.json"
+
+
+def write_report(folder: Path) -> Path:
+    """Of any run or comparison, even one that is still at work."""
+    if about := _json(folder / COMPARISON):
+        results = {method: [_result(folder / name) for name in names] for method, names in about["runs"].items()}
+        return _write(folder, "comparison", comparison_view(about, results))
+    with read_ledger(folder) as ledger:
+        return write_run_report(ledger)
+
+
+def write_run_report(ledger: Ledger) -> Path:
+    if not (settings := ledger.fact("settings")):
+        raise UserError(f"the run in {ledger.folder} has not begun")
+    result, (tokens, usd) = _json(ledger.folder / "result.json"), ledger.spent()
+    shared = {
+        "settings": settings,
+        "runtimes": ledger.fact("runtimes", []),
+        "clock": ledger.fact("clock"),
+        "calls": ledger.calls(),
+        "spent": {"tokens": tokens, "usd": usd},
+    }
+    if settings["method"] == "sees":
+        return _write(
+            ledger.folder, "evolution", shared | evolution_view(ledger.fact("rounds", [])) | {"result": result}
+        )
+    return _write(ledger.folder, "search", shared | search_view(ledger, result))
+
+
+def _result(folder: Path) -> Any:
+    if (result := _json(folder / "result.json")) is None:
+        raise UserError(f"the comparison lacks {folder / 'result.json'}; run `compare` again")
+    return result
+
+
+def _json(path: Path) -> Any:
+    if not path.is_file():
+        return None
+    try:
+        check_format((data := json.loads(path.read_bytes()))["format"], path)
+    except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        raise UserError(f"cannot read {path}: {error!r}") from error
+    return data
+
+
+def _write(folder: Path, template: str, view: dict[str, Any]) -> Path:
+    write_whole(folder / REPORT, _templates().get_template(f"{template}.html.jinja").render(view).encode())
+    return folder / REPORT
+
+
+def _clip(text: str, room: float) -> str:
+    """To about `room` bytes of the page."""
+    kept = int(len(text) * room / max(1, len(markupsafe.escape(text).encode(errors="replace"))))
+    return text if kept >= len(text) else f"{text[:kept]}… [{len(text) - kept:,} more characters are in the ledger]"
+
+
+def _shown(value: Any) -> Any:
+    plain = isinstance(value, str) and not isinstance(value, markupsafe.Markup) and not value.isprintable()
+    return printable(value.replace("\r\n", "\n")) if plain else value
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("farl_jax.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"figure": figure, "duration": duration, "clip": _clip, "id": program_id}
+    templates.filters["count"] = "{:,.0f}".format
+    templates.filters["share"] = lambda value: "-" if value is None else f"{value:.0%}"
+    templates.filters["json"] = functools.partial(json.dumps, indent=1, ensure_ascii=False)
+    templates.filters["fields"] = dataclasses.asdict
+    templates.globals["SPARKLINE"] = SPARKLINE
+    return templates

@@ -1,0 +1,130 @@
+"""What the page of a search or a training run shows. It reads the ledger, so a run in progress has one too."""
+
+import base64
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from farl_jax.population.design import Checkpoint
+from farl_jax.report.best_so_far import best_so_far
+from farl_jax.report.charts import Chart, Series, Value, banded, chart, sparklines
+from farl_jax.report.figures import figure
+from farl_jax.report.lineage import change, lineage
+from farl_jax.runs.entries import Clip, Entry, leaders
+from farl_jax.runs.ledger import Ledger
+from farl_jax.runs.result import design_row, refusal_rows
+from farl_jax.tasks.interface import Interface
+
+SMALL, SPARKLINE = (300, 150), (110, 26)
+_CURVES, _PANELS, _LINES, _POINTS = 6, 11, 6, 150
+
+
+def search_view(ledger: Ledger, result: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A `result` that later waves have outdated is ignored, and the leader stands in for the champion."""
+    entries, candidates, task = ledger.entries(), ledger.candidates(), ledger.fact("task", {})
+    result = result if result and len(result["designs"]) == len(entries) else None
+    best, outcome = leaders(entries), task.get("outcome", "outcome")
+    if result and (row := result["champion"]):
+        own = [e for e in entries if (e.design.id, e.steps, e.status) == (row["id"], row["steps"], "ok")]
+        champion = next((e for e in reversed(own) if ledger.clip(e.key)), own[-1])
+        best = [champion, *(entry for entry in best if entry.design.id != row["id"])]
+    rungs = {steps: [e for e in entries if e.steps == steps] for steps in sorted({e.steps for e in entries})}
+    curve = best_so_far({"designs": list(map(design_row, entries))})
+    progress = Series("best selection score", [x for x, _ in curve], [y for _, y in curve], style="steps")
+    view = {
+        "task": task,
+        "result": result,
+        "entries": entries,
+        "candidates": candidates,
+        "champion": best[0] if best else None,
+        "best_so_far": chart([progress], "training steps", outcome),
+        "by_rung": _by_rung(rungs, outcome),
+        "curves": chart([_curve(e.design.id, e, _outcome) for e in best[:_CURVES]], "steps a lane", outcome),
+        "funnel": _funnel(rungs, result),
+        "tables": {steps: _table(own) for steps, own in reversed(rungs.items())},
+        "hypotheses": [(h, change(h.reference, h.treatment)) for h in sorted(ledger.hypotheses(), key=_untested)],
+        "refusals": refusal_rows(ledger.refusals()),
+    }
+    return view | (
+        _of_champion(ledger, best[0], task) | {"lineage": lineage(best[0].design.id, candidates)} if best else {}
+    )
+
+
+def _of_champion(ledger: Ledger, champion: Entry, task: Mapping[str, Any]) -> dict[str, Any]:
+    def term(name: str) -> Chart | None:
+        return chart([_curve(name, champion, lambda point: point.terms.get(name))], "steps", size=SMALL)
+
+    clip = ledger.clip(champion.key)
+    return {
+        "terms": {name: term(name) for point in champion.results[0].curve[-1:] for name in point.terms},
+        "clip": clip,
+        "film": clip and clip.film and base64.b64encode(clip.film).decode(),
+        "traces": _traces(clip, Interface.from_json(task["interface"])) if clip and task else {},
+    }
+
+
+def _untested(hypothesis: Any) -> bool:
+    return not hypothesis.tests
+
+
+def _outcome(point: Checkpoint) -> Value:
+    return point.outcome
+
+
+def _curve(label: str, entry: Entry, read: Callable[[Checkpoint], Value]) -> Series:
+    curves = [result.curve for result in entry.results]
+    return banded(label, [point.steps for point in max(curves, key=len)], [list(map(read, own)) for own in curves])
+
+
+def _by_rung(rungs: Mapping[int, list[Entry]], outcome: str) -> Chart | None:
+    """Within a rung, each learner has a strip, along which its designs lie in the order trained."""
+    learners, series = sorted({e.design.learner.name for own in rungs.values() for e in own}), []
+    for k, learner in enumerate(learners):
+        x, shown = list[float](), list[Entry]()
+        for i, entries in enumerate(rungs.values()):
+            own = [e for e in entries if e.design.learner.name == learner and e.status == "ok"]
+            x += [i - 0.4 + 0.8 * (k + 0.1 + 0.8 * (j + 0.5) / len(own)) / len(learners) for j in range(len(own))]
+            shown += own
+        notes = [(f"{e.design.id}: {figure(e.score)}", f"design-{e.design.id}") for e in shown]
+        series.append(Series(learner.upper(), x, [e.score for e in shown], style="dots", notes=notes))
+    return chart(series, "rung: steps a lane", outcome, names=[f"{steps:,}" for steps in rungs])
+
+
+def _funnel(rungs: Mapping[int, list[Entry]], result: Mapping[str, Any] | None) -> dict[str, dict[str, float]]:
+    """By row, the share of episodes that reach each milestone."""
+    rows = {}
+    for steps, entries in rungs.items():
+        if (scores := [r.score for e in entries for r in e.results if r.score]) and scores[0].milestones:
+            rates = {name: statistics.fmean(score.rate(name) for score in scores) for name in scores[0].milestones}
+            rows[f"all designs at {steps:,} steps"] = rates
+    if rows and result and result["outcome"]:
+        rows["the champion, held out"] = result["outcome"]["milestones"]
+    return rows
+
+
+def _table(entries: Sequence[Entry]) -> list[tuple[Entry, Any]]:
+    ordered = sorted(entries, key=lambda e: -e.score if e.status == "ok" else np.inf)
+    return list(zip(ordered, sparklines([_curve("", e, _outcome) for e in ordered], SPARKLINE), strict=True))
+
+
+def _traces(clip: Clip, interface: Interface) -> dict[str, Chart | None]:
+    """The actions, and the smallest of the fields that change in the episode."""
+    obs, actions = np.concatenate([clip.episode.obs[:1], clip.episode.next_obs]), clip.episode.action
+    fields = [
+        f
+        for f in sorted(interface.fields, key=lambda f: np.size(f.index) > _LINES)
+        if np.ptp(f.read(obs), axis=0).any()
+    ]
+
+    def trace(values: np.ndarray) -> Chart | None:
+        times = np.unique(np.linspace(0, len(values) - 1, _POINTS).astype(int))
+        style: Any = "steps" if values.dtype.kind == "i" else "line"
+        columns = values.reshape(len(values), -1).T
+        moving = columns[np.ptp(columns, axis=1) > 0] if len(columns) > _LINES else columns
+        return chart(
+            [Series("", times.tolist(), c[times].tolist(), style=style) for c in moving[:_LINES]], "step", size=SMALL
+        )
+
+    return {"action": trace(actions)} | {field.name: trace(field.read(obs)) for field in fields[:_PANELS]}
