@@ -126,7 +126,8 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
             if on_native is not task:
                 native = outcome_row(loop.held_out(on_native, champion, ending.episodes))
             if (clip := ledger.clip(champion.key)) and not clip.film and clip.physics == "native":
-                ledger.set_clip(champion.key, clip._replace(film=film(on_native, keys.seed, clip.episode.action)))
+                frames = film(on_native, keys.seed, clip.episode.action, display.warn)
+                ledger.set_clip(champion.key, clip._replace(film=frames))
         observation = champion.design.observation
         write_champion(
             ledger.folder,

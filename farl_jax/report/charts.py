@@ -48,6 +48,7 @@ class Chart(NamedTuple):
     labels: tuple[str, str]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
+    categories: bool
     shapes: list[Shape]
 
 
@@ -74,10 +75,12 @@ def chart(
     x_range = (-0.5, len(names) - 0.5) if names else (0.0, max(xs) or 1.0)
     y_range = _widened(*((0, 1) if shares else (min(ys), max(ys))))
     across, up = _scale(x_range, left, right), _scale(y_range, bottom, top)
-    x_ticks = list(enumerate(names)) or _ticks(x_range, size[0] // 90, whole=True)
-    y_ticks = [(y / 4, f"{25 * y}%") for y in range(5)] if shares else _ticks(y_range, size[1] // 50)
-    ticks = [(across(x), text) for x, text in x_ticks], [(up(y), text) for y, text in y_ticks]
-    return Chart(size, frame, (x_label, y_label), *ticks, [_shape(one, across, up) for one in series])
+    x_ticks: list[Any] = list(enumerate(names)) or _ticks(x_range, size[0] // 60, whole=True)
+    y_ticks = [(y / 4, f"{25 * y}%") for y in range(5)] if shares else _ticks(y_range, size[1] // 35)
+    x_ticks, y_ticks = [(across(x), text) for x, text in x_ticks], [(up(y), text) for y, text in y_ticks]
+    return Chart(
+        size, frame, (x_label, y_label), x_ticks, y_ticks, bool(names), [_shape(one, across, up) for one in series]
+    )
 
 
 def sparklines(series: Sequence[Series], size: tuple[int, int]) -> list[Shape]:
@@ -94,7 +97,7 @@ def _extent(series: Sequence[Series]) -> tuple[list[float], list[Any]]:
 
 
 def _widened(low: float, high: float) -> tuple[float, float]:
-    margin = 0.05 * (high - low if high - low > 1e-9 * abs(high) else abs(high) or 1)
+    margin = 0.05 * (high - low if high - low > 1e-3 * abs(high) else abs(high) or 1)
     return low - margin, high + margin
 
 

@@ -3,10 +3,12 @@
 import copy
 import ctypes.util
 import functools
+import math
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from farl_jax.tasks.dynamics import Mujoco, Physics
 from farl_jax.tasks.rollouts import Stream, numbered_keys, step_keys, stream_key
 from farl_jax.tasks.task import LoadedTask
 
-_SECONDS, _RATE = 8.0, 15  # of the episode's start that are shown, and frames a second
+_SECONDS, _RATE = 6.0, 12  # of the episode's start that are shown, and the most frames a second
 _TIME_LIMIT = 60
 
 
@@ -32,7 +34,7 @@ def backend() -> str | None:
     return next((name.lower() for name in ("OSMesa", "EGL") if ctypes.util.find_library(name)), None)
 
 
-def film(task: LoadedTask, seed: int, actions: np.ndarray) -> bytes | None:
+def film(task: LoadedTask, seed: int, actions: np.ndarray, warn: Callable[[str], None]) -> bytes | None:
     """The first held-out episode's `actions` again, on the engine that they were taken on. None if nothing renders.
 
     A driver that fails can take its process with it, so the frames are drawn in another.
@@ -41,7 +43,7 @@ def film(task: LoadedTask, seed: int, actions: np.ndarray) -> bytes | None:
     if not (isinstance(dynamics, Mujoco) and (chosen := backend())):
         return None
     model, seconds = copy.copy(dynamics.model), dynamics.substeps * dynamics.model.opt.timestep
-    actions, stride = actions[: max(1, round(_SECONDS / seconds))], max(1, round(1 / _RATE / seconds))
+    actions, stride = actions[: max(1, round(_SECONDS / seconds))], math.ceil(1 / _RATE / seconds)
     edits, poses = jax.device_get(_replayed(task, stream_key(seed, Stream.HELD_OUT), actions))
     for name, values in edits.items():
         getattr(model, name)[:] = values[0]
@@ -55,7 +57,9 @@ def film(task: LoadedTask, seed: int, actions: np.ndarray) -> bytes | None:
             subprocess.run(
                 line, env=os.environ | {"MUJOCO_GL": chosen}, capture_output=True, timeout=_TIME_LIMIT, check=True
             )
-        except subprocess.SubprocessError:
+        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+            cause = (error.stderr or b"").decode(errors="replace").strip().rpartition("\n")[2] or error
+            warn(f"MUJOCO_GL={chosen} cannot render, so the report plots the episode instead: {cause}")
             return None
         return Path(folder, "film.webp").read_bytes()
 

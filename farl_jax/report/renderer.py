@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 WIDTH, HEIGHT = 480, 320
+_SLOW = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]  # without a GPU
 
 
 def render(folder: Path) -> None:
@@ -26,10 +27,10 @@ def render(folder: Path) -> None:
                 camera.lookat[:] = centre
             camera.lookat += 0.5 * (centre - camera.lookat)
             renderer.update_scene(data, camera)
-            renderer.scene.flags[[mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION]] = 0
+            renderer.scene.flags[_SLOW] = 0
             frames.append(Image.fromarray(renderer.render()))
     lasts = round(1000 * float(poses["seconds"]))
-    frames[0].save(folder / "film.webp", save_all=True, append_images=frames[1:], quality=60, duration=lasts, loop=0)
+    frames[0].save(folder / "film.webp", save_all=True, append_images=frames[1:], quality=40, duration=lasts, loop=0)
 
 
 if __name__ == "__main__":

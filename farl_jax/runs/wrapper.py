@@ -49,7 +49,7 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         with checker_for(self._interface, example) as checker:
             observer = checker.check(found.observation, "policy")
             reward = checker.check(found.reward, "control" if found.reward == NATIVE_REWARD else "program")
-        self._terms, self._blank = list(reward.terms), np.array([starting_memory(reward)], np.uint32)
+        self._terms, self._blank = list(reward.terms), np.array([starting_memory(reward)], np.int32)
         self._weights = np.array([found.weights.get(name, 1.0) * is_summed(name) for name in self._terms])
         self._observe = jax.jit(lambda obs: call_observe(observer, obs[None, : self._interface.visible])[0])
         self._reward = jax.jit(lambda step, memory: call_reward(reward, jax.tree.map(_batched, step), memory))

@@ -133,7 +133,7 @@ def _restored(layout: _Layout, pool: _Pool, keys: jax.Array) -> _Episodes:
         return rows_of((pool.states, pool.atomic), rows)
 
     states, atomic = _flat(jax.vmap(draw)(pool, keys))
-    starting = (jnp.array(starting_memory(shaping.program), jnp.uint32) for _, shaping in layout.shapings)
+    starting = (jnp.array(starting_memory(shaping.program), jnp.int32) for _, shaping in layout.shapings)
     memories = [jnp.tile(memory, (len(atomic), 1)) for memory in starting]
     return _Episodes(begin_from(layout.world, states), atomic, jnp.zeros_like(atomic), memories)
 

@@ -56,6 +56,7 @@ def test_every_method_runs_with_an_llm_and_a_comparison_resumes(tiny, tmp_path, 
     assert not any(loopback.KEY.encode() in path.read_bytes() for path in out.rglob("*") if path.is_file())
 
     table = {row["method"]: row for row in csv.DictReader((out / "compare.csv").read_text().splitlines())}
+    assert all(f'href="./{method}-0/report.html"' in (out / "report.html").read_text() for method in table)
     assert [row["proposer"] for row in table.values()] == ["openai (small)"] * 7 + ["none"] * 2
     assert all(float(row["training_steps"]) <= 6144 and row["failed"] == "0" for row in table.values())
     assert [float(table[name]["human_normalised"]) for name in ("native", "sparse")] == [1, 0]

@@ -1,8 +1,10 @@
 """Whole runs, at the smallest sizes that show each behaviour."""
 
 import json
+import runpy
 import shutil
 
+import jax
 import numpy as np
 import probes
 import pytest
@@ -59,6 +61,15 @@ def test_a_doorkey_search_solves_the_real_minigrid(tmp_path, capfd):
     with pytest.raises(farl_jax.UserError, match="148 values"):
         policy(np.zeros(3))
 
+    env, wins = farl_jax.DesignWrapper(references.doorkey(), tmp_path / "moved"), 0
+    act = runpy.run_path(tmp_path / "moved/network.py")["act"]
+    for seed in range(20):
+        (features, _), ended = env.reset(seed=seed), False
+        while not ended:
+            features, _, won, truncated, _ = env.step(act(features, seed=1))
+            ended, wins = won or truncated, wins + won
+    assert wins >= 17
+
 
 def test_a_search_resumes_to_the_result_of_an_unbroken_one(tiny, tmp_path, monkeypatch):
     whole, broken = farl_jax.search(**tiny, out=tmp_path / "whole"), tmp_path / "broken"
@@ -72,7 +83,14 @@ def test_a_search_resumes_to_the_result_of_an_unbroken_one(tiny, tmp_path, monke
         farl_jax.search(**tiny, out=broken)
     waves = []
     monkeypatch.setattr(Display, "wave_begins", lambda _, wave, outlook: waves.append(wave))
-    resumed = farl_jax.search(**tiny, out=broken)
+    assert "not finished" in (broken / "report.html").read_text()
+    broken = broken.rename(tmp_path / "moved élsewhere")
+    resumed = farl_jax.search(**tiny, out=broken, tensorboard=True)
+    assert (
+        "stopped on budget" in (broken / "report.html").read_text()
+        and resumed.runtime["versions"]["jax"] == jax.__version__
+    )
+    assert [b"episode/outcome" in path.read_bytes() for path in broken.glob("tensorboard/*/events*")] == [True] * 4
     assert waves == [1] and (resumed.designs, resumed.outcome) == (whole.designs, whole.outcome)
     assert resumed.cost["env_steps"] == whole.cost["env_steps"]
 

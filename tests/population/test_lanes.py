@@ -10,7 +10,7 @@ import pytest
 from farl_jax import UserError, load_task
 from farl_jax.learners import PPO, SAC
 from farl_jax.methods.course import Course
-from farl_jax.population import planning
+from farl_jax.population import planning, training, wave
 from farl_jax.population.design import RAW_OBSERVATION, Design, Lane
 from farl_jax.population.evaluation import Trial
 from farl_jax.population.layout import bucket, lay_out
@@ -38,9 +38,9 @@ def lane(learner, reward=UPRIGHT, seed=0, observation=RAW_OBSERVATION, **weights
 
 @pytest.fixture
 def run(checker):
-    def train(lanes, steps, progress=lambda *_: None, **rest):
+    def train(lanes, steps, progress=lambda *_: None, save=None, **rest):
         (trained,) = train_wave(
-            load_task("cartpole"), Wave(lanes, steps, TRIAL, **rest), checker("cartpole").check, progress
+            load_task("cartpole"), Wave(lanes, steps, TRIAL, **rest), checker("cartpole").check, progress, save=save
         )
         return trained
 
@@ -161,6 +161,28 @@ def test_a_lane_that_goes_on_ends_as_one_that_never_stopped(run, tmp_path, learn
             theirs.terms, abs=1e-4
         )
     assert joined.results[-1].drift == pytest.approx(whole.results[2].drift, rel=1e-3)
+
+
+@pytest.mark.parametrize(("learner", "last"), [(PPO(), 12 * 512), (SAC(warmup=200), 416)], ids=["ppo", "sac"])
+def test_a_wave_goes_on_from_any_save_to_the_very_same_end(run, tmp_path, monkeypatch, learner, last):
+    """With more iterations than checkpoints, some saves fall between two."""
+    monkeypatch.setattr(wave, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(training, "_CHUNK_SECONDS", 0)
+    lanes, saves = crowd(learner), []
+    whole = run(lanes, last, save=saves.append)
+    between = next(found for found in saves[4:] if found[0].done not in found[0].stops)
+    for saved in (saves[0], between, saves[-1]):
+        save_snapshots(tmp_path, "wave0", lanes, saved)
+        steps = []
+        again = run(
+            lanes, last, lambda n, _, steps=steps: steps.append(n), saved=load_snapshots(tmp_path, "wave0", lanes)
+        )
+        assert sum(steps) == 5 * (last - saved[0].done * learner.envs * learner.rollout)
+        assert again.results == whole.results
+        jax.tree.map(np.testing.assert_array_equal, again.policy, whole.policy)
+    monkeypatch.setattr(wave, "MOST_SAVED_BYTES", 1000)
+    run(lanes, last, save=(saves := []).append)
+    assert len(saves) == 1 and not any(name.startswith(".replay") for name in saves[0][0].arrays)
 
 
 def test_lanes_of_one_population_make_their_own_numbers_of_updates(run):

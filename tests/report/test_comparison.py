@@ -1,7 +1,9 @@
+import csv
+
 import pytest
 
 from farl_jax.report.best_so_far import best_so_far
-from farl_jax.report.comparison import human_normalised, markdown, rows
+from farl_jax.report.comparison import human_normalised, markdown, rows, write_csv
 
 
 def runs(*means, stopped="budget"):
@@ -26,3 +28,9 @@ def test_the_curve_rises_with_the_best_sound_design():
     table = [(0, 10, "ok", [1]), (0, 10, "nonfinite_reward", [None]), (1, 20, "ok", [0, 1]), (3, 20, "ok", [2, 4])]
     designs = [dict(zip(("wave", "steps", "status", "seeds"), row, strict=True)) for row in table]
     assert best_so_far({"designs": designs}) == [(20, 1), (60, 1), (100, 3)]
+
+
+def test_a_csv_cell_that_begins_like_a_formula_stays_text(tmp_path):
+    write_csv(tmp_path / "a.csv", rows({"=1+1.yaml": runs(-4)}, {"=1+1.yaml": "@SUM(A1)"}))
+    (row,) = csv.DictReader((tmp_path / "a.csv").read_text().splitlines())
+    assert (row["method"], row["proposer"], row["mean"]) == ("'=1+1.yaml", "'@SUM(A1)", "-4.0")

@@ -53,7 +53,7 @@ def done(tmp_path_factory):
 
 
 def test_a_round_finds_the_bottleneck_and_trains_it_away(done):
-    _, result, _ = done
+    result = done[1]
     before, after = result["rounds"]
     assert result["plans"]["Walk to the flag, then go to the post."] == [FLAG, POST]
     assert [(found["task"], found["stage"], found["family"]) for found in before["bottlenecks"]] == [(POST, 1, "go")]
@@ -62,6 +62,7 @@ def test_a_round_finds_the_bottleneck_and_trains_it_away(done):
     assert (after["seen"], after["unseen"], after["bottlenecks"]) == (1, 1, [])
     assert after["agreement"] == {POST: {"attempts": 32, "solved": 32, "false_successes": 0, "false_failures": 0}}
     assert [(lane["adapter"], lane["registered"]) for lane in after["practice"]] == [("go", True)]
+    assert "0% → 100%" in (done[0] / "report.html").read_text()
 
 
 def test_the_backbone_and_the_other_families_do_not_change_by_a_bit(done, tmp_path):

@@ -1,0 +1,151 @@
+"""Runs that are killed, signalled or out of disk."""
+
+import errno
+import hashlib
+import json
+import os
+import random
+import resource
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+
+import loopback
+import pytest
+from claude_mock import designs
+
+from farl_jax import RunError
+from farl_jax.runs.files import write_whole
+from farl_jax.runs.ledger import open_ledger, read_ledger
+
+RUNGS = "[{steps:1e5,promoted:0,proposed:3,seeds:2,episodes:8},{steps:3e5,promoted:2,proposed:1,seeds:2,episodes:8}]"
+# A command that saves twice a second.
+EAGER = """import sys
+from farl_jax.cli.main import run
+from farl_jax.population import training, wave
+wave.SAVE_SECONDS = training._CHUNK_SECONDS = 0.5
+sys.exit(run(sys.argv[1], sys.argv[2:]))"""
+# A command whose main thread is deaf to signals, as it is inside a compile.
+DEAF = """import hashlib, sys
+from farl_jax.cli import main, signals
+signals.GRACE_SECONDS = 0.1
+main._dispatch = lambda *_: print("in", flush=True) or {}
+sys.exit(main.run("search", []))"""
+
+
+def started(code, *arguments, **options):
+    line = [sys.executable, "-u", "-c", code, *map(str, arguments)]
+    return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def scores(out):
+    result = json.loads((out / "result.json").read_text())
+    with read_ledger(out) as ledger:
+        curves = [entry.results for entry in ledger.entries()]
+    return [result[key] for key in ("champion", "outcome", "designs")], result["cost"]["env_steps"], curves
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("work", ["sys.stdin.read()", "hashlib.pbkdf2_hmac('sha256', b'', b'', 2**31 - 1)"])
+def test_a_signal_ends_a_command_even_inside_a_call_that_cannot_be_interrupted(number, work):
+    with started(DEAF.format(work), stdin=subprocess.PIPE) as process:
+        assert process.stdout.readline() == "in\n"
+        time.sleep(0.2)
+        process.send_signal(number)
+        try:
+            assert process.wait(60) == 128 + number and "the same `out` resumes" in process.stdout.read()
+        finally:
+            process.kill()
+
+
+def test_a_full_ledger_is_a_clear_error_that_loses_nothing(tmp_path):
+    with (
+        pytest.raises(RunError, match=r"disk is full\. What was saved is kept") as caught,
+        open_ledger(tmp_path) as ledger,
+    ):
+        ledger.set_fact("kept", 1)
+        ledger._db.execute("PRAGMA max_page_count = 1")
+        ledger.set_fact("lost", "x" * 10**6)
+    assert isinstance(caught.value.__cause__, sqlite3.OperationalError)
+    with open_ledger(tmp_path) as ledger:
+        assert (ledger.fact("kept"), ledger.fact("lost")) == (1, None)
+
+
+def test_a_file_that_cannot_be_written_whole_stays_as_it_was(tmp_path, monkeypatch):
+    write_whole(tmp_path / "file", b"old")
+
+    def half(path, content):
+        path.write_text("ne")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(type(tmp_path), "write_bytes", half)
+    with pytest.raises(RunError, match="No space left"), open_ledger(tmp_path):
+        write_whole(tmp_path / "file", b"new")
+    assert [path.read_text() for path in tmp_path.glob("*file*")] == ["old"]
+
+
+@pytest.mark.long
+def test_a_search_killed_ten_times_ends_as_an_unbroken_one_and_buys_no_reply_twice(tmp_path, monkeypatch):
+    def answer(body):
+        prompt = body["messages"][-1]["content"]
+        number = int(hashlib.sha256(prompt.encode()).hexdigest()[:4], 16)
+        term = "reward = lambda step: {'alive': 1.0, 'tilt': -%g * step.next_obs.angle**2}"
+        return designs(*(term % (number / 1e4 + i) for i in range(3)))
+
+    environment, rng = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "true"}, random.Random(0)
+    with loopback.serving(monkeypatch) as server:
+        server.answer, environment = answer, environment | {"OPENAI_API_KEY": loopback.KEY}
+        keys = [
+            "search",
+            "task=cartpole",
+            "budget=smoke",
+            f"budget.rungs={RUNGS}",
+            "budget.steps=24e5",
+            "learners=[ppo]",
+        ]
+        keys += ["llm=openai", "llm.model=small", f"llm.base_url={server.url}"]
+        whole, broken = tmp_path / "whole", tmp_path / "broken"
+        assert started(EAGER, *keys, f"out={whole}", env=environment).wait() == 0
+        lanes_s, printed, kept = json.loads((whole / "result.json").read_text())["cost"]["lanes_s"], "", set()
+
+        def asked():
+            prompts = {"\n\n".join(message["content"] for message in body["messages"]) for body in server.requests}
+            server.requests.clear()
+            return prompts
+
+        every = asked()
+        for kill in range(10):
+            with started(EAGER, *keys, f"out={broken}", env=environment) as process:
+                # Three kills fall among the checks and the LLM's calls, and the others in training or what follows it.
+                for line in process.stdout:
+                    printed += line
+                    if ("lanes to" if kill > 2 else str(broken)) in line:
+                        break
+                time.sleep(rng.uniform(0, 3) if kill <= 2 else rng.uniform(1, 4 + lanes_s / 5))
+                process.kill()
+                printed += process.stdout.read()
+            assert process.returncode == -signal.SIGKILL and not asked() & kept
+            with read_ledger(broken) as ledger:
+                kept = {call.prompt for call in ledger.calls().values()}
+        assert started(EAGER, *keys, f"out={broken}", env=environment).wait() == 0
+        assert kept and kept <= every and not asked() & kept
+    assert "go on from where they were saved" in printed and scores(broken) == scores(whole)
+
+
+@pytest.mark.long
+def test_a_run_goes_on_after_signals_and_after_writes_that_fail(tmp_path):
+    keys = ["train", "task=cartpole", "steps=2e5", "seeds=2"]
+    assert started(EAGER, *keys, f"out={tmp_path / 'whole'}").wait() == 0
+    keys.append(f"out={tmp_path / 'broken'}")
+    for number, seconds in ((signal.SIGINT, 1), (signal.SIGTERM, 12)):
+        with started(EAGER, *keys) as process:
+            next(line for line in process.stdout if "lanes to" in line)
+            time.sleep(seconds)
+            process.send_signal(number)
+            assert process.wait(60) == 128 + number
+    with started(EAGER, *keys, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000,) * 2)) as process:
+        text = process.stdout.read()
+    assert process.returncode == 1 and "What was saved is kept" in text and "Traceback" not in text
+    assert started(EAGER, *keys).wait() == 0 and scores(tmp_path / "broken") == scores(tmp_path / "whole")

@@ -1,0 +1,57 @@
+"""Runs of format 1, as a release wrote them. They are never written again: a later release must read them as they are."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import farl_jax
+from farl_jax.cli.main import run
+from farl_jax.runs.ledger import read_ledger
+from farl_jax.runs.policies import policies_of
+from farl_jax.runs.result import design_row, hypothesis_rows
+
+
+@pytest.fixture
+def runs(tmp_path):
+    return shutil.copytree(Path(__file__).with_name("format1"), tmp_path / "copy")
+
+
+def test_a_stored_search_opens_whole_and_is_reported_on(runs):
+    result = json.loads((runs / "search/result.json").read_text())
+    with read_ledger(runs / "search") as ledger:
+        entries, hypotheses = ledger.entries(), ledger.hypotheses()
+    for stored, rows in (
+        (result["designs"], map(design_row, entries)),
+        (result["hypotheses"], hypothesis_rows(hypotheses)),
+    ):
+        read = json.loads(json.dumps(list(rows)))
+        assert stored and [{key: row[key] for key in old} for old, row in zip(stored, read, strict=True)] == stored
+    assert all(np.isfinite(policies_of(runs / "search", entry.lanes).moments.mean).all() for entry in entries)
+    assert run("report", [f"run={runs / 'search'}"]) == 0
+    page = (runs / "search/report.html").read_text()
+    assert "stopped on budget" in page and all(f'id="design-{row["id"]}"' in page for row in result["designs"])
+
+
+def test_a_stored_policy_acts_as_it_did_in_its_held_out_episode(runs):
+    with read_ledger(runs / "search") as ledger:
+        (episode,) = (clip.episode for entry in ledger.entries() if (clip := ledger.clip(entry.key)))
+    policy = farl_jax.load_policy(runs / "search")
+    np.testing.assert_allclose(list(map(policy, episode.obs)), episode.action, atol=1e-4)
+    assert np.ptp(episode.action) > 0.01
+
+
+def test_a_stored_evolution_is_reported_on_and_its_adapters_reload(runs):
+    assert run("report", [f"run={runs / 'evolve'}"]) == 0 and "0% → 100%" in (runs / "evolve/report.html").read_text()
+    policy = farl_jax.load_skills(runs / "evolve")
+    assert [policy(task, [2, 2, 0, 1])[0] for task in ("go to the post", "ring the bell")] == [0, 2]
+    assert policy("go to the post", [2, 0, 0, 0])[1] > 0.95
+
+
+def test_a_newer_champion_is_refused_by_its_format(runs):
+    path = runs / "search/champion/design.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    with pytest.raises(farl_jax.UserError, match="run format 2, and this release reads up to 1"):
+        farl_jax.load_policy(runs / "search")
