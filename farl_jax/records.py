@@ -1,6 +1,7 @@
 """Builds typed records from settings that a user or an LLM wrote."""
 
 import dataclasses
+import functools
 import math
 import typing
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 from farl_jax.errors import UserError, unknown
 
 Record = TypeVar("Record")
+# Each takes milliseconds, and a ledger has thousands of records.
+_adapter: Any = functools.cache(TypeAdapter)
+_hints: Any = functools.cache(typing.get_type_hints)
 
 
 def validated(kind: type[Record], values: Mapping[str, Any], prefix: str = "") -> Record:
@@ -18,7 +22,7 @@ def validated(kind: type[Record], values: Mapping[str, Any], prefix: str = "") -
     for fault in _faults(kind, values, prefix):
         raise UserError(fault)
     try:
-        return TypeAdapter(kind).validate_python(values)
+        return _adapter(kind).validate_python(values)
     except ValidationError as error:
         first = error.errors()[0]
         key = prefix + ".".join(map(str, first["loc"]))
@@ -34,7 +38,7 @@ def _faults(kind: Any, value: Any, prefix: str) -> Iterator[str]:
     """What pydantic would let through: unknown keys, NaN, infinity, and `true` as a number."""
     key = prefix.rstrip(".")
     if dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
-        hints = typing.get_type_hints(kind)
+        hints = _hints(kind)
         names = [field.name for field in dataclasses.fields(kind)]
         for name, entry in value.items():
             if name in names:

@@ -15,6 +15,8 @@ def render(folder: Path) -> None:
     model, poses = mujoco.MjModel.from_binary_path(str(folder / "model.mjb")), dict(np.load(folder / "poses.npz"))
     model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
     model.vis.quality.offsamples = 0
+    if not model.nlight:
+        model.vis.headlight.ambient[:], model.vis.headlight.diffuse[:] = 0.6, 0.9
     data, camera, frames = mujoco.MjData(model), mujoco.MjvCamera(), list[Image.Image]()
     moving = model.body_weldid[model.geom_bodyid] > 0
     with mujoco.Renderer(model, HEIGHT, WIDTH) as renderer:

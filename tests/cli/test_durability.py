@@ -1,5 +1,6 @@
 """Runs that are killed, signalled or out of disk."""
 
+import contextlib
 import errno
 import hashlib
 import json
@@ -47,6 +48,12 @@ def scores(out):
     return [result[key] for key in ("champion", "outcome", "designs")], result["cost"]["env_steps"], curves
 
 
+def last_save(out):
+    with contextlib.suppress(FileNotFoundError):  # a shelf goes when its wave is done
+        return max((shelf.stat().st_mtime for shelf in out.glob("states/*")), default=0)
+    return 0
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("work", ["sys.stdin.read()", "hashlib.pbkdf2_hmac('sha256', b'', b'', 2**31 - 1)"])
 def test_a_signal_ends_a_command_even_inside_a_call_that_cannot_be_interrupted(number, work):
@@ -91,7 +98,7 @@ def test_a_search_killed_ten_times_ends_as_an_unbroken_one_and_buys_no_reply_twi
     def answer(body):
         prompt = body["messages"][-1]["content"]
         number = int(hashlib.sha256(prompt.encode()).hexdigest()[:4], 16)
-        term = "reward = lambda step: {'alive': 1.0, 'tilt': -%g * step.next_obs.angle**2}"
+        term = "reward = lambda step: {'key': step.next_obs.carried == 5, 'time': -%g}"
         return designs(*(term % (number / 1e4 + i) for i in range(3)))
 
     environment, rng = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "true"}, random.Random(0)
@@ -99,7 +106,7 @@ def test_a_search_killed_ten_times_ends_as_an_unbroken_one_and_buys_no_reply_twi
         server.answer, environment = answer, environment | {"OPENAI_API_KEY": loopback.KEY}
         keys = [
             "search",
-            "task=cartpole",
+            "task=doorkey",
             "budget=smoke",
             f"budget.rungs={RUNGS}",
             "budget.steps=24e5",
@@ -118,12 +125,15 @@ def test_a_search_killed_ten_times_ends_as_an_unbroken_one_and_buys_no_reply_twi
         every = asked()
         for kill in range(10):
             with started(EAGER, *keys, f"out={broken}", env=environment) as process:
-                # Three kills fall among the checks and the LLM's calls, and the others in training or what follows it.
+                # A kill falls among the checks and the LLM's calls, or at some time after the next save.
                 for line in process.stdout:
                     printed += line
-                    if ("lanes to" if kill > 2 else str(broken)) in line:
+                    if str(broken) in line:
                         break
-                time.sleep(rng.uniform(0, 3) if kill <= 2 else rng.uniform(1, 4 + lanes_s / 5))
+                began = time.time()
+                while kill % 3 and process.poll() is None and last_save(broken) < began:
+                    time.sleep(0.05)
+                time.sleep(rng.uniform(0, lanes_s / 6 if kill % 3 else 4))
                 process.kill()
                 printed += process.stdout.read()
             assert process.returncode == -signal.SIGKILL and not asked() & kept

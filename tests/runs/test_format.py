@@ -1,4 +1,4 @@
-"""Runs of format 1, as a release wrote them. They are never written again: a later release must read them as they are."""
+"""Runs of format 1, as a release wrote them. A later release must read them as they are, so never write them again."""
 
 import json
 import shutil

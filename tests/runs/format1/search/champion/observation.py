@@ -1,0 +1,5 @@
+"""The raw observation, unchanged."""
+
+
+def observe(obs):
+    return obs.vector
