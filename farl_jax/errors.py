@@ -1,6 +1,7 @@
 """The errors that a command reports without a traceback."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 
 
@@ -23,4 +24,4 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> str:
 
 def printable(text: str) -> str:
     """Text from a user or an LLM, with nothing that a terminal would obey."""
-    return "".join(c if c.isprintable() or c in "\n\t" else "?" for c in text)
+    return "".join(c if c.isprintable() or c in "\n\t" or unicodedata.category(c) == "Zs" else "?" for c in text)

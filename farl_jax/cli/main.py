@@ -1,6 +1,7 @@
 """Entry points: arguments in, exit status out. JAX loads only once a command runs."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -16,6 +17,8 @@ def run(command: str, arguments: Sequence[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(help_for(command))
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a character that the terminal lacks must not end a run
     try:
         with prompt_exit():
             _dispatch(command, arguments)

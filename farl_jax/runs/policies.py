@@ -1,7 +1,9 @@
 """Policies on disk, as Orbax checkpoints with a row a lane."""
 
+import contextlib
+import logging
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,7 @@ _SOURCES = "sources"
 def save_policies(path: Path, policy: Policy) -> None:
     """In the layout of Orbax's v1, whose own `save` waits for a cluster's other processes whatever its options say."""
     tree = {"actor": policy.actor, "moments": policy.moments._asdict()}
-    with _checkpointer() as checkpointer:
+    with _unlogged(), _checkpointer() as checkpointer:
         checkpointer.save(path.resolve(), orbax.args.Composite(state=orbax.args.PyTreeSave(tree)), force=True)
 
 
@@ -29,6 +31,17 @@ def load_policies(path: Path) -> Policy:
     with _checkpointer() as checkpointer:
         stored = checkpointer.restore(path.resolve(), orbax.args.Composite(state=orbax.args.PyTreeRestore()))["state"]
     return Policy(stored["actor"], Moments(**stored["moments"]))
+
+
+@contextlib.contextmanager
+def _unlogged() -> Iterator[None]:
+    """Orbax logs a traceback of each error that it then raises."""
+    logger = logging.getLogger("absl")
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
 
 
 def _checkpointer() -> Any:

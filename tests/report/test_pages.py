@@ -106,8 +106,8 @@ def test_a_report_has_each_part_and_all_text_stays_text(tmp_path):
 
 
 def test_text_stays_text_in_the_terminal(capsys):
-    say(f"[bold red]{HOSTILE}[/] :smile:")
-    assert capsys.readouterr().out == f"[bold red]{SHOWN}[/] :smile:\n"
+    say(f"[bold red]{HOSTILE}[/] :smile:\N{NO-BREAK SPACE}!")
+    assert capsys.readouterr().out == f"[bold red]{SHOWN}[/] :smile:\N{NO-BREAK SPACE}!\n"
 
 
 def test_a_chart_puts_values_where_its_axes_say_and_leaves_out_those_that_are_missing():
