@@ -28,6 +28,16 @@ def reward(step):
 def remember(step):
     return {"n": step.memory["n"] + 2}
 """
+STAGES = """
+MEMORY = {"key": False, "door": False}
+def remember(step):
+    after, before = step.next_obs, step.memory
+    opened = (after.ahead == 4) & (after.ahead_state == 0)
+    return {"key": before["key"] | (after.carried == 5), "door": before["door"] | opened}
+def reward(step):
+    firsts = {name: now & ~step.memory[name] for name, now in remember(step).items()}
+    return {**firsts, "exit": (step.obs.ahead == 8) & (step.action == 2)}
+"""
 
 
 def exported(folder, name, actions):
@@ -102,7 +112,6 @@ def test_the_wrapper_names_an_entry_of_info_that_the_environment_lacks(tmp_path)
 @pytest.mark.long
 def test_stable_baselines3_learns_minigrid_through_the_wrapper(tmp_path):
     sb3 = pytest.importorskip("stable_baselines3")
-    reward = (farl_jax.bundled.bundled("programs") / "doorkey/farl_withheld.py").read_text()
-    env = farl_jax.DesignWrapper(references.doorkey(), champion(tmp_path, "doorkey", RAW_OBSERVATION, reward))
-    model = sb3.PPO("MlpPolicy", env, n_steps=512, learning_rate=1e-3, seed=0).learn(30_000)
+    env = farl_jax.DesignWrapper(references.doorkey(), champion(tmp_path, "doorkey", RAW_OBSERVATION, STAGES))
+    model = sb3.PPO("MlpPolicy", env, n_steps=512, learning_rate=1e-3, seed=0).learn(25_000)
     assert references.outcomes("doorkey", lambda obs: model.predict(obs)[0], 20).mean() > 0.8
