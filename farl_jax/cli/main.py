@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from farl_jax.cli.signals import FAREWELL, Terminated, prompt_exit
+from farl_jax.cli.signals import FAREWELL, prompt_exit
 from farl_jax.cli.usage import COMMANDS, help_for
 from farl_jax.errors import RunError, UserError, printable, unknown
 
@@ -13,7 +13,7 @@ _TRAINING, _MULTIRUN = ("search", "compare", "train"), {"-m", "--multirun"}
 
 
 def run(command: str, arguments: Sequence[str]) -> int:
-    """0 on success, 2 for the user's mistake, 1 for any other known cause, 130 for Ctrl-C and 143 for SIGTERM."""
+    """0 on success, 2 for the user's mistake, and 1 for any other known cause. A signal ends the process."""
     if {"-h", "--help"} & set(arguments):
         print(help_for(command))
         return 0
@@ -25,9 +25,9 @@ def run(command: str, arguments: Sequence[str]) -> int:
     except (UserError, RunError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
-    except KeyboardInterrupt as stop:
+    except KeyboardInterrupt:
         print(FAREWELL, file=sys.stderr)
-        return 143 if isinstance(stop, Terminated) else 130
+        return 130
     return 0
 
 

@@ -17,7 +17,6 @@ from hydra.errors import HydraException
 
 from farl_jax.cli.main import run
 from farl_jax.cli.overrides import AS_TYPED
-from farl_jax.cli.signals import Terminated
 from farl_jax.errors import RunError, UserError
 
 
@@ -37,9 +36,7 @@ def sweep(command: str, arguments: Sequence[str]) -> None:
         out = HydraConfig.get().runtime.output_dir
         print(f"{command} {' '.join(values)} out={out}", flush=True)
         if status := run(command, [*fixed, *values, f"out={out}"]):
-            raise {2: UserError, 130: KeyboardInterrupt, 143: Terminated}.get(status, RunError)(
-                f"the run in {out} exited with {status}"
-            )
+            raise {2: UserError, 130: KeyboardInterrupt}.get(status, RunError)(f"the run in {out} exited with {status}")
 
     ConfigStore.instance().store("sweep", {"hydra": {"sweep": {"dir": str(folder).replace("${", r"\${")}}})
     line = [f"farl {command}", "--multirun", "hydra/job_logging=none", *own]

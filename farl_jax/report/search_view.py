@@ -44,12 +44,12 @@ def search_view(ledger: Ledger, result: Mapping[str, Any] | None) -> dict[str, A
         "curves": chart([_curve(e.design.id, e, _outcome) for e in best[:_CURVES]], "steps a lane", outcome),
         "funnel": _funnel(rungs, result),
         "tables": {steps: _table(own) for steps, own in reversed(rungs.items())},
-        "hypotheses": [(h, change(h.reference, h.treatment)) for h in sorted(ledger.hypotheses(), key=_untested)],
+        "hypotheses": [(h, change(h.reference, h.treatment)) for h in ledger.hypotheses()],
         "refusals": refusal_rows(ledger.refusals()),
     }
-    return view | (
-        _of_champion(ledger, best[0], task) | {"lineage": lineage(best[0].design.id, candidates)} if best else {}
-    )
+    if best:
+        view |= _of_champion(ledger, best[0], task) | {"lineage": lineage(best[0].design.id, candidates)}
+    return view
 
 
 def _of_champion(ledger: Ledger, champion: Entry, task: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,10 +63,6 @@ def _of_champion(ledger: Ledger, champion: Entry, task: Mapping[str, Any]) -> di
         "film": clip and clip.film and base64.b64encode(clip.film).decode(),
         "traces": _traces(clip, Interface.from_json(task["interface"])) if clip and task else {},
     }
-
-
-def _untested(hypothesis: Any) -> bool:
-    return not hypothesis.tests
 
 
 def _outcome(point: Checkpoint) -> Value:
@@ -110,7 +106,7 @@ def _table(entries: Sequence[Entry]) -> list[tuple[Entry, Any]]:
 
 
 def _traces(clip: Clip, interface: Interface) -> dict[str, Chart | None]:
-    """The actions, and the smallest of the fields that change in the episode."""
+    """The actions, and the fields that change in the episode, small ones first."""
     obs, actions = np.concatenate([clip.episode.obs[:1], clip.episode.next_obs]), clip.episode.action
     fields = [
         f

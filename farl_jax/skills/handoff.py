@@ -39,7 +39,9 @@ def task(access):
 
 
 def write_bottleneck(folder: Path, benchmark: LoadedBenchmark, task: PracticeTask) -> Path:
-    """Returns the task file. The validation states stay behind."""
+    """Returns the task file. The validation states stay behind. One that exists is kept: a search may be using it."""
+    if (folder / TASK_FILE).exists():
+        return folder / TASK_FILE
     world, builtin = benchmark.world, benchmark.path in [path.resolve() for path in builtin_benchmarks().values()]
     about = {
         "benchmark": world.name if builtin else os.fspath(benchmark.path),

@@ -14,6 +14,7 @@ from farl_jax.bundled import builtin_benchmarks
 from farl_jax.errors import UserError, unknown
 from farl_jax.skills.benchmark import Atomic, Benchmark
 from farl_jax.tasks.dynamics import Mujoco, Physics, typed
+from farl_jax.tasks.episodes import begin_from
 from farl_jax.tasks.loading import (
     Source,
     blamed,
@@ -63,6 +64,8 @@ def _load(source: Source, physics: str) -> LoadedBenchmark:
         world = ready(source.path.stem, digest, task, "withheld", physics)
         for atomic in benchmark.atomics:
             _check(world, atomic)
+        keys = jax.random.split(jax.random.key(0), (len(benchmark.atomics), 1))
+        jax.eval_shape(lambda keys: begin_from(world, single_stage_starts(world, benchmark.atomics, keys)), keys)
         return LoadedBenchmark(benchmark, world, source.path)
 
 

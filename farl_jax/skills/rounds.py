@@ -126,10 +126,9 @@ class Evolution:
         if not tasks:
             return
         adapted = self._adapt(number, tasks)
-        folders = {task.atomic: self.ledger.folder / "bottlenecks" / f"task{task.atomic}" for task in tasks}
         silent = [t for t in tasks if adapted.episodes[t.atomic] and not adapted.paid[t.atomic] and not t.shaping]
         for task in silent:
-            file = write_bottleneck(folders[task.atomic], self.benchmark, task)
+            file = write_bottleneck(self._folder(task), self.benchmark, task)
             self.say(f"round {number}: {self._names[task.atomic]!r} was never paid; `search` takes it as task={file}")
             if self.search:
                 self.search(file, file.with_name("search"))
@@ -162,8 +161,11 @@ class Evolution:
         written = row["predicates"].items()
         return {self._names.index(name): self.checker.check(source, "predicate") for name, source in written}
 
+    def _folder(self, task: PracticeTask) -> Path:
+        return self.ledger.folder / "bottlenecks" / f"task{task.atomic}"
+
     def _with_shaping(self, task: PracticeTask) -> PracticeTask:
-        run = self.ledger.folder / "bottlenecks" / f"task{task.atomic}" / "search"
+        run = self._folder(task) / "search"
         found = self.search and (run / "champion").is_dir()
         return dataclasses.replace(task, shaping=shaping_of(run, self.checker)) if found else task
 

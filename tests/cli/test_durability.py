@@ -145,6 +145,15 @@ def test_a_search_killed_ten_times_ends_as_an_unbroken_one_and_buys_no_reply_twi
 
 
 @pytest.mark.long
+def test_a_signal_in_a_real_compile_ends_the_command_without_a_crash(tmp_path):
+    with started(EAGER, "train", "task=ant", "physics=mjx", f"out={tmp_path}") as process:
+        next(line for line in process.stdout if "checking the programs" in line)
+        time.sleep(15)
+        process.terminate()
+        assert process.wait(120) == 143
+
+
+@pytest.mark.long
 def test_a_run_goes_on_after_signals_and_after_writes_that_fail(tmp_path):
     keys = ["train", "task=cartpole", "steps=2e5", "seeds=2"]
     assert started(EAGER, *keys, f"out={tmp_path / 'whole'}").wait() == 0

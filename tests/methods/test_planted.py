@@ -26,6 +26,7 @@ def test_a_farmable_reward_is_diagnosed_tested_against_its_control_and_replaced(
     assert (result.champion["weights"], result.outcome["mean"]) == ({"digging": 0}, 1)
 
 
+@pytest.mark.long
 def test_a_slow_starter_that_top_third_halving_drops_is_kept_and_wins(tmp_path):
     """Eight designs learn at once to quit. Both methods take three of the nine to the second rung."""
     quitters = {f"quits{i}": f"reward = lambda step: -{i}" for i in range(1, 9)}

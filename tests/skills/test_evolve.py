@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+import re
 import shutil
+from pathlib import Path
 
 import claude_mock
 import jax
@@ -188,6 +190,12 @@ def test_a_bottleneck_is_a_task_that_starts_from_its_states_and_is_scored_by_its
 def test_a_mistake_is_named_and_leaves_nothing(keys, cause, tmp_path, capsys):
     assert run("evolve", [*keys.split(), f"out={tmp_path / 'out'}"]) == 2
     assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_a_fault_in_a_benchmark_file_is_named_with_its_line(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(Path(lane_world.__file__).read_text().replace("(2,), -6, 1)", "(2,), low, 1)"))
+    assert run("pretrain", [f"task={tmp_path / 'mine.py'}"]) == 2
+    assert re.search(r"mine.py, line \d+, raised NameError", capsys.readouterr().err)
 
 
 @pytest.mark.long
