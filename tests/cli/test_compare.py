@@ -40,6 +40,7 @@ def tiny(probe_tasks):
     return {"task": probe_tasks["discrete"], "budget": "smoke"} | {f"budget.{key}": v for key, v in keys.items()}
 
 
+@pytest.mark.long
 def test_every_method_runs_with_an_llm_and_a_comparison_resumes(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(jax, "clear_caches", lambda: None)
     (tmp_path / "sparse.py").write_text(CHOOSE % (0, 0))

@@ -50,6 +50,20 @@ def test_a_stored_evolution_is_reported_on_and_its_adapters_reload(runs):
     assert policy("go to the post", [2, 0, 0, 0])[1] > 0.95
 
 
+def test_a_comparison_of_stored_searches_is_reported_on(runs):
+    about = {
+        "task": "t",
+        "caption": "<b>c",
+        "outcome": "o",
+        "proposers": {"farl": "p"},
+        "runs": {"farl": ["search"] * 2},
+    }
+    (runs / "compare.json").write_text(json.dumps({"format": 1, **about}))
+    assert run("report", [f"run={runs}"]) == 0
+    page = (runs / "report.html").read_text()
+    assert all(part in page for part in ("0.232 ± 0", "&lt;b&gt;c", 'href="./search/report.html"', "<polyline"))
+
+
 def test_a_newer_champion_is_refused_by_its_format(runs):
     path = runs / "search/champion/design.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
