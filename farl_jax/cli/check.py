@@ -4,7 +4,7 @@ from typing import Any
 
 from rich.table import Table
 
-from farl_jax.cli.display import console, plain, task_line
+from farl_jax.cli.display import console, plain, say, task_line
 from farl_jax.cli.settings import CheckKeys, split_keys
 from farl_jax.programs.checker import CHECK_EPISODES, load_program
 from farl_jax.programs.contract import is_summed
@@ -32,7 +32,7 @@ def check(**given: Any) -> None:
 
 def _check_program(keys: CheckKeys, path: str, task: LoadedTask) -> None:
     program, out = load_program(path, task), console()
-    out.print(plain(f"{path} passes for {keys.task} with access={keys.access}."), soft_wrap=True)
+    say(f"{path} passes for {keys.task} with access={keys.access}.")
     if program.width:
         out.print(f"observe returns {program.width} values.")
     if program.terms:
@@ -56,7 +56,7 @@ def _check_task(task: LoadedTask) -> None:
         f"from {figure(outcome.min())} to {figure(outcome.max())}",
         *(f"  milestone {name} ({meaning}): {rate:.0%}" for (name, meaning), rate in rates),
     ]
-    out.print(plain("\n".join(lines)), soft_wrap=True)
+    say("\n".join(lines))
     heading, *rows = field_table(task.interface, Episodes.public(probe))
     table = Table(*heading, box=None)
     for row in rows:

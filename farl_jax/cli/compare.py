@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import jax
 from annotated_types import Ge, Le, MaxLen, MinLen
 
-from farl_jax.cli.display import console, plain
+from farl_jax.cli.display import console, plain, say
 from farl_jax.cli.run import run_folder
 from farl_jax.cli.search import GROUPS, NoChampion, Search, carry_out, prepared
 from farl_jax.cli.settings import RunKeys, Text, split_keys
@@ -63,9 +63,7 @@ def compare(**given: Any) -> None:
             results.setdefault(method, []).append(_result(search_for(method, seed, folder)))
             with disk_errors(folder):
                 table = _write(folder, results, checked)
-    out.print(
-        plain(f"\n{table}\nwrote report.html, compare.md, compare.csv and best_so_far.png in {folder}"), soft_wrap=True
-    )
+    say(f"\n{table}\nwrote report.html, compare.md, compare.csv and best_so_far.png in {folder}")
 
 
 def _name(method: str, seed: int) -> str:

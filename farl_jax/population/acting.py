@@ -44,7 +44,7 @@ class Instant(NamedTuple):
 def first_actors(layout: Layout, lanes: LaneData, keys: jax.Array) -> Actors:
     n, envs, relay = len(keys), lanes.learner.envs, lanes.relay
     return Actors(
-        worlds=begin(layout.task, _world_keys(keys, envs), jnp.ones(n * envs, bool)),
+        worlds=begin(layout.task, world_keys(keys, envs), jnp.ones(n * envs, bool)),
         memory=jnp.repeat(lanes.memory[:, None], envs, axis=1),
         episode_return=jnp.zeros((n, envs)),
         faults=jnp.zeros(n, jnp.int32),
@@ -79,7 +79,7 @@ def collect(layout: Layout, lanes: LaneData, policy: Policy, actors: Actors, now
 
     active = jnp.repeat(lanes.real & (faults == Fault.OK), envs)
     flat_actions = jnp.nan_to_num(actions).reshape(n * envs, *actions.shape[2:])
-    stepped, transition, ended = advance(task, actors.worlds, flat_actions, _world_keys(step_keys, envs), active)
+    stepped, transition, ended = advance(task, actors.worlds, flat_actions, world_keys(step_keys, envs), active)
     worlds, transition, ended = by_lane((stepped, transition, ended))
     ended |= worlds.t == learner.episode_limit[:, None]
     faults = mark(faults, Fault.NONFINITE_SIMULATOR, worlds.obs, worlds.outcome)
@@ -110,7 +110,7 @@ def collect(layout: Layout, lanes: LaneData, policy: Policy, actors: Actors, now
         milestones=actors.tally.milestones + finished(worlds.milestones),
     )
     actors = actors._replace(
-        worlds=restart(task, stepped, _world_keys(reset_keys, envs), ended.ravel() & active),
+        worlds=restart(task, stepped, world_keys(reset_keys, envs), ended.ravel() & active),
         memory=jnp.where(ended[..., None], lanes.memory[:, None], memory),
         episode_return=jnp.where(ended, 0.0, episode_return),
         faults=faults,
@@ -154,5 +154,5 @@ def _draws(keys: jax.Array, envs: int) -> jax.Array:
     return jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 2**30), (envs,)))(keys)
 
 
-def _world_keys(keys: jax.Array, envs: int) -> jax.Array:
+def world_keys(keys: jax.Array, envs: int) -> jax.Array:
     return jax.vmap(lambda key: jax.random.split(key, envs))(keys).ravel()

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
@@ -11,6 +12,7 @@ from annotated_types import Ge, Len, Predicate
 from farl_jax.learners import Learner, make_learner
 from farl_jax.learners.profiles import Profile
 from farl_jax.learners.settings import NonNegative, Positive
+from farl_jax.programs.contract import is_summed
 from farl_jax.programs.source import program_id
 from farl_jax.records import validated
 
@@ -67,6 +69,10 @@ class Design:
     @functools.cached_property
     def id(self) -> str:
         return program_id(json.dumps(self.to_json(), sort_keys=True))[:8]
+
+    def multipliers(self, terms: Iterable[str]) -> list[float]:
+        """What each term counts for in the reward: its weight, or 0 if it is only logged."""
+        return [self.weights.get(name, 1.0) * is_summed(name) for name in terms]
 
     def with_settings(self, changes: dict[str, Any]) -> "Design":
         return dataclasses.replace(self, learner=dataclasses.replace(self.learner, **changes))

@@ -17,7 +17,6 @@ from farl_jax.population.design import RAW_OBSERVATION, Lane, Relay
 from farl_jax.population.mesh import mesh_for
 from farl_jax.population.novelty import novelty_data
 from farl_jax.population.relay import RelayData
-from farl_jax.programs.contract import is_summed
 from farl_jax.programs.program import Program, starting_memory
 from farl_jax.tasks.task import LoadedTask
 
@@ -104,7 +103,7 @@ def lay_out(
 
     def row(lane: Lane, real: bool) -> LaneData:
         observer, reward = observations.index(lane.design.observation), rewards.index(lane.design.reward)
-        weights = [lane.design.weights.get(name, 1.0) * is_summed(name) for name in programs[reward].terms]
+        weights = lane.design.multipliers(programs[reward].terms)
         memory = starting_memory(programs[reward])
         return LaneData(
             learner=_typed(explored(lane.design.learner, lane.design.exploration.profile, steps)),

@@ -13,7 +13,6 @@ import numpy as np
 
 from farl_jax.errors import UserError
 from farl_jax.population.design import NATIVE_REWARD
-from farl_jax.programs.contract import is_summed
 from farl_jax.programs.program import call_observe, call_reward, starting_memory
 from farl_jax.runs.champion import champion_in, checker_for, read_design, read_interface
 from farl_jax.tasks.episodes import Transition
@@ -50,7 +49,7 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             observer = checker.check(found.observation, "policy")
             reward = checker.check(found.reward, "control" if found.reward == NATIVE_REWARD else "program")
         self._terms, self._blank = list(reward.terms), np.array([starting_memory(reward)], np.int32)
-        self._weights = np.array([found.weights.get(name, 1.0) * is_summed(name) for name in self._terms])
+        self._weights = np.array(found.multipliers(self._terms))
         self._observe = jax.jit(lambda obs: call_observe(observer, obs[None, : self._interface.visible])[0])
         self._reward = jax.jit(lambda step, memory: call_reward(reward, jax.tree.map(_batched, step), memory))
         # An entry of `info` that the environment lacks is a fault only if the reward names it.

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from farl_jax.bundled import builtin_benchmarks
 from farl_jax.errors import UserError
 from farl_jax.programs.checker import CHECK_EPISODES, Checker
-from farl_jax.programs.contract import is_summed
 from farl_jax.programs.program import Program, call_predicate
 from farl_jax.programs.source import read_source
 from farl_jax.runs.champion import read_design
@@ -60,7 +59,7 @@ def shaping_of(run: Path, checker: Checker) -> Shaping:
     """The reward of a search's champion."""
     design, _ = read_design(run)
     program = checker.check(design.reward)
-    return Shaping(program, tuple(design.weights.get(name, 1.0) * is_summed(name) for name in program.terms))
+    return Shaping(program, tuple(design.multipliers(program.terms)))
 
 
 class _State(NamedTuple):

@@ -12,7 +12,7 @@ from farl_jax.learners.distributions import log_prob_and_entropy
 from farl_jax.learners.experience import Experience, advantages
 from farl_jax.learners.moments import init_moments
 from farl_jax.learners.ppo import PPO
-from farl_jax.learners.settings import Count, Fraction, NonNegative, Rate, shape
+from farl_jax.learners.settings import Count, Fraction, NonNegative, shape
 from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.policy import Adapter, Frozen
 from farl_jax.tasks.interface import Actions
@@ -36,7 +36,6 @@ class AdapterPPO(PPO):
     `rehearsal` weighs the same adapter's losses on demonstrations from pretraining. The paper has none.
     """
 
-    learning_rate: Rate = 1e-3
     gamma: Fraction = 0.95
     gae_lambda: Fraction = 0.9
     entropy_coefficient: NonNegative = 0.01

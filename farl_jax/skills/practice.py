@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 from farl_jax.learners.actor_critic import ActorCriticState
 from farl_jax.learners.distributions import sampled
 from farl_jax.learners.experience import Experience
+from farl_jax.population.acting import world_keys
 from farl_jax.population.mesh import by_device, fetch, mesh_for, place
 from farl_jax.population.training import even_stops
 from farl_jax.programs.program import Program, call_predicate, call_reward, starting_memory
@@ -180,8 +181,7 @@ def _collect(layout: _Layout, pool: _Pool, carry: _Carry, keys: jax.Array) -> tu
         return sampled(layout.frozen(adapter, obs, atomic).action, adapter, world.interface.actions, key)
 
     action = jnp.nan_to_num(_flat(jax.vmap(act)(carry.state.actor, by_lane(worlds.obs), by_lane(atomic), act_keys)))
-    world_keys = jax.vmap(lambda key: jax.random.split(key, envs))(step_keys).ravel()
-    after, transition, ended = advance(world, worlds, action, world_keys, jnp.ones(len(atomic), bool))
+    after, transition, ended = advance(world, worlds, action, world_keys(step_keys, envs), jnp.ones(len(atomic), bool))
     broken = diverged(after)
     transition = transition._replace(next_obs=select(broken, worlds.obs, after.obs))
     solved = sum(((atomic == own) & call_predicate(p, transition.next_obs) for own, p in layout.predicates), 0) > 0
