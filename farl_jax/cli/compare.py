@@ -1,17 +1,16 @@
 """The `compare` command: methods x repeats, each an ordinary search in a folder of its own."""
 
-import contextlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 from annotated_types import Ge, Le, MaxLen, MinLen
 
 from farl_jax.cli.display import console, plain, say
+from farl_jax.cli.finished import read_json, run_once
 from farl_jax.cli.run import run_folder
-from farl_jax.cli.search import GROUPS, NoChampion, Search, carry_out, prepared
+from farl_jax.cli.search import GROUPS, Search, carry_out, prepared
 from farl_jax.cli.settings import RunKeys, Text, split_keys
 from farl_jax.errors import UserError
 from farl_jax.proposers.providers.settings import Llm, spending
@@ -72,14 +71,7 @@ def _name(method: str, seed: int) -> str:
 
 
 def _result(plan: Search) -> Any:
-    """A search that has ended under these very settings is not opened again, which would add to its time."""
-    folder, stamp = Path(str(plan.keys.out)), _stamp(plan)
-    if not ((folder / "result.json").is_file() and _read(folder / _STAMP) == stamp):
-        jax.clear_caches()  # so that no method's time gains from what another compiled
-        with contextlib.suppress(NoChampion):
-            carry_out(plan)
-        (folder / _STAMP).write_text(json.dumps(stamp))
-    return _read(folder / "result.json")
+    return run_once(Path(str(plan.keys.out)) / _STAMP, _stamp(plan), lambda: carry_out(plan))
 
 
 def _stamp(plan: Search) -> Any:
@@ -93,14 +85,9 @@ def _stamp(plan: Search) -> Any:
 def _hold_to_shared(folder: Path, shared: dict[str, str]) -> None:
     """Each search holds to its own settings. This keeps another comparison's table from being overwritten."""
     for path in sorted(folder.glob(f"*/{_STAMP}")):
-        if changed := [key for key, value in (_read(path) or {}).get("shared", {}).items() if shared.get(key) != value]:
+        stored = (read_json(path) or {}).get("shared", {})
+        if changed := [key for key, value in stored.items() if shared.get(key) != value]:
             raise UserError(f"{folder} holds a comparison with another {changed[0]}; choose another `out`")
-
-
-def _read(path: Path) -> Any:
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        return json.loads(path.read_bytes())
-    return None
 
 
 def _write(folder: Path, results: dict[str, list[Any]], plans: dict[str, Search]) -> str:

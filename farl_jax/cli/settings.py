@@ -22,6 +22,7 @@ from farl_jax.tasks.loading import Engine
 Text = Annotated[str, MinLen(1)]
 Seed = Annotated[int, Ge(0), Le(4_000_000)]  # lane seeds are 1000 times this, as uint32
 Nested = dict[str, dict[str, Any]]
+_LISTS = ("reward", "start", "learners", "methods", "rows", "columns")  # where one value stands for a list of it
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def split_keys(kind: Any, keys: Mapping[str, Any], groups: Mapping[str, list[str
         elif key not in names:
             raise UserError(unknown("key", key, [*names, *(f"{g}.{k}" for g, ks in groups.items() for k in ks)]))
         elif value is not None:
-            listed = key in ("reward", "start", "learners", "methods") and not isinstance(value, list | tuple)
+            listed = key in _LISTS and not isinstance(value, list | tuple)
             plain[key] = _without_paths([value] if listed else value)
     return validated(kind, plain), nested
 

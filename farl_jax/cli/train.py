@@ -7,7 +7,7 @@ from typing import Any
 from farl_jax.cli.display import Display
 from farl_jax.cli.run import Ending, conclude, earlier_run, opened, publish, run_folder, task_for, task_settings
 from farl_jax.cli.runtime import set_up_jax
-from farl_jax.cli.settings import TrainKeys, field_names, split_keys
+from farl_jax.cli.settings import Nested, TrainKeys, field_names, split_keys
 from farl_jax.errors import UserError
 from farl_jax.learners import LEARNERS, Learner, check_actions, make_learner
 from farl_jax.methods.given import Given
@@ -34,7 +34,7 @@ def train(**given: Any) -> Result:
     `tensorboard`. Hyperparameters go as `**{"learner.gamma": 0.99}`.
     """
     set_up_jax()
-    keys, nested = split_keys(TrainKeys, given, {"learner": field_names(*LEARNERS.values())})
+    keys, nested = train_keys(given)
     earlier = earlier_run(keys.out)
     task = task_for(keys, earlier)
     base, keys = _with_design(keys, given)
@@ -83,6 +83,10 @@ def train(**given: Any) -> Result:
         faults = ", ".join(sorted({row["status"] for row in result.designs}))
         raise UserError(f"every design failed in training ({faults}); see {result.out / 'result.json'}")
     return result
+
+
+def train_keys(given: dict[str, Any]) -> tuple[TrainKeys, Nested]:
+    return split_keys(TrainKeys, given, {"learner": field_names(*LEARNERS.values())})
 
 
 def _with_design(keys: TrainKeys, given: dict[str, Any]) -> tuple[Design | None, TrainKeys]:

@@ -21,6 +21,10 @@ COMMANDS = {
         "Run several methods at one budget, and write a table, a plot and a report.",
         f"task=TASK [methods=[METHOD,...]] [repeats=3] [sparse=FILE] {_SEARCH}",
     ),
+    "experiment": (
+        "Run a protocol's searches or trainings, and write their table. Other keys go to every run.",
+        "protocol=FILE.yaml [rows=[NAME,...]] [columns=[NAME,...]] [repeats=N] [seed=0] [out=DIR] [dry_run=false]",
+    ),
     "train": (
         "Train given designs, with no search.",
         "task=TASK [reward=native|FILE|[FILE,...]] [observation=raw|FILE] [design=DIR] "

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from farl_jax.report.figures import figure
+from farl_jax.report.figures import figure, markdown_table, markdown_text
 
 Results = Sequence[Mapping[str, Any]]  # one method's result.json for each repeat
 _COSTS = ("tokens", "usd", "training_steps", "env_steps", "wall_s")
@@ -81,15 +81,14 @@ def _no_formula(cell: Any) -> Any:
 
 def markdown(table: list[Row], caption: str) -> str:
     head = "Method|Proposer|Repeats|Held-out mean ± SD|95% interval|Human-normalised|Tokens|USD|Training steps|Time"
-    lines = [head.split("|"), ["---"] * 10, *([_escaped(cell) for cell in _cells(row)] for row in table)]
     notes = [
         "The spread and the bootstrap interval are over repeats; with fewer than ten, the interval is too narrow.",
         "Costs are the mean of a repeat.",
     ]
     if all(row.human_normalised is None for row in table):
         notes.append("The human-normalised score needs the methods `native` and `sparse`, with the first ahead.")
-    body = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-    return f"{_escaped(caption)}\n\n{body}\n\n{' '.join(notes)}\n"
+    body = markdown_table(head.split("|"), list(map(_cells, table)))
+    return f"{markdown_text(caption)}\n\n{body}\n\n{' '.join(notes)}\n"
 
 
 def _cells(row: Row) -> list[str]:
@@ -106,7 +105,3 @@ def _cells(row: Row) -> list[str]:
         f"{row.training_steps:,.0f}",
         f"{row.wall_s:,.0f} s",
     ]
-
-
-def _escaped(text: str) -> str:
-    return "".join(f"\\{c}" if c in "\\|<[*`" else c for c in " ".join(text.split()))

@@ -1,4 +1,4 @@
-"""Outcomes and times as people read them."""
+"""Outcomes, times and tables as people read them."""
 
 
 def figure(value: float | None) -> str:
@@ -8,3 +8,12 @@ def figure(value: float | None) -> str:
 
 def duration(seconds: float) -> str:
     return f"{int(seconds // 60)}m{int(seconds % 60):02d}s"
+
+
+def markdown_table(head: list[str], lines: list[list[str]]) -> str:
+    rows = [head, ["---"] * len(head), *lines]
+    return "\n".join(f"| {' | '.join(map(markdown_text, cells))} |" for cells in rows)
+
+
+def markdown_text(text: str) -> str:
+    return "".join(f"\\{c}" if c in "\\|<[*`" else c for c in " ".join(text.split()))
