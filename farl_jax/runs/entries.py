@@ -38,6 +38,11 @@ class Episodes:
         arrays = (self.obs[:end], self.action[:end], self.next_obs[:end])
         return Episodes(*arrays, self.length[:n], self.outcome[:n], self.milestones[:n])
 
+    def where(self, kept: np.ndarray) -> "Episodes":
+        steps = np.repeat(kept, self.length)
+        arrays = (self.obs[steps], self.action[steps], self.next_obs[steps])
+        return Episodes(*arrays, self.length[kept], self.outcome[kept], self.milestones[kept])
+
     @property
     def starts(self) -> np.ndarray:
         return np.cumsum(self.length) - self.length

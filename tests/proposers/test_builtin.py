@@ -37,6 +37,16 @@ def test_stages_and_endings_are_found_from_whole_episode_labels(ask):
     assert analyse(ask("ant").evidence).endings[0].code == "step.next_obs.height > 1.0"
 
 
+def test_a_success_that_ends_its_episode_is_singled_out_from_one_example_late_in_a_long_probe(ask, monkeypatch):
+    evidence = ask("doorkey").evidence
+    failures, successes = (evidence.probe.where(evidence.probe.outcome == outcome) for outcome in (0, 1))
+    probe = Episodes.joined([failures, successes.first(1)])
+    monkeypatch.setattr("farl_jax.proposers.builtin.analysis._MAX_STEPS", 20_000)
+    assert not probe.first(20_000).outcome.any() and probe.outcome.sum() == 1
+    found = analyse(dataclasses.replace(evidence, probe=probe)).milestones["exit"][0].signal
+    assert found.code == "(step.obs.ahead == 8) & (step.action == 2)"
+
+
 def test_evidence_holds_nothing_that_is_withheld():
     assert [field.name for field in dataclasses.fields(Episodes)] == [
         "obs",

@@ -56,14 +56,15 @@ def analyse(evidence: Evidence) -> Analysis:
     brief = evidence.brief
     probe = evidence.probe.first(_MAX_STEPS // 2)
     sensed = [evidence.sensed.first(_MAX_STEPS // 8)] if evidence.sensed else []
-    episodes = Episodes.joined([probe, *sensed, *evidence.recent]).first(_MAX_STEPS)
+    episodes = Episodes.joined([probe, *_later_successes(evidence.probe, probe), *sensed, *evidence.recent]).first(_MAX_STEPS)
     interface = without_echoes(brief.interface, episodes)
     features = [f for f in signals.continuous_features(interface) if _varies(f, episodes)]
     graded, target = episodes.graded, episodes.progress
 
     flags = [*episodes.milestones.T, *([] if graded else [episodes.outcome > 0])]
     events = signals.events(interface, episodes) if flags else []
-    matches = {key: rank_events(events, flag, episodes) for key, flag in {f.tobytes(): f for f in flags}.items()}
+    distinct = {flag.tobytes(): flag for flag in flags}
+    matches = {key: rank_events(events, flag, episodes, brief.horizon) for key, flag in distinct.items()}
 
     changes = [signals.progress(feature, episodes) for feature in features]
     levels = [signals.level(feature, episodes) for feature in features]
@@ -93,6 +94,12 @@ def analyse(evidence: Evidence) -> Analysis:
         blind=bool(np.ptp(target) == 0),
         chains=[tuple(signals.progress(link, episodes) for link in chain if link) for chain in links],
     )
+
+
+def _later_successes(whole: Episodes, analysed: Episodes) -> list[Episodes]:
+    """Those beyond the part of the probe that is analysed. Where success is rare, none can be spared."""
+    later = (whole.outcome > 0) & (np.arange(len(whole.outcome)) >= len(analysed.outcome))
+    return [whole.where(later).first(_MAX_STEPS // 8)] if later.any() and not whole.graded else []
 
 
 def _varies(feature: Feature, episodes: Episodes) -> bool:

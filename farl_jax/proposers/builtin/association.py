@@ -10,6 +10,7 @@ from farl_jax.proposers.direction import correlation
 from farl_jax.runs.entries import Episodes
 
 _BEAM = 6
+_ENDS_IT = 0.9  # the correlation from which an event is taken to be what ends an episode
 _GATE_COST = 0.01  # what a further condition must add to a correlation
 
 
@@ -31,12 +32,26 @@ def rank(signals: Sequence[Signal], target: np.ndarray, episodes: Episodes, per_
     return sorted(scored, key=lambda ranked: -abs(ranked.correlation))
 
 
-def rank_events(events: Sequence[Signal], reached: np.ndarray, episodes: Episodes) -> list[Ranked]:
-    """Events, and gates of up to three, by how well "it happened at least once" matches `reached`."""
+def rank_events(events: Sequence[Signal], reached: np.ndarray, episodes: Episodes, horizon: int) -> list[Ranked]:
+    """Events, and gates of up to three, by how well "it happened at least once" matches `reached`.
+
+    What ends an episode happens in its last step and in no other. That singles its event out from a few episodes,
+    which many events would match as wholes.
+    """
     if not events or np.ptp(reached.astype(float)) == 0:
         return []
     table = np.stack([event.values for event in events])
-    episode_of = np.repeat(np.arange(len(reached)), episodes.length)
+    whole = _matching(events, table, reached, episodes.length)
+    if np.median(episodes.length[reached > 0]) == horizon:
+        return whole
+    parts = np.stack([episodes.length - 1, np.ones_like(episodes.length)], axis=1).ravel()
+    last = _matching(events, table, np.stack([np.zeros_like(reached), reached], axis=1).ravel(), parts)
+    return last if last and last[0].correlation > _ENDS_IT else whole
+
+
+def _matching(events: Sequence[Signal], table: np.ndarray, reached: np.ndarray, lengths: np.ndarray) -> list[Ranked]:
+    """`reached` has a flag for each run of steps of these `lengths`."""
+    episode_of = np.repeat(np.arange(len(reached)), lengths)
 
     def scores(steps: np.ndarray) -> np.ndarray:
         """Of every event, when only these steps count."""
