@@ -63,3 +63,14 @@ def test_chains_run_from_the_driven_point_over_the_moved_one_to_the_fixed_one():
     assert found() == [("mover_to_place", "place_to_thing"), ("mover_to_thing", "thing_to_place")]
     thing[40:] += 1
     assert found() == [("mover_to_thing", "thing_to_place")]
+
+
+def test_chains_are_found_where_the_fields_are_offsets_between_points():
+    mover, thing, place = np.linspace([3, 0, 0], [0, 0, 0], 51), np.zeros((51, 3)), np.array([0, 2, 0])
+    thing[48:] += 0.1
+    fields = tuple(Field(n, range(3 * i, 3 * i + 3), "") for i, n in enumerate(["a", "b", "c"]))
+    vectors = np.hstack([mover - thing, mover - place, thing - place])
+    episodes = Episodes(vectors[:-1], np.zeros((50, 1)), vectors[1:], np.array([50]), np.zeros(1), np.zeros((1, 0)))
+    ((reach, carry),) = chains(Interface(9, fields, Box(("a",)), "withheld"), episodes, episodes)
+    assert np.allclose(reach.read(vectors), np.linalg.norm(mover - thing, axis=1))
+    assert np.allclose(carry.read(vectors), np.linalg.norm(thing - place, axis=1))

@@ -56,7 +56,9 @@ def analyse(evidence: Evidence) -> Analysis:
     brief = evidence.brief
     probe = evidence.probe.first(_MAX_STEPS // 2)
     sensed = [evidence.sensed.first(_MAX_STEPS // 8)] if evidence.sensed else []
-    episodes = Episodes.joined([probe, *_later_successes(evidence.probe, probe), *sensed, *evidence.recent]).first(_MAX_STEPS)
+    episodes = Episodes.joined([probe, *_later_successes(evidence.probe, probe), *sensed, *evidence.recent]).first(
+        _MAX_STEPS
+    )
     interface = without_echoes(brief.interface, episodes)
     features = [f for f in signals.continuous_features(interface) if _varies(f, episodes)]
     graded, target = episodes.graded, episodes.progress

@@ -29,21 +29,40 @@ def without_echoes(interface: Interface, episodes: Episodes) -> Interface:
     return dataclasses.replace(interface, fields=tuple(f for f in interface.fields if f.name not in echoes))
 
 
-def restlessness(field: Field, episodes: Episodes) -> float:
-    """The share of steps in which a point moves."""
+def moves(field: Field, episodes: Episodes) -> np.ndarray:
+    """For each step, whether a point moves."""
     before, after = field.read(episodes.obs), field.read(episodes.next_obs)
-    return float(np.mean(np.abs(after - before).max(axis=1) > 1e-4 * np.abs(after).max()))
+    return np.abs(after - before).max(axis=1) > 1e-4 * np.abs(after).max()
 
 
 def chains(interface: Interface, probe: Episodes, episodes: Episodes) -> list[Chain]:
     """Driven and resting are judged under random actions. Once a resting point has moved, the others are places."""
     points = [field for field in interface.fields if not field.categories and field.shape in ((2,), (3,))]
-    driven = [point for point in points if restlessness(point, probe) > 0.5]
-    resting = [point for point in points if restlessness(point, probe) < 0.2]
+    driven = [point for point in points if moves(point, probe).mean() > 0.5]
+    resting = [point for point in points if point not in driven]  # one that is knocked may roll on for long
     found = []
-    for mover, thing in itertools.product(driven, [p for p in resting if restlessness(p, episodes)] or resting):
-        if mover.shape == thing.shape:
+    for mover, thing in itertools.product(driven, [p for p in resting if moves(p, episodes).any()] or resting):
+        alike = [point for point in driven if point.shape == thing.shape]
+        if mover in _nearest(alike, thing, episodes):
             carries = [signals.distance(thing, p) for p in resting if p is not thing and p.shape == thing.shape]
+            carries = carries or [signals.norm(thing)] * _is_offset(thing, alike, probe)
             reach = signals.distance(mover, thing)
             found += [Chain(reach, carry) for carry in carries] or [Chain(reach, None)]
     return found[:_MOST_CHAINS]
+
+
+def _nearest(driven: list[Field], thing: Field, episodes: Episodes) -> list[Field]:
+    """Those that can be what moves the thing, since they are near when it begins to move."""
+    moving = moves(thing, episodes)
+    begins = moving & ~np.roll(moving, 1)
+    begins[episodes.starts] = False
+    if not (driven and begins.any()):
+        return driven
+    gaps = [np.median(signals.distance(point, thing).read(episodes.obs[begins])) for point in driven]
+    return [point for point, gap in zip(driven, gaps, strict=True) if gap <= 2 * min(gaps)]
+
+
+def _is_offset(thing: Field, driven: list[Field], probe: Episodes) -> bool:
+    """A resting difference of two driven vectors leads from one resting point to another, so its length is a gap."""
+    pairs = itertools.permutations([point.read(probe.obs) for point in driven], 2)
+    return any(np.allclose(a - b, thing.read(probe.obs), atol=1e-4) for a, b in pairs)
