@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,13 +66,13 @@ def experiment(**given: Any) -> None:
             raise UserError("dry_run=true plans searches, and this protocol has none")
         for cell in chosen[: len(pairs)]:
             console().print(plain(f"\n{_title(cell)}", "bold"))
-            search(**cell.keys | {"out": None, "dry_run": True})
+            search(dry_run=True, **cell.keys | {"out": None})
         say(f"\n{len(chosen)} searches in all: each of these on {len(seeds)} seed(s)")
         return
     about = {"format": FORMAT, "rows": protocol.published, "columns": list(protocol.columns), "changes": changes}
     for number, cell in enumerate(chosen, 1):
         console().print(plain(f"\n{_title(cell)}: run {number} of {len(chosen)}", "bold"))
-        run_once(cell.keys["out"] / _STAMP, _stamp(cell), lambda: command(**cell.keys))  # noqa: B023
+        run_once(cell.keys["out"] / _STAMP, _stamp(cell), partial(command, **cell.keys))
         with disk_errors(folder):
             text = _write(folder, about, cells)
     say(f"\n{text}\nwrote results.json and results.md in {folder}")
@@ -94,7 +95,7 @@ def _stamp(cell: Cell) -> Keys:
     def stamped(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return list(map(stamped, value))
-        is_file = isinstance(value, str) and os.path.isfile(path := os.path.expanduser(value))  # noqa: PTH111, PTH113
+        is_file = isinstance(value, str) and os.path.isfile(path := os.path.expanduser(value))  # noqa: PTH111, PTH113 (any text is safe)
         return source_of(Path(path), "protocol's").digest if is_file else value
 
     return {key: stamped(value) for key, value in cell.keys.items() if key != "out"}
@@ -104,8 +105,7 @@ def _write(folder: Path, about: Keys, cells: list[Cell]) -> str:
     """Of every run that has ended, whichever command ran it."""
     ended = ((cell, finished(cell.keys["out"] / _STAMP, _stamp(cell))) for cell in cells)
     runs = [{"row": cell.row, "column": cell.column, **summary(result)} for cell, result in ended if result]
-    lines = ",\n".join(json.dumps(run, ensure_ascii=False) for run in runs)
-    head = json.dumps(about, ensure_ascii=False)[:-1]
-    write_whole(folder / "results.json", f'{head}, "runs": [\n{lines}\n]}}\n'.encode())
-    write_whole(folder / "results.md", (text := table(about | {"runs": runs})).encode())
+    results = about | {"runs": runs}
+    write_whole(folder / "results.json", f"{json.dumps(results, ensure_ascii=False, indent=1)}\n".encode())
+    write_whole(folder / "results.md", (text := table(results)).encode())
     return text

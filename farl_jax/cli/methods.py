@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from omegaconf import OmegaConf
@@ -16,6 +17,7 @@ from farl_jax.methods.eureka import Eureka
 from farl_jax.methods.farl.inheritance import Inheritance
 from farl_jax.methods.farl.method import Farl
 from farl_jax.methods.farl.turn import FarlSetup, Mechanisms
+from farl_jax.methods.forecast import Forecast, Planned, of_ladder, of_schedule
 from farl_jax.methods.generations.method import Generational
 from farl_jax.methods.generations.schedule import schedule_for
 from farl_jax.methods.generations.scheme import Scheme
@@ -63,6 +65,7 @@ class Ready(NamedTuple):
 
     settings: dict[str, Any]
     make: Callable[[Proposer, Callable[[str], None]], Method]
+    forecast: Forecast
 
 
 def load_method(name: str, changes: Mapping[str, Any], budget: Budget) -> Choice:
@@ -111,7 +114,7 @@ def ready_control(source: str, setup: Setup) -> Ready:
     design = Design(RAW_OBSERVATION, source, learner)
     plan = Plan(steps, lane_seeds(setup.seed, seeds), budget.baselines.episodes, [Candidate(design, Origin("given"))])
     plan = dataclasses.replace(plan, purposes={design.id: "control"})
-    return Ready({"reward": program_id(source)}, lambda *_: Given(plan))
+    return Ready({"reward": program_id(source)}, lambda *_: Given(plan), Forecast([Planned(steps, 1, seeds)]))
 
 
 def ready_scheme(scheme: Scheme, setup: Setup, earlier_steps: int | None) -> Ready:
@@ -123,7 +126,7 @@ def ready_scheme(scheme: Scheme, setup: Setup, earlier_steps: int | None) -> Rea
     scheme = dataclasses.replace(scheme, steps=scheme.steps or earlier_steps)
     schedule = schedule_for(scheme, setup.budget, setup.learners[0], Episodes.public(setup.probe).graded)
     settings = vars(scheme) | {"steps": schedule.confirmation.steps}
-    return Ready(settings, lambda proposer, activity: Generational(setup, schedule, proposer, activity))
+    return Ready(settings, partial(Generational, setup, schedule), of_schedule(schedule, len(setup.controls)))
 
 
 def ready_farl(mechanisms: Mechanisms, setup: Setup, conditions: Conditions, inheritance: Inheritance) -> Ready:
@@ -133,4 +136,4 @@ def ready_farl(mechanisms: Mechanisms, setup: Setup, conditions: Conditions, inh
             f"budget.steps={setup.budget.steps:,} is less than the first wave's {first_wave:,}; "
             "raise it, or choose a smaller budget such as budget=smoke"
         )
-    return Ready(vars(mechanisms), lambda proposer, activity: Farl(farl, proposer, activity))
+    return Ready(vars(mechanisms), partial(Farl, farl), of_ladder(farl))

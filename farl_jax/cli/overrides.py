@@ -15,6 +15,7 @@ from farl_jax.errors import UserError
 _PATHS = {"task", "out", "program", "observation", "design", "reward", "start", "peer_python", "memory", "evaluator"}
 AS_TYPED = _PATHS | {
     "config",
+    "protocol",
     "run",
     "model",
     "env",

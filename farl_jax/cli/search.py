@@ -1,13 +1,16 @@
 """The `search` command."""
 
+import contextlib
 import dataclasses
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from farl_jax.cli import methods
 from farl_jax.cli.display import Display
+from farl_jax.cli.dry_run import show_forecast
 from farl_jax.cli.run import (
     Earlier,
     Ending,
@@ -78,14 +81,24 @@ class Search:
         return "none" if self.reward else proposer_name(self.keys.llm, self.llm)
 
 
-def search(**given: Any) -> Result:
+@overload
+def search(*, dry_run: Literal[False] = False, **given: Any) -> Result: ...
+@overload
+def search(*, dry_run: bool, **given: Any) -> Result | None: ...
+def search(*, dry_run: bool = False, **given: Any) -> Result | None:
     """Search for a design that solves `task`, and return the champion with its held-out outcome.
 
     The keyword arguments are the command's keys: `task`, `method`, `llm`, `budget`, `access`, `physics`,
     `goal`, `evaluator`, `seed`, `out`, `start`, `learners`, `hint`, `memory` and `tensorboard`. Dotted ones go as
-    `**{"budget.steps": 5e6}`.
+    `**{"budget.steps": 5e6}`. With `dry_run`, it prints the plan and returns None.
     """
-    return carry_out(prepared(given))
+    plan = prepared(given | {"dry_run": dry_run})
+    if not plan.keys.dry_run:
+        return carry_out(plan)
+    with Display(plan.task) as display, _set_up(plan, _brief(plan, display), display) as setup:
+        forecast = _ready(plan, setup).forecast
+    show_forecast(forecast, plan.task, plan.learners, asks_llm=plan.llm is not None)
+    return None
 
 
 def prepared(given: dict[str, Any]) -> Search:
@@ -112,23 +125,15 @@ def prepared(given: dict[str, Any]) -> Search:
 
 def carry_out(plan: Search) -> Result:
     keys, task, budget, llm = plan.keys, plan.task, plan.budget, plan.llm
-    brief, folder = Brief.of(task, keys.hint), run_folder(keys.out, task)
+    folder = run_folder(keys.out, task)
     with running_clock(plan.earlier.clock) as clock, Display(task) as display:
-        steps = f"budget {plan.budget_name} ({budget.steps:,} training steps)"
-        display.header(f"method {keys.method} | proposer {plan.proposer}{spending(llm)} | {steps}")
-        if keys.hint and not (llm or plan.reward or hinted_fields(brief)):
-            fields = ", ".join(field.name for field in task.interface.fields)
-            display.warn(f"the built-in proposer takes only field names from a hint, and this has none of: {fields}")
+        brief = _brief(plan, display)
         provider = connect(keys.llm, llm, folder / "manual", display.say) if llm else None
-        display.activity("probing the task with random actions")
-        probe = random_rollouts(task, keys.seed, budget.probe_episodes)
-        with Checker.on(task.interface, probe) as checker:
-            starts = _starts(plan.sources, checker, plan.learners[0])
-            setup = Setup(brief, probe, budget, plan.learners, keys.seed, checker, *starts)
+        with _set_up(plan, brief, display) as setup:
             ready = _ready(plan, setup)
-            with opened(folder, _settings(plan, ready), task, probe) as ledger:
+            with opened(folder, _settings(plan, ready), task, setup.probe) as ledger:
                 display.opened(ledger)
-                loop = HostLoop(task, ledger, checker, clock, display, keys.seed, lambda: publish(keys, ledger))
+                loop = HostLoop(task, ledger, setup.checker, clock, display, keys.seed, lambda: publish(keys, ledger))
                 if isinstance(plan.choice, Mechanisms) and not ledger.waves():
                     _sense(setup, loop)
                 proposer: Proposer = BuiltinProposer()
@@ -136,10 +141,30 @@ def carry_out(plan: Search) -> Result:
                     proposer = LlmProposer(Exchange(provider, llm, ledger, display.say))
                 method = ready.make(proposer, display.activity)
                 stopped = loop.run(method, budget.minutes)
-                ending = Ending(stopped, method.champion(ledger), budget.held_out_episodes, probe.steps.obs[0, 0])
+                ending = Ending(stopped, method.champion(ledger), budget.held_out_episodes, setup.probe.steps.obs[0, 0])
                 if (result := conclude(keys, loop, display, ending)).champion is None:
                     raise NoChampion(f"the search stopped ({stopped}) with no design that trained. {_causes(ledger)}")
                 return result
+
+
+def _brief(plan: Search, display: Display) -> Brief:
+    """What the proposer is told. The user is told of the search."""
+    keys, brief = plan.keys, Brief.of(plan.task, plan.keys.hint)
+    steps = f"budget {plan.budget_name} ({plan.budget.steps:,} training steps)"
+    display.header(f"method {keys.method} | proposer {plan.proposer}{spending(plan.llm)} | {steps}")
+    if keys.hint and not (plan.llm or plan.reward or hinted_fields(brief)):
+        fields = ", ".join(field.name for field in plan.task.interface.fields)
+        display.warn(f"the built-in proposer takes only field names from a hint, and this has none of: {fields}")
+    return brief
+
+
+@contextlib.contextmanager
+def _set_up(plan: Search, brief: Brief, display: Display) -> Iterator[Setup]:
+    display.activity("probing the task with random actions")
+    probe = random_rollouts(plan.task, plan.keys.seed, plan.budget.probe_episodes)
+    with Checker.on(plan.task.interface, probe) as checker:
+        starts = _starts(plan.sources, checker, plan.learners[0])
+        yield Setup(brief, probe, plan.budget, plan.learners, plan.keys.seed, checker, *starts)
 
 
 def _ready(plan: Search, setup: Setup) -> methods.Ready:

@@ -55,6 +55,7 @@ class SearchKeys(RunKeys):
     learners: Annotated[tuple[str, ...], MinLen(1)] | None = None
     hint: Annotated[str, MaxLen(4000)] = ""
     memory: Text | None = None
+    dry_run: bool = False
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ _BACKBONE = "task=BENCHMARK [backbone=mlp|transformer] [physics=auto|native|mjx|
 COMMANDS = {
     "search": (
         "Design, train and return a policy for a task.",
-        f"task=TASK [method=METHOD] [method.KEY=VALUE] [start=[FILE,...]] [memory=RUN] {_SEARCH}",
+        f"task=TASK [method=METHOD] [method.KEY=VALUE] [start=[FILE,...]] [memory=RUN] [dry_run=false] {_SEARCH}",
     ),
     "compare": (
         "Run several methods at one budget, and write a table, a plot and a report.",

@@ -1,6 +1,7 @@
 """Eureka (Ma et al., 2024): each generation revises the last one's winner, from a reflection on its training."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ def carried_forward(generations: list[list[Entry]]) -> Entry | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Eureka(Scheme):
+    uniform: ClassVar[bool] = True
+
     def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
         parent = carried_forward(past.generations)
         return [Ask("reflect", (parent,)) if parent else Ask("fresh")] * count

@@ -11,6 +11,7 @@ from farl_jax.methods.generations.scheme import Ask, Past, Scheme
 @dataclass(frozen=True, kw_only=True)
 class Independent(Scheme):
     blind: ClassVar[bool] = True
+    uniform: ClassVar[bool] = True
 
     def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
         return [Ask("fresh")] * count

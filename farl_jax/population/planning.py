@@ -65,10 +65,20 @@ def _network_bytes(task: LoadedTask, learner: Learner, width: int) -> int:
     return 3 * 4 * 4 * sum((rows + 1) * columns for rows, columns in itertools.pairwise(sizes))
 
 
+def usable_bytes(task: LoadedTask) -> float:
+    """For one population, over all devices."""
+    own = _device_bytes(task)
+    return MEMORY_SHARE * (own * len(usable_devices(task)) if own else psutil.virtual_memory().total)
+
+
+def _device_bytes(task: LoadedTask) -> int | None:
+    """None on a CPU, whose devices share its memory."""
+    return (usable_devices(task)[0].memory_stats() or {}).get("bytes_limit")
+
+
 def lanes_that_fit(task: LoadedTask, needed: int) -> int:
-    """On each device a power of two, so that padding cannot pass it. A CPU's devices share its memory."""
-    devices = usable_devices(task)
-    own = (devices[0].memory_stats() or {}).get("bytes_limit")
+    """On each device a power of two, so that padding cannot pass it."""
+    devices, own = usable_devices(task), _device_bytes(task)
     total = own or psutil.virtual_memory().total
     if not (held := int(MEMORY_SHARE * total / needed)):
         raise UserError(

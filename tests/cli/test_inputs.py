@@ -7,7 +7,7 @@ import pytest
 
 from farl_jax import UserError, load_task
 from farl_jax.bundled import bundled
-from farl_jax.cli import compare, draft, evolve, pretrain, report, search, settings, usage
+from farl_jax.cli import compare, draft, evolve, experiment, pretrain, report, search, settings, usage
 from farl_jax.cli.methods import load_method
 from farl_jax.cli.overrides import parse_overrides
 from farl_jax.learners import LEARNERS
@@ -86,7 +86,7 @@ def test_a_config_that_cannot_be_read_is_refused_with_the_cause(tmp_path, conten
 def test_help_names_every_key():
     records = {"search": settings.SearchKeys, "train": settings.TrainKeys, "check": settings.CheckKeys}
     records |= {"compare": compare.CompareKeys, "draft": draft.DraftKeys, "report": report.ReportKeys}
-    records |= {"evolve": evolve.EvolveKeys, "pretrain": pretrain.PretrainKeys}
+    records |= {"evolve": evolve.EvolveKeys, "pretrain": pretrain.PretrainKeys, "experiment": experiment.ExperimentKeys}
     for command, record in records.items():
         text = usage.help_for(command)
         assert [key for key in settings.field_names(record) if f"{key}=" not in text and f"{key}." not in text] == []

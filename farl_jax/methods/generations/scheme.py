@@ -59,6 +59,7 @@ class Scheme:
     observes: ClassVar[bool] = False  # writes observation programs, and is shown the last refusals
     blind: ClassVar[bool] = False  # sees the probe alone
     rated: ClassVar[bool] = False
+    uniform: ClassVar[bool] = False  # a generation's asks are all equal
 
     def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
         raise NotImplementedError
