@@ -21,7 +21,8 @@ from farl_jax.proposers.builtin import BuiltinProposer
 from farl_jax.proposers.checking import checked_design
 from farl_jax.proposers.reading import json_in
 from farl_jax.proposers.request import Brief, Evidence, Request
-from farl_jax.runs.entries import Entry, Episodes, LaneEntry, Origin
+from farl_jax.runs.entries import Entry, LaneEntry, Origin
+from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks import Box, Discrete, Feedback, Field, Functions, Task
 from farl_jax.tasks.loading import ready
 from farl_jax.tasks.rollouts import random_rollouts

@@ -61,3 +61,11 @@ rows:
     learner.layer_norm: false
     learner.initial_alpha: 1
     learner.initial_sd: 1
+  door-our-sac:  # the same programs under this project's default SAC, to tell a poor reward from a slow learner
+    task: door
+    reward: programs/door/farl_withheld.py
+    steps: 50000
+    seeds: 2
+    learner: sac
+    learner.learning_rate_decay: 0.8
+    learner.normalize_observations: true

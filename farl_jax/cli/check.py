@@ -4,14 +4,15 @@ from typing import Any
 
 from rich.table import Table
 
-from farl_jax.cli.display import console, plain, say, task_line
+from farl_jax.cli.display import task_line
+from farl_jax.cli.printing import console, plain, say
 from farl_jax.cli.settings import CheckKeys, split_keys
 from farl_jax.programs.checker import CHECK_EPISODES, load_program
 from farl_jax.programs.contract import is_summed
 from farl_jax.programs.source import read_source
 from farl_jax.proposers.prompting import field_table
 from farl_jax.report.figures import figure
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.audit import audit
 from farl_jax.tasks.interface import Discrete
 from farl_jax.tasks.loading import load_task

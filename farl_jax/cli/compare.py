@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 from annotated_types import Ge, Le, MaxLen, MinLen
 
-from farl_jax.cli.display import console, plain, say
 from farl_jax.cli.finished import read_json, run_once
+from farl_jax.cli.printing import console, plain, say
 from farl_jax.cli.run import run_folder
-from farl_jax.cli.search import GROUPS, Search, carry_out, prepared
+from farl_jax.cli.search import carry_out
+from farl_jax.cli.search_keys import GROUPS, Search, prepared
 from farl_jax.cli.settings import RunKeys, Text, split_keys
 from farl_jax.errors import UserError
 from farl_jax.proposers.providers.settings import Llm, spending

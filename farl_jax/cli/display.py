@@ -6,13 +6,14 @@ import time
 from typing import Any, Self
 
 import jax
-from rich.console import Console, Group
+from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
+from farl_jax.cli.printing import console, plain
 from farl_jax.errors import printable
 from farl_jax.methods.plan import Outlook
 from farl_jax.report.figures import duration, figure
@@ -24,19 +25,6 @@ from farl_jax.tasks.task import LoadedTask
 
 _LEADERS = 5
 _PLAIN_SECONDS = 20.0  # between progress lines where nothing can be redrawn
-
-
-def console() -> Console:
-    wide = None if Console().is_terminal else 160
-    return Console(markup=False, highlight=False, emoji=False, width=wide)
-
-
-def plain(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
-
-
-def say(text: str) -> None:
-    console().print(plain(text), soft_wrap=True)
 
 
 def task_line(task: LoadedTask) -> str:

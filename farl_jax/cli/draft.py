@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Len
 
-from farl_jax.cli.display import say
+from farl_jax.cli.printing import say
 from farl_jax.cli.settings import Text, field_names, split_keys
 from farl_jax.errors import RunError, UserError
 from farl_jax.proposers.drafting import (

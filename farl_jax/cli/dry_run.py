@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.table import Column, Table
 
-from farl_jax.cli.display import console, say
+from farl_jax.cli.printing import console, say
 from farl_jax.learners import Learner
 from farl_jax.methods.course import Course
 from farl_jax.methods.forecast import Forecast, Planned

@@ -10,8 +10,9 @@ from typing import Annotated, Any
 from annotated_types import Ge, Le
 
 from farl_jax.cli.configs import config_of
-from farl_jax.cli.display import Display, say
+from farl_jax.cli.display import Display
 from farl_jax.cli.pretrain import BUDGET_KEYS, PretrainKeys, evolve_budget
+from farl_jax.cli.printing import say
 from farl_jax.cli.resume import hold_to_settings
 from farl_jax.cli.run import earlier_run, run_folder
 from farl_jax.cli.runtime import record_runtime, runtime_row, set_up_jax
@@ -27,7 +28,7 @@ from farl_jax.records import validated
 from farl_jax.report.figures import duration
 from farl_jax.report.pages import write_run_report
 from farl_jax.runs.cost import Clock, running_clock
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.files import write_whole
 from farl_jax.runs.ledger import Ledger, open_ledger
 from farl_jax.runs.result import write_json_result

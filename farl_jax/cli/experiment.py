@@ -9,10 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from farl_jax.cli.display import console, plain, say
 from farl_jax.cli.finished import finished, run_once
+from farl_jax.cli.printing import console, plain, say
 from farl_jax.cli.protocols import Keys, Repeats, read_protocol
-from farl_jax.cli.search import prepared, search
+from farl_jax.cli.search import search
+from farl_jax.cli.search_keys import prepared
 from farl_jax.cli.settings import Seed, Text, field_names, split_keys
 from farl_jax.cli.train import train, train_keys
 from farl_jax.errors import UserError, unknown

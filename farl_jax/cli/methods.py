@@ -34,7 +34,8 @@ from farl_jax.programs.source import program_id, read_source
 from farl_jax.proposers.checking import require
 from farl_jax.proposers.workshop import Proposer
 from farl_jax.records import validated
-from farl_jax.runs.entries import Candidate, Episodes, Origin
+from farl_jax.runs.entries import Candidate, Origin
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.hypotheses import Conditions
 from farl_jax.tasks.interface import Actions
 

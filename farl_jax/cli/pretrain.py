@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from farl_jax.cli.configs import changed, config_of
-from farl_jax.cli.display import say
+from farl_jax.cli.printing import say
 from farl_jax.cli.runtime import set_up_jax
 from farl_jax.cli.settings import Text, automatic_budget, field_names, split_keys
 from farl_jax.records import validated

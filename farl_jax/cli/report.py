@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farl_jax.cli.display import say
+from farl_jax.cli.printing import say
 from farl_jax.cli.settings import Text, split_keys
 from farl_jax.errors import UserError
 from farl_jax.report.pages import write_report

@@ -4,81 +4,51 @@ import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal, overload
 
 from farl_jax.cli import methods
 from farl_jax.cli.display import Display
 from farl_jax.cli.dry_run import show_forecast
 from farl_jax.cli.run import (
-    Earlier,
     Ending,
     conclude,
-    earlier_run,
     opened,
     publish,
     run_folder,
-    task_for,
     task_settings,
 )
-from farl_jax.cli.runtime import set_up_jax
-from farl_jax.cli.settings import SearchKeys, automatic_budget, budget_learner, field_names, load_budget, split_keys
-from farl_jax.errors import RunError, UserError
+from farl_jax.cli.search_keys import Search, prepared
+from farl_jax.cli.settings import budget_learner
+from farl_jax.errors import RunError
 from farl_jax.learners import Learner
-from farl_jax.methods.farl.inheritance import Inheritance, read_inheritance
 from farl_jax.methods.farl.sensing import explorer, sense
 from farl_jax.methods.farl.turn import Mechanisms
 from farl_jax.methods.loop import HostLoop
-from farl_jax.methods.plan import Budget, lane_seeds
+from farl_jax.methods.plan import lane_seeds
 from farl_jax.methods.setup import Setup
 from farl_jax.population.design import RAW_OBSERVATION, Design, Lane
 from farl_jax.programs.checker import Checker
-from farl_jax.programs.source import program_id, read_source
+from farl_jax.programs.source import program_id
 from farl_jax.proposers.builtin import BuiltinProposer
 from farl_jax.proposers.builtin.hints import hinted_fields
 from farl_jax.proposers.checking import require
 from farl_jax.proposers.llm import LlmProposer
 from farl_jax.proposers.providers import connect
 from farl_jax.proposers.providers.exchange import Exchange
-from farl_jax.proposers.providers.settings import LlmSettings, llm_settings, proposer_name, spending
+from farl_jax.proposers.providers.settings import spending
 from farl_jax.proposers.request import Brief, Evidence
 from farl_jax.proposers.workshop import Proposer
 from farl_jax.runs.cost import running_clock
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.hypotheses import Conditions
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.result import Result
 from farl_jax.tasks.interface import Discrete
 from farl_jax.tasks.rollouts import random_rollouts
-from farl_jax.tasks.task import LoadedTask
-
-GROUPS = {"budget": field_names(Budget), "llm": field_names(LlmSettings), "method": methods.METHOD_KEYS}
 
 
 class NoChampion(RunError):
     """The search ended, and wrote its result, but no design trained."""
-
-
-@dataclass(frozen=True)
-class Search:
-    """A search's keys, checked as far as that takes no probe. `reward` is a control's, which needs no `llm`."""
-
-    keys: SearchKeys
-    earlier: Earlier
-    task: LoadedTask
-    budget_name: str
-    budget: Budget
-    choice: methods.Choice
-    learners: tuple[Learner, ...]
-    llm: LlmSettings | None
-    sources: dict[str, str]
-    inheritance: Inheritance
-    reward: str | None
-
-    @property
-    def proposer(self) -> str:
-        return "none" if self.reward else proposer_name(self.keys.llm, self.llm)
 
 
 @overload
@@ -99,28 +69,6 @@ def search(*, dry_run: bool = False, **given: Any) -> Result | None:
         forecast = _ready(plan, setup).forecast
     show_forecast(forecast, plan.task, plan.learners, asks_llm=plan.llm is not None)
     return None
-
-
-def prepared(given: dict[str, Any]) -> Search:
-    set_up_jax()
-    keys, nested = split_keys(SearchKeys, given, GROUPS)
-    earlier, llm = earlier_run(keys.out), llm_settings(keys.llm, nested["llm"])
-    stored_budget = earlier.settings.get("budget", {}).get("name", automatic_budget())
-    name = stored_budget if keys.budget == "auto" else keys.budget
-    sources, task = {path: read_source(path) for path in keys.start}, task_for(keys, earlier)
-    budget = load_budget(name, nested["budget"], task.interface)
-    choice = methods.load_method(keys.method, nested["method"], budget)
-    learners, reward = methods.permitted_learners(keys, budget, choice, task.interface.actions), None
-    if keys.memory and not isinstance(choice, Mechanisms):
-        raise UserError(f"method={keys.method} has no memory; leave `memory` out, or use method=farl")
-    if isinstance(choice, methods.Control):
-        if keys.start:
-            raise UserError(f"method={keys.method} trains one reward and takes no `start`; use `train` for your own")
-        reward, llm = methods.control_reward(choice, keys.task), None
-    # The first wave stores what is inherited, so a resumed run does not need the other folder.
-    inherits = keys.memory is not None and not earlier.waves
-    inheritance = read_inheritance(Path(str(keys.memory)).expanduser(), keys.access) if inherits else Inheritance()
-    return Search(keys, earlier, task, name, budget, choice, learners, llm, sources, inheritance, reward)
 
 
 def carry_out(plan: Search) -> Result:

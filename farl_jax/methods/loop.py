@@ -21,7 +21,8 @@ from farl_jax.programs.program import Program
 from farl_jax.programs.source import program_id
 from farl_jax.proposers.workshop import LimitReached
 from farl_jax.runs.cost import Clock
-from farl_jax.runs.entries import Clip, Entry, Episodes, LaneEntry, Refusal
+from farl_jax.runs.entries import Clip, Entry, LaneEntry, Refusal
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.policies import load_sources, policies_of, save_policies

@@ -16,7 +16,7 @@ from farl_jax.programs.contract import ProgramError, is_summed
 from farl_jax.programs.program import Program
 from farl_jax.proposers.coordinates import contrasts, responsive
 from farl_jax.proposers.request import Evidence, Proposal, Request
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 
 _GOAL_COORDINATES = 4
 

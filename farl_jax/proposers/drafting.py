@@ -17,7 +17,7 @@ from farl_jax.programs.checker import CHECK_EPISODES, Checker
 from farl_jax.programs.source import MODULES, parse
 from farl_jax.proposers.prompting import field_table, render
 from farl_jax.proposers.written import Form
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.audit import audit
 from farl_jax.tasks.evaluator import Evaluator, Judged
 from farl_jax.tasks.loading import load_task, ready

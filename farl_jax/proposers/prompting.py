@@ -16,7 +16,7 @@ from farl_jax.programs.source import MODULES
 from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsiveness
 from farl_jax.proposers.inquiry import Inquiry
 from farl_jax.proposers.request import Evidence, Request
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Field, Interface
 
 MOST_PROMPT = 120_000  # characters after the system prompt, however long the run

@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 from farl_jax.learners import Learner, network_of
 from farl_jax.learners.settings import settings_of
 from farl_jax.population.design import RAW_OBSERVATION, Design
-from farl_jax.runs.entries import Entry, Episodes, Prediction, Refusal
+from farl_jax.runs.entries import Entry, Prediction, Refusal
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.task import LoadedTask

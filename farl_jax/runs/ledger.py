@@ -16,7 +16,8 @@ from pydantic import TypeAdapter
 from farl_jax.errors import UserError
 from farl_jax.population.design import Design
 from farl_jax.programs.source import program_id
-from farl_jax.runs.entries import Call, Candidate, Clip, Entry, Episodes, LaneEntry, Origin, Refusal
+from farl_jax.runs.entries import Call, Candidate, Clip, Entry, LaneEntry, Origin, Refusal
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.files import disk_errors
 from farl_jax.runs.hypotheses import Hypothesis
 

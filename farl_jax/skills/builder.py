@@ -11,7 +11,8 @@ from farl_jax.errors import UserError
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.contract import ProgramError
 from farl_jax.programs.program import Program
-from farl_jax.runs.entries import Episodes, Refusal
+from farl_jax.runs.entries import Refusal
+from farl_jax.runs.episodes import Episodes
 from farl_jax.skills.bottlenecks import holds
 from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.induction import induced_predicate

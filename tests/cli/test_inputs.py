@@ -7,7 +7,7 @@ import pytest
 
 from farl_jax import UserError, load_task
 from farl_jax.bundled import bundled
-from farl_jax.cli import compare, draft, evolve, experiment, pretrain, report, search, settings, usage
+from farl_jax.cli import compare, draft, evolve, experiment, pretrain, report, search_keys, settings, usage
 from farl_jax.cli.methods import load_method
 from farl_jax.cli.overrides import parse_overrides
 from farl_jax.learners import LEARNERS
@@ -90,7 +90,9 @@ def test_help_names_every_key():
     for command, record in records.items():
         text = usage.help_for(command)
         assert [key for key in settings.field_names(record) if f"{key}=" not in text and f"{key}." not in text] == []
-    groups = {f"{group}.KEY": keys for group, keys in search.GROUPS.items()} | {"budget.PART": pretrain.BUDGET_KEYS}
+    groups = {f"{group}.KEY": keys for group, keys in search_keys.GROUPS.items()} | {
+        "budget.PART": pretrain.BUDGET_KEYS
+    }
     groups["learner.KEY"] = settings.field_names(*LEARNERS.values())
     assert {name: keys.split() for name, keys in usage.KEYS.items()} == groups
 

@@ -22,7 +22,7 @@ from farl_jax.population.layout import shape_of
 from farl_jax.population.policy import Policy
 from farl_jax.proposers.builtin import BuiltinProposer
 from farl_jax.proposers.request import Brief
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.ledger import open_ledger
 from farl_jax.runs.policies import load_sources, save_policies
 from farl_jax.tasks.rollouts import random_rollouts

@@ -11,7 +11,7 @@ import farl_jax
 from farl_jax.learners import SAC
 from farl_jax.methods.farl.sensing import explorer
 from farl_jax.proposers.request import Brief, Evidence
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.ledger import read_ledger
 from farl_jax.tasks.rollouts import random_rollouts
 

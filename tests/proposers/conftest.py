@@ -6,7 +6,7 @@ from farl_jax import load_task
 from farl_jax.learners import PPO, SAC
 from farl_jax.proposers.request import Brief, Evidence, Request
 from farl_jax.proposers.workshop import Workshop
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.ledger import open_ledger
 from farl_jax.tasks.rollouts import random_rollouts
 

@@ -14,7 +14,7 @@ from farl_jax.proposers.builtin.analysis import analyse
 from farl_jax.proposers.builtin.proposer import answer
 from farl_jax.proposers.checking import checked_design
 from farl_jax.proposers.request import Lesson, Proposal
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.episodes import Transition
 
 

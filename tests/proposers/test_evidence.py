@@ -7,7 +7,7 @@ from farl_jax import load_task
 from farl_jax.proposers.builtin.relations import chains, without_echoes
 from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsive
 from farl_jax.proposers.direction import reversed_terms
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Box, Field, Interface
 
 RNG = np.random.default_rng(0)

@@ -12,15 +12,16 @@ import pytest
 from PIL import Image
 
 import farl_jax
-from farl_jax.cli.display import say
 from farl_jax.cli.main import run
+from farl_jax.cli.printing import say
 from farl_jax.learners import PPO, SAC, TD3
 from farl_jax.population.design import Checkpoint, LaneResult, Score
 from farl_jax.report import film
 from farl_jax.report.charts import Series, banded, chart
 from farl_jax.report.lineage import change
 from farl_jax.report.pages import write_report
-from farl_jax.runs.entries import Call, Clip, Episodes, LaneEntry, Origin, Refusal
+from farl_jax.runs.entries import Call, Clip, LaneEntry, Origin, Refusal
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.hypotheses import Comparison
 from farl_jax.runs.ledger import open_ledger, read_ledger
 from farl_jax.tasks.interface import Box, Field, Interface

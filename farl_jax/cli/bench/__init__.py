@@ -15,7 +15,7 @@ from farl_jax.cli.bench.limits import physics_rows
 from farl_jax.cli.bench.peers import peer_rows
 from farl_jax.cli.bench.split import split_rows
 from farl_jax.cli.bench.work import Row, lane_rows
-from farl_jax.cli.display import console, plain
+from farl_jax.cli.printing import console, plain
 from farl_jax.cli.runtime import use_every_core
 from farl_jax.cli.settings import Text, split_keys
 from farl_jax.tasks.native import usable_cores

@@ -14,7 +14,7 @@ from farl_jax.population.tally import Fault
 from farl_jax.population.training import Progress, Training
 from farl_jax.proposers.checking import exploration_for
 from farl_jax.proposers.request import Evidence
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.task import LoadedTask
 

@@ -14,7 +14,8 @@ from farl_jax.methods.plan import lane_seeds
 from farl_jax.methods.setup import EVIDENCE_WAVES, Setup
 from farl_jax.proposers.request import Evidence, Operator, Request
 from farl_jax.proposers.workshop import Proposer, Workshop
-from farl_jax.runs.entries import Candidate, Entry, Episodes, leaders
+from farl_jax.runs.entries import Candidate, Entry, leaders
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.hypotheses import Conditions, Hypothesis
 from farl_jax.runs.ledger import Ledger
 

@@ -14,7 +14,8 @@ from farl_jax.methods.setup import EVIDENCE_WAVES, Setup
 from farl_jax.population.design import RAW_OBSERVATION
 from farl_jax.proposers.request import Evidence, Request
 from farl_jax.proposers.workshop import Proposer, Workshop
-from farl_jax.runs.entries import Candidate, Entry, Episodes, Origin, ranked
+from farl_jax.runs.entries import Candidate, Entry, Origin, ranked
+from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 

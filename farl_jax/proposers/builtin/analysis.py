@@ -11,7 +11,7 @@ from farl_jax.proposers.builtin.hints import hinted_fields
 from farl_jax.proposers.builtin.relations import chains, without_echoes
 from farl_jax.proposers.builtin.signals import Feature, Signal
 from farl_jax.proposers.request import Evidence
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Box
 
 _MAX_STEPS = 120_000  # analysed, so that time and memory do not grow with the budget

@@ -7,7 +7,7 @@ import numpy as np
 
 from farl_jax.proposers.builtin.signals import Feature, Signal, gate, threshold
 from farl_jax.proposers.direction import correlation
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 
 _BEAM = 6
 _ENDS_IT = 0.9  # the correlation from which an event is taken to be what ends an episode

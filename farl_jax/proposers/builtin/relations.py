@@ -8,7 +8,7 @@ import numpy as np
 
 from farl_jax.proposers.builtin import signals
 from farl_jax.proposers.builtin.signals import Feature
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Field, Interface
 
 _MOST_CHAINS = 12

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from farl_jax.runs.entries import Episodes
+from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Discrete, Field, Interface
 
 BEFORE, AFTER = "step.obs", "step.next_obs"
