@@ -5,6 +5,7 @@ import pytest
 
 from farl_jax import load_task
 from farl_jax.proposers.builtin.relations import chains, without_echoes
+from farl_jax.proposers.builtin.rewards import carry_factors
 from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsive
 from farl_jax.proposers.direction import reversed_terms
 from farl_jax.runs.episodes import Episodes
@@ -74,3 +75,8 @@ def test_chains_are_found_where_the_fields_are_offsets_between_points():
     ((reach, carry),) = chains(Interface(9, fields, Box(("a",)), "withheld"), episodes, episodes)
     assert np.allclose(reach.read(vectors), np.linalg.norm(mover - thing, axis=1))
     assert np.allclose(carry.read(vectors), np.linalg.norm(thing - place, axis=1))
+
+
+@pytest.mark.parametrize(("changes", "heavy"), [([0, 0], True), ([-1, 1], True), ([-3, 0], True), ([-1, 3], False)])
+def test_a_carry_outweighs_the_reach_unless_touching_mostly_sets_it_back(changes, heavy):
+    assert [factor > 1 for factor in carry_factors(np.array(changes, float))] == [heavy, heavy]

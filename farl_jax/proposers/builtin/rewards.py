@@ -118,11 +118,16 @@ def stage_terms(analysis: Analysis, rng: Rng) -> list[Term]:
 
 
 def chain_terms(analysis: Analysis, rng: Rng) -> list[Term]:
-    """Pay for closing each distance, the later one more. Changes sum to a bounded total, so none can be farmed."""
+    """Pay for closing each distance, as a rule the later one more. Changes have a bounded sum, so none is farmed."""
     reach, *carries = analysis.chains[rng.integers(len(analysis.chains))]
     weight = log_uniform(rng, 0.07, 0.25) / analysis.spread(reach)
-    later = [Term(carry.name, -weight * log_uniform(rng, 2, 6), carry.code) for carry in carries]
+    later = [Term(c.name, -weight * log_uniform(rng, *carry_factors(c.values)), c.code) for c in carries]
     return [Term(reach.name, -weight, reach.code), *later]
+
+
+def carry_factors(changes: np.ndarray) -> tuple[float, float]:
+    """While touching mostly knocks the thing away from its place, a large weight would teach a policy to avoid it."""
+    return (0.1, 0.5) if changes.clip(min=0).sum() > -2 * changes.clip(max=0).sum() else (2, 6)
 
 
 def driver_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
