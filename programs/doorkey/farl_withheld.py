@@ -24,7 +24,7 @@ def reward(step: Any) -> dict[str, Any]:
     took_key = (step.action == PICKUP) & (keys_gone > 0.6) & (keys > 0.8)
     found_goal = (step.action == FORWARD) & (goal_gain > 0.6)
     return {
-        # Each term is tied to its action (Table A30). Paid on every action, a policy would farm them by turning.
+        # GUESS: the "otherwise" branches are tied to their actions too (Table A30). Else turning would farm them.
         "key": jnp.where(took_key, 2.0, 0.05 * (step.action == PICKUP) * keys_gone),
         "goal": jnp.where(found_goal, 0.8, 0.04 * (step.action == FORWARD) * jnp.maximum(goal_gain, 0)),
         "door": 0.15 * (step.action == TOGGLE) * door_change,
