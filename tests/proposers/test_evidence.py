@@ -1,11 +1,15 @@
 """What is read from trajectories, on literal numbers."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from farl_jax import load_task
+from farl_jax.proposers.builtin.analysis import Approach
 from farl_jax.proposers.builtin.relations import chains, without_echoes
-from farl_jax.proposers.builtin.rewards import carry_factors
+from farl_jax.proposers.builtin.rewards import chain_terms
+from farl_jax.proposers.builtin.signals import Signal
 from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsive
 from farl_jax.proposers.direction import reversed_terms
 from farl_jax.runs.episodes import Episodes
@@ -77,6 +81,18 @@ def test_chains_are_found_where_the_fields_are_offsets_between_points():
     assert np.allclose(carry.read(vectors), np.linalg.norm(thing - place, axis=1))
 
 
-@pytest.mark.parametrize(("changes", "heavy"), [([0, 0], True), ([-1, 1], True), ([-3, 0], True), ([-1, 3], False)])
-def test_a_carry_outweighs_the_reach_unless_touching_mostly_sets_it_back(changes, heavy):
-    assert [factor > 1 for factor in carry_factors(np.array(changes, float))] == [heavy, heavy]
+@pytest.mark.parametrize(
+    ("changes", "ends_early", "first", "heavy"),
+    [
+        ([0, 0], False, "reach", True),
+        ([-1, 1], False, "reach", True),
+        ([-3, 0], False, "reach", True),
+        ([-1, 3], False, "near", False),
+        ([-1, 3], True, "reach", False),
+    ],
+)
+def test_a_chain_never_teaches_to_avoid_a_thing_that_touching_knocks_away(changes, ends_early, first, heavy):
+    chain = Approach(*(Signal(name, name, np.array(changes, float)) for name in ("reach", "near", "carry")))
+    analysis = SimpleNamespace(chains=[chain], ends_early=ends_early, spread=lambda signal: 1.0)
+    lead, carry = chain_terms(analysis, np.random.default_rng(0))
+    assert (lead.name, lead.weight > 0, -carry.weight > abs(lead.weight)) == (first, first == "near", heavy)

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,14 @@ from farl_jax.tasks.interface import Box
 _MAX_STEPS = 120_000  # analysed, so that time and memory do not grow with the budget
 
 
+class Approach(NamedTuple):
+    """A chain's signals: the change of its reach, the reach's closeness, and the change of any carry."""
+
+    reach: Signal
+    closeness: Signal
+    carry: Signal | None
+
+
 @dataclass(frozen=True)
 class Analysis:
     """Each list is ranked, best first.
@@ -25,7 +34,7 @@ class Analysis:
     outcome, the events that match it; `postures`, deviations that go against the outcome; `endings`, limits
     at which episodes end. `longevity` is the outcome's correlation with the episode's length. `milestones`
     has the stages by name, and `hinted` the fields that the user named. When `blind`, all episodes did alike.
-    `chains` has the changes of the distances that bring a driven point to a thing, and that thing to a place.
+    `chains` has the distances that bring a driven point to a thing, and that thing to a place.
     """
 
     features: list[Feature]
@@ -41,7 +50,7 @@ class Analysis:
     milestones: dict[str, list[Ranked]]
     hinted: list[str]
     blind: bool
-    chains: list[tuple[Signal, ...]]
+    chains: list[Approach]
 
     def spread(self, signal: Signal) -> float:
         """Under random actions: a unit that stays the same from wave to wave."""
@@ -71,7 +80,8 @@ def analyse(evidence: Evidence) -> Analysis:
     changes = [signals.progress(feature, episodes) for feature in features]
     levels = [signals.level(feature, episodes) for feature in features]
     links = chains(interface, probe, episodes)
-    levels += [signals.closeness(reach, probe, episodes) for reach in {r.name: r for r, _ in links}.values()]
+    near = {reach.name: signals.closeness(reach, probe, episodes) for reach, _ in links}
+    levels += near.values()
     # A graded outcome may be a sum over steps. A success may end the episode, which would mislead a sum.
     drivers = rank(levels, target, episodes, per_step=not graded) + rank(changes, target, episodes, per_step=False)
     if np.ptp(target) == 0:  # nothing to go by: closing a distance is the best guess
@@ -94,7 +104,10 @@ def analyse(evidence: Evidence) -> Analysis:
         milestones={name: matches[flag.tobytes()] for name, flag in zip(brief.milestones, flags, strict=False)},
         hinted=hinted_fields(brief),
         blind=bool(np.ptp(target) == 0),
-        chains=[tuple(signals.progress(link, episodes) for link in chain if link) for chain in links],
+        chains=[
+            Approach(signals.progress(reach, episodes), near[reach.name], carry and signals.progress(carry, episodes))
+            for reach, carry in links
+        ],
     )
 
 

@@ -118,16 +118,19 @@ def stage_terms(analysis: Analysis, rng: Rng) -> list[Term]:
 
 
 def chain_terms(analysis: Analysis, rng: Rng) -> list[Term]:
-    """Pay for closing each distance, as a rule the later one more. Changes have a bounded sum, so none is farmed."""
-    reach, *carries = analysis.chains[rng.integers(len(analysis.chains))]
-    weight = log_uniform(rng, 0.07, 0.25) / analysis.spread(reach)
-    later = [Term(c.name, -weight * log_uniform(rng, *carry_factors(c.values)), c.code) for c in carries]
-    return [Term(reach.name, -weight, reach.code), *later]
+    """Pay for closing each distance, the later one more. Changes have a bounded sum, so none is farmed.
 
-
-def carry_factors(changes: np.ndarray) -> tuple[float, float]:
-    """While touching mostly knocks the thing away from its place, a large weight would teach a policy to avoid it."""
-    return (0.1, 0.5) if changes.clip(min=0).sum() > -2 * changes.clip(max=0).sum() else (2, 6)
+    While touching mostly knocks the thing away, both changes would teach a policy to avoid it. The carry is then
+    light, and staying near pays, unless that could pay for putting off the episode's end.
+    """
+    reach, closeness, carry = analysis.chains[rng.integers(len(analysis.chains))]
+    size = log_uniform(rng, 0.07, 0.25)
+    first = Term(reach.name, -size / analysis.spread(reach), reach.code)
+    if not carry:
+        return [first]
+    knocked = carry.values.clip(min=0).sum() > -2 * carry.values.clip(max=0).sum()
+    later = Term(carry.name, first.weight * log_uniform(rng, *((0.1, 0.5) if knocked else (2, 6))), carry.code)
+    return [Term(closeness.name, size, closeness.code) if knocked and not analysis.ends_early else first, later]
 
 
 def driver_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
