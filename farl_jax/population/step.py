@@ -4,7 +4,7 @@ A lane's random draws come from its seed and the iteration alone.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +23,9 @@ from farl_jax.population.tally import Fault, mark
 from farl_jax.tasks.batching import is_serial
 from farl_jax.tasks.episodes import select
 from farl_jax.tasks.rollouts import Stream, stream_key
+
+MOST_KEPT_STEPS = 12
+_kept: set[Hashable] = set()
 
 
 class Carry(NamedTuple):
@@ -89,6 +92,18 @@ def compile_training(layout: Layout, data: LaneData) -> CompiledStep:
     carry = jax.tree.map(lambda x: x.update(sharding=sharding(layout.mesh, x)), shapes)
     memory: Any = train_chunk.lower(layout, lanes, carry, zero, zero, zero).compile().memory_analysis()
     return CompiledStep(carry, layout.mesh.size * (memory.argument_size_in_bytes + memory.temp_size_in_bytes))
+
+
+def make_room(needed: Iterable[tuple[Layout, LaneData]]) -> None:
+    """Drop all that is compiled, if these steps would be too many beside the earlier ones.
+
+    JAX keeps a step until the process ends. On a CPU each holds over a thousand memory maps, and Linux allows 65,530.
+    """
+    steps = {(layout, jax.tree.structure(data), len(data.real)) for layout, data in needed}
+    if not steps <= _kept and len(_kept | steps) > MOST_KEPT_STEPS:
+        jax.clear_caches()
+        _kept.clear()
+    _kept.update(steps)
 
 
 def _learn(

@@ -16,7 +16,7 @@ from farl_jax.population.layout import LaneData, Layout, Sources, Traced, lay_ou
 from farl_jax.population.planning import populations
 from farl_jax.population.policy import Policy
 from farl_jax.population.snapshot import Snapshot
-from farl_jax.population.step import compile_training
+from farl_jax.population.step import compile_training, make_room
 from farl_jax.population.tally import Fault
 from farl_jax.population.training import Progress, Training
 from farl_jax.tasks.rollouts import Rollouts
@@ -76,6 +76,7 @@ def train_wave(
     # Lanes that join late go last, so that they too are dealt out evenly.
     groups = [sorted(g, key=wave.earlier.__contains__) for g in populations(task, wave.lanes, wave.steps, traced)]
     laid = [lay_out(task, [wave.lanes[i] for i in group], wave.steps, traced, wave.sources) for group in groups]
+    make_room(laid)
     compiler = concurrent.futures.ThreadPoolExecutor(1, "compiler")
 
     def compiling(layout: Layout, data: LaneData) -> list[concurrent.futures.Future]:

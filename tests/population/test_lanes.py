@@ -10,7 +10,7 @@ import pytest
 from farl_jax import UserError, load_task
 from farl_jax.learners import PPO, SAC
 from farl_jax.methods.course import Course
-from farl_jax.population import planning, training, wave
+from farl_jax.population import planning, step, training, wave
 from farl_jax.population.design import RAW_OBSERVATION, Design, Lane
 from farl_jax.population.evaluation import Trial
 from farl_jax.population.layout import bucket, lay_out
@@ -190,6 +190,16 @@ def test_lanes_of_one_population_make_their_own_numbers_of_updates(run):
     lanes[3] = lane(SAC(warmup=200, updates=2), seed=7)
     weights = [trained.policy.actor[1]["w"] for trained in (run(lanes, 320), run(lanes[3:4], 320))]
     assert np.abs(weights[0][3] - weights[1][0]).max() < 1e-4 < 1e-3 < np.abs(weights[0][3] - weights[0][2]).max()
+
+
+def test_a_long_search_keeps_a_bounded_number_of_steps(run, monkeypatch):
+    drops = []
+    monkeypatch.setattr(jax, "clear_caches", lambda: drops.append(len(step._kept)))
+    monkeypatch.setattr(step, "MOST_KEPT_STEPS", 1)
+    monkeypatch.setattr(step, "_kept", set())
+    for reward, expected in [(UPRIGHT, []), (UPRIGHT, []), (COUNTING, [1]), (COUNTING, [1]), (UPRIGHT, [1, 1])]:
+        run([lane(PPO(), reward)], 512)
+        assert drops == expected
 
 
 def test_the_next_population_compiles_unasked_and_each_step_only_once(checker, compiles):
