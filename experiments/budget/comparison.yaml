@@ -1,4 +1,4 @@
-# The `cpu` budget's steps in fewer waves and learner shapes, so that a search of a grid task takes about 90 s on 2 cores.
+# The `cpu` budget's steps in fewer waves and learner shapes, since a search of a grid task is mostly compiling.
 steps: 2736000
 probe_episodes: 256
 held_out_episodes: 50
