@@ -105,7 +105,11 @@ def analyse(evidence: Evidence) -> Analysis:
         hinted=hinted_fields(brief),
         blind=bool(np.ptp(target) == 0),
         chains=[
-            Approach(signals.progress(reach, episodes), near[reach.name], carry and signals.progress(carry, episodes))
+            Approach(
+                signals.progress(reach, episodes),
+                near[reach.name],
+                None if carry is None else signals.progress(carry, episodes),
+            )
             for reach, carry in links
         ],
     )
