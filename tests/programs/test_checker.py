@@ -1,5 +1,6 @@
 import os
 import re
+import runpy
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from farl_jax import ProgramError, UserError, load_task
+from farl_jax import ProgramError, UserError, load_task, testing
 from farl_jax.bundled import bundled
 from farl_jax.programs import checker as checker_module
 from farl_jax.programs.bank import reward_lanes
@@ -302,5 +303,26 @@ def test_reference_programs_pass(checker, path):
     for access in [path.stem.removeprefix("farl_")] if "farl" in path.stem else ["withheld", "available"]:
         program = checker(path.parent.name, access).check(read_source(path))
         assert program.width == widths.get(f"{path.parent.name}/{path.stem}", 0)
-        rare = path.stem == "sparse" and path.parent.name not in ("ant", "doorkey")
+        rare = path.stem == {"ant": None, "doorkey": "farl_withheld"}.get(path.parent.name, "sparse")
         assert rare or any(term.high > term.low for term in program.terms.values())
+
+
+@pytest.mark.parametrize(
+    ("action", "before", "after", "paid"),
+    [
+        ("pickup", 0.5, 0.1, {"key": 2.0}),
+        ("pickup", 0.5, 0.5, {}),  # the carried key stays in view, which is why random play earns nothing
+        ("forward", 0.1, 0.8, {"goal": 0.8}),
+        ("toggle", 0.1, 0.4, {"door": 0.15}),
+        ("left", 0.5, 0.1, {}),
+        ("left", 0.1, 0.8, {}),
+        ("right", 0.1, 0.4, {}),
+    ],
+)
+def test_the_papers_doorkey_reward_pays_a_change_in_view_for_its_own_action_alone(action, before, after, paid):
+    obs, next_obs = np.zeros((2, 148), np.float32)
+    obs[0], next_obs[0] = before, after
+    program = runpy.run_path(str(bundled("programs") / "doorkey/farl_withheld.py"))
+    terms = program["reward"](testing.make_step("doorkey", obs=obs, action=action, next_obs=next_obs))
+    expected = {"key": 0, "goal": 0, "door": 0, "time": -0.0015} | paid
+    assert {name: float(value) for name, value in terms.items()} == pytest.approx(expected, abs=1e-5)
