@@ -7,7 +7,6 @@ import probes
 import pytest
 
 from farl_jax import load_task
-from farl_jax.population import step
 from farl_jax.programs.checker import Checker
 from farl_jax.tasks.rollouts import random_rollouts
 
@@ -22,7 +21,6 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(cache))
     os.environ["MUJOCO_GL"] = "disable"  # one test films
     if config.option.markexpr == "not long":
-        step.MOST_KEPT_STEPS = 10**6  # tests share their steps
         # XLA aborts on a flag that it lacks, so the second is given only where it is known to exist.
         plain_code = " --xla_cpu_use_fusion_emitters=false" * jax.__version__.startswith("0.10.")
         os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + plain_code)

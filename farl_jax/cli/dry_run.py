@@ -1,15 +1,14 @@
 """What `search dry_run=true` prints."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from rich.table import Column, Table
 
 from farl_jax.cli.printing import console, say
 from farl_jax.learners import Learner
-from farl_jax.methods.course import Course
-from farl_jax.methods.forecast import Forecast, Planned
-from farl_jax.population.planning import lane_bytes, usable_bytes
+from farl_jax.methods.forecast import Forecast, Planned, largest_waves
+from farl_jax.population.layout import padded_width
+from farl_jax.population.memory import lane_bytes, usable_bytes
 from farl_jax.tasks.task import LoadedTask
 
 _HEAD = ("waves", "steps a lane", "designs", "seeds", "training steps", "GiB a wave", "LLM calls")
@@ -46,5 +45,5 @@ def _calls(waves: dict[Planned, int]) -> str:
 
 def _bytes(wave: Planned, task: LoadedTask, learners: Sequence[Learner]) -> int:
     """With the raw observation, and the hungriest learner in the budget's own shape."""
-    sized = (dataclasses.replace(own, **Course(wave.envs_factor).changes(own, wave.steps)) for own in learners)
-    return wave.designs * wave.seeds * max(lane_bytes(task, own, wave.steps, task.interface.visible) for own in sized)
+    sized = largest_waves([wave], learners)
+    return max(lanes * lane_bytes(task, own, wave.steps, padded_width(task)) for lanes, own in sized)

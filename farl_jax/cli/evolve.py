@@ -58,7 +58,7 @@ def evolve(**given: Any) -> None:
     set_up_jax()
     keys, nested = split_keys(EvolveKeys, given, {"budget": BUDGET_KEYS, "llm": field_names(LlmSettings)})
     earlier, llm = earlier_run(keys.out), llm_settings(keys.llm, nested["llm"])
-    stored_budget = earlier.settings.get("budget", {}).get("name", automatic_budget())
+    stored_budget = earlier.settings.get("budget", {}).get("name", automatic_budget(keys.physics))
     budget = evolve_budget(name := stored_budget if keys.budget == "auto" else keys.budget, nested["budget"])
     learner = _learner(budget)
     if keys.handoff:

@@ -29,7 +29,7 @@ class PretrainKeys:
 def pretrain(**given: Any) -> None:
     set_up_jax()
     keys, nested = split_keys(PretrainKeys, given, {"budget": BUDGET_KEYS})
-    budget = evolve_budget(automatic_budget() if keys.budget == "auto" else keys.budget, nested["budget"])
+    budget = evolve_budget(automatic_budget(keys.physics) if keys.budget == "auto" else keys.budget, nested["budget"])
     path = cached_backbone(load_benchmark(keys.task, keys.physics), keys.backbone, budget.pretraining, say)
     say(f"`evolve` with the same keys will use {path}")
 

@@ -1,10 +1,11 @@
 """What `search` and `train` share: opening a run, and closing it with its champion and result."""
 
 import contextlib
+import math
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +16,13 @@ from farl_jax.cli.display import Display
 from farl_jax.cli.resume import hold_to_settings
 from farl_jax.cli.runtime import record_runtime, runtime_row
 from farl_jax.cli.settings import RunKeys
+from farl_jax.learners import Learner
 from farl_jax.methods.loop import HostLoop
+from farl_jax.population.batching import default_batching
+from farl_jax.population.cluster import process_count
 from farl_jax.population.design import RAW_OBSERVATION
+from farl_jax.population.layout import EngineSettings
+from farl_jax.population.planning import reserve
 from farl_jax.report.film import film
 from farl_jax.report.pages import write_run_report
 from farl_jax.report.scalars import write_scalars
@@ -65,6 +71,22 @@ def task_for(keys: RunKeys, earlier: Earlier) -> LoadedTask:
 
 def _on_engine(keys: RunKeys, physics: str) -> LoadedTask:
     return load_task(keys.task, keys.access, physics, goal=keys.goal, evaluator=keys.evaluator)
+
+
+def on_native(keys: RunKeys, task: LoadedTask) -> LoadedTask:
+    """The task on native MuJoCo, if it is a MuJoCo task.
+
+    Work with few worlds runs there: MJX takes minutes to compile for each size of batch, and its step takes about as
+    long for one world as for thousands.
+    """
+    is_portable = isinstance(task.definition.dynamics, Mujoco) and task.physics != "native"
+    return _on_engine(keys, "native") if is_portable else task
+
+
+def engine_settings(keys: RunKeys, task: LoadedTask, waves: Iterable[tuple[int, Learner]]) -> EngineSettings:
+    """The settings for a run whose `waves` each have so many lanes of a learner, over all its processes."""
+    shares = [(math.ceil(lanes / process_count()), learner) for lanes, learner in waves]
+    return reserve(task, shares, default_batching() if keys.batching == "auto" else keys.batching)
 
 
 def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
@@ -122,11 +144,10 @@ def conclude(keys: RunKeys, loop: HostLoop, display: Display, ending: Ending) ->
     if champion:
         outcome = outcome_row(loop.held_out(task, champion, ending.episodes))
         if isinstance(task.definition.dynamics, Mujoco):
-            on_native = task if task.physics == "native" else _on_engine(keys, "native")
-            if on_native is not task:
-                native = outcome_row(loop.held_out(on_native, champion, ending.episodes))
+            if (native_task := on_native(keys, task)) is not task:
+                native = outcome_row(loop.held_out(native_task, champion, ending.episodes))
             if (clip := ledger.clip(champion.key)) and not clip.film and clip.physics == "native":
-                frames = film(on_native, keys.seed, clip.episode.action, display.warn)
+                frames = film(native_task, keys.seed, clip.episode.action, display.warn)
                 ledger.set_clip(champion.key, clip._replace(film=frames))
         observation = champion.design.observation
         write_champion(

@@ -12,6 +12,8 @@ from farl_jax.cli.dry_run import show_forecast
 from farl_jax.cli.run import (
     Ending,
     conclude,
+    engine_settings,
+    on_native,
     opened,
     publish,
     run_folder,
@@ -23,10 +25,12 @@ from farl_jax.errors import RunError
 from farl_jax.learners import Learner
 from farl_jax.methods.farl.sensing import explorer, sense
 from farl_jax.methods.farl.turn import Mechanisms
+from farl_jax.methods.forecast import largest_waves
 from farl_jax.methods.loop import HostLoop
 from farl_jax.methods.plan import lane_seeds
 from farl_jax.methods.setup import Setup
 from farl_jax.population.design import RAW_OBSERVATION, Design, Lane
+from farl_jax.population.layout import EngineSettings
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.source import program_id
 from farl_jax.proposers.builtin import BuiltinProposer
@@ -45,6 +49,7 @@ from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.result import Result
 from farl_jax.tasks.interface import Discrete
 from farl_jax.tasks.rollouts import random_rollouts
+from farl_jax.tasks.task import LoadedTask
 
 
 class NoChampion(RunError):
@@ -59,8 +64,8 @@ def search(*, dry_run: bool = False, **given: Any) -> Result | None:
     """Search for a design that solves `task`, and return the champion with its held-out outcome.
 
     The keyword arguments are the command's keys: `task`, `method`, `llm`, `budget`, `access`, `physics`,
-    `goal`, `evaluator`, `seed`, `out`, `start`, `learners`, `hint`, `memory` and `tensorboard`. Dotted ones go as
-    `**{"budget.steps": 5e6}`. With `dry_run`, it prints the plan and returns None.
+    `goal`, `evaluator`, `seed`, `out`, `start`, `learners`, `hint`, `memory`, `tensorboard` and `batching`.
+    Dotted ones go as `**{"budget.steps": 5e6}`. With `dry_run`, it prints the plan and returns None.
     """
     plan = prepared(given | {"dry_run": dry_run})
     if not plan.keys.dry_run:
@@ -81,9 +86,12 @@ def carry_out(plan: Search) -> Result:
             ready = _ready(plan, setup)
             with opened(folder, _settings(plan, ready), task, setup.probe) as ledger:
                 display.opened(ledger)
-                loop = HostLoop(task, ledger, setup.checker, clock, display, keys.seed, lambda: publish(keys, ledger))
+                engine = engine_settings(keys, task, largest_waves(ready.forecast, plan.learners))
+                loop = HostLoop(
+                    task, ledger, setup.checker, clock, display, keys.seed, engine, lambda: publish(keys, ledger)
+                )
                 if isinstance(plan.choice, Mechanisms) and not ledger.waves():
-                    _sense(setup, loop)
+                    _sense(setup, loop, on_native(keys, task))
                 proposer: Proposer = BuiltinProposer()
                 if provider and llm:
                     proposer = LlmProposer(Exchange(provider, llm, ledger, display.say))
@@ -109,7 +117,7 @@ def _brief(plan: Search, display: Display) -> Brief:
 @contextlib.contextmanager
 def _set_up(plan: Search, brief: Brief, display: Display) -> Iterator[Setup]:
     display.activity("probing the task with random actions")
-    probe = random_rollouts(plan.task, plan.keys.seed, plan.budget.probe_episodes)
+    probe = random_rollouts(on_native(plan.keys, plan.task), plan.keys.seed, plan.budget.probe_episodes)
     with Checker.on(plan.task.interface, probe) as checker:
         starts = _starts(plan.sources, checker, plan.learners[0])
         yield Setup(brief, probe, plan.budget, plan.learners, plan.keys.seed, checker, *starts)
@@ -148,15 +156,17 @@ def _starts(sources: dict[str, str], checker: Checker, learner: Learner) -> tupl
     return tuple(controls), tuple(p.source for p in programs if not p.terms)
 
 
-def _sense(setup: Setup, loop: HostLoop) -> None:
+def _sense(setup: Setup, loop: HostLoop, task: LoadedTask) -> None:
     summary = episodes = None
     if setup.budget.sensing.chunks:
         learner = budget_learner(setup.budget, "dqn" if isinstance(setup.brief.interface.actions, Discrete) else "sac")
         loop.watcher.activity(f"sensing: a {learner.name.upper()} explorer gathers evidence")
         design = explorer(Evidence(setup.brief, Episodes.public(setup.probe)), learner)
         lane = Lane(design, *lane_seeds(setup.seed, 1))
+        # On the search's own engine, the explorer shares the compiled stages of the waves.
+        engine = loop.settings if task is loop.task else EngineSettings(loop.settings.batching)
         sensed, episodes = sense(
-            loop.task, lane, setup.budget.sensing, setup.checker.check, lambda _, seconds: loop.progress(0, seconds)
+            task, lane, setup.budget.sensing, setup.checker.check, lambda _, seconds: loop.progress(0, seconds), engine
         )
         summary = dataclasses.asdict(sensed)
     loop.ledger.set_sensed(episodes)

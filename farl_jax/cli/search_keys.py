@@ -49,9 +49,9 @@ def prepared(given: dict[str, Any]) -> Search:
     set_up_jax()
     keys, nested = split_keys(SearchKeys, given, GROUPS)
     earlier, llm = earlier_run(keys.out), llm_settings(keys.llm, nested["llm"])
-    stored_budget = earlier.settings.get("budget", {}).get("name", automatic_budget())
-    name = stored_budget if keys.budget == "auto" else keys.budget
     sources, task = {path: read_source(path) for path in keys.start}, task_for(keys, earlier)
+    stored_budget = earlier.settings.get("budget", {}).get("name", automatic_budget(task.physics))
+    name = stored_budget if keys.budget == "auto" else keys.budget
     budget = load_budget(name, nested["budget"], task.interface)
     choice = methods.load_method(keys.method, nested["method"], budget)
     learners, reward = methods.permitted_learners(keys, budget, choice, task.interface.actions), None

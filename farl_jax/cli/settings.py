@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import jax
 from annotated_types import Ge, Le, MaxLen, MinLen
@@ -18,6 +18,7 @@ from farl_jax.proposers.providers.settings import Llm
 from farl_jax.records import validated
 from farl_jax.tasks.interface import Access, Interface
 from farl_jax.tasks.loading import Engine
+from farl_jax.tasks.task import HOST_ENGINES
 
 Text = Annotated[str, MinLen(1)]
 Seed = Annotated[int, Ge(0), Le(4_000_000)]  # lane seeds are 1000 times this, as uint32
@@ -44,6 +45,7 @@ class RunKeys(TaskKeys):
     seed: Seed = 0
     out: Text | None = None
     tensorboard: bool = False
+    batching: Literal["auto", "serial", "parallel"] = "auto"
 
 
 @dataclass(frozen=True)
@@ -102,8 +104,9 @@ def field_names(*kinds: Any) -> list[str]:
     return list(dict.fromkeys(entry.name for kind in kinds for entry in dataclasses.fields(kind)))
 
 
-def automatic_budget() -> str:
-    return "cpu" if jax.default_backend() == "cpu" else "gpu"
+def automatic_budget(physics: str) -> str:
+    """The `gpu` budget needs an accelerator, and an engine that runs on it rather than on the host."""
+    return "cpu" if jax.default_backend() == "cpu" or physics in HOST_ENGINES else "gpu"
 
 
 def load_budget(name: str, changes: Mapping[str, Any], interface: Interface) -> Budget:

@@ -5,7 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from farl_jax.cli.display import Display
-from farl_jax.cli.run import Ending, conclude, earlier_run, opened, publish, run_folder, task_for, task_settings
+from farl_jax.cli.run import (
+    Ending,
+    conclude,
+    earlier_run,
+    engine_settings,
+    on_native,
+    opened,
+    publish,
+    run_folder,
+    task_for,
+    task_settings,
+)
 from farl_jax.cli.runtime import set_up_jax
 from farl_jax.cli.settings import Nested, TrainKeys, field_names, split_keys
 from farl_jax.errors import UserError
@@ -30,8 +41,8 @@ def train(**given: Any) -> Result:
     """Train given designs with no search, and return the best with its held-out outcome.
 
     The keyword arguments are the command's keys: `task`, `reward`, `observation`, `learner`, `weights` or
-    `design`, and `steps`, `seeds`, `episodes`, `access`, `physics`, `goal`, `evaluator`, `seed`, `out` and
-    `tensorboard`. Hyperparameters go as `**{"learner.gamma": 0.99}`.
+    `design`, and `steps`, `seeds`, `episodes`, `access`, `physics`, `goal`, `evaluator`, `seed`, `out`,
+    `tensorboard` and `batching`. Hyperparameters go as `**{"learner.gamma": 0.99}`.
     """
     set_up_jax()
     keys, nested = train_keys(given)
@@ -54,7 +65,7 @@ def train(**given: Any) -> Result:
     with running_clock(earlier.clock) as clock, Display(task) as display:
         display.header(f"no proposer | budget {len(rewards)} designs x {keys.seeds} seeds x {keys.steps:,} steps")
         display.activity("checking the programs")
-        probe = random_rollouts(task, keys.seed, CHECK_EPISODES)
+        probe = random_rollouts(on_native(keys, task), keys.seed, CHECK_EPISODES)
         with Checker.on(task.interface, probe) as checker:
             designs = _designs(keys, rewards, observation, learner, checker)
             if base:
@@ -75,7 +86,8 @@ def train(**given: Any) -> Result:
                 display.opened(ledger)
                 if base:
                     copy_source(base, champion_folder, ledger.folder)
-                loop = HostLoop(task, ledger, checker, clock, display, keys.seed, lambda: publish(keys, ledger))
+                engine = engine_settings(keys, task, [(len(designs) * keys.seeds, learner)])
+                loop = HostLoop(task, ledger, checker, clock, display, keys.seed, engine, lambda: publish(keys, ledger))
                 method = Given(Plan(keys.steps, lane_seeds(keys.seed, keys.seeds), keys.episodes, candidates))
                 ending = Ending(loop.run(method), method.champion(ledger), keys.episodes, probe.steps.obs[0, 0])
                 result = conclude(keys, loop, display, ending)

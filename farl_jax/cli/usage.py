@@ -6,7 +6,7 @@ from farl_jax.bundled import builtin_benchmarks, builtin_tasks, bundled_configs
 
 _TASK = "[access=withheld|available] [physics=auto|native|mjx|warp|BRAX_PIPELINE] [goal=TEXT] [evaluator=FILE]"
 _RUN = (
-    f"{_TASK} [seed=0] [out=DIR] [tensorboard=false] [--multirun] "
+    f"{_TASK} [seed=0] [out=DIR] [tensorboard=false] [batching=auto|serial|parallel] [--multirun] "
     "[cluster=auto|HOST:PORT cluster.processes=N cluster.process=I]"
 )
 _LLM = "[llm=builtin|anthropic|openai|manual|replay] [llm.KEY=VALUE]"
@@ -50,8 +50,8 @@ COMMANDS = {
         "model=FILE.xml|env=LIBRARY:ID goal=TEXT out=FILE.py llm=anthropic|openai|manual [llm.KEY=VALUE]",
     ),
     "bench": (
-        "Measure speed against peers, its split, the lane sweep, each task's physics, or all that a GPU host should.",
-        "[suite=peers|engine|lanes|tasks|gpu] [peer_python=PATH] [out=DIR]",
+        "Measure speed against peers, its split, compile times, the lane sweep, each task's physics, or a GPU host.",
+        "[suite=peers|engine|compile|lanes|tasks|gpu] [stage=1|2|3] [peer_python=PATH] [out=DIR]",
     ),
 }
 KEYS = {

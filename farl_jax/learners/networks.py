@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from farl_jax.tasks.batching import is_serial
+from farl_jax.tasks.batching import on_cpu
 
 Layers = list[dict[str, jax.Array]]
 ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
@@ -40,7 +40,7 @@ def mlp(layers: Layers, x: jax.Array, activation: str, layer_norm: bool = False)
 
 def product(x: jax.Array, w: jax.Array) -> jax.Array:
     """Of two matrices."""
-    return _product(x, w) if is_serial() else x @ w
+    return _product(x, w) if on_cpu() else x @ w
 
 
 @jax.custom_vjp

@@ -9,8 +9,6 @@ from farl_jax.learners.profiles import explored
 from farl_jax.population.design import Design
 from farl_jax.population.layout import iterations
 
-KEPT_BYTES = 2**30  # of lanes' states, a wave
-
 
 @dataclass(frozen=True)
 class Course:

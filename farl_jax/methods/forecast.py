@@ -1,9 +1,13 @@
 """The waves that a method will ask for, as far as they follow from its budget alone."""
 
+import dataclasses
 import math
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, get_args
 
+from farl_jax.learners import Learner
+from farl_jax.methods.course import Course
 from farl_jax.methods.farl.generation import operators, shares
 from farl_jax.methods.farl.turn import FarlSetup
 from farl_jax.methods.generations.schedule import Schedule
@@ -23,6 +27,15 @@ class Planned(NamedTuple):
 
 
 Forecast = Counter[Planned]
+
+
+def largest_waves(waves: Iterable[Planned], learners: Sequence[Learner]) -> list[tuple[int, Learner]]:
+    """Each wave's number of lanes, with each learner as it would train there."""
+    return [
+        (wave.designs * wave.seeds, dataclasses.replace(own, **Course(wave.envs_factor).changes(own, wave.steps)))
+        for wave in waves
+        for own in learners
+    ]
 
 
 def of_ladder(setup: FarlSetup) -> Forecast:

@@ -1,19 +1,19 @@
 """The host loop: ask, train, evaluate, tell, record. It ends with the held-out evaluation."""
 
 import dataclasses
-import itertools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import jax
+
 from farl_jax.errors import RunError
-from farl_jax.methods.course import KEPT_BYTES
 from farl_jax.methods.plan import Method, Outlook, Plan
 from farl_jax.population.cluster import train_shared
 from farl_jax.population.design import NATIVE_REWARD, Lane, Score
 from farl_jax.population.evaluation import Trial, score_policies
-from farl_jax.population.layout import widest
-from farl_jax.population.planning import state_bytes
+from farl_jax.population.layout import EngineSettings
 from farl_jax.population.snapshot import Snapshot
 from farl_jax.population.wave import Wave
 from farl_jax.programs.checker import Checker
@@ -51,6 +51,7 @@ class HostLoop:
     clock: Clock
     watcher: Watcher
     seed: int
+    settings: EngineSettings
     after_wave: Callable[[], None] = lambda: None
 
     def run(self, method: Method, minutes: float | None = None) -> str:
@@ -83,14 +84,17 @@ class HostLoop:
         key = f"{champion.key}/{task.physics}"
         if key not in stored or self.ledger.clip(champion.key) is None:
             self.watcher.activity(f"scoring the champion on held-out episodes ({task.physics} physics)")
-            lanes = [Lane(champion.design, lane.seed) for lane in champion.lanes]
+            lanes = [Lane(champion.as_trained, lane.seed) for lane in champion.lanes]
             policy = policies_of(self.ledger.folder, champion.lanes)
             trial = Trial(self.seed, Stream.HELD_OUT, episodes, recorded=1)
-            scores, rollouts = score_policies(task, lanes, policy, self._traced, trial)
-            if None in scores:
+            policies = [jax.tree.map(operator.itemgetter(row), policy) for row in range(len(lanes))]
+            # Another engine is compiled for these episodes alone, so it takes no padding.
+            settings = self.settings if task is self.task else EngineSettings(self.settings.batching)
+            scored = list(filter(None, score_policies(task, lanes, policies, self._traced, trial, settings)))
+            if len(scored) < len(lanes):
                 raise RunError(f"the champion {champion.design.id} turned non-finite on a held-out episode")
-            stored[key] = [dataclasses.asdict(score) for score in scores if score]
-            self.ledger.set_clip(champion.key, Clip(Episodes.public(rollouts).first(0), task.physics))
+            stored[key] = [dataclasses.asdict(score) for score, _ in scored]
+            self.ledger.set_clip(champion.key, Clip(Episodes.public(scored[0][1]).first(0), task.physics))
             self.ledger.set_fact("held_out", stored)
         return [Score(**score) for score in stored[key]]
 
@@ -118,34 +122,27 @@ class HostLoop:
             Trial(self.seed, Stream.SELECTION, plan.episodes, plan.recorded),
             load_sources(folder, designs.values()),
             load_snapshots(folder, f"wave{wave - 1}", lanes),
-            self._kept(lanes, plan),
+            frozenset(i for i, lane in enumerate(lanes) if plan.course.goes_on(lane.design, plan.steps)),
             plan.course.ahead,
             load_snapshots(folder, attempt, actual),
+            self.settings,
         )
         if work.saved:
             self.watcher.activity(f"{len(work.saved)} of {len(lanes)} lanes go on from where they were saved")
         done: dict[tuple[str, int], LaneEntry] = {}
         episodes: dict[int, Episodes] = {}
-        populations = train_shared(self.task, work, self._traced, self.progress, self.watcher.activity, save)
-        for number, trained in enumerate(populations):
+        groups = train_shared(self.task, work, self._traced, self.progress, self.watcher.activity, save)
+        for number, trained in enumerate(groups):
             save_policies(folder / (name := f"policies/wave{wave}-{number}"), trained.policy)
             for row, (i, result) in enumerate(zip(trained.members, trained.results, strict=True)):
                 done[lanes[i].design.id, lanes[i].seed] = LaneEntry(lanes[i].seed, result, name, row, changes[i])
-            episodes |= {i: Episodes.public(rollouts) for i, rollouts in trained.recorded()}
+            episodes |= {i: Episodes.public(rollouts) for i, rollouts in trained.rollouts.items() if plan.recorded}
             save_snapshots(folder, f"wave{wave}", lanes, trained.snapshots)
         entries = [
             Entry(wave, d, origin, plan.steps, [done[d.id, seed] for seed in plan.seeds], plan.purposes.get(d.id, ""))
             for d, origin in plan.candidates
         ]
-        return entries, Episodes.joined([episodes[i] for i in sorted(episodes)]) if episodes and plan.recorded else None
-
-    def _kept(self, lanes: list[Lane], plan: Plan) -> frozenset[int]:
-        """The first lanes that can go on, up to a size. A Python environment's state cannot be kept."""
-        able = [i for i, lane in enumerate(lanes) if plan.course.goes_on(lane.design, plan.steps)]
-        width = widest(self.task, lanes, self._traced) if able else 0
-        sizes = itertools.accumulate(state_bytes(self.task, lanes[i].design.learner, plan.steps, width) for i in able)
-        fitting = frozenset(i for i, size in zip(able, sizes, strict=True) if size <= KEPT_BYTES)
-        return frozenset() if self.task.physics == "host" else fitting
+        return entries, Episodes.joined([episodes[i] for i in sorted(episodes)]) if episodes else None
 
     def _traced(self, source: str) -> Program:
         # Only a user can put this source in a withheld run: as a proposal it has failed the check by now.

@@ -1,29 +1,35 @@
-"""One step in every environment of every lane.
+"""The stages around the physics in one step of every lane: its keys, its programs, and the record of it.
 
-Arrays are [lane, environment, ...], except in `worlds`, where both share one flat axis: nested vmap
-over MJX has failed to compile in scenes with contacts.
+Arrays have axes [lane, environment, ...], except those of the worlds, in which both share one axis.
 """
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.random import fold_in, key_data
 
 from farl_jax.learners.experience import Experience
-from farl_jax.learners.off_policy import OffPolicy
-from farl_jax.population.layout import LaneData, Layout
-from farl_jax.population.novelty import CELLS, visit
-from farl_jax.population.policy import Policy, features, scaled
-from farl_jax.population.relay import assistance, begin_control, pass_control
-from farl_jax.population.tally import Fault, Tally, empty_tally, mark
-from farl_jax.programs.bank import observe_lanes, reward_lanes
-from farl_jax.tasks.episodes import Transition, Worlds, advance, begin, restart, select
+from farl_jax.population.data import ProgramData, Schedule
+from farl_jax.population.novelty import NoveltyData, visit
+from farl_jax.population.relay import Assistance
+from farl_jax.population.simulation import Command, Stepped, by_lane
+from farl_jax.population.stages import stage
+from farl_jax.population.tally import Fault, Tally, mark
+from farl_jax.programs.bank import Bank, observe_lanes, reward_lanes
+from farl_jax.tasks.episodes import Worlds, select
+from farl_jax.tasks.interface import Interface
+from farl_jax.tasks.rollouts import Stream, stream_key
 
 
 class Actors(NamedTuple):
-    """What changes with every environment step. The last three are None unless a lane has novelty or a relay."""
+    """What changes with every environment step. The last three are None unless a lane has novelty or a relay.
+
+    `features` are what each lane's observation program makes of its worlds' current observations.
+    """
 
     worlds: Worlds
+    features: jax.Array
     memory: jax.Array
     episode_return: jax.Array
     faults: jax.Array
@@ -33,66 +39,103 @@ class Actors(NamedTuple):
     readiness_memory: Any
 
 
-class Instant(NamedTuple):
-    """A step's number, the share of training that is done, and a key for each lane."""
+class StepKeys(NamedTuple):
+    """The raw data of a step's keys: one for each lane, one for each lane's policy, and one for each world's reset."""
 
-    number: jax.Array
-    progress: jax.Array
-    keys: jax.Array
-
-
-def first_actors(layout: Layout, lanes: LaneData, keys: jax.Array) -> Actors:
-    n, envs, relay = len(keys), lanes.learner.envs, lanes.relay
-    return Actors(
-        worlds=begin(layout.task, world_keys(keys, envs), jnp.ones(n * envs, bool)),
-        memory=jnp.repeat(lanes.memory[:, None], envs, axis=1),
-        episode_return=jnp.zeros((n, envs)),
-        faults=jnp.zeros(n, jnp.int32),
-        tally=empty_tally(lanes.weights.shape, len(layout.task.definition.milestones), len(lanes.learner.statistics)),
-        visits=lanes.novelty and jnp.zeros((n, CELLS), jnp.int32),
-        control=relay and begin_control(relay.on[:, None] * assistance(0.0), _draws(keys, envs)),
-        readiness_memory=relay and jnp.repeat(relay.memory[:, None], envs, axis=1),
-    )
+    lane: jax.Array
+    policy: jax.Array
+    reset: jax.Array
 
 
-def collect(layout: Layout, lanes: LaneData, policy: Policy, actors: Actors, now: Instant) -> tuple[Actors, Experience]:
-    task, learner, space = layout.task, lanes.learner, layout.task.interface.actions
+class ProgramResults(NamedTuple):
+    """The reward's terms, and the features of the observations that the step led to, before any reset."""
+
+    terms: jax.Array
+    next_features: jax.Array
+
+
+def iteration_key(seed: jax.Array, number: Any, use: Any) -> jax.Array:
+    """A lane's random draws depend only on its seed, the iteration's number from 1, and their use in it.
+
+    Use 0 samples the replay, 1 serves the update, and 2 + j the iteration's step j. In iteration 0, use 0 makes the
+    networks and use 1 the first episodes.
+    """
+    return fold_in(fold_in(stream_key(seed, Stream.TRAINING), number), use)
+
+
+def world_keys(keys: jax.Array, envs: int) -> jax.Array:
+    return jax.vmap(lambda key: jax.random.split(key, envs))(keys).ravel()
+
+
+@stage()
+def begin_step(
+    interface: Interface, envs: int, schedule: Schedule, done: jax.Array, faults: jax.Array
+) -> tuple[jax.Array, StepKeys, Command, jax.Array]:
+    """After `done` steps, return the next one's number, its keys, the physics' command, and zeros for the actions."""
+    keys = jax.vmap(iteration_key)(schedule.seed, done // schedule.rollout + 1, done % schedule.rollout + 2)
+    uses = jax.vmap(lambda key: jax.random.split(key, 3))(keys).T
+    physics, reset = key_data(jax.vmap(world_keys, (0, None))(uses[1:], envs))
+    active, zero = schedule.running & (faults == Fault.OK), interface.actions.zero()
+    command = Command(jnp.repeat(active, envs), physics, jnp.repeat(schedule.episode_limit, envs))
+    actions = jnp.zeros((len(done), envs, *zero.shape), zero.dtype)
+    return done + 1, StepKeys(key_data(keys), key_data(uses[0]), reset), command, actions
+
+
+@stage()
+def observe(interface: Interface, width: int, bank: Bank, which: jax.Array, obs: jax.Array) -> jax.Array:
+    """Each lane's features of its worlds' raw observations."""
+    return observe_lanes(bank, which, by_lane(len(which), obs[:, : interface.visible]), width)
+
+
+@stage()
+def run_programs(
+    interface: Interface,
+    width: int,
+    terms: int,
+    observers: Bank,
+    rewards: Bank,
+    programs: ProgramData,
+    memory: jax.Array,
+    stepped: Stepped,
+    active: jax.Array,
+    obs: jax.Array,
+) -> tuple[ProgramResults, jax.Array, jax.Array]:
+    """Return the results for a step, the reward's next memory, and the features of `obs`, which follows any reset."""
+    stepped, active, obs = by_lane(len(memory), (stepped, active, obs))
+    values, later = reward_lanes(rewards, programs.reward, stepped.transition, memory, terms)
+    memory = jnp.where(stepped.ended[..., None], programs.memory[:, None], select(active, later, memory))
+    both = jnp.concatenate([stepped.transition.next_obs, obs], axis=1)[..., : interface.visible]
+    next_features, features = jnp.split(observe_lanes(observers, programs.observer, both, width), 2, axis=1)
+    return ProgramResults(values, next_features), memory, features
+
+
+@stage(0, 1)
+def record(
+    actors: Actors,
+    recent: Experience,
+    number: jax.Array,
+    running: jax.Array,
+    weights: jax.Array,
+    novelty: NoveltyData | None,
+    features: jax.Array,
+    actions: jax.Array,
+    stepped: Stepped,
+    results: ProgramResults,
+    assistance: Assistance | None,
+) -> tuple[Actors, Experience]:
+    """Mark faults, add step `number` to the returns and tallies, and write it into the ring of `recent` steps."""
     n, envs = actors.episode_return.shape
-    act_keys, step_keys, reset_keys = jax.vmap(lambda key: jax.random.split(key, 3))(now.keys).T
-
-    def by_lane(tree: Any) -> Any:
-        return jax.tree.map(lambda x: x.reshape(n, envs, *x.shape[1:]), tree)
-
-    def act(learner: Any, actor: Any, obs: jax.Array, key: jax.Array) -> jax.Array:
-        action = learner.act(actor, space, obs, key)
-        if isinstance(learner, OffPolicy):
-            return jnp.where(now.number * envs < learner.warmup, space.sample(key, (envs,)), action)
-        return action
-
-    mapped = features(layout, lanes, by_lane(actors.worlds.obs))
-    actions = jax.vmap(act)(learner, policy.actor, scaled(policy.moments, mapped), act_keys)
-    own = unassisted = jnp.ones((n, envs), bool)
-    if lanes.relay:
-        own, unassisted = actors.control.attempt == 0, ~actors.control.assisted
-        actions = select(own, actions, _source_actions(layout, lanes, by_lane(actors.worlds.obs), act_keys))
-    faults = mark(mark(actors.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, mapped), Fault.NONFINITE_LEARNER, actions)
-
-    active = jnp.repeat(lanes.real & (faults == Fault.OK), envs)
-    flat_actions = jnp.nan_to_num(actions).reshape(n * envs, *actions.shape[2:])
-    stepped, transition, ended = advance(task, actors.worlds, flat_actions, world_keys(step_keys, envs), active)
-    worlds, transition, ended = by_lane((stepped, transition, ended))
-    ended |= worlds.t == learner.episode_limit[:, None]
-    faults = mark(faults, Fault.NONFINITE_SIMULATOR, worlds.obs, worlds.outcome)
-    handoff = jnp.zeros((n, envs), bool)
-    if lanes.relay:
-        actors, ended, handoff = _relay(layout, lanes, actors, transition, ended, now)
-
-    terms, memory = reward_lanes(layout.rewards, lanes.reward, transition, actors.memory, lanes.weights.shape[1])
-    reward = jnp.sum(terms * lanes.weights[:, None], axis=-1)
-    faults = mark(faults, Fault.NONFINITE_REWARD_PROGRAM, terms, reward)
+    transition, ended, outcome, milestones = by_lane(n, stepped)
+    own, unassisted, handoff = assistance or Assistance(*(jnp.full((n, envs), flag) for flag in (True, True, False)))
+    reward = jnp.sum(results.terms * weights[:, None], axis=-1)
+    faults = mark(actors.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, features)
+    faults = mark(faults, Fault.NONFINITE_LEARNER, actions)
+    faults = mark(faults, Fault.NONFINITE_SIMULATOR, transition.next_obs, outcome)
+    faults = mark(faults, Fault.NONFINITE_REWARD_PROGRAM, results.terms, reward)
+    faults = mark(faults, Fault.NONFINITE_OBSERVATION_PROGRAM, results.next_features)
     episode_return, visits = actors.episode_return + reward, actors.visits
-    if lanes.novelty:
-        visits, bonus = jax.vmap(visit)(lanes.novelty, visits, transition.next_obs, own)
+    if novelty:
+        visits, bonus = jax.vmap(visit)(novelty, visits, transition.next_obs, own & running[:, None])
         reward += bonus
 
     def finished(x: jax.Array) -> jax.Array:
@@ -102,57 +145,19 @@ def collect(layout: Layout, lanes: LaneData, policy: Policy, actors: Actors, now
         steps=actors.tally.steps + envs,
         source_steps=actors.tally.source_steps + jnp.sum(~own, axis=1),
         handoffs=actors.tally.handoffs + handoff.sum(axis=1),
-        terms=actors.tally.terms + jnp.sum(terms * own[..., None], axis=1),
+        terms=actors.tally.terms + jnp.sum(results.terms * own[..., None], axis=1),
         episodes=actors.tally.episodes + finished(ended),
-        outcome=actors.tally.outcome + finished(worlds.outcome),
+        outcome=actors.tally.outcome + finished(outcome),
         episode_return=actors.tally.episode_return + finished(episode_return),
-        length=actors.tally.length + finished(worlds.t),
-        milestones=actors.tally.milestones + finished(worlds.milestones),
+        length=actors.tally.length + finished(transition.t + 1),
+        milestones=actors.tally.milestones + finished(milestones),
     )
     actors = actors._replace(
-        worlds=restart(task, stepped, world_keys(reset_keys, envs), ended.ravel() & active),
-        memory=jnp.where(ended[..., None], lanes.memory[:, None], memory),
-        episode_return=jnp.where(ended, 0.0, episode_return),
-        faults=faults,
-        tally=select(faults == Fault.OK, tally, actors.tally),
+        episode_return=select(running, jnp.where(ended, 0.0, episode_return), actors.episode_return),
+        faults=jnp.where(running, faults, actors.faults),
+        tally=select(running & (faults == Fault.OK), tally, actors.tally),
         visits=visits,
     )
-    return actors, Experience(transition.obs, actions, reward, transition.next_obs, transition.terminated, ended, own)
-
-
-def _source_actions(layout: Layout, lanes: LaneData, obs: jax.Array, keys: jax.Array) -> jax.Array:
-    """The source samples its actions: a policy that is only partly trained often stalls without the noise."""
-    relay, space = lanes.relay, layout.task.interface.actions
-    seen = obs[..., : layout.task.interface.visible]
-    mapped = observe_lanes(layout.source_observers, relay.observer, seen, relay.moments.mean.shape[1])
-    return jax.vmap(lambda learner, actor, obs, key: learner.act(actor, space, obs, key))(
-        relay.learner, relay.actor, scaled(relay.moments, mapped), keys
-    )
-
-
-def _relay(
-    layout: Layout, lanes: LaneData, actors: Actors, transition: Transition, ended: jax.Array, now: Instant
-) -> tuple[Actors, jax.Array, jax.Array]:
-    """A readiness that is not a number hands nothing over."""
-    relay, limit, horizon = lanes.relay, lanes.learner.episode_limit[:, None], layout.task.definition.horizon
-    ready, memory = reward_lanes(layout.readiness, relay.readiness, transition, actors.readiness_memory, 1)
-    control, ended, handoff = pass_control(
-        actors.control,
-        ready[..., 0] > 0,
-        ended,
-        transition.t + 1,
-        jnp.where(limit > 0, jnp.minimum(limit, horizon), horizon),
-        relay.on[:, None] * assistance(now.progress),
-        _draws(now.keys, ended.shape[1]),
-    )
-    memory = jnp.where(ended[..., None], relay.memory[:, None], memory)
-    return actors._replace(control=control, readiness_memory=memory), ended, handoff
-
-
-def _draws(keys: jax.Array, envs: int) -> jax.Array:
-    """Uniform numbers from a branch of their own, so that a relay shifts no other draw."""
-    return jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 2**30), (envs,)))(keys)
-
-
-def world_keys(keys: jax.Array, envs: int) -> jax.Array:
-    return jax.vmap(lambda key: jax.random.split(key, envs))(keys).ravel()
+    step = Experience(features, actions, reward, results.next_features, transition.terminated, ended, own)
+    place = (number[0] - 1) % recent.reward.shape[1]
+    return actors, jax.tree.map(lambda ring, x: jax.lax.dynamic_update_index_in_dim(ring, x, place, 1), recent, step)

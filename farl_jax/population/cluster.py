@@ -12,7 +12,7 @@ from jax._src import distributed  # its key-value store has no public name, and 
 
 from farl_jax.errors import RunError, UserError
 from farl_jax.population.design import RAW_OBSERVATION
-from farl_jax.population.layout import Traced, shape_of
+from farl_jax.population.layout import Traced, grouped
 from farl_jax.population.snapshot import Snapshot
 from farl_jax.population.training import Progress
 from farl_jax.population.wave import Save, Trained, Wave, by_index, by_row, train_wave
@@ -41,6 +41,11 @@ def lead() -> None:
     _followers[:] = range(1, jax.process_count())
 
 
+def process_count() -> int:
+    """The processes among which this one's waves are shared."""
+    return len(_followers) + 1
+
+
 def dismiss() -> None:
     _followers.clear()
     _store().key_value_set(_END, "ended")
@@ -53,7 +58,7 @@ def train_shared(
 
     A follower has no folder, so it saves nothing.
     """
-    number, shares = next(_jobs), _shares(wave, len(_followers) + 1)
+    number, shares = next(_jobs), _shares(wave, process_count())
     for process in _followers:
         part = _part(wave, shares[process])
         job = _Job(task.physics, task.digest, part, {source: traced(source) for source in _sources(part)})
@@ -97,11 +102,8 @@ def _reply(job: _Job, load: Callable[[str], LoadedTask], process: int) -> list[T
 
 def _shares(wave: Wave, processes: int) -> list[list[int]]:
     """Each process takes a run of each shape's lanes, so that it has few programs to compile."""
-    groups: dict[Any, list[int]] = {}
-    for i, lane in enumerate(wave.lanes):
-        groups.setdefault(shape_of(lane.design.learner), []).append(i)
     shares: list[list[int]] = [[] for _ in range(processes)]
-    for group in groups.values():
+    for group in grouped(wave.lanes):
         for share, run in zip(sorted(shares, key=len), np.array_split(group, processes), strict=True):
             share += run.tolist()
     return shares
@@ -109,13 +111,16 @@ def _shares(wave: Wave, processes: int) -> list[list[int]]:
 
 def _part(wave: Wave, share: list[int]) -> Wave:
     earlier, saved = by_row(wave.earlier, share), by_row(wave.saved, share)
-    kept = frozenset(row for row, i in enumerate(share) if i in wave.kept)
-    return dataclasses.replace(wave, lanes=[wave.lanes[i] for i in share], earlier=earlier, kept=kept, saved=saved)
+    lanes, resumable = (
+        [wave.lanes[i] for i in share],
+        frozenset(row for row, i in enumerate(share) if i in wave.resumable),
+    )
+    return dataclasses.replace(wave, lanes=lanes, earlier=earlier, resumable=resumable, saved=saved)
 
 
 def _renumbered(trained: Trained, share: list[int]) -> Trained:
-    snapshots = by_index(trained.snapshots, share)
-    return trained._replace(members=[share[row] for row in trained.members], snapshots=snapshots)
+    rollouts, snapshots = by_index(trained.rollouts, share), by_index(trained.snapshots, share)
+    return trained._replace(members=[share[row] for row in trained.members], rollouts=rollouts, snapshots=snapshots)
 
 
 def _sources(wave: Wave) -> set[str]:

@@ -1,64 +1,85 @@
-"""Pads a population into a bucket of shapes that compiles once."""
+"""The static shape of a population: how far its arrays are padded, and how its step is compiled.
 
-import dataclasses
+A population's lanes share one physics batch. The lanes whose learners have the same shapes form a group within it.
+"""
+
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import jax
-import numpy as np
 from jax.sharding import Mesh
 
 from farl_jax.learners import Learner
 from farl_jax.learners.off_policy import OffPolicy
-from farl_jax.learners.profiles import explored
-from farl_jax.population.design import RAW_OBSERVATION, Lane, Relay
+from farl_jax.population.batching import Batching, default_batching
+from farl_jax.population.design import RAW_OBSERVATION, Lane
 from farl_jax.population.mesh import mesh_for
-from farl_jax.population.novelty import novelty_data
-from farl_jax.population.relay import RelayData
-from farl_jax.programs.program import Program, starting_memory
+from farl_jax.programs.bank import Bank
+from farl_jax.programs.program import Program
 from farl_jax.tasks.task import LoadedTask
 
 Traced = Callable[[str], Program]
-Sources = Mapping[str, Any]  # the policies that relays name
 _SMALLEST_REPLAY = 2**15  # transitions: all shallower depths share one bucket
+_SPARE_FEATURES = 12  # so that a program that appends a few values to the raw observation needs no wider networks
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    """How lanes are computed. None of this changes a lane's result by more than rounding.
+
+    `capacity` maps a number of environments per lane to the number of lanes to which such a population is padded, and
+    `rollout` is the longest of any learner's. With both fixed for a search, its waves share their compiled stages.
+    `fused` says whether the step is compiled as one program; by default, that follows from a wave's size.
+    """
+
+    batching: Batching = field(default_factory=default_batching)
+    capacity: Mapping[int, int] = field(default_factory=dict)
+    rollout: int = 1
+    fused: bool | None = None
+
+
+@dataclass(frozen=True)
+class GroupLayout:
+    """A group has `lanes` rows on each device. The first `replay_lanes` of them have a replay of `replay_rows` steps.
+
+    `updates` is the most that any of its lanes makes in an iteration. The last three are 0 for on-policy learners.
+    """
+
+    lanes: int
+    rollout: int
+    replay_lanes: int
+    replay_rows: int
+    updates: int
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What a compiled step is made for, besides the shapes of its `LaneData`. `updates` is the most of any lane."""
+    """A population has `lanes` rows on each device, and each lane has `envs` environments and `width` features.
+
+    The last `rollout` steps of every lane are kept for its learner. The last two banks serve relays.
+    """
 
     task: LoadedTask
     mesh: Mesh
-    observers: tuple[Program | None, ...]
-    rewards: tuple[Program, ...]
+    batching: Batching
+    fused: bool
+    lanes: int
+    envs: int
     width: int
-    replay_rows: int
-    updates: int
-    source_observers: tuple[Program | None, ...] = ()
-    readiness: tuple[Program, ...] = ()
+    rollout: int
+    groups: tuple[GroupLayout, ...]
+    observers: Bank
+    rewards: Bank
+    source_observers: Bank
+    readiness: Bank
 
-    def without_programs(self) -> "Layout":
-        return dataclasses.replace(self, observers=(), rewards=(), source_observers=(), readiness=())
-
-
-class LaneData(NamedTuple):
-    """All in which the lanes of a population differ, a row a lane. Rows that pad the bucket are not `real`.
-
-    `novelty` and `relay` are None where no lane has one, and the step then holds no code for them.
-    """
-
-    learner: Any
-    seed: Any
-    observer: Any
-    width: Any
-    reward: Any
-    weights: Any
-    memory: Any
-    real: Any
-    novelty: Any = None
-    relay: Any = None
+    @property
+    def rows(self) -> int:
+        """The lanes on all devices together, padding included."""
+        return self.lanes * self.mesh.size
 
 
 def bucket(count: int) -> int:
@@ -75,92 +96,67 @@ def replay_rows(learner: Learner, steps: int) -> int:
     """The vector steps that a lane's replay holds: enough for its depth, up to its `replay_size`."""
     if not isinstance(learner, OffPolicy):
         return 0
-    padded = 1 << (max(steps, _SMALLEST_REPLAY) - 1).bit_length()
-    return iterations(learner, min(padded, learner.replay_size)) * learner.rollout
+    return iterations(learner, min(bucket(max(steps, _SMALLEST_REPLAY)), learner.replay_size)) * learner.rollout
 
 
 def shape_of(learner: Learner) -> Any:
-    """Equal for learners that can share a compiled step."""
+    """Equal for learners that can share a group."""
     return type(learner), jax.tree.structure(learner)
 
 
-def widest(task: LoadedTask, lanes: Sequence[Lane], traced: Traced) -> int:
-    """The bucket that holds every lane's observation."""
-    observers = _observers(sorted({lane.design.observation for lane in lanes}), traced)
-    return 16 * math.ceil(max(task.interface.visible if p is None else p.width for p in observers) / 16)
+def grouped(lanes: Sequence[Lane]) -> list[list[int]]:
+    """The indices of each group's lanes."""
+    groups: dict[Any, list[int]] = {}
+    for i, lane in enumerate(lanes):
+        groups.setdefault(shape_of(lane.design.learner), []).append(i)
+    return list(groups.values())
 
 
-def lay_out(
-    task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Traced, sources: Sources | None = None
-) -> tuple[Layout, LaneData]:
-    """Programs are ordered by source, so that reassigning them among lanes leaves the layout as it is."""
-    observations = sorted({lane.design.observation for lane in lanes})
-    rewards = sorted({lane.design.reward for lane in lanes})
-    observers, any_novelty = _observers(observations, traced), any(lane.design.exploration.novelty for lane in lanes)
-    widths = [task.interface.visible if program is None else program.width for program in observers]
-    programs = tuple(map(traced, rewards))
-    terms, words = max(len(p.terms) for p in programs), max(len(starting_memory(p)) for p in programs)
-
-    def row(lane: Lane, real: bool) -> LaneData:
-        observer, reward = observations.index(lane.design.observation), rewards.index(lane.design.reward)
-        weights = lane.design.multipliers(programs[reward].terms)
-        memory = starting_memory(programs[reward])
-        return LaneData(
-            learner=_typed(explored(lane.design.learner, lane.design.exploration.profile, steps)),
-            seed=np.uint32(lane.seed),
-            observer=np.int32(observer),
-            width=np.int32(widths[observer]),
-            reward=np.int32(reward),
-            weights=np.pad(np.array(weights, np.float32), (0, terms - len(weights))),
-            memory=np.pad(np.array(memory, np.int32), (0, words - len(memory))),
-            real=np.bool_(real),
-            novelty=novelty_data(lane.design.exploration.novelty) if any_novelty else None,
-        )
-
-    mesh, updates = mesh_for(task, len(lanes)), max(getattr(lane.design.learner, "updates", 0) for lane in lanes)
-    padding = mesh.size * bucket(math.ceil(len(lanes) / mesh.size)) - len(lanes)
-    rows, width = [row(lane, True) for lane in lanes] + [row(lanes[0], False)] * padding, widest(task, lanes, traced)
-    layout = Layout(task, mesh, observers, programs, width, replay_rows(lanes[0].design.learner, steps), updates)
-    data = jax.tree.map(lambda *values: np.stack(values), *rows)
-    if any(relays := [lane.design.relay for lane in lanes]):
-        layout, relay = _lay_out_relays(layout, relays + [None] * (len(rows) - len(lanes)), traced, sources or {})
-        data = data._replace(relay=relay)
-    return layout, data
+def padded_width(task: LoadedTask, widest: int = 0) -> int:
+    """The bucket of features that holds the raw observation and a program's `widest`."""
+    return 16 * math.ceil(max(task.interface.visible + _SPARE_FEATURES, widest) / 16)
 
 
-def _lay_out_relays(
-    layout: Layout, relays: list[Relay | None], traced: Traced, sources: Sources
-) -> tuple[Layout, RelayData]:
-    used = [relay for relay in relays if relay]
-    observations, readiness = sorted({r.observation for r in used}), sorted({r.readiness for r in used})
+def layout_of(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Traced, settings: EngineSettings) -> Layout:
+    """The layout of lanes that have the same number of environments. Lane i is on device i modulo their number."""
+    designs, serial = [lane.design for lane in lanes], settings.batching == "serial"
+    envs = designs[0].learner.envs
+    reserved = 0 if settings.fused else settings.capacity.get(envs, 0)
+    mesh = mesh_for(task, max(reserved, len(lanes)))
+    each = bucket(math.ceil(max(reserved, len(lanes)) / mesh.size))
 
-    def row(relay: Relay, on: bool) -> RelayData:
-        return RelayData(
-            on=np.bool_(on),
-            learner=_typed(relay.learner),
-            actor=sources[relay.source].actor,
-            moments=sources[relay.source].moments,
-            observer=np.int32(observations.index(relay.observation)),
-            readiness=np.int32(readiness.index(relay.readiness)),
-            memory=np.array(starting_memory(traced(relay.readiness)), np.int32),
-        )
+    def most_on_a_device(rows: Sequence[int]) -> int:
+        return max(Counter(row % mesh.size for row in rows).values())
 
-    def stack(*values: Any) -> np.ndarray:
-        """Sources differ in their inputs' width, and readiness programs in their memory. Zeros are inert in both."""
-        shape = np.max([np.shape(value) for value in values], axis=0)
-        return np.stack([np.pad(v, [(0, n) for n in shape - v.shape]) if np.ndim(v) else v for v in values])
+    def group(rows: list[int]) -> GroupLayout:
+        learner, own = designs[rows[0]].learner, bucket(most_on_a_device(rows))
+        updates = max(getattr(designs[row].learner, "updates", 0) for row in rows)
+        # A serial loop skips the padding, so there a learner is compiled once, for any number of lanes.
+        padded = each if serial and reserved else own
+        return GroupLayout(padded, learner.rollout, own if updates else 0, replay_rows(learner, steps), updates)
 
-    programs = {"source_observers": _observers(observations, traced), "readiness": tuple(map(traced, readiness))}
-    data = jax.tree.map(stack, *(row(relay or used[0], bool(relay)) for relay in relays))
-    return dataclasses.replace(layout, **programs), data  # type: ignore[arg-type]
+    def bank(sources: Sequence[str | None]) -> Bank:
+        """Programs are ordered by source, so that reassigning them among lanes leaves the bank as it is."""
+        rows: dict[str, list[int]] = {source: [] for source in sorted(set(filter(None, sources)))}
+        for row, source in enumerate(sources):
+            if source:
+                rows[source].append(row)
+        programs = tuple(None if source == RAW_OBSERVATION else traced(source) for source in rows)
+        return Bank(programs, None if serial else tuple(map(most_on_a_device, rows.values())))
 
-
-def _observers(sources: list[str], traced: Traced) -> tuple[Program | None, ...]:
-    return tuple(None if source == RAW_OBSERVATION else traced(source) for source in sources)
-
-
-def _typed(learner: Learner) -> Learner:
-    """Each hyperparameter in its declared type: `gamma=1` must not compile anew as an integer."""
-    values, structure = jax.tree.flatten(learner)
-    defaults = jax.tree.leaves(type(learner)())
-    return jax.tree.unflatten(structure, [type(d)(value) for d, value in zip(defaults, values, strict=True)])
+    observers, groups = bank([design.observation for design in designs]), tuple(map(group, grouped(lanes)))
+    return Layout(
+        task=task,
+        mesh=mesh,
+        batching=settings.batching,
+        fused=bool(settings.fused),
+        lanes=each,
+        envs=envs,
+        width=padded_width(task, max(program.width if program else 0 for program in observers.programs)),
+        rollout=max(settings.rollout if reserved else 1, *(group.rollout for group in groups)),
+        groups=groups,
+        observers=observers,
+        rewards=bank([design.reward for design in designs]),
+        source_observers=bank([design.relay and design.relay.observation for design in designs]),
+        readiness=bank([design.relay and design.relay.readiness for design in designs]),
+    )

@@ -34,7 +34,7 @@ def novelty_data(novelty: Novelty | None) -> NoveltyData:
 
 def visit(data: NoveltyData, visits: jax.Array, obs: jax.Array, counted: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The visits after a batch of raw observations, of which only the `counted` enter, and each one's bonus."""
-    projected = (obs[:, data.coordinates] * data.factors[None]) @ _PROJECTION + _OFFSET
+    projected = jnp.matmul(obs[:, data.coordinates] * data.factors[None], _PROJECTION, precision="highest") + _OFFSET
     cells = jnp.sum((jnp.floor(projected).astype(jnp.int32) & 1) << jnp.arange(_BITS)[None], axis=1)
     visits = visits.at[cells].add(counted.astype(visits.dtype))
     return visits, data.weight * jax.lax.rsqrt(jnp.maximum(visits[cells], 1).astype(jnp.float32))

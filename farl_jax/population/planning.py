@@ -1,89 +1,108 @@
-"""Groups a wave's lanes into populations that share their shapes and fit the devices' memory."""
+"""Decides how a wave is computed: its populations, their padding, and whether their step is one program.
 
-import itertools
+Every choice follows from counts and sizes, never from a timing, so a resumed run makes the same ones.
+"""
+
+import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
-import psutil
+import numpy as np
 
 from farl_jax.errors import UserError
 from farl_jax.learners import Learner
-from farl_jax.learners.off_policy import OffPolicy
+from farl_jax.population.batching import Batching
 from farl_jax.population.design import Lane
-from farl_jax.population.layout import Traced, replay_rows, shape_of, widest
-from farl_jax.population.mesh import usable_devices
-from farl_jax.tasks.task import LoadedTask
+from farl_jax.population.layout import EngineSettings, Traced, grouped, layout_of, padded_width, shape_of
+from farl_jax.population.memory import acting_bytes, population_bytes, usable_bytes
+from farl_jax.population.mesh import mesh_for, usable_devices
+from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 
-MEMORY_SHARE = 0.5  # of a device's; the rest is for what `lane_bytes` does not know of, and for other processes
+# Compiling one group's step as one program takes about as long as the host spends on calling the stages for this many
+# control steps on one device. docs/engine.md has the measurement.
+FUSED_STEPS = 100_000
+_SLOW_TO_COMPILE = 5  # the factor on that for rigid-body physics written in JAX
+_SERIAL_CAPACITY = 16  # lanes on a device, beyond which a loop gains little from sharing the host's calls
 
 
-def populations(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Traced) -> list[list[int]]:
-    """Indices of the lanes that train together: those with equal shapes, as many as memory holds."""
-    groups: dict[Any, list[int]] = {}
-    first_source: dict[Any, Any] = {}  # a shape's unassisted lanes join its first relay's population
-    for i, (design, _) in enumerate(lanes):
-        own, source = shape_of(design.learner), design.relay and shape_of(design.relay.learner)
-        if source and first_source.setdefault(own, source) == source:
+class Part(NamedTuple):
+    """One population of a wave: the indices of its lanes, group by group, and how it is computed."""
+
+    members: list[int]
+    settings: EngineSettings
+
+
+def reserve(task: LoadedTask, waves: Iterable[tuple[int, Learner]], batching: Batching) -> EngineSettings:
+    """Choose one population shape for a whole run, whose `waves` each have so many lanes of a learner."""
+    sizes: dict[int, list[int]] = {}
+    rollout, devices = 1, len(usable_devices(task))
+    for lanes, learner in waves:
+        sizes.setdefault(learner.envs, []).append(lanes)
+        rollout = max(rollout, learner.rollout)
+
+    def capacity(envs: int, counts: list[int]) -> int:
+        most = max(counts) if batching == "parallel" else min(max(counts), max(_SERIAL_CAPACITY * devices, min(counts)))
+        # The worlds get at most a third of the memory, which leaves room for their padding and for the learners.
+        return max(1, min(most, int(usable_bytes(task) / 3 / acting_bytes(task, envs, rollout, padded_width(task)))))
+
+    return EngineSettings(batching, {envs: capacity(envs, counts) for envs, counts in sizes.items()}, rollout)
+
+
+def populations(
+    task: LoadedTask,
+    lanes: Sequence[Lane],
+    steps: int,
+    traced: Traced,
+    settings: EngineSettings,
+    joining: Collection[int] = (),
+) -> list[Part]:
+    """Split a wave as little as possible. Lanes that are `joining` late go last in their group, to be spread evenly."""
+    batches: dict[Any, list[int]] = {}
+    first_source: dict[int, Any] = {}  # unassisted lanes go with the first shape of relay source
+    for i in (i for rows in grouped(lanes) for i in sorted(rows, key=joining.__contains__)):
+        envs, relay = lanes[i].design.learner.envs, lanes[i].design.relay
+        source = relay and shape_of(relay.learner)
+        if source and first_source.setdefault(envs, source) == source:
             source = None
-        groups.setdefault((own, source), []).append(i)
-    split = []
-    for group in groups.values():
-        members = [lanes[i] for i in group]
-        learner = max((lane.design.learner for lane in members), key=lambda learner: learner.reuse)
-        most = lanes_that_fit(task, lane_bytes(task, learner, steps, widest(task, members, traced)))
-        split += [group[i : i + most] for i in range(0, len(group), most)]
-    return split
+        batches.setdefault((envs, source), []).append(i)
+    return [part for batch in batches.values() for part in _split(task, lanes, batch, steps, traced, settings)]
 
 
-def state_bytes(task: LoadedTask, learner: Learner, steps: int, width: int) -> int:
-    """What a lane keeps between steps, for an observation program of that `width`: its networks and its replay."""
-    return _network_bytes(task, learner, width) + _transition_bytes(task) * replay_rows(learner, steps) * learner.envs
+def is_worth_fusing(task: LoadedTask, lanes: Sequence[Lane], steps: int, turns: int) -> bool:
+    """Whether one program's compile pays for itself, if the lanes would otherwise train in so many `turns`."""
+    calls = turns * steps / lanes[0].design.learner.envs * mesh_for(task, len(lanes)).size
+    physics = 1 if task.physics in ("jax", *HOST_ENGINES) else _SLOW_TO_COMPILE
+    return calls >= FUSED_STEPS * (physics + len(grouped(lanes)) - 1)
 
 
-def lane_bytes(task: LoadedTask, learner: Learner, steps: int, width: int) -> int:
-    """A bound on what a lane takes during a step."""
-    gathered = learned = at_once = learner.envs * learner.rollout
-    if isinstance(learner, OffPolicy):
-        learned, at_once = learner.updates * learner.batch_size, learner.batch_size
-    return (
-        state_bytes(task, learner, steps, width)
-        + 3 * _network_bytes(task, learner, width)  # as updated, and as selected
-        + 3 * (_transition_bytes(task) + 8 * width) * (gathered + learned)  # held raw, mapped and scaled
-        + 48 * at_once * sum(learner.hidden)  # activations and their gradients, in several networks
-        + learner.envs * getattr(task.simulator, "world_bytes", 0)
-    )
+def _split(
+    task: LoadedTask, lanes: Sequence[Lane], batch: list[int], steps: int, traced: Traced, settings: EngineSettings
+) -> list[Part]:
+    turns = math.ceil(len(batch) / settings.capacity.get(lanes[batch[0]].design.learner.envs, len(batch)))
+    if settings.fused is None:
+        settings = dataclasses.replace(settings, fused=is_worth_fusing(task, [lanes[i] for i in batch], steps, turns))
+    count = 1 if settings.fused else turns
+    while True:
+        parts = [Part(own.tolist(), settings) for own in np.array_split(batch, count)]
+        sizes = [_needed_and_usable(task, [lanes[i] for i in part.members], steps, traced, settings) for part in parts]
+        needed, usable = max(sizes, key=lambda size: size[0] / size[1])
+        if needed <= usable:
+            return parts
+        if settings.capacity and (settings.batching == "serial" or count == len(batch)):
+            settings = dataclasses.replace(settings, capacity={})  # the padding may be what does not fit
+        elif count < len(batch):
+            count = min(len(batch), max(count + 1, math.floor(count * needed / usable)))
+        else:
+            raise UserError(
+                f"one lane needs {needed / 2**30:.1f} GiB, and a device has {usable / 2**30:.1f} for it; "
+                "lower the learner's replay_size, envs, rollout or hidden"
+            )
 
 
-def _transition_bytes(task: LoadedTask) -> int:
-    return 4 * (2 * task.interface.size + task.interface.actions.size + 2)
-
-
-def _network_bytes(task: LoadedTask, learner: Learner, width: int) -> int:
-    """At most three networks, each with a target and two moments. None has more than two outputs an action."""
-    sizes = (width + task.interface.actions.size, *learner.hidden, 2 * task.interface.actions.size)
-    return 3 * 4 * 4 * sum((rows + 1) * columns for rows, columns in itertools.pairwise(sizes))
-
-
-def usable_bytes(task: LoadedTask) -> float:
-    """For one population, over all devices."""
-    own = _device_bytes(task)
-    return MEMORY_SHARE * (own * len(usable_devices(task)) if own else psutil.virtual_memory().total)
-
-
-def _device_bytes(task: LoadedTask) -> int | None:
-    """None on a CPU, whose devices share its memory."""
-    return (usable_devices(task)[0].memory_stats() or {}).get("bytes_limit")
-
-
-def lanes_that_fit(task: LoadedTask, needed: int) -> int:
-    """On each device a power of two, so that padding cannot pass it."""
-    devices, own = usable_devices(task), _device_bytes(task)
-    total = own or psutil.virtual_memory().total
-    if not (held := int(MEMORY_SHARE * total / needed)):
-        raise UserError(
-            f"one lane needs {needed / 2**30:.1f} GiB, on a device with {total / 2**30:.1f}; "
-            "lower the learner's replay_size, envs, rollout or hidden"
-        )
-    each = held if own else held // len(devices)
-    return len(devices) << int(math.log2(each)) if each else held
+def _needed_and_usable(
+    task: LoadedTask, lanes: list[Lane], steps: int, traced: Traced, settings: EngineSettings
+) -> tuple[int, float]:
+    layout = layout_of(task, lanes, steps, traced, settings)
+    learners = [max((lanes[i].design.learner for i in rows), key=lambda own: own.reuse) for rows in grouped(lanes)]
+    return population_bytes(layout, learners), usable_bytes(task, layout.mesh.size)

@@ -1,12 +1,8 @@
-"""A trained policy, and the path from raw observations to what its network takes."""
+"""A trained policy."""
 
 from typing import Any, NamedTuple
 
-import jax
-
-from farl_jax.learners.moments import Moments, standardize
-from farl_jax.population.layout import LaneData, Layout
-from farl_jax.programs.bank import observe_lanes
+from farl_jax.learners.moments import Moments
 
 
 class Policy(NamedTuple):
@@ -14,13 +10,3 @@ class Policy(NamedTuple):
 
     actor: Any
     moments: Moments
-
-
-def features(layout: Layout, lanes: LaneData, obs: jax.Array) -> jax.Array:
-    """Each lane's observation program, on raw observations with any axes after the lane's."""
-    flat = obs.reshape(len(obs), -1, obs.shape[-1])[..., : layout.task.interface.visible]
-    return observe_lanes(layout.observers, lanes.observer, flat, layout.width).reshape(*obs.shape[:-1], -1)
-
-
-def scaled(moments: Moments, mapped: jax.Array) -> jax.Array:
-    return jax.vmap(standardize)(moments, mapped)

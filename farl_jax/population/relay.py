@@ -30,6 +30,14 @@ class Control(NamedTuple):
     assisted: Any
 
 
+class Assistance(NamedTuple):
+    """For one step: whether it was the learner's `own`, its episode is `unassisted`, and it ended in a `handoff`."""
+
+    own: Any
+    unassisted: Any
+    handoff: Any
+
+
 def assistance(progress: Any) -> jax.Array:
     """The chance that the source begins an episode, when this share of training is done."""
     return 0.5 * jnp.maximum(0.0, 1 - progress / 0.8)

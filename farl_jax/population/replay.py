@@ -1,4 +1,4 @@
-"""Replay memory for one lane: a ring of raw vector steps, sampled as n-step transitions.
+"""Replay memory for one lane: a ring of vector steps, sampled as n-step transitions.
 
 Every lane writes at the same row, so the cursor stays unbatched and a write is a slice, not a scatter.
 """
@@ -8,17 +8,17 @@ import jax.numpy as jnp
 
 from farl_jax.learners.experience import Experience, Replayed
 from farl_jax.learners.off_policy import MAX_N_STEP
-from farl_jax.tasks.interface import Interface
+from farl_jax.tasks.interface import Actions
 
 
-def empty_replay(interface: Interface, shape: tuple[int, ...]) -> Experience:
-    """Zeros with leading axes `shape`, which end in [row, environment]."""
-    zero = interface.actions.zero()
+def empty_experience(space: Actions, width: int, shape: tuple[int, ...]) -> Experience:
+    """Zeros with leading axes `shape`, for observations of `width` features."""
+    zero = space.zero()
     return Experience(
-        obs=jnp.zeros((*shape, interface.size)),
+        obs=jnp.zeros((*shape, width)),
         action=jnp.zeros((*shape, *zero.shape), zero.dtype),
         reward=jnp.zeros(shape),
-        next_obs=jnp.zeros((*shape, interface.size)),
+        next_obs=jnp.zeros((*shape, width)),
         terminated=jnp.zeros(shape, bool),
         ended=jnp.zeros(shape, bool),
         valid=jnp.zeros(shape, bool),

@@ -1,168 +1,158 @@
-"""The jitted step: every lane collects a rollout, then every lane learns from it.
+"""The training step: every lane acts in one physics batch, and each group learns when its rollout is complete.
 
-A lane's random draws come from its seed and the iteration alone.
+`Step` composes the stages, and is a pure function of the lanes' data and the carry. `train_chunk` compiles it as one
+program. The host can instead call it on stages that are compiled apart, which new programs leave mostly as they are.
 """
 
-import functools
-from collections.abc import Callable, Hashable, Iterable
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from farl_jax.learners.experience import Experience
-from farl_jax.learners.moments import Moments, absorb, init_moments
-from farl_jax.learners.off_policy import OffPolicy
-from farl_jax.population.acting import Actors, Instant, collect, first_actors
-from farl_jax.population.layout import LaneData, Layout
-from farl_jax.population.mesh import by_device, place, sharding
-from farl_jax.population.policy import Policy, features, scaled
-from farl_jax.population.replay import empty_replay, sample
-from farl_jax.population.tally import Fault, mark
-from farl_jax.tasks.batching import is_serial
-from farl_jax.tasks.episodes import select
-from farl_jax.tasks.rollouts import Stream, stream_key
-
-MOST_KEPT_STEPS = 12
-_kept: set[Hashable] = set()
+from farl_jax.population import acting, learning, relaying
+from farl_jax.population.acting import Actors, iteration_key, world_keys
+from farl_jax.population.data import LaneData, Schedule
+from farl_jax.population.layout import Layout
+from farl_jax.population.learning import Health, Learners
+from farl_jax.population.novelty import CELLS
+from farl_jax.population.replay import empty_experience
+from farl_jax.population.simulation import Simulation, worlds_to_begin
+from farl_jax.population.stages import Binder, inline, stage
+from farl_jax.population.tally import empty_tally
+from farl_jax.tasks.task import LoadedTask
 
 
 class Carry(NamedTuple):
+    """A population after `done` steps, a count that every row repeats. `recent` is a ring of each lane's last steps."""
+
     actors: Actors
-    state: Any
-    moments: Moments
-    replay: Experience | None
-
-    @property
-    def policy(self) -> Policy:
-        return Policy(self.state.actor, self.moments)
+    groups: tuple[Learners, ...]
+    recent: Experience
+    done: jax.Array
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def start(layout: Layout, lanes: LaneData) -> Carry:
-    """Fresh networks and episodes."""
-    return by_device(layout.mesh, functools.partial(_start, layout), lanes)
+class Step:
+    """The stages for one layout and number of reward `terms`, and the order in which they run."""
+
+    def __init__(self, layout: Layout, terms: int, bind: Binder) -> None:
+        interface, width = layout.task.interface, layout.width
+        self._layout, self._bind, self._simulation = layout, bind, Simulation.of(layout, bind)
+        self._begin_step = bind(acting.begin_step, interface, layout.envs)
+        self._act = bind(learning.act, interface)
+        self._act_as_source = bind(relaying.act_as_source, interface, layout.source_observers)
+        self._hand_over = bind(relaying.hand_over, layout.task.definition.horizon, layout.readiness)
+        self._run_programs = bind(acting.run_programs, interface, width, terms, layout.observers, layout.rewards)
+        self._record = bind(acting.record)
+        self._sample_replay = bind(learning.sample_replay)
+        self._learn = bind(learning.learn, interface, layout.batching)
+
+    def start(self, data: LaneData) -> Carry:
+        """Fresh networks and episodes."""
+        layout, bind, interface = self._layout, self._bind, self._layout.task.interface
+        keys, needed, control = bind(first_episodes, layout.task, layout.envs)(data.schedule, data.relay)
+        worlds = self._simulation.begin(keys, needed)
+        features = bind(acting.observe, interface, layout.width, layout.observers)(data.programs.observer, worlds.obs)
+        carry = bind(empty_carry, layout.task, layout.rollout, layout.envs, layout.width)(data._replace(groups=()))
+        groups = []
+        for shape, group in zip(layout.groups, data.groups, strict=True):
+            learners = bind(learning.init_learners, interface, layout.width)(group, data.schedule.seed)
+            replay = bind(learning.init_replay, interface, layout.width, shape)(group) if shape.updates else ()
+            groups.append(Learners(*learners, *replay))
+        actors = carry.actors._replace(worlds=worlds, features=features, control=control)
+        return carry._replace(actors=actors, groups=tuple(groups))
+
+    def collect(self, data: LaneData, carry: Carry, groups: Any) -> Carry:
+        """Take one step in every environment. `groups` are the indices of those that have a running lane."""
+        actors, schedule = carry.actors, data.schedule
+        number, keys, command, actions = self._begin_step(schedule, carry.done, actors.faults)
+        for g in groups:
+            actions = self._act(data.groups[g], carry.groups[g].policy, actors.features, actions, number, keys.policy)
+        if data.relay:
+            actions = self._act_as_source(data.relay, actors.control, actors.worlds.obs, keys.policy, actions)
+        worlds, stepped = self._simulation.simulate(actors.worlds, command, actions)
+        relayed, assistance = (actors.control, actors.readiness_memory), None
+        if data.relay:
+            relayed, ended, assistance = self._hand_over(
+                data.relay, schedule, relayed, number, keys.lane, stepped, command.active
+            )
+            stepped = stepped._replace(ended=ended)
+        worlds = self._simulation.reset_worlds(worlds, keys.reset, stepped.ended)
+        results, memory, features = self._run_programs(
+            data.programs, actors.memory, stepped, command.active, worlds.obs
+        )
+        totals, recent = self._record(
+            actors._replace(worlds=None, features=None, memory=None, control=None, readiness_memory=None),  # type: ignore[arg-type]
+            carry.recent,
+            number,
+            schedule.running,
+            data.weights,
+            data.novelty,
+            actors.features,
+            actions,
+            stepped,
+            results,
+            assistance,
+        )
+        actors = totals._replace(
+            worlds=worlds, features=features, memory=memory, control=relayed[0], readiness_memory=relayed[1]
+        )
+        return Carry(actors, carry.groups, recent, number)
+
+    def learn(self, data: LaneData, carry: Carry, g: int) -> Carry:
+        """Update group `g`, whose rollout has just been completed."""
+        (state, moments, replay, batches), tally = carry.groups[g], carry.actors.tally
+        shared = data.groups[g], data.schedule, carry.recent
+        if replay is not None:
+            replay, batches = self._sample_replay(replay, batches, *shared, carry.done)
+        health = Health(carry.actors.faults, tally.updates, tally.optimiser)
+        (state, moments), health = self._learn((state, moments), health, *shared, batches, carry.done)
+        tally = tally._replace(updates=health.updates, optimiser=health.optimiser)
+        groups = (*carry.groups[:g], Learners(state, moments, replay, batches), *carry.groups[g + 1 :])
+        return carry._replace(actors=carry.actors._replace(faults=health.faults, tally=tally), groups=groups)
 
 
-def _start(layout: Layout, lanes: LaneData) -> Carry:
-    task, learner, n = layout.task, lanes.learner, len(lanes.seed)
-    network_keys, world_keys = _lane_keys(lanes, 0, 2).T
+@stage(1)
+def train_chunk(layout: Layout, data: LaneData, carry: Carry, steps: jax.Array) -> Carry:
+    """Train for `steps`, a multiple of every rollout's common divisor. It is data, so no depth compiles anew."""
+    step, groups = Step(layout, data.weights.shape[1], inline), range(len(layout.groups))
+    period = math.gcd(*(group.rollout for group in layout.groups))
 
-    def init(learner: Any, key: jax.Array, width: jax.Array) -> tuple[Any, Moments]:
-        return learner.init(key, task.interface.actions, layout.width, width), init_moments((layout.width,))
+    def iterate(_: jax.Array, carry: Carry) -> Carry:
+        carry = jax.lax.fori_loop(0, period, lambda _, carry: step.collect(data, carry, groups), carry)
+        for g, group in enumerate(layout.groups):
+            # A loop of one trip or none, since XLA may copy the whole carry through a conditional.
+            trips = 1 if group.rollout == period else (carry.done[0] % group.rollout == 0).astype(int)
+            carry = jax.lax.fori_loop(0, trips, lambda _, carry, g=g: step.learn(data, carry, g), carry)
+        return carry
 
-    state, moments = jax.vmap(init)(learner, network_keys, lanes.width)
-    replay = empty_replay(task.interface, (n, layout.replay_rows, learner.envs)) if layout.replay_rows else None
-    return Carry(first_actors(layout, lanes, world_keys), state, moments, replay)
-
-
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
-def train_chunk(
-    layout: Layout, lanes: LaneData, carry: Carry, first: jax.Array, last: jax.Array, total: jax.Array
-) -> Carry:
-    """Iterations `first` to `last` of `total`. All three are data, so no depth compiles anew."""
-
-    def iteration(lanes: LaneData, i: jax.Array, carry: Carry) -> Carry:
-        keys = _lane_keys(lanes, i + 1, lanes.learner.rollout + 2).T
-        times = i * lanes.learner.rollout + jnp.arange(lanes.learner.rollout)
-        now = Instant(times, jnp.full(len(times), i / total), keys[2:])
-        actors, steps = jax.lax.scan(functools.partial(collect, layout, lanes, carry.policy), carry.actors, now)
-        steps = jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
-        return _learn(layout, lanes, carry._replace(actors=actors), steps, keys[:2], i, i / total)
-
-    def chunk(lanes: LaneData, carry: Carry) -> Carry:
-        return jax.lax.fori_loop(first, last, functools.partial(iteration, lanes), carry)
-
-    return by_device(layout.mesh, chunk, lanes, carry)
+    return jax.lax.fori_loop(0, steps[0] // period, iterate, carry)
 
 
-class CompiledStep(NamedTuple):
-    """The carry's shapes, and the memory that the step takes on all devices together."""
-
-    carry: Carry
-    bytes: int
-
-
-def compile_training(layout: Layout, data: LaneData) -> CompiledStep:
-    """Compile `start` and `train_chunk` without running them."""
-    lanes, zero = place(layout.mesh, len(data.real), data), np.int32(0)
-    start.lower(layout.without_programs(), lanes).compile()
-    shapes = start.eval_shape(layout.without_programs(), lanes)
-    carry = jax.tree.map(lambda x: x.update(sharding=sharding(layout.mesh, x)), shapes)
-    memory: Any = train_chunk.lower(layout, lanes, carry, zero, zero, zero).compile().memory_analysis()
-    return CompiledStep(carry, layout.mesh.size * (memory.argument_size_in_bytes + memory.temp_size_in_bytes))
+@stage()
+def first_episodes(task: LoadedTask, envs: int, schedule: Schedule, relay: Any) -> tuple[Any, Any, Any]:
+    """Return each world's first key, whether it needs a first state, and who is in control of it in a relay."""
+    keys = jax.vmap(iteration_key, (0, None, None))(schedule.seed, 0, 1)
+    needed = worlds_to_begin(task, jnp.repeat(schedule.running, envs))
+    control = relay and relaying.first_control(relay, keys, envs)
+    return jax.random.key_data(world_keys(keys, envs)), needed, control
 
 
-def make_room(needed: Iterable[tuple[Layout, LaneData]]) -> None:
-    """Drop all that is compiled, if these steps would be too many beside the earlier ones.
-
-    JAX keeps a step until the process ends. On a CPU each holds over a thousand memory maps, and Linux allows 65,530.
-    """
-    steps = {(layout, jax.tree.structure(data), len(data.real)) for layout, data in needed}
-    if not steps <= _kept and len(_kept | steps) > MOST_KEPT_STEPS:
-        jax.clear_caches()
-        _kept.clear()
-    _kept.update(steps)
-
-
-def _learn(
-    layout: Layout,
-    lanes: LaneData,
-    carry: Carry,
-    steps: Experience,
-    keys: jax.Array,
-    i: jax.Array,
-    progress: Any,
-) -> Carry:
-    """One update of every lane that has no fault; the others keep their state."""
-    learner, n, actors = lanes.learner, len(lanes.seed), carry.actors
-    replay, ready = carry.replay, lanes.real
-    mapped = features(layout, lanes, steps.obs)
-    moments = jax.vmap(absorb)(carry.moments, mapped.reshape(n, -1, layout.width), steps.valid.reshape(n, -1))
-    moments = select(learner.normalize_observations, moments, carry.moments)
-    data: Any = steps
-    if isinstance(learner, OffPolicy):
-        row, written = i * learner.rollout % layout.replay_rows, (i + 1) * learner.rollout
-        replay = jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, row, 1), replay, steps)
-        draw: Any = jax.vmap(sample, (0, None, 0, None, 0, 0))
-        data = draw(replay, written, keys[0], layout.updates * learner.batch_size, learner.n_step, learner.gamma)
-        data = jax.tree.map(lambda x: x.reshape(n, layout.updates, learner.batch_size, *x.shape[2:]), data)
-        mapped = features(layout, lanes, data.obs)
-        ready &= written * learner.envs >= learner.warmup
-    ready &= data.valid.any(axis=(1, 2))
-    next_mapped = features(layout, lanes, data.next_obs)
-    data = data._replace(obs=scaled(moments, mapped), next_obs=scaled(moments, next_mapped))
-
-    def update(learner: Any, state: Any, data: Any, key: jax.Array) -> tuple[Any, jax.Array]:
-        return learner.update(state, layout.task.interface.actions, data, key, progress)
-
-    state, statistics = _each_lane(update, ready, learner, carry.state, data, keys[1])
-    faults = mark(actors.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, next_mapped, moments)
-    faults = jnp.where(ready, mark(faults, Fault.NONFINITE_LEARNER, statistics, state.actor), faults)
-    learned = ready & (faults == Fault.OK)
-    tally = actors.tally._replace(updates=actors.tally.updates + 1, optimiser=actors.tally.optimiser + statistics)
-    return Carry(
-        actors._replace(faults=faults, tally=select(learned, tally, actors.tally)),
-        select(learned, state, carry.state),
-        select(faults == Fault.OK, moments, carry.moments),
-        replay,
+@stage()
+def empty_carry(task: LoadedTask, rollout: int, envs: int, width: int, data: LaneData) -> Carry:
+    """The parts of the first carry that need no random draw. The others are None."""
+    n = len(data.weights)
+    missing: Any = None
+    actors = Actors(
+        worlds=missing,
+        features=missing,
+        memory=jnp.repeat(data.programs.memory[:, None], envs, axis=1),
+        episode_return=jnp.zeros((n, envs)),
+        faults=jnp.zeros(n, jnp.int32),
+        tally=empty_tally(data.weights.shape, len(task.definition.milestones)),
+        visits=data.novelty and jnp.zeros((n, CELLS), jnp.int32),
+        control=None,
+        readiness_memory=data.relay and jnp.repeat(data.relay.memory[:, None], envs, axis=1),
     )
-
-
-def _each_lane(update: Callable[..., Any], ready: jax.Array, *rows: Any) -> tuple[Any, jax.Array]:
-    """On a CPU, lanes learn one after another: each then stays in the cache, and one that is not `ready` is free."""
-    if not is_serial():
-        return jax.vmap(update)(*rows)
-
-    def unchanged(learner: Any, state: Any, *_: Any) -> tuple[Any, jax.Array]:
-        return state, jnp.zeros(len(learner.statistics))
-
-    return jax.lax.map(lambda lane: jax.lax.cond(lane[0], update, unchanged, *lane[1:]), (ready, *rows))
-
-
-def _lane_keys(lanes: LaneData, number: jax.Array | int, count: int) -> jax.Array:
-    def keys(seed: jax.Array) -> jax.Array:
-        return jax.random.split(jax.random.fold_in(stream_key(seed, Stream.TRAINING), number), count)
-
-    return jax.vmap(keys)(lanes.seed)
+    return Carry(actors, (), empty_experience(task.interface.actions, width, (n, rollout, envs)), jnp.zeros(n, int))

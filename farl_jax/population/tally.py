@@ -10,6 +10,8 @@ import numpy as np
 
 from farl_jax.population.design import Checkpoint
 
+MOST_STATISTICS = 8  # that a learner reports of its updates
+
 
 class Fault(enum.IntEnum):
     """A lane's status. Its lower-case name is what results show."""
@@ -24,7 +26,7 @@ class Fault(enum.IntEnum):
 
 def mark(faults: jax.Array, fault: Fault, *values: Any) -> jax.Array:
     """Give `fault` to each lane that has none yet and has a non-finite value."""
-    finite = [jnp.isfinite(x).reshape(len(faults), -1).all(axis=1) for x in jax.tree.leaves(values)]
+    finite = [jnp.isfinite(x).reshape(*faults.shape, -1).all(axis=-1) for x in jax.tree.leaves(values)]
     return jnp.where((faults == Fault.OK) & ~jnp.stack(finite).all(axis=0), jnp.int32(fault), faults)
 
 
@@ -44,11 +46,11 @@ class Tally(NamedTuple):
     optimiser: Any
 
 
-def empty_tally(terms: tuple[int, int], milestones: int, statistics: int) -> Tally:
+def empty_tally(terms: tuple[int, int], milestones: int) -> Tally:
     """Zeros for [lane, term] `terms`."""
     n = terms[0]
     sums, counts = jnp.zeros(n), jnp.zeros(n, jnp.int32)
-    reached, optimiser = jnp.zeros((n, milestones)), jnp.zeros((n, statistics))
+    reached, optimiser = jnp.zeros((n, milestones)), jnp.zeros((n, MOST_STATISTICS))
     return Tally(counts, counts, counts, jnp.zeros(terms), counts, sums, sums, counts, reached, counts, optimiser)
 
 

@@ -1,18 +1,21 @@
-"""The host's loop over one population's compiled chunk."""
+"""The host's loop over one population's step. It counts in control steps, each of which advances every world once."""
 
+import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from farl_jax.population.data import LaneData, Population
 from farl_jax.population.design import Checkpoint
-from farl_jax.population.layout import LaneData, Layout, iterations
+from farl_jax.population.layout import iterations
 from farl_jax.population.mesh import fetch, place
 from farl_jax.population.policy import Policy
-from farl_jax.population.snapshot import Snapshot, repadded, rows_of, with_rows
-from farl_jax.population.step import start, train_chunk
+from farl_jax.population.snapshot import Snapshot, read_lanes, repadded, write_lanes
+from farl_jax.population.stages import apart
+from farl_jax.population.step import Step, train_chunk
 from farl_jax.population.tally import Fault, Tally, checkpoint
 
 CHECKPOINTS = 10
@@ -25,121 +28,183 @@ def even_stops(total: int, count: int) -> list[int]:
     return sorted({-(-total * (i + 1) // count) for i in range(count)})
 
 
+def placed(population: Population) -> LaneData:
+    """The lanes' data on the devices."""
+    layout, data, _ = population
+    groups = tuple(place(layout.mesh, len(group.row), group) for group in data.groups)
+    return place(layout.mesh, layout.rows, data._replace(groups=()))._replace(groups=groups)
+
+
 class Training:
-    """A population on its way to `steps`. How its iterations are cut into chunks changes no result.
+    """A population in training. How its steps are cut into chunks changes no result.
 
     A lane with an `earlier` snapshot, by its row, waits for the others to get that far, and then joins them. One that
     was `saved` during this very training replaces it. `progress` hears of each chunk's environment steps and seconds,
-    compiling left out. `between` is called before each chunk, when snapshots can be taken.
+    compiling left out. `between` is called before each chunk at whose start snapshots can be taken.
     """
 
     def __init__(
         self,
-        layout: Layout,
-        data: LaneData,
-        steps: int,
+        population: Population,
         progress: Progress = lambda steps, seconds: None,
         earlier: Mapping[int, Snapshot] = {},
         saved: Mapping[int, Snapshot] = {},
         between: Callable[["Training"], None] = lambda training: None,
     ) -> None:
-        self._layout, self._data, self._progress, self._between = layout, data, progress, between
-        self._waiting, self._joins = {**earlier, **saved}, [found.done for found in earlier.values()]
-        self._total, self._done, self._chunk = iterations(data.learner, steps), 0, 1
-        self._tallies: list[dict[int, Tally]] = [{} for _ in range(np.count_nonzero(data.real))]
-        self._stops: list[int] = []
-        self._placed = self._place(data._replace(real=self._running))
-        self.carry = start(layout.without_programs(), self._placed)  # one compile for any programs
-        self._run(0)  # compiles, so that no timed chunk does
+        self.population, self._progress, self._between = population, progress, between
+        self._layout, self._data, self._members = layout, data, members = population
+        self._group = {row: g for g, rows in enumerate(members) for row in rows}
+        self._rollout, self._ends = data.schedule.rollout, data.schedule.iterations * data.schedule.rollout
+        self._waiting, self._joins = {**earlier, **saved}, {row: found.done for row, found in earlier.items()}
+        rollouts = [group.rollout for group in layout.groups]
+        self._period, self._cycle = math.gcd(*rollouts), math.lcm(*rollouts)
+        self._done, self._chunk = 0, self._period
+        self._tallies: dict[int, dict[int, Tally]] = {row: {} for row in self._group}
+        self._stops: list[list[int]] = []
+        self._step, self._placed = Step(layout, data.weights.shape[1], apart(layout.mesh)), placed(population)
+        self.carry = self._step.start(self._placed)
+        self._compile()
 
     @property
     def faults(self) -> np.ndarray:
-        return self._fetch(self.carry.actors.faults)
+        """Each real lane's `Fault`."""
+        return self._fetch(self.carry.actors.faults)[: len(self._group)]
 
     @property
-    def policy(self) -> Policy:
-        return self._fetch(self.carry.policy)
+    def policies(self) -> list[Policy]:
+        """Each real lane's policy."""
+        groups = [fetch(self._layout.mesh, len(own.moments.samples), own.policy) for own in self.carry.groups]
+        places = [(g, self._members[g][row]) for row, g in sorted(self._group.items())]
+        return [jax.tree.map(lambda x, own=own: x[own], groups[g]) for g, own in places]
 
     def finish(self, ahead: Sequence[int] = ()) -> None:
-        """Also stop at the checkpoints of the depths `ahead`, so that a lane that goes on has a whole curve."""
-        others = [stop for steps in ahead for stop in even_stops(iterations(self._data.learner, steps), CHECKPOINTS)]
-        for _ in self.checkpoints(CHECKPOINTS, others):
+        """Also stop at the checkpoints of the depths `ahead`, so that a lane that resumes there has a whole curve."""
+        for _ in self.checkpoints(CHECKPOINTS, ahead):
             pass
 
-    def checkpoints(self, count: int, others: Sequence[int] = ()) -> Iterator[None]:
-        """Train in `count` even parts, and pause after each. Ends early if every lane has a fault."""
-        self._stops = even_stops(self._total, count)
+    def checkpoints(self, count: int, ahead: Sequence[int] = ()) -> Iterator[None]:
+        """Train each group in `count` even parts, and pause after each."""
+        counted, pauses = list[set[int]](), set[int]()  # the steps after which each group's tallies are read
+        for group, rows in zip(self._data.groups, self._members, strict=True):
+            total, rollout = int(self._data.schedule.iterations[min(rows)]), group.learner.rollout
+            self._stops.append(stops := even_stops(total, count))
+            others = [stop for steps in ahead for stop in even_stops(iterations(group.learner, steps), CHECKPOINTS)]
+            others += [done for row, done in self._joins.items() if row in rows]
+            counted.append({stop * rollout for stop in [*stops, *others] if stop <= total})
+            pauses |= {stop * rollout for stop in stops}
         # Sums round by how they are cut, so nothing is counted at the chance moment of a save.
-        counted = {*self._stops, *others, *self._joins}
-        for stop in sorted(s for s in counted | {found.done for found in self._waiting.values()} if s <= self._total):
+        for stop in sorted({*map(self._joining_step, self._waiting)}.union(*counted)):
             self._train_to(stop)
-            if stop in counted:
-                self._count()
+            self._count([row for row, g in self._group.items() if stop in counted[g] and row not in self._waiting])
             self._join()
-            if not self._waiting and np.all(self.faults[self._data.real] != Fault.OK):
-                return
-            if stop in self._stops:
+            if stop in pauses:
                 yield
 
     def curve(self, row: int) -> list[Checkpoint]:
-        layout, curve = self._layout, list[Checkpoint]()
-        names = list(layout.rewards[self._data.reward[row]].terms), list(layout.task.definition.milestones)
-        for first, last in zip([0, *self._stops], self._stops, strict=False):
+        layout, g, curve = self._layout, self._group[row], list[Checkpoint]()
+        terms = list(layout.rewards.programs[self._data.programs.reward[row]].terms)
+        names = terms, list(layout.task.definition.milestones), self._data.groups[g].learner.statistics
+        for first, last in zip([0, *self._stops[g]], self._stops[g], strict=False):
             parts = [tally for stop, tally in self._tallies[row].items() if first < stop <= last]
             if parts and (tally := jax.tree.map(lambda *x: np.sum(x, axis=0), *parts)).steps:
                 reached = int(tally.steps) + (curve[-1].steps if curve else 0)
-                curve.append(checkpoint(tally, reached, *names, self._data.learner.statistics))
+                curve.append(checkpoint(tally, reached, *names))
         return curve
 
-    def snapshots(self, rows: list[int] | None = None, replay: bool = True) -> dict[int, Snapshot]:
-        """Of these rows, or of all that are running."""
-        rows = np.flatnonzero(self._running).tolist() if rows is None else rows
-        carry = self.carry if replay else self.carry._replace(replay=None)
-        arrays = rows_of(self._layout.mesh, carry, rows, self._done * self._data.learner.rollout) if rows else []
+    def snapshots(self, with_replay: Collection[int] | None = None) -> dict[int, Snapshot]:
+        """The state of each lane that is not waiting. Replays are included for the rows `with_replay`, or for all."""
+        steps = {row: min(self._done, int(self._ends[row])) for row in self._group if row not in self._waiting}
+        written = {row: done * (with_replay is None or row in with_replay) for row, done in steps.items()}
         return {
-            row: Snapshot(own, list(self._tallies[row]), list(self._tallies[row].values()), self._done)
-            for row, own in zip(rows, arrays, strict=True)
+            row: Snapshot(
+                arrays,
+                list(self._tallies[row]),
+                list(self._tallies[row].values()),
+                steps[row] // int(self._rollout[row]),
+            )
+            for row, arrays in read_lanes(self.population, self.carry, written).items()
         }
 
-    @property
-    def _running(self) -> np.ndarray:
-        return self._data.real & ~np.isin(np.arange(len(self._data.real)), list(self._waiting))
+    def snapshot_bytes(self, row: int) -> int:
+        """The size of the lane's networks and of the part of its replay that has been written."""
+        own = self.carry.groups[self._group[row]]
+        networks = sum(x.nbytes // len(x) for x in jax.tree.leaves(own.state))
+        replay = sum(x.nbytes // len(x) * min(1, self._done / x.shape[1]) for x in jax.tree.leaves(own.replay))
+        return int(networks + replay)
+
+    def _compile(self) -> None:
+        """Run the step with no lane running, which changes no lane, so that no timed chunk has to compile."""
+        self._set_running(np.zeros(self._layout.rows, bool))
+        if self._layout.fused:
+            self._run(0)
+            return
+        groups = range(len(self._members))
+        self.carry = self._step.collect(self._placed, self.carry, groups)
+        for g in groups:
+            self.carry = self._step.learn(self._placed, self.carry, g)
+        jax.block_until_ready(self.carry)
+
+    def _set_running(self, running: np.ndarray) -> None:
+        self._running = running
+        self._placed = self._placed._replace(schedule=self._placed.schedule._replace(running=self._place(running)))
+        self.carry = self.carry._replace(done=self._place(np.full(len(running), self._done)))
 
     def _train_to(self, stop: int) -> None:
-        batch = self._data.learner.envs * self._data.learner.rollout * int(self._running.sum())
-        while batch and self._done < stop:
-            self._between(self)
-            length, began = min(self._chunk, stop - self._done), time.perf_counter()
+        running = self._data.schedule.running & (self._done < self._ends)
+        running[[*self._waiting, *np.flatnonzero(self.faults != Fault.OK)]] = False
+        self._set_running(running)
+        while running.any() and self._done < stop:
+            if self._done % self._cycle == 0:  # no group is in the middle of a rollout
+                self._between(self)
+            end = min(self._done + self._chunk, stop)
+            if end < stop and end - end % self._cycle > self._done:
+                end -= end % self._cycle
+            length, began = end - self._done, time.perf_counter()
             self._run(length)
             seconds = time.perf_counter() - began
-            self._progress(length * batch, seconds)
-            self._chunk = max(1, min(4 * self._chunk, int(length * _CHUNK_SECONDS / seconds)))
+            self._progress(length * self._layout.envs * int(running.sum()), seconds)
+            wanted = min(4 * self._chunk, int(length * _CHUNK_SECONDS / seconds))
+            self._chunk = self._period * max(1, wanted // self._period)
         self._done = stop
 
     def _run(self, length: int) -> None:
-        span = np.array([self._done, self._done + length, self._total], np.int32)
-        self.carry = jax.block_until_ready(train_chunk(self._layout, self._placed, self.carry, *span))
+        layout, data = self._layout, self._placed
+        if layout.fused:
+            steps = self._place(np.full(layout.rows, length))
+            self.carry = train_chunk.jitted(layout.mesh, layout)(data, self.carry, steps)
+        else:
+            groups = [g for g, rows in enumerate(self._members) if self._running[list(rows)].any()]
+            for number in range(self._done + 1, self._done + length + 1):
+                self.carry = self._step.collect(data, self.carry, groups)
+                for g in groups:
+                    if number % layout.groups[g].rollout == 0:
+                        self.carry = self._step.learn(data, self.carry, g)
+        jax.block_until_ready(self.carry)
         self._done += length
 
-    def _count(self) -> None:
+    def _count(self, rows: list[int]) -> None:
         tally = self._fetch(self.carry.actors.tally)
-        for row in np.flatnonzero(self._running):
-            self._tallies[row][self._done] = Tally._make(x[row] for x in tally)
-        cleared = self._place(jax.tree.map(np.zeros_like, tally))
-        self.carry = self.carry._replace(actors=self.carry.actors._replace(tally=cleared))
+        for row in rows:
+            self._tallies[row][self._done // int(self._rollout[row])] = Tally._make(x[row].copy() for x in tally)
+        for x in tally:
+            x[rows] = 0
+        self.carry = self.carry._replace(actors=self.carry.actors._replace(tally=self._place(tally)))
+
+    def _joining_step(self, row: int) -> int:
+        return self._waiting[row].done * int(self._rollout[row])
 
     def _join(self) -> None:
-        due = {row: found for row, found in self._waiting.items() if found.done == self._done}
+        due = {row: self._waiting.pop(row) for row in list(self._waiting) if self._joining_step(row) == self._done}
         for row, found in due.items():
-            tallies = (t._replace(terms=repadded(t.terms, self._data.weights.shape[1:])) for t in found.tallies)
-            self._tallies[row] = dict(zip(found.stops, tallies, strict=True))
-            del self._waiting[row]
+            own = (
+                jax.tree.map(lambda x, to: repadded(x, to.shape[1:]), t, self.carry.actors.tally) for t in found.tallies
+            )
+            self._tallies[row] = dict(zip(found.stops, own, strict=True))
         if due:
-            self.carry = with_rows(self._layout.mesh, self.carry, {row: found.arrays for row, found in due.items()})
-            self._placed = self._placed._replace(real=self._place(self._running))
+            self.carry = write_lanes(self.population, self.carry, {row: found.arrays for row, found in due.items()})
 
     def _place(self, tree: Any) -> Any:
-        return place(self._layout.mesh, len(self._data.real), tree)
+        return place(self._layout.mesh, self._layout.rows, tree)
 
     def _fetch(self, tree: Any) -> Any:
-        return fetch(self._layout.mesh, len(self._data.real), tree)
+        return fetch(self._layout.mesh, self._layout.rows, tree)

@@ -1,29 +1,32 @@
-"""Trains and scores lanes on this process's devices, a population at a time."""
+"""Trains and scores a wave on this process's devices, as one population wherever that is possible."""
 
-import concurrent.futures
-import operator
+import itertools
+import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
-from farl_jax.population.design import Lane, LaneResult
-from farl_jax.population.evaluation import Trial, compile_evaluation, evaluate
-from farl_jax.population.layout import LaneData, Layout, Sources, Traced, lay_out
+from farl_jax.population.data import Sources, lay_out
+from farl_jax.population.design import RAW_OBSERVATION, Lane, LaneResult, Score
+from farl_jax.population.evaluation import Trial, score_policies
+from farl_jax.population.layout import EngineSettings, Traced, grouped
 from farl_jax.population.planning import populations
 from farl_jax.population.policy import Policy
-from farl_jax.population.snapshot import Snapshot
-from farl_jax.population.step import compile_training, make_room
+from farl_jax.population.snapshot import Snapshot, with_features
 from farl_jax.population.tally import Fault
 from farl_jax.population.training import Progress, Training
+from farl_jax.programs.program import call_observe
 from farl_jax.tasks.rollouts import Rollouts
 from farl_jax.tasks.task import LoadedTask
 
 SAVE_SECONDS = 60.0
 MOST_SAVED_BYTES = 2**30  # a larger population is saved only once it has finished
+MOST_KEPT_BYTES = 4 * 2**30  # of the lanes that a wave keeps for the next
+T = TypeVar("T")
 Save = Callable[[dict[int, Snapshot]], None]
 
 
@@ -31,8 +34,9 @@ Save = Callable[[dict[int, Snapshot]], None]
 class Wave:
     """Lanes that train to `steps`, rounded up to whole iterations, and are scored on a `trial`.
 
-    By a lane's index, `earlier` has the state from which it goes on, and `kept` says whose last state is wanted, for
-    one of the depths `ahead`. `saved` has what an attempt at this very wave had reached before it was killed.
+    By a lane's index, `earlier` has the state from which it resumes. The `resumable` lanes could later train on to
+    one of the depths `ahead`, and the last states of the best of them are returned. `saved` has what an attempt at
+    this very wave had reached before it was killed.
     """
 
     lanes: Sequence[Lane]
@@ -40,25 +44,23 @@ class Wave:
     trial: Trial
     sources: Sources = field(default_factory=dict)
     earlier: Mapping[int, Snapshot] = field(default_factory=dict)
-    kept: frozenset[int] = frozenset()
+    resumable: frozenset[int] = frozenset()
     ahead: tuple[int, ...] = ()
     saved: Mapping[int, Snapshot] = field(default_factory=dict)
+    settings: EngineSettings = field(default_factory=EngineSettings)
 
 
 class Trained(NamedTuple):
-    """A population: for each of its `members`, by index, a result and a row of `policy`; and the recorded episodes."""
+    """A group of lanes: for each of its `members`, by index in the wave, a result and a row of `policy`.
+
+    By the same index, `rollouts` has the recorded episodes of those with a score, and `snapshots` the kept states.
+    """
 
     members: list[int]
     results: list[LaneResult]
     policy: Policy
-    rollouts: Rollouts
+    rollouts: dict[int, Rollouts]
     snapshots: dict[int, Snapshot]
-
-    def recorded(self) -> Iterator[tuple[int, Rollouts]]:
-        """Each sound member's episodes."""
-        sound = [i for i, result in zip(self.members, self.results, strict=True) if result.score]
-        for i, rows in zip(sound, np.array_split(np.arange(len(self.rollouts.length)), len(sound) or 1), strict=False):
-            yield i, jax.tree.map(operator.itemgetter(rows), self.rollouts)
 
 
 def train_wave(
@@ -69,81 +71,104 @@ def train_wave(
     begins: Callable[[str], None] = lambda text: None,
     save: Save | None = None,
 ) -> Iterator[Trained]:
-    """While a population trains, a thread compiles its evaluation and the populations after it.
+    """Train and score the wave, and yield the results of each group.
 
     `progress` hears of an evaluation as seconds with no steps. `save` is given lanes' states, by index, as they train.
     """
-    # Lanes that join late go last, so that they too are dealt out evenly.
-    groups = [sorted(g, key=wave.earlier.__contains__) for g in populations(task, wave.lanes, wave.steps, traced)]
-    laid = [lay_out(task, [wave.lanes[i] for i in group], wave.steps, traced, wave.sources) for group in groups]
-    make_room(laid)
-    compiler = concurrent.futures.ThreadPoolExecutor(1, "compiler")
-
-    def compiling(layout: Layout, data: LaneData) -> list[concurrent.futures.Future]:
-        step = compiler.submit(compile_training, layout, data)
-        return [step, compiler.submit(lambda: compile_evaluation(layout, data, step.result().carry.policy, wave.trial))]
-
-    try:
-        for members, (layout, data), ready in zip(groups, laid, [compiling(*each) for each in laid], strict=True):
-            begins(f"training {len(members)} {data.learner.name.upper()} lanes to {wave.steps:,} steps each")
-            ready[0].result()
-            yield _trained(wave, members, layout, data, progress, ready[1].result, save)
-    finally:
-        compiler.shutdown(wait=False, cancel_futures=True)
+    for members, settings in populations(task, wave.lanes, wave.steps, traced, wave.settings, wave.earlier):
+        lanes = [wave.lanes[i] for i in members]
+        kinds = [f"{len(rows)} {lanes[rows[0]].design.learner.name.upper()}" for rows in grouped(lanes)]
+        begins(f"training {', '.join(kinds)} lanes to {wave.steps:,} steps each")
+        yield from _trained(task, wave, members, settings, traced, progress, save)
 
 
 def _trained(
+    task: LoadedTask,
     wave: Wave,
     members: list[int],
-    layout: Layout,
-    data: LaneData,
+    settings: EngineSettings,
+    traced: Traced,
     progress: Progress,
-    compiled: Callable[[], None],
     save: Save | None,
-) -> Trained:
-    earlier, saved_at = by_row(wave.earlier, members), time.monotonic()
+) -> list[Trained]:
+    lanes, saved_at = [wave.lanes[i] for i in members], time.monotonic()
+    earlier, saved = (_upgraded(task, lanes, by_row(own, members), traced) for own in (wave.earlier, wave.saved))
 
     def between(training: Training) -> None:
         nonlocal saved_at
-        if save and time.monotonic() - saved_at >= SAVE_SECONDS and _can_save(layout, training):
+        # A Python environment's state is not in the carry.
+        due = task.physics != "host" and time.monotonic() - saved_at >= SAVE_SECONDS
+        if save and due and sum(map(training.snapshot_bytes, range(len(lanes)))) <= MOST_SAVED_BYTES:
             save(by_index(training.snapshots(), members))
             saved_at = time.monotonic()
 
-    training = Training(layout, data, wave.steps, progress, earlier, by_row(wave.saved, members), between)
-    before = _weights(training.policy)
+    population = lay_out(task, lanes, wave.steps, traced, wave.sources, settings)
+    training = Training(population, progress, earlier, saved, between)
+    first = list(map(_weights, training.policies))
     training.finish(wave.ahead)
-    policy, faults = training.policy, training.faults
-    kept = training.snapshots([row for row, i in enumerate(members) if i in wave.kept])
-    if save:
-        save(by_index(training.snapshots(replay=False) | kept, members))
-    drifts = np.linalg.norm(_weights(policy) - before, axis=1) / np.linalg.norm(before, axis=1)
-    compiled()
-    began = time.perf_counter()
-    scores, rollouts = evaluate(layout, data, policy, data.real & (faults == Fault.OK), wave.trial)
+    policies, faults, began = training.policies, training.faults, time.perf_counter()
+    scored = {}
+    if sound := np.flatnonzero(faults == Fault.OK).tolist():
+        chosen = [lanes[row] for row in sound], [policies[row] for row in sound]
+        found = score_policies(task, *chosen, traced, wave.trial, settings)
+        scored = {row: own for row, own in zip(sound, found, strict=True) if own}
     progress(0, time.perf_counter() - began)
-    results = []
-    for row, score in enumerate(scores[: len(members)]):
-        status, curve = Fault(faults[row]) or (Fault.OK if score else Fault.NONFINITE_EVALUATION), training.curve(row)
+
+    able = {row: own[0] for row, own in scored.items() if members[row] in wave.resumable and task.physics != "host"}
+    kept = best_that_fit(lanes, able, training.snapshot_bytes, MOST_KEPT_BYTES * len(lanes) / len(wave.lanes))
+    snapshots = training.snapshots(with_replay=kept) if save or kept else {}
+    if save:
+        save(by_index(snapshots, members))
+
+    def result(row: int) -> LaneResult:
+        score, curve = scored[row][0] if row in scored else None, training.curve(row)
+        status = Fault(faults[row]) or (Fault.OK if score else Fault.NONFINITE_EVALUATION)
+        drift = np.linalg.norm(_weights(policies[row]) - first[row]) / np.linalg.norm(first[row])
         reused = sum(int(tally.steps) for tally in earlier[row].tallies) if row in earlier else 0
-        reached = curve[-1].steps if curve else 0
-        results.append(LaneResult(status.name.lower(), reached, curve, score, float(drifts[row]), reused))
-    snapshots = by_index({row: found for row, found in kept.items() if scores[row]}, members)
-    return Trained(members, results, jax.tree.map(lambda x: x[: len(members)], policy), rollouts, snapshots)
+        return LaneResult(status.name.lower(), curve[-1].steps if curve else 0, curve, score, float(drift), reused)
+
+    return [
+        Trained(
+            [members[row] for row in rows],
+            list(map(result, rows)),
+            jax.tree.map(lambda *x: np.stack(x), *(policies[row] for row in rows)),
+            {members[row]: scored[row][1] for row in rows if row in scored},
+            {members[row]: snapshots[row] for row in rows if row in kept},
+        )
+        for rows in grouped(lanes)
+    ]
 
 
-def by_row(snapshots: Mapping[int, Snapshot], members: Sequence[int]) -> dict[int, Snapshot]:
-    return {row: snapshots[i] for row, i in enumerate(members) if i in snapshots}
+def best_that_fit(
+    lanes: Sequence[Lane], scores: Mapping[int, Score], size: Callable[[int], int], limit: float
+) -> set[int]:
+    """Of the rows with `scores`, return those of the designs with the best mean, as far as their sizes fit `limit`."""
+    designs: dict[str, list[int]] = {}
+    for row in scores:
+        designs.setdefault(lanes[row].design.id, []).append(row)
+    ranked = sorted(designs.values(), key=lambda rows: -statistics.fmean(scores[row].mean for row in rows))
+    totals = itertools.accumulate(sum(map(size, rows)) for rows in ranked)
+    return {row for rows, total in zip(ranked, totals, strict=True) if total <= limit for row in rows}
 
 
-def by_index(snapshots: Mapping[int, Snapshot], members: Sequence[int]) -> dict[int, Snapshot]:
-    return {members[row]: found for row, found in snapshots.items()}
+def by_row(values: Mapping[int, Snapshot], members: Sequence[int]) -> dict[int, Snapshot]:
+    return {row: values[i] for row, i in enumerate(members) if i in values}
 
 
-def _can_save(layout: Layout, training: Training) -> bool:
-    """A Python environment's state is not in the carry."""
-    return layout.task.physics != "host" and sum(x.nbytes for x in jax.tree.leaves(training.carry)) <= MOST_SAVED_BYTES
+def by_index(values: Mapping[int, T], members: Sequence[int]) -> dict[int, T]:
+    return {members[row]: found for row, found in values.items()}
+
+
+def _upgraded(
+    task: LoadedTask, lanes: Sequence[Lane], snapshots: Mapping[int, Snapshot], traced: Traced
+) -> dict[int, Snapshot]:
+    def observer(source: str) -> Callable[[np.ndarray], np.ndarray | jax.Array]:
+        seen = np.s_[:, : task.interface.visible]
+        return lambda obs: obs[seen] if source == RAW_OBSERVATION else call_observe(traced(source), obs[seen])
+
+    return {row: with_features(own, observer(lanes[row].design.observation)) for row, own in snapshots.items()}
 
 
 def _weights(policy: Policy) -> np.ndarray:
-    """The actor's weight matrices, as a row a lane."""
-    return np.hstack([np.array(x, float).reshape(len(x), -1) for x in jax.tree.leaves(policy.actor) if x.ndim == 3])
+    """The actor's weight matrices, as one vector."""
+    return np.concatenate([np.ravel(x).astype(float) for x in jax.tree.leaves(policy.actor) if x.ndim == 2])

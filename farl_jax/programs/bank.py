@@ -1,29 +1,41 @@
-"""Applies a set of programs to lanes. Which program a lane runs is data."""
+"""Applies a set of programs to lanes, so that each program runs on its own lanes only."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from farl_jax.programs.program import Program, call_observe, call_reward, starting_memory
-from farl_jax.tasks.batching import is_serial
-from farl_jax.tasks.episodes import Transition, select
+from farl_jax.tasks.episodes import Transition
 
 
-def observe_lanes(programs: Sequence[Program | None], which: jax.Array, obs: jax.Array, width: int) -> jax.Array:
-    """[lane, batch, raw size] -> [lane, batch, width], padded with zeros. `None` is the raw observation."""
+class Bank(NamedTuple):
+    """Programs that lanes choose by index. An observation program of `None` is the raw observation.
+
+    Without `counts`, the lanes run one after another, each through a branch to its program. With them, each program
+    runs once, on a batch of at most that many lanes. A lane whose index is past the last program is padding, and
+    its result is undefined.
+    """
+
+    programs: tuple[Any, ...]
+    counts: tuple[int, ...] | None = None
+
+
+def observe_lanes(bank: Bank, which: jax.Array, obs: jax.Array, width: int) -> jax.Array:
+    """Map observations [lane, batch, raw size] to features [lane, batch, width], padded with zeros."""
 
     def branch(program: Program | None) -> Callable[[jax.Array], jax.Array]:
         return lambda obs: _pad(obs if program is None else call_observe(program, obs), width)
 
-    return _dispatch([branch(program) for program in programs], which, obs)
+    return dispatch(list(map(branch, bank.programs)), bank.counts, which, obs)
 
 
 def reward_lanes(
-    programs: Sequence[Program], which: jax.Array, steps: Transition, memory: jax.Array, terms: int
+    bank: Bank, which: jax.Array, steps: Transition, memory: jax.Array, terms: int
 ) -> tuple[jax.Array, jax.Array]:
-    """For inputs as [lane, batch], the terms, padded with zeros, and the memory that follows."""
+    """For inputs with axes [lane, batch], return the terms, padded with zeros, and the memory that follows."""
 
     def branch(program: Program) -> Callable[[Any], Any]:
         def run(inputs: tuple[Transition, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -33,28 +45,33 @@ def reward_lanes(
 
         return run
 
-    return _dispatch([branch(program) for program in programs], which, (steps, memory))
+    return dispatch(list(map(branch, bank.programs)), bank.counts, which, (steps, memory))
 
 
-def _dispatch(branches: Sequence[Callable[[Any], Any]], which: jax.Array, inputs: Any) -> Any:
-    if len(branches) > 1 and is_serial():
-        return one_lane_at_a_time(branches, which, inputs)
-    return all_then_select(branches, which, inputs)
+def dispatch(branches: Sequence[Callable[[Any], Any]], counts: Sequence[int] | None, which: Any, inputs: Any) -> Any:
+    """Apply to each lane's batch of `inputs` the branch that `which` names. `counts` is as in `Bank`."""
+    if len(branches) == 1:
+        return _on_lanes(branches[0], inputs)
+    if counts is None:
+        return jax.lax.map(lambda lane: jax.lax.switch(lane[0], branches, lane[1]), (which, inputs))
+    # Sort the lanes into one run of places for each program. The runs' lengths are static, and who fills them is data.
+    starts, lanes = np.cumsum([0, *counts]), jnp.arange(len(which))
+    rank = jnp.sum((which[:, None] == which[None]) & (lanes[:, None] > lanes[None]), axis=1)
+    places = jnp.asarray(starts)[which] + rank
+    order = jnp.zeros(starts[-1], int).at[places].set(lanes, mode="drop")
+    ordered = jax.tree.map(lambda x: x[order], inputs)
+    results = [
+        _on_lanes(branch, jax.tree.map(lambda x, run=slice(first, last): x[run], ordered))
+        for branch, first, last in zip(branches, starts, starts[1:], strict=False)
+    ]
+    return jax.tree.map(lambda *runs: jnp.concatenate(runs).at[places].get(mode="clip"), *results)
 
 
-def one_lane_at_a_time(branches: Sequence[Callable[[Any], Any]], which: jax.Array, inputs: Any) -> Any:
-    """A real branch for each lane: serial, so its cost does not grow with the number of programs."""
-    return jax.lax.map(lambda lane: jax.lax.switch(lane[0], branches, lane[1]), (which, inputs))
-
-
-def all_then_select(branches: Sequence[Callable[[Any], Any]], which: jax.Array, inputs: Any) -> Any:
-    """Every program on the whole flat batch: parallel, which suits an accelerator."""
-    flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), inputs)
-    chosen = None
-    for i, branch in enumerate(branches):
-        result = jax.tree.map(lambda x: x.reshape(len(which), -1, *x.shape[1:]), branch(flat))
-        chosen = result if chosen is None else select(which == i, result, chosen)
-    return chosen
+def _on_lanes(branch: Callable[[Any], Any], inputs: Any) -> Any:
+    """An exported program takes one batch axis, so the lanes' batches are joined for the call."""
+    lanes, batch = jax.tree.leaves(inputs)[0].shape[:2]
+    results = branch(jax.tree.map(lambda x: x.reshape(lanes * batch, *x.shape[2:]), inputs))
+    return jax.tree.map(lambda x: x.reshape(lanes, batch, *x.shape[1:]), results)
 
 
 def _pad(x: jax.Array, width: int) -> jax.Array:

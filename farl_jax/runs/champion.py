@@ -15,7 +15,7 @@ from farl_jax.errors import UserError
 from farl_jax.learners.moments import standardize
 from farl_jax.population.design import RAW_OBSERVATION, Design
 from farl_jax.population.policy import Policy
-from farl_jax.programs.bank import observe_lanes
+from farl_jax.programs.bank import Bank, observe_lanes
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.source import read_source
 from farl_jax.runs.entries import Entry
@@ -116,7 +116,7 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
 
     @jax.jit
     def act(obs: jax.Array) -> jax.Array:
-        mapped = observe_lanes([program], jax.numpy.zeros(1, int), obs[None, None], len(moments.mean))[0]
+        mapped = observe_lanes(Bank((program,)), jax.numpy.zeros(1, int), obs[None, None], len(moments.mean))[0]
         return interface.actions.from_policy(
             design.learner.mode(actor, interface.actions, standardize(moments, mapped))[0]
         )

@@ -23,7 +23,7 @@ from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.execution import joined, rows_of
 from farl_jax.skills.learner import AdapterPPO, Labels
 from farl_jax.skills.policy import HOLD, Adapter, Frozen, held
-from farl_jax.tasks.batching import is_serial
+from farl_jax.tasks.batching import on_cpu
 from farl_jax.tasks.dynamics import Physics
 from farl_jax.tasks.episodes import Transition, Worlds, advance, begin_from, diverged, select
 from farl_jax.tasks.task import LoadedTask
@@ -161,7 +161,7 @@ def _chunk(layout: _Layout, pool: _Pool, carry: _Carry, first: int, last: int, t
             return learner.adapt(layout.frozen, state, actions, rollout, frames, key, i / total)
 
         lanes = carry.state, jax.tree.map(lambda x: x.swapaxes(0, 1), rollouts), pool.frames, keys[0]
-        return carry._replace(state=jax.lax.map(adapt, lanes) if is_serial() else jax.vmap(adapt)(lanes))
+        return carry._replace(state=jax.lax.map(adapt, lanes) if on_cpu() else jax.vmap(adapt)(lanes))
 
     def chunk(pool: _Pool, carry: _Carry) -> _Carry:
         return jax.lax.fori_loop(first, last, functools.partial(iteration, pool), carry)

@@ -15,15 +15,14 @@ _LEAST_SPLIT_WORK = 200_000  # kMinWorkPerTask in jaxlib/cpu/lapack_kernels.cc
 _LAPACK = {"cholesky", "lu", "triangular_solve"}
 
 
-def is_serial() -> bool:
-    """Whether steps are written for a CPU, where a loop can beat a batch."""
+def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
 def over_worlds(function: Callable[..., Any], *batches: Any) -> Any:
     function, worlds = jax.jit(function), len(jax.tree.leaves(batches)[0])  # all callers then share one trace
     group = worlds
-    if is_serial():
+    if on_cpu():
         work = _matrix_work(function.trace(*jax.tree.map(lambda x: x[0], batches)).jaxpr.jaxpr)
         # A divisor, since a remainder would compile the function a second time.
         group = next(n for n in range(worlds, 0, -1) if n == 1 or (worlds % n == 0 and n * work < _LEAST_SPLIT_WORK))

@@ -1,5 +1,6 @@
 """The two ways to state a task's dynamics, and the batched simulator that each becomes."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from farl_jax.tasks.batching import over_worlds
 
 # Of matrix products in physics. By default a GPU keeps 10 bits of their mantissas, and a TPU 7.
 PRECISION = "highest"
+_WORKING_COPIES = 8  # of a world's state, during a step
 
 
 class Physics(NamedTuple):
@@ -22,7 +24,10 @@ class Physics(NamedTuple):
 
 
 class Simulator(Protocol):
-    """Steps a flat batch of worlds. Results are undefined where `active` is false."""
+    """Steps a flat batch of worlds. Results are undefined where `active` is false.
+
+    A simulator may have `world_bytes`, the memory that it needs for each world, which waves are planned with.
+    """
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics: ...
 
@@ -130,6 +135,12 @@ def _floats(values: Mapping[str, Any]) -> dict[str, jax.Array]:
 @dataclass(frozen=True)
 class JaxSimulator:
     dynamics: Functions
+
+    @functools.cached_property
+    def world_bytes(self) -> int:
+        """What a world takes during a step. Brax's and Playground's states hold all their solver's arrays."""
+        state = jax.eval_shape(jax.jit(self.dynamics.reset), jax.random.key(0))
+        return _WORKING_COPIES * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state))
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
         with jax.default_matmul_precision(PRECISION):

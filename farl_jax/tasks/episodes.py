@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from farl_jax.tasks.dynamics import Physics
+from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.task import LoadedTask, Task
 
 Tree = TypeVar("Tree")
@@ -35,6 +36,24 @@ class Transition(NamedTuple):
     native_reward: Any
     terminated: Any
     info: dict[str, Any]
+
+
+def blank_transitions(interface: Interface, shape: tuple[int, ...]) -> Transition:
+    """Zeros with leading axes `shape`."""
+
+    def blank(own: tuple[int, ...], dtype: Any) -> jax.Array:
+        return jnp.zeros((*shape, *own), dtype)
+
+    obs, zero = blank((interface.size,), "float32"), interface.actions.zero()
+    return Transition(
+        obs=obs,
+        action=blank(zero.shape, zero.dtype),
+        next_obs=obs,
+        t=blank((), "int32"),
+        native_reward=blank((), "float32"),
+        terminated=blank((), "bool"),
+        info={name: blank(*kind) for name, kind in interface.info.items()},
+    )
 
 
 def select(mask: jax.Array, chosen: Tree, other: Tree) -> Tree:

@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 from jax.experimental.buffer_callback import buffer_callback
 
-from farl_jax.tasks.batching import is_serial
+from farl_jax.tasks.batching import on_cpu
 from farl_jax.tasks.dynamics import Mujoco, Physics, Sim, Start
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
@@ -45,6 +45,9 @@ class NativeSimulator:
                 getattr(self._model, f"{name[:4]}_sameframe")[:] = 0
         self._initial = np.empty(mujoco.mj_stateSize(self._model, _STATE))
         mujoco.mj_getState(self._model, dynamics.initial or mujoco.MjData(self._model), self._initial, _STATE)
+        # The state and what is read of it are held by the batch, by the carry, and on their way between the two.
+        data = mujoco.MjData(self._model)
+        self.world_bytes = 4 * (self._initial.nbytes + sum(getattr(data, name).nbytes for name in dynamics.read))
         self._idle: dict[tuple[int, int], list[Any]] = {}
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
@@ -99,7 +102,7 @@ class NativeSimulator:
 
         with self._borrowed(len(active), threads) as batch:
             shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self._read(batch))
-        if not is_serial():
+        if not on_cpu():
             return jax.pure_callback(on_host, shapes, active, *trees)
 
         def in_place(context: Any, out: Any, *values: Any) -> None:

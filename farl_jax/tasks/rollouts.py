@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.errors import UserError
-from farl_jax.tasks.episodes import Transition, advance, begin, diverged, select
+from farl_jax.tasks.episodes import Transition, advance, begin, blank_transitions, diverged, select
 from farl_jax.tasks.task import LoadedTask
 
 
@@ -24,8 +24,8 @@ class Stream(enum.IntEnum):
     SENSING = 4
 
 
-def stream_key(seed: Any, stream: Stream) -> jax.Array:
-    return jax.random.fold_in(jax.random.key(seed), int(stream))
+def stream_key(seed: Any, stream: Any) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(seed), jnp.uint32(stream))
 
 
 def numbered_keys(key: jax.Array, count: int) -> jax.Array:
@@ -69,21 +69,7 @@ def roll_out(
         steps = jax.tree.map(lambda kept, new: kept.at[:, t].set(new[recorded]), steps, transition)
         return t + 1, select(running, after, worlds), running & ~ended & ~diverged(after), steps
 
-    n, interface = len(recorded), task.interface
-
-    def blank(shape: tuple[int, ...], dtype: Any) -> jax.Array:
-        return jnp.zeros((n, horizon, *shape), dtype)
-
-    obs, zero = blank((interface.size,), "float32"), interface.actions.zero()
-    steps = Transition(
-        obs=obs,
-        action=blank(zero.shape, zero.dtype),
-        next_obs=obs,
-        t=blank((), "int32"),
-        native_reward=blank((), "float32"),
-        terminated=blank((), "bool"),
-        info={name: blank(*kind) for name, kind in interface.info.items()},
-    )
+    steps = blank_transitions(task.interface, (len(recorded), horizon))
     _, last, _, steps = jax.lax.while_loop(lambda carry: carry[2].any(), step, (0, first, active, steps))
     return Rollouts(last.t, last.outcome, last.milestones, diverged(last), steps)
 

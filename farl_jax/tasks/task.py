@@ -10,6 +10,7 @@ from farl_jax.tasks.dynamics import Functions, Mujoco, Simulator
 from farl_jax.tasks.interface import Actions, Field, Interface
 
 Total = Literal["sum", "mean", "max", "last"]
+HOST_ENGINES = ("native", "host")  # these step their worlds outside JAX
 
 
 class Feedback(NamedTuple):

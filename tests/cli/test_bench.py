@@ -31,12 +31,15 @@ def test_a_ratio_is_ours_over_the_peers_and_a_missing_peer_is_unmeasured(monkeyp
 @pytest.mark.long
 def test_the_split_times_every_part():
     row = split.split(Work("small", "ant", PPO(), 2, 1024, 2))
-    assert min(row[f"{part}_s"] for part in ("physics", "programs", "host", "compile")) > 0
+    assert (
+        min(row[f"{part}_share"] for part in ("physics", "programs", "acting", "learner")) > 0 < row["staged_compile_s"]
+    )
 
 
 @pytest.mark.long
 def test_the_gpu_suite_runs_to_its_end(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     bench.bench(suite="gpu", out=tmp_path)
-    parity, *_, champion = json.loads((tmp_path / "bench.json").read_text())
+    cartpole, _, parity, *_, champion = json.loads((tmp_path / "bench.json").read_text())
+    assert cartpole["balanced"] >= 0.9
     assert 0 < parity["median_error"] < 1e-5 and champion["compile_share"] > 0

@@ -163,5 +163,5 @@ def test_256_lanes_with_64_rewards_share_one_compiled_step(tmp_path, compiles):
     for i, path in enumerate(paths):
         path.write_text(source.replace("FORWARD)}", f"FORWARD), 'time': -{i}e-4}}"))
     result = farl_jax.train(task="doorkey", reward=paths, seeds=4, steps=1024, episodes=1, out=tmp_path / "run")
-    assert compiles.count("jit(train_chunk)") == 1 and len({row["id"] for row in result.designs}) == 64
+    assert compiles.count("jit(run_programs)") == 1 and len({row["id"] for row in result.designs}) == 64
     assert {(row["status"], len(row["seeds"])) for row in result.designs} == {("ok", 4)}

@@ -101,7 +101,7 @@ def test_a_second_run_reads_its_steps_from_the_cache(probe_tasks, tmp_path):
     environment = {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path), "JAX_ENABLE_COMPILATION_CACHE": "true"}
     keys, environment["JAX_LOG_COMPILES"] = [f"task={probe_tasks['box']}", "steps=512", "seeds=2"], "true"
     texts = [ended(started("train", [*keys, f"out={tmp_path / name}"], **environment))[0] for name in "ab"]
-    assert ["cache hit for 'jit_train_chunk'" in text for text in texts] == [False, True]
+    assert ["cache hit for 'jit_learn'" in text for text in texts] == [False, True]
     np.testing.assert_array_equal(record(tmp_path / "a")[1], record(tmp_path / "b")[1])
 
 

@@ -1,5 +1,7 @@
 """Learners on the probe task, through the whole engine."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +11,9 @@ import pytest
 from farl_jax import load_task
 from farl_jax.learners import A2C, DDPG, DQN, PPO, SAC, TD3
 from farl_jax.learners.moments import standardize
+from farl_jax.population.data import lay_out
 from farl_jax.population.design import NATIVE_REWARD, RAW_OBSERVATION, Design, Lane
-from farl_jax.population.layout import lay_out
+from farl_jax.population.layout import EngineSettings
 from farl_jax.population.mesh import fetch
 from farl_jax.population.training import Training
 
@@ -33,14 +36,16 @@ LEARNERS = {
         *((n, "box") for n in ("ppo", "sac", "td3", "ddpg")),
     ],
 )
-def test_values_and_best_action(checker, probe_tasks, name, space):
+@pytest.mark.parametrize("batching", ["serial", "parallel"])
+def test_values_and_best_action(checker, probe_tasks, name, space, batching):
     path, gammas, steps = probe_tasks[space], (0.8, 0.5), 40_000 if name in ("ppo", "a2c") else 6_000
     task = load_task(path)
     lanes = [Lane(Design(RAW_OBSERVATION, NATIVE_REWARD, LEARNERS[name](g, i)), i) for i, g in enumerate(gammas)]
-    layout, data = lay_out(task, lanes, steps, lambda source: checker(path).check(source, "control"))
-    training = Training(layout, data, steps, lambda *_: None)
+    traced = functools.partial(checker(path).check, role="control")
+    training = Training(lay_out(task, lanes, steps, traced, settings=EngineSettings(batching)))
+    layout = training.population.layout
     training.finish()
-    carry = fetch(layout.mesh, len(lanes), training.carry)
+    carry = fetch(layout.mesh, len(lanes), training.carry.groups[0])
     for i, gamma in enumerate(gammas):
         state, moments = jax.tree.map(lambda x, i=i: x[i], (carry.state, carry.moments))
         learner, obs = lanes[i].design.learner, standardize(moments, jnp.eye(4, layout.width))

@@ -26,7 +26,7 @@ def test_128_lanes_with_16_rewards_balance_on_mjx(tmp_path, compiles, learner, s
     result = farl_jax.train(task="cartpole", physics="mjx", **keys)
     lanes = np.array([row["seeds"] for row in result.designs])
     print(f"mean {lanes.mean():.3f}, worst reward {lanes.mean(axis=1).min():.3f}, lanes at 0.9: {(lanes >= 0.9).sum()}")
-    assert lanes.shape == (16, 8) and compiles.count("jit(train_chunk)") == 1
+    assert lanes.shape == (16, 8) and compiles.count("jit(simulate)") <= 2
     assert lanes.mean(axis=1).min() >= 0.9 and result.outcome["mean"] >= 0.9
 
 

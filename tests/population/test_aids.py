@@ -11,9 +11,10 @@ import pytest
 from farl_jax import load_task
 from farl_jax.learners import A2C, DQN
 from farl_jax.learners.moments import init_moments
+from farl_jax.population.data import lay_out
 from farl_jax.population.design import RAW_OBSERVATION, Design, Exploration, Lane, Novelty, Relay
 from farl_jax.population.evaluation import Trial
-from farl_jax.population.layout import lay_out
+from farl_jax.population.layout import EngineSettings
 from farl_jax.population.mesh import fetch
 from farl_jax.population.novelty import CELLS, novelty_data, visit
 from farl_jax.population.planning import populations
@@ -67,6 +68,11 @@ def walker():
     return Policy({"layers": [layer]}, jax.device_get(init_moments((16,))))
 
 
+@pytest.fixture(params=["serial", "parallel"])
+def engine(request):
+    return EngineSettings(request.param)
+
+
 @pytest.fixture(scope="module")
 def setting(tmp_path_factory, checker):
     path = planted.corridor_file(tmp_path_factory.mktemp("task"), f"{LENGTH}, False")
@@ -80,14 +86,14 @@ def setting(tmp_path_factory, checker):
     return load_task(path), [Lane(design, 0) for design in designs], checker(path).check
 
 
-def test_the_sources_steps_are_counted_but_are_not_the_learners(setting):
+def test_the_sources_steps_are_counted_but_are_not_the_learners(setting, engine):
     task, lanes, traced = setting
-    assert populations(task, lanes, STEPS, traced) == [[0, 1, 2, 3]]
-    layout, data = lay_out(task, lanes, STEPS, traced, {"walker": walker()})
-    training = Training(layout, data, STEPS)
+    assert [part.members for part in populations(task, lanes, STEPS, traced, engine)] == [[0, 1, 2, 3]]
+    training = Training(lay_out(task, lanes, STEPS, traced, {"walker": walker()}, engine))
+    layout = training.population.layout
     training.finish()
-    replay = jax.tree.map(lambda x: x[:, : STEPS // 8], fetch(layout.mesh, 4, training.carry.replay))
-    samples, curves = training.policy.moments.samples, list(map(training.curve, range(4)))
+    replay = jax.tree.map(lambda x: x[:, : STEPS // 8], fetch(layout.mesh, 4, training.carry.groups[0].replay))
+    samples, curves = [policy.moments.samples for policy in training.policies], list(map(training.curve, range(4)))
     for i, curve in enumerate(curves):
         source_steps = sum(point.source_steps for point in curve)
         assert curve[-1].steps == STEPS and replay.valid[i].sum() == samples[i] == STEPS - source_steps
@@ -102,14 +108,14 @@ def test_the_sources_steps_are_counted_but_are_not_the_learners(setting):
     assert replay.reward[2, :20].sum() > 0 == (curves[2][0].outcome or 0)  # curves show unassisted episodes
 
 
-def test_aids_change_their_own_lanes_alone_and_never_the_evaluation(setting):
+def test_aids_change_their_own_lanes_alone_and_never_the_evaluation(setting, engine):
     task, lanes, traced = setting
     trial = Trial(0, Stream.SELECTION, 2)
-    (among,) = train_wave(task, Wave(lanes, STEPS, trial, {"walker": walker()}), traced)
-    (alone,) = train_wave(task, Wave(lanes[:1], STEPS, trial), traced)
+    (among,) = train_wave(task, Wave(lanes, STEPS, trial, {"walker": walker()}, settings=engine), traced)
+    (alone,) = train_wave(task, Wave(lanes[:1], STEPS, trial, settings=engine), traced)
     first, weights = alone.policy.actor["layers"][0]["w"][0], among.policy.actor["layers"][0]["w"]
     distances = np.abs(weights - first[None]).max(axis=(1, 2))
     assert distances[0] < 1e-3 < 1e-2 < distances[1:].min()
     assert among.results[3].curve[0].episode_return == 0  # the bonus is no part of the logged return
-    untrained = next(train_wave(task, Wave(lanes, 32, trial, {"walker": walker()}), traced)).results[2]
+    untrained = next(train_wave(task, Wave(lanes, 32, trial, {"walker": walker()}, settings=engine), traced)).results[2]
     assert untrained.source_steps > 0 == untrained.score.mean

@@ -1,20 +1,24 @@
 import dataclasses
+import gc
 import re
-import time
 
 import jax
 import numpy as np
-import psutil
 import pytest
 
-from farl_jax import UserError, load_task
-from farl_jax.learners import PPO, SAC
+from farl_jax import load_task
+from farl_jax.cli.bench.work import fused_bytes
+from farl_jax.learners import A2C, PPO, SAC
 from farl_jax.methods.course import Course
-from farl_jax.population import planning, step, training, wave
+from farl_jax.population import acting, stages, training, wave
+from farl_jax.population.data import lay_out
 from farl_jax.population.design import RAW_OBSERVATION, Design, Lane
-from farl_jax.population.evaluation import Trial
-from farl_jax.population.layout import bucket, lay_out
-from farl_jax.population.step import compile_training, start, train_chunk
+from farl_jax.population.evaluation import Trial, score_policies
+from farl_jax.population.layout import EngineSettings, bucket
+from farl_jax.population.memory import population_bytes
+from farl_jax.population.mesh import by_device
+from farl_jax.population.step import Step, train_chunk
+from farl_jax.population.training import Training
 from farl_jax.population.wave import Wave, train_wave
 from farl_jax.runs.snapshots import load_snapshots, save_snapshots
 from farl_jax.tasks.rollouts import Stream
@@ -36,12 +40,30 @@ def lane(learner, reward=UPRIGHT, seed=0, observation=RAW_OBSERVATION, **weights
     return Lane(Design(observation, reward, learner, weights), seed)
 
 
+def engine(batching, **changes):
+    return EngineSettings(batching, {8: 6}, 64, **changes)
+
+
+@pytest.fixture(params=["serial", "parallel"])
+def batching(request):
+    return request.param
+
+
 @pytest.fixture
-def run(checker):
-    def train(lanes, steps, progress=lambda *_: None, save=None, **rest):
-        (trained,) = train_wave(
-            load_task("cartpole"), Wave(lanes, steps, TRIAL, **rest), checker("cartpole").check, progress, save=save
-        )
+def run_all(checker, batching):
+    """Trains a wave with each batching strategy in turn, and returns its groups."""
+
+    def train(lanes, steps, progress=lambda *_: None, save=None, settings=None, **rest):
+        work = Wave(lanes, steps, TRIAL, settings=settings or engine(batching), **rest)
+        return list(train_wave(load_task("cartpole"), work, checker("cartpole").check, progress, save=save))
+
+    return train
+
+
+@pytest.fixture
+def run(run_all):
+    def train(*given, **rest):
+        (trained,) = run_all(*given, **rest)
         return trained
 
     return train
@@ -105,31 +127,104 @@ def test_a_learner_that_diverges_is_told_from_its_program(run):
     assert [result.status for result in run(lanes, 512).results] == ["ok", "ok", "ok", "nonfinite_learner", "ok"]
 
 
+def mixed():
+    """Three learners, whose rollouts have 64, 4 and 24 steps, and which so end after 128, 100 and 120."""
+    ppo, sac, a2c = PPO(), SAC(warmup=200), A2C(rollout=24)
+    return [
+        lane(ppo, seed=7),
+        lane(sac, seed=7),
+        lane(a2c, COUNTING, 1),
+        lane(sac, LATE_NAN, 2),
+        lane(ppo, COUNTING, 3),
+    ]
+
+
+def by_index(groups):
+    return {
+        i: (group.results[row], jax.tree.map(lambda x, row=row: x[row], group.policy))
+        for group in groups
+        for row, i in enumerate(group.members)
+    }
+
+
+def assert_alike(ours, theirs):
+    assert [(p.steps, p.episodes) for p in ours[0].curve] == [(p.steps, p.episodes) for p in theirs[0].curve]
+    assert ours[0].score.outcomes == pytest.approx(theirs[0].score.outcomes)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-4), ours[1], theirs[1])
+
+
+def test_learners_share_one_physics_batch_and_train_as_they_would_alone(run_all, monkeypatch):
+    batches, collect = [], Step.collect
+    monkeypatch.setattr(Step, "collect", lambda *given: batches.append(1) or collect(*given))
+    together = by_index(run_all(mixed(), 800))
+    assert len(batches) == 1 + 128  # the first step only compiles
+    assert [together[i][0].trained_steps for i in range(3)] == [1024, 800, 960]
+    for i in range(3):
+        assert_alike(together[i], by_index(run_all([mixed()[i]], 800))[0])
+
+
+def test_the_step_as_one_program_agrees_with_its_stages_and_with_the_other_batching(run_all, batching, compiles):
+    fused = by_index(run_all(mixed(), 800, settings=engine(batching, fused=True)))
+    assert compiles.count("jit(train_chunk)") == 1
+    staged = by_index(run_all(mixed(), 800, settings=engine("serial")))
+    for i in range(5):
+        assert_alike(fused[i], staged[i])
+
+
 @pytest.mark.parametrize("learner", [PPO(), SAC(warmup=200)], ids=["ppo", "sac"])
-def test_nothing_compiles_within_a_bucket(run, compiles, learner):
+def test_hyperparameters_seeds_and_depth_compile_nothing(run, compiles, learner):
     run(crowd(learner), 512)
-    assert compiles.count("jit(train_chunk)") <= 1
     compiles.clear()
-    traces = train_chunk._cache_size()
     changes = {"epochs": 2, "clip_range": 1} if isinstance(learner, PPO) else {"n_step": 1, "tau": 1, "warmup": 0}
-    other = dataclasses.replace(learner, learning_rate=3e-4, gamma=1, normalize_observations=False, **changes)
-    lanes = [lane(other, seed=90, alive=2.0), lane(other, COUNTING, 91), lane(learner, LATE_NAN, 92, WIDE)] * 2
-    assert run(lanes, 2048).results[0].trained_steps == 2048
-    assert compiles == [] and train_chunk._cache_size() == traces
+    changes |= {"learning_rate": 3e-4, "gamma": 1, "normalize_observations": False}
+    lanes = [Lane(design.with_settings(changes), seed + 90) for design, seed in crowd(learner)]
+    assert run(lanes, 1024).results[0].trained_steps == 1024
+    assert compiles == []
     jax.jit(lambda x: x + 1)(1)
     assert compiles  # the count does hear a compile
 
 
-@pytest.mark.parametrize("learner", [PPO(), SAC()], ids=["ppo", "sac"])
+def test_new_programs_compile_neither_the_physics_nor_a_learner(run_all, compiles, batching):
+    run_all(mixed(), 512)
+    compiles.clear()
+    lanes = mixed()[: 3 if batching == "serial" else None]  # a serial loop also takes any number of lanes
+    for i, (design, seed) in enumerate(lanes):
+        observation, reward = (
+            f"observe = lambda obs: obs[:{i % 3 + 1}]",
+            f"reward = lambda step: step.next_obs[1] * {i}",
+        )
+        lanes[i] = Lane(dataclasses.replace(design, observation=observation, reward=reward), seed)
+    assert {result.status for group in run_all(lanes, 512) for result in group.results} == {"ok"}
+    assert {"jit(run_programs)"} <= set(compiles) <= {"jit(run_programs)", "jit(observe)", "jit(empty_carry)"}
+
+
+def test_a_score_does_not_depend_on_how_its_episodes_are_batched(run, checker, batching):
+    lanes, trial = crowd(PPO())[2:4], Trial(0, Stream.SELECTION, 28, recorded=9)
+    policies = [policy for _, policy in by_index([run(lanes, 512)]).values()]
+    given = load_task("cartpole"), lanes, policies, checker("cartpole").check, trial
+    in_two_rounds, at_once = (score_policies(*given, own) for own in (engine(batching), EngineSettings(batching)))
+    for (ours, episodes), (theirs, same) in zip(in_two_rounds, at_once, strict=True):
+        assert ours == theirs and len(ours.outcomes) == 28 and len(set(ours.outcomes)) > 1
+        assert len(episodes.length) == 9 and episodes.steps.t[8, episodes.length[8] - 1] == episodes.length[8] - 1
+        np.testing.assert_allclose(episodes.steps.obs, same.steps.obs, atol=1e-5)
+
+
+def abstract_step(population):
+    """The fused step, traced without making its arrays."""
+    layout, data, _ = population
+    start = Step(layout, data.weights.shape[1], stages.inline).start
+    carry = jax.eval_shape(lambda data: by_device(layout.mesh, start, data), data)
+    return train_chunk.jitted(layout.mesh, layout).trace(data, carry, np.zeros(layout.rows, np.int32))
+
+
 @pytest.mark.parametrize(("physics", "platform"), [("native", "cpu"), ("mjx", "cuda"), ("mjx", "tpu")])
 def test_the_step_lowers_with_no_traffic_and_only_native_physics_calls_the_host(
-    checker, monkeypatch, learner, physics, platform
+    checker, monkeypatch, physics, platform
 ):
     task = dataclasses.replace(load_task("cartpole", physics=physics))  # a copy, which no other test has traced
-    layout, data = lay_out(task, crowd(learner), 512, checker("cartpole").check)
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    traced = train_chunk.trace(layout, data, start.eval_shape(layout, data), 0, 1, 1)
-    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    population = lay_out(task, mixed(), 512, checker("cartpole").check, settings=EngineSettings(fused=True))
+    text = abstract_step(population).lower(lowering_platforms=(platform,)).as_text()
     assert ("callback" in text) == (physics == "native") and ("lapack" in text) <= (platform == "cpu")
     assert "manual_computation" in text and not re.search("all_reduce|all_gather|all_to_all|collective", text)
 
@@ -145,7 +240,7 @@ def test_a_lane_that_goes_on_ends_as_one_that_never_stopped(run, tmp_path, learn
     """It leaves a narrow population of one, passes through a file, and joins a wide one on two devices."""
     whole, steps = run(crowd(learner), last), []
     early = lane(dataclasses.replace(learner, **Course(1, (last,)).changes(learner, first)), seed=7)
-    save_snapshots(tmp_path, "wave0", [early], run([early], first, kept={0}, ahead=(last,)).snapshots)
+    save_snapshots(tmp_path, "wave0", [early], run([early], first, resumable={0}, ahead=(last,)).snapshots)
     joined = run(
         crowd(learner),
         last,
@@ -163,26 +258,34 @@ def test_a_lane_that_goes_on_ends_as_one_that_never_stopped(run, tmp_path, learn
     assert joined.results[-1].drift == pytest.approx(whole.results[2].drift, rel=1e-3)
 
 
-@pytest.mark.parametrize(("learner", "last"), [(PPO(), 12 * 512), (SAC(warmup=200), 416)], ids=["ppo", "sac"])
-def test_a_wave_goes_on_from_any_save_to_the_very_same_end(run, tmp_path, monkeypatch, learner, last):
-    """With more iterations than checkpoints, some saves fall between two."""
+def test_a_wave_goes_on_from_any_save_to_the_very_same_end(run_all, tmp_path, monkeypatch):
+    """With more iterations than checkpoints, some saves fall between two. SAC has ended before the last."""
     monkeypatch.setattr(wave, "SAVE_SECONDS", 0)
     monkeypatch.setattr(training, "_CHUNK_SECONDS", 0)
-    lanes, saves = crowd(learner), []
-    whole = run(lanes, last, save=saves.append)
+    lanes, saves, last = [lane(PPO(rollout=16), COUNTING, 1, WIDE), *crowd(SAC(warmup=200))[2:]], [], 12 * 128 + 32
+    whole = by_index(run_all(lanes, last, save=saves.append))
     between = next(found for found in saves[4:] if found[0].done not in found[0].stops)
     for saved in (saves[0], between, saves[-1]):
         save_snapshots(tmp_path, "wave0", lanes, saved)
-        steps = []
-        again = run(
-            lanes, last, lambda n, _, steps=steps: steps.append(n), saved=load_snapshots(tmp_path, "wave0", lanes)
-        )
-        assert sum(steps) == 5 * (last - saved[0].done * learner.envs * learner.rollout)
-        assert again.results == whole.results
-        jax.tree.map(np.testing.assert_array_equal, again.policy, whole.policy)
+        steps, stored = [], load_snapshots(tmp_path, "wave0", lanes)
+        again = by_index(run_all(lanes, last, lambda n, _, steps=steps: steps.append(n), saved=stored))
+        assert sum(steps) == (13 - saved[0].done) * 128 + 3 * (last - saved[1].done * 32)
+        for i, (result, policy) in whole.items():
+            assert again[i][0] == result
+            jax.tree.map(np.testing.assert_array_equal, again[i][1], policy)
     monkeypatch.setattr(wave, "MOST_SAVED_BYTES", 1000)
-    run(lanes, last, save=(saves := []).append)
-    assert len(saves) == 1 and not any(name.startswith(".replay") for name in saves[0][0].arrays)
+    run_all(lanes, last, save=(saves := []).append)
+    assert len(saves) == 1 and not any(name.startswith(".replay") for name in saves[0][1].arrays)
+
+
+def test_the_lanes_that_are_kept_are_those_with_the_best_scores(run, monkeypatch):
+    lanes = crowd(SAC(warmup=200))
+    lanes[:2] = lane(SAC(warmup=200), alive=-1.0, tilt=-9.0), lane(SAC(warmup=200), alive=0.0, tilt=-9.0)
+    monkeypatch.setattr(Training, "snapshot_bytes", lambda *_: wave.MOST_KEPT_BYTES // 2)
+    trained = run(lanes, 1024, resumable={0, 1, 2, 3, 4})
+    scores = [result.score.mean for result in trained.results]
+    assert set(trained.snapshots) == set(np.argsort(scores)[-2:]) != {0, 1}
+    assert {own.arrays[".replay.obs"].shape[:3] for own in trained.snapshots.values()} == {(1, 128, 8)}
 
 
 def test_lanes_of_one_population_make_their_own_numbers_of_updates(run):
@@ -192,47 +295,20 @@ def test_lanes_of_one_population_make_their_own_numbers_of_updates(run):
     assert np.abs(weights[0][3] - weights[1][0]).max() < 1e-4 < 1e-3 < np.abs(weights[0][3] - weights[0][2]).max()
 
 
-def test_a_long_search_keeps_a_bounded_number_of_steps(run, monkeypatch):
-    drops = []
-    monkeypatch.setattr(jax, "clear_caches", lambda: drops.append(len(step._kept)))
-    monkeypatch.setattr(step, "MOST_KEPT_STEPS", 1)
-    monkeypatch.setattr(step, "_kept", set())
-    for reward, expected in [(UPRIGHT, []), (UPRIGHT, []), (COUNTING, [1]), (COUNTING, [1]), (UPRIGHT, [1, 1])]:
-        run([lane(PPO(), reward)], 512)
-        assert drops == expected
+def test_compiled_programs_are_released_as_new_ones_arrive(checker):
+    def compile_one(number):
+        lanes = [lane(PPO(), f"reward = lambda step: {number}.5")]
+        Training(lay_out(load_task("cartpole"), lanes, 512, checker("cartpole").check, settings=engine("serial")))
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
 
-
-def test_the_next_population_compiles_unasked_and_each_step_only_once(checker, compiles):
-    lanes = [lane(PPO(hidden=(3,)), seed=seed) for seed in range(2)] + [lane(PPO(hidden=(5,)))]
-    populations = train_wave(load_task("cartpole"), Wave(lanes, 512, TRIAL), checker("cartpole").check)
-    assert next(populations).members == [0, 1]
-    deadline = time.monotonic() + 300
-    while compiles.count("jit(_episodes)") < 2 and time.monotonic() < deadline:
-        time.sleep(0.1)
-    before = [compiles.count(f"jit({name})") for name in ("start", "train_chunk", "_episodes")]
-    assert next(populations).members == [2]
-    assert before == [2, 2, 2] == [compiles.count(f"jit({name})") for name in ("start", "train_chunk", "_episodes")]
+    counts = [compile_one(number) for number in range(stages.MOST_KEPT + 3)]
+    assert counts[-1] <= counts[-3] and acting.run_programs.jitted.cache_info().currsize == stages.MOST_KEPT
 
 
 @pytest.mark.parametrize("learner", [PPO(), SAC(warmup=200)], ids=["ppo", "sac"])
-def test_the_planned_memory_holds_the_compiled_step(checker, learner):
-    task = load_task("cartpole")
-    layout, data = lay_out(task, crowd(learner), 512, checker("cartpole").check)
-    planned, compiled = 6 * planning.lane_bytes(task, learner, 512, layout.width), compile_training(layout, data).bytes
+def test_the_planned_memory_holds_the_compiled_step(checker, learner, batching):
+    given = load_task("cartpole"), crowd(learner), 512, checker("cartpole").check
+    population = lay_out(*given, settings=engine(batching, fused=True))
+    planned, compiled = population_bytes(population.layout, [learner]), fused_bytes(Training(population))
     assert compiled < planned < 20 * compiled
-
-
-def test_populations_split_by_shape_and_by_memory(monkeypatch):
-    lanes = [lane(PPO()), lane(SAC()), lane(PPO(gamma=0.5)), lane(PPO(hidden=(8,))), lane(SAC()), lane(SAC(updates=2))]
-
-    def split(steps, gibibytes):
-        memory = psutil.virtual_memory()._replace(total=gibibytes * 2**30)
-        with monkeypatch.context() as patch:
-            patch.setattr(psutil, "virtual_memory", lambda: memory)
-            return planning.populations(load_task("ant"), lanes, steps, None)
-
-    assert split(1000, 1) == [[0, 2], [1, 4, 5], [3]]
-    assert split(10**6, 1) == [[0, 2], [1, 4], [5], [3]]  # a half holds two replays of 256 MB
-    assert split(10**6, 0.6) == [[0, 2], [1], [4], [5], [3]]
-    with pytest.raises(UserError, match=r"one lane needs 0\.2 GiB, on a device with 0\.4"):
-        split(10**6, 0.4)

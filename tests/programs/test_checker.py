@@ -12,7 +12,7 @@ import pytest
 from farl_jax import ProgramError, UserError, load_task, testing
 from farl_jax.bundled import bundled
 from farl_jax.programs import checker as checker_module
-from farl_jax.programs.bank import reward_lanes
+from farl_jax.programs.bank import Bank, reward_lanes
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.program import starting_memory
 from farl_jax.programs.source import read_source
@@ -188,7 +188,7 @@ def run(program, actions):
     for t, action in enumerate(actions):
         action, t = np.broadcast_to(np.float32(action), (1, 1, 8)), np.full((1, 1), t, np.int32)
         step = Transition(obs, action, obs, t, np.ones((1, 1), "f"), np.zeros((1, 1), bool), info)
-        terms, memory = reward_lanes([program], np.zeros(1), step, memory, len(program.terms))
+        terms, memory = reward_lanes(Bank((program,)), np.zeros(1), step, memory, len(program.terms))
         rows.append(dict(zip(program.terms, terms[0, 0].tolist(), strict=True)))
     return rows
 

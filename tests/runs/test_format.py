@@ -9,9 +9,15 @@ import pytest
 
 import farl_jax
 from farl_jax.cli.main import run
+from farl_jax.learners import SAC
+from farl_jax.population.design import Design, Lane
+from farl_jax.population.evaluation import Trial
+from farl_jax.population.wave import Wave, train_wave
 from farl_jax.runs.ledger import read_ledger
 from farl_jax.runs.policies import policies_of
 from farl_jax.runs.result import design_row, hypothesis_rows
+from farl_jax.runs.snapshots import load_snapshots
+from farl_jax.tasks.rollouts import Stream
 
 
 @pytest.fixture
@@ -41,6 +47,17 @@ def test_a_stored_policy_acts_as_it_did_in_its_held_out_episode(runs):
     policy = farl_jax.load_policy(runs / "search")
     np.testing.assert_allclose(list(map(policy, episode.obs)), episode.action, atol=1e-4)
     assert np.ptp(episode.action) > 0.01
+
+
+def test_a_stored_lane_whose_replay_holds_raw_observations_trains_on_as_it_would_have(runs, checker):
+    observation = "import jax.numpy as jnp\nobserve = lambda obs: jnp.tile(obs.vector, 2) ** 2"
+    learner = SAC(hidden=(4,), warmup=64, learning_rate_decay=0.0)
+    lanes = [Lane(Design(observation, "reward = lambda step: -step.next_obs.angle ** 2", learner), 3)]
+    wave = Wave(lanes, 256, Trial(0, Stream.SELECTION, 2), earlier=load_snapshots(runs / "lane", "wave0", lanes))
+    (trained,) = train_wave(farl_jax.load_task("cartpole"), wave, checker("cartpole").check)
+    assert (trained.results[0].reused_steps, trained.results[0].trained_steps) == (128, 256)
+    expected = np.load(runs / "lane/last_layer_at_256_steps.npy")
+    np.testing.assert_allclose(trained.policy.actor[-1]["w"][0], expected, atol=1e-4)
 
 
 def test_a_stored_evolution_is_reported_on_and_its_adapters_reload(runs):

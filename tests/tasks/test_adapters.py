@@ -83,5 +83,5 @@ def test_128_brax_lanes_train_in_one_step_with_no_host_callback(tmp_path, compil
         f"mean {result.outcome['mean']:.0f}, lanes at 900: {sum(s >= 900 for s in result.outcome['seeds'])}",
         result.cost,
     )
-    assert compiles.count("jit(train_chunk)") == 1 and result.outcome["mean"] >= 900
+    assert compiles.count("jit(simulate)") == 1 and result.outcome["mean"] >= 900
     assert names(load_task("brax:inverted_pendulum"))[:2] == ["slider_offset", "hinge_angle"]

@@ -5,12 +5,14 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import jax
+from annotated_types import Ge, Le
 from rich.table import Table
 
 from farl_jax.cli.bench.accelerator import accelerator_rows
+from farl_jax.cli.bench.compiles import compile_rows
 from farl_jax.cli.bench.limits import physics_rows
 from farl_jax.cli.bench.peers import peer_rows
 from farl_jax.cli.bench.split import split_rows
@@ -18,36 +20,42 @@ from farl_jax.cli.bench.work import Row, lane_rows
 from farl_jax.cli.printing import console, plain
 from farl_jax.cli.runtime import use_every_core
 from farl_jax.cli.settings import Text, split_keys
+from farl_jax.errors import UserError
 from farl_jax.tasks.native import usable_cores
 
 
 @dataclass(frozen=True)
 class BenchKeys:
-    suite: Literal["peers", "engine", "lanes", "tasks", "gpu"] = "peers"
+    suite: Literal["peers", "engine", "compile", "lanes", "tasks", "gpu"] = "peers"
     peer_python: Text = sys.executable
     out: Text | None = None
+    stage: Annotated[int, Ge(1), Le(3)] | None = None
 
 
 def bench(**given: Any) -> None:
     keys, _ = split_keys(BenchKeys, given, {})
+    if keys.stage and keys.suite != "gpu":
+        raise UserError(f"only suite=gpu has stages; leave `stage` out for suite={keys.suite}")
     use_every_core()
     jax.config.update("jax_enable_compilation_cache", False)  # a compile that is read from disk is no measure
     out, rows, folder = console(), [], Path(keys.out).expanduser() if keys.out else None
+    name = f"bench-stage{keys.stage}.json" if keys.stage else "bench.json"
     device = f"{jax.local_device_count()} x {jax.devices()[0].device_kind}"
     out.print(f"devices {device} | {usable_cores()} cores | jax {jax.__version__}")
     suites: dict[str, Callable[[], Iterable[Row]]] = {
         "peers": lambda: peer_rows(keys.peer_python),
         "engine": split_rows,
+        "compile": compile_rows,
         "lanes": lane_rows,
         "tasks": physics_rows,
-        "gpu": accelerator_rows,
+        "gpu": lambda: accelerator_rows(keys.stage, keys.peer_python),
     }
     for row in suites[keys.suite]():
         rows.append(row | {"device": device})
         out.print(plain(f"{row['name']}: {row.get('unmeasured', 'measured')}", "dim"), soft_wrap=True)
         if folder:  # after each row, so that a suite which is cut short leaves what it has
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / "bench.json").write_text(json.dumps(rows, indent=2) + "\n")
+            (folder / name).write_text(json.dumps(rows, indent=2) + "\n")
     for table in _tables([row for row in rows if "unmeasured" not in row]):
         out.print("", table)
 

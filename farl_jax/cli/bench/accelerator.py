@@ -1,41 +1,84 @@
-"""`bench suite=gpu`: MJX's parity, the lane sweep and a short search, all on Ant. A CPU runs it at a small size."""
+"""`bench suite=gpu`, in three stages, the cheapest first. A CPU runs them at a small size."""
 
 import concurrent.futures
 import dataclasses
+import importlib.util
+import itertools
+import tempfile
 from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from farl_jax.cli.bench.work import SWEEP, Row, Work, compiled, laid_out, row_of, trained
+from farl_jax.cli.bench.peers import rejax_row
+from farl_jax.cli.bench.work import SWEEP, Row, Work, compiled, laid_out, row_of
 from farl_jax.cli.search import search
 from farl_jax.cli.settings import budget_learner, load_budget
+from farl_jax.cli.train import train
 from farl_jax.errors import RunError
 from farl_jax.learners import SAC
+from farl_jax.population.layout import padded_width
+from farl_jax.population.memory import lane_bytes, usable_bytes
 from farl_jax.runs.entries import ranked
 from farl_jax.runs.ledger import read_ledger
+from farl_jax.tasks.batching import on_cpu
 from farl_jax.tasks.dynamics import Start
 from farl_jax.tasks.loading import load_task
 
 _TOLERANCES = {"median": 1e-5, "worst": 5e-2}  # of qpos after one step; docs/tasks.md has a CPU's errors
 _WORLDS = 64
+_BALANCED = 0.9  # the share of the episode that a cart-pole must reach
+_MOST_NATIVE_LANES = 256  # more would take the host's cores minutes
 
 
-def accelerator_rows() -> Iterator[Row]:
-    budget, sweep = ("smoke", SWEEP[:2]) if jax.default_backend() == "cpu" else ("gpu_short", SWEEP)
-    learner = budget_learner(load_budget(budget, {}, load_task("ant").interface), "sac")
-    assert isinstance(learner, SAC)
-    learner, steps = dataclasses.replace(learner, warmup=0), 40 * learner.envs * learner.rollout
-    works = [Work(f"SAC, Ant, {lanes:,} lanes", "ant", learner, lanes, steps) for lanes in sweep]
-    with concurrent.futures.ThreadPoolExecutor(len(works)) as compilers:  # nothing is timed until all are done
-        compiling = [compilers.submit(compiled, work, laid_out(work)) for work in works]
-        yield (parity := _parity())
+def accelerator_rows(stage: int | None, peer_python: str) -> Iterator[Row]:
+    """The rows of one stage, or of all."""
+    budget = "smoke" if on_cpu() else "gpu_short"
+    stages = _check_rows(peer_python), _sweep_rows(budget), _search_rows(budget)
+    return stages[stage - 1] if stage else itertools.chain(*stages)
+
+
+def _check_rows(peer_python: str) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as out:
+        result = train(task="cartpole", physics="mjx", steps=30_000, seeds=4, batching="parallel", out=out)
+    assert result.outcome
+    seconds = {key: result.cost[key] for key in ("wall_s", "compile_s")}
+    yield {"name": "PPO, cart-pole on MJX, held out", "balanced": result.outcome["mean"], **seconds}
+    yield rejax_row(peer_python)
+    yield (parity := _parity())
     if any(not parity[f"{name}_error"] < most for name, most in _TOLERANCES.items()):
         raise RunError(f"MJX strays from native MuJoCo on this device: {parity}, where {_TOLERANCES} are allowed")
-    for ready in (future.result() for future in compiling):
-        yield row_of(ready, trained(ready)[1])
-    yield from _search_rows(budget)
+    if not result.outcome["mean"] >= _BALANCED:
+        raise RunError(f"the cart-pole learned to {result.outcome['mean']:.2f} on this device, short of {_BALANCED}")
+
+
+def _sweep_rows(budget: str) -> Iterator[Row]:
+    learner = budget_learner(load_budget(budget, {}, load_task("ant", physics="native").interface), "sac")
+    assert isinstance(learner, SAC)
+    learner, steps = dataclasses.replace(learner, warmup=0), 40 * learner.envs * learner.rollout
+    for physics in ("native", "mjx", "warp"):
+        if physics == "warp" and not importlib.util.find_spec("warp"):
+            yield {"name": "SAC, Ant, warp", "unmeasured": "unmeasured, since the `warp` extra is not installed"}
+            continue
+        sweep = [n for n in (SWEEP[:2] if on_cpu() else SWEEP) if physics != "native" or n <= _MOST_NATIVE_LANES]
+        works = [Work(f"SAC, Ant, {physics}, {n:,} lanes", "ant", learner, n, steps, 0, False, physics) for n in sweep]
+        yield from _swept(works)
+
+
+def _swept(works: list[Work]) -> Iterator[Row]:
+    """All sizes compile at once, so only as many are taken as fit the memory together. None is timed until then."""
+    first, task = works[0], load_task(works[0].task, physics=works[0].physics)
+    each = lane_bytes(task, first.learner, first.steps, padded_width(task))
+    totals = itertools.accumulate(each * work.lanes for work in works)
+    fitting = [work for work, total in zip(works, totals, strict=True) if total <= usable_bytes(task)]
+    with concurrent.futures.ThreadPoolExecutor(len(works)) as compilers:
+        readies = list(compilers.map(compiled, fitting, list(map(laid_out, fitting))))
+    for ready in readies:
+        ready.training.finish()
+        yield row_of(ready)
+    for work in works[len(fitting) :]:
+        yield {"name": work.name, "unmeasured": "unmeasured, since it does not fit this device's memory"}
 
 
 def _parity() -> Row:

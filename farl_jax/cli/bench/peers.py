@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
+import os
 import statistics
 import subprocess
 from collections.abc import Iterator
@@ -10,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from farl_jax.cli.bench.limits import bare_rate
-from farl_jax.cli.bench.work import Row, Work, compiled, measure, measure_in_turn, row_of, swept, timed
+from farl_jax.cli.bench.work import Row, Work, compiled, measure, measure_in_turn, row_of, swept
 from farl_jax.errors import RunError, UserError
 from farl_jax.learners import PPO, SAC
 from farl_jax.population.mesh import fetch
@@ -32,15 +34,7 @@ _NAMES = {"sb3": "Stable-Baselines3", "rejax": "rejax"}
 
 def peer_rows(python: str) -> Iterator[Row]:
     """Each ratio is ours over the other's, and meets its target if it is at least that."""
-    present = {peer: _has(python, packages) for peer, packages in _PACKAGES.items()}
-
-    def against(peer: str, ours: Row, work: Work, steps: int, target: float) -> Row:
-        name = f"{work.name}, against {_NAMES[peer]}"
-        if not present[peer]:
-            advice = f"{python} lacks {_PACKAGES[peer]}; install the `bench` extra, or give peer_python=PATH"
-            return _ratio(name, ours, None, target) | {"unmeasured": f"unmeasured, since {advice}"}
-        return _ratio(name, ours, _peer(python, peer, work, steps), target)
-
+    against = functools.partial(_against, python)
     work = Work("PPO, DoorKey", "doorkey", SB3_PPO, 64, 5 * 2048)
     yield against("sb3", measure(work), work, 10 * 2048, 10)
 
@@ -51,8 +45,7 @@ def peer_rows(python: str) -> Iterator[Row]:
 
     work = Work("SAC, Ant", "ant", SB3_SAC, usable_cores(), 1500)
     yield against("sb3", measure(work), work, 1500, 1.2)
-    work = Work("PPO, gymnax CartPole", "gymnax:CartPole-v1", REJAX_PPO, 64, 12 * 2048)
-    yield against("rejax", measure(work), work, work.steps, 1.25)
+    yield rejax_row(python)
 
     one, many = measure_in_turn(*(Work("", "doorkey", PPO(epochs=1), 256, 5120, programs) for programs in (1, 64)))
     yield _ratio("PPO for one epoch, DoorKey, 64 programs against 1", many, one | {"peer": "1 program"}, 0.9)
@@ -63,16 +56,29 @@ def peer_rows(python: str) -> Iterator[Row]:
     yield _ratio("PPO, DoorKey, 1,024 lanes against 64: lanes a byte", most, few, 1) | memory
 
 
+def rejax_row(python: str) -> Row:
+    work = Work("PPO, gymnax CartPole", "gymnax:CartPole-v1", REJAX_PPO, 64, 12 * 2048)
+    return _against(python, "rejax", measure(work), work, work.steps, 1.25)
+
+
+def _against(python: str, peer: str, ours: Row, work: Work, steps: int, target: float) -> Row:
+    name = f"{work.name}, against {_NAMES[peer]}"
+    if not _has(python, _PACKAGES[peer]):
+        advice = f"{python} lacks {_PACKAGES[peer]}; install the `bench` extra, or give peer_python=PATH"
+        return _ratio(name, ours, None, target) | {"unmeasured": f"unmeasured, since {advice}"}
+    return _ratio(name, ours, _peer(python, peer, work, steps), target)
+
+
 def _beside_bare(work: Work) -> tuple[Row, Row | None]:
     """After each iteration, bare physics steps from the states that training has reached."""
-    ready, seconds, rates = compiled(work), list[float](), []
-    training = timed(ready, seconds)
-    for _ in training.checkpoints(CHECKPOINTS):
-        if ready.layout.task.physics == "native":
-            states = fetch(ready.layout.mesh, len(ready.data.real), training.carry.actors.worlds.physics.hidden)
-            rates.append(bare_rate(ready.layout.task, [states] * 100))
+    ready, rates = compiled(work), []
+    layout = ready.training.population.layout
+    for _ in ready.training.checkpoints(CHECKPOINTS):
+        if layout.task.physics == "native":
+            states = fetch(layout.mesh, layout.rows, ready.training.carry.actors.worlds.physics.hidden)
+            rates.append(bare_rate(layout.task, [states] * 100))
     bare = {"peer": "mujoco.batch", "steps_per_s": statistics.harmonic_mean(rates), "compile_s": 0.0} if rates else None
-    return row_of(ready, sum(seconds)), bare
+    return row_of(ready), bare
 
 
 def _ratio(name: str, ours: Row, other: Row | None, target: float) -> Row:
@@ -87,6 +93,7 @@ def _ratio(name: str, ours: Row, other: Row | None, target: float) -> Row:
     }
 
 
+@functools.cache
 def _has(python: str, packages: str) -> bool:
     try:
         return subprocess.run([python, "-c", f"import {packages}"], capture_output=True).returncode == 0
@@ -101,6 +108,7 @@ def _peer(python: str, peer: str, work: Work, steps: int) -> Row:
     command = [python, "-P", str(script), json.dumps(job | dataclasses.asdict(work.learner))]
     with contextlib.ExitStack() as stack:
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        pipes["env"] = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # this process holds most of a GPU
         count = usable_cores() if peer == "sb3" else 1
         peers: list[Any] = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(count)]
         ready = [next((line for line in each.stdout if line.startswith("ready ")), "") for each in peers]

@@ -1,15 +1,20 @@
 """A piece of training, and its steps a second, compile time and memory."""
 
+import functools
 import itertools
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from farl_jax.learners import PPO, Learner
+from farl_jax.population.data import Population, lay_out
 from farl_jax.population.design import NATIVE_REWARD, RAW_OBSERVATION, Design, Lane
-from farl_jax.population.layout import LaneData, Layout, lay_out
-from farl_jax.population.step import compile_training
-from farl_jax.population.training import CHECKPOINTS, Training
+from farl_jax.population.layout import EngineSettings
+from farl_jax.population.mesh import place
+from farl_jax.population.step import train_chunk
+from farl_jax.population.training import CHECKPOINTS, Training, placed
 from farl_jax.programs.checker import CHECK_EPISODES, Checker
 from farl_jax.tasks.loading import load_for_host, load_task
 from farl_jax.tasks.rollouts import random_rollouts
@@ -20,7 +25,10 @@ SWEPT = PPO(rollout=32)
 
 
 class Work(NamedTuple):
-    """Each lane is a seed on the native reward, or on one of so many distinct `programs`."""
+    """Each lane is a seed on the native reward, or on one of so many distinct `programs`.
+
+    The step is compiled as one program, as for any long training, unless `fused` is false.
+    """
 
     name: str
     task: str
@@ -28,67 +36,67 @@ class Work(NamedTuple):
     lanes: int
     steps: int
     programs: int = 0
+    fused: bool = True
+    physics: str = "auto"
 
 
 class Compiled(NamedTuple):
+    """Work that is ready to train. `seconds` is the time that took, and `chunks` gains the time of each chunk."""
+
     work: Work
-    layout: Layout
-    data: LaneData
+    training: Training
     seconds: float
-    bytes: int
+    chunks: list[float]
 
 
-def laid_out(work: Work) -> tuple[Layout, LaneData]:
-    task, on_host = load_task(work.task), load_for_host(work.task, "withheld")
+def laid_out(work: Work) -> Population:
+    task, on_host = load_task(work.task, physics=work.physics), load_for_host(work.task, "withheld")
     rewards = [_program(i, task.interface.size) for i in range(work.programs)] or [NATIVE_REWARD]
     lanes = [Lane(Design(RAW_OBSERVATION, rewards[i % len(rewards)], work.learner), i) for i in range(work.lanes)]
     with Checker.on(task.interface, random_rollouts(on_host, 0, CHECK_EPISODES)) as checker:
-        return lay_out(task, lanes, work.steps, lambda source: checker.check(source, "control"))
+        traced = functools.partial(checker.check, role="control")
+        return lay_out(task, lanes, work.steps, traced, settings=EngineSettings(fused=work.fused))
 
 
-def compiled(work: Work, laid: tuple[Layout, LaneData] | None = None) -> Compiled:
-    layout, data = laid or laid_out(work)
+def compiled(work: Work, population: Population | None = None) -> Compiled:
+    population, chunks = population or laid_out(work), list[float]()
     began = time.perf_counter()
-    memory = compile_training(layout, data).bytes
-    return Compiled(work, layout, data, time.perf_counter() - began, memory)
+    training = Training(population, lambda _, seconds: chunks.append(seconds))
+    return Compiled(work, training, time.perf_counter() - began, chunks)
 
 
-def timed(ready: Compiled, seconds: list[float]) -> Training:
-    """`seconds` gains the time of each chunk."""
-    return Training(ready.layout, ready.data, ready.work.steps, lambda _, chunk: seconds.append(chunk))
+def fused_bytes(training: Training) -> int:
+    """The memory that the step takes as one program, on all devices together."""
+    layout = training.population.layout
+    steps = place(layout.mesh, layout.rows, np.zeros(layout.rows, int))
+    step = train_chunk.jitted(layout.mesh, layout).lower(placed(training.population), training.carry, steps).compile()
+    memory = step.memory_analysis()
+    return layout.mesh.size * (memory.argument_size_in_bytes + memory.temp_size_in_bytes)
 
 
-def trained(ready: Compiled) -> tuple[Training, float]:
-    """With the seconds inside the jitted step."""
-    seconds: list[float] = []
-    (training := timed(ready, seconds)).finish()
-    return training, sum(seconds)
-
-
-def row_of(ready: Compiled, seconds: float) -> Row:
+def row_of(ready: Compiled) -> Row:
+    """The figures of work that has been trained. Steps are counted once, over all lanes."""
     work = ready.work
-    return {
+    row = {
         "name": work.name,
-        "engine": ready.layout.task.physics,
+        "engine": ready.training.population.layout.task.physics,
         "lanes": work.lanes,
-        "steps_per_s": work.lanes * work.steps / seconds,
+        "steps_per_s": work.lanes * work.steps / sum(ready.chunks),
         "compile_s": ready.seconds,
-        "MiB_a_lane": ready.bytes / work.lanes / 2**20,
     }
+    return row | {"MiB_a_lane": fused_bytes(ready.training) / work.lanes / 2**20} if work.fused else row
 
 
 def measure(work: Work) -> Row:
-    """Steps are counted once, over all lanes."""
-    return row_of(ready := compiled(work), trained(ready)[1])
+    return measure_in_turn(work)[0]
 
 
 def measure_in_turn(*works: Work) -> list[Row]:
     """A tenth of each at a time, so that a machine whose speed drifts treats them alike."""
-    readies, seconds = list(map(compiled, works)), [list[float]() for _ in works]
-    trainings = [timed(ready, own) for ready, own in zip(readies, seconds, strict=True)]
-    for _ in itertools.zip_longest(*(training.checkpoints(CHECKPOINTS) for training in trainings)):
+    readies = list(map(compiled, works))
+    for _ in itertools.zip_longest(*(ready.training.checkpoints(CHECKPOINTS) for ready in readies)):
         pass
-    return [row_of(ready, sum(own)) for ready, own in zip(readies, seconds, strict=True)]
+    return list(map(row_of, readies))
 
 
 def swept(lanes: int) -> Work:

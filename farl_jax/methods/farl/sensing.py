@@ -7,9 +7,10 @@ import numpy as np
 
 from farl_jax.learners import Learner
 from farl_jax.methods.plan import Sensing
+from farl_jax.population.data import lay_out
 from farl_jax.population.design import NATIVE_REWARD, RAW_OBSERVATION, Checkpoint, Design, Lane
-from farl_jax.population.evaluation import Trial, evaluate
-from farl_jax.population.layout import Traced, lay_out
+from farl_jax.population.evaluation import Trial, score_policies
+from farl_jax.population.layout import EngineSettings, Traced
 from farl_jax.population.tally import Fault
 from farl_jax.population.training import Progress, Training
 from farl_jax.proposers.checking import exploration_for
@@ -63,28 +64,29 @@ def explorer(evidence: Evidence, learner: Learner) -> Design:
 
 
 def sense(
-    task: LoadedTask, lane: Lane, plan: Sensing, traced: Traced, progress: Progress
+    task: LoadedTask, lane: Lane, plan: Sensing, traced: Traced, progress: Progress, settings: EngineSettings
 ) -> tuple[Sensed, Episodes | None]:
     """An explorer that fails gives no episodes, which leaves the random probe as the evidence."""
-    layout, data = lay_out(task, [lane], plan.steps * plan.chunks, traced)
-    training, summaries = Training(layout, data, plan.steps * plan.chunks, progress), []
+    training, summaries = Training(lay_out(task, [lane], plan.steps * plan.chunks, traced, {}, settings), progress), []
     for _ in training.checkpoints(plan.chunks):
-        assert training.carry.replay
-        seen = np.array(training.carry.replay.next_obs)[np.array(training.carry.replay.valid)]
-        summaries.append(_summary(seen, training.curve(0)[-1]))
+        if training.faults[0] != Fault.OK:
+            break
+        seen = training.snapshots()[0].arrays[".replay.next_obs"][..., : task.interface.visible]
+        summaries.append(_summary(seen.reshape(-1, seen.shape[-1]), training.curve(0)[-1]))
         if is_stable(summaries):
             break
-    trial = Trial(lane.seed, Stream.SENSING, plan.episodes, plan.episodes, sampled=True)
-    (score,), rollouts = evaluate(layout, data, training.policy, training.faults == Fault.OK, trial)
+    trial, scored = Trial(lane.seed, Stream.SENSING, plan.episodes, plan.episodes, sampled=True), None
+    if training.faults[0] == Fault.OK:
+        (scored,) = score_policies(task, [lane], training.policies, traced, trial, settings)
     curve = training.curve(0)
     sensed = Sensed(
         learner=lane.design.learner.name,
         feedback="novelty" if lane.design.exploration.novelty else "native",
         chunks=len(summaries),
-        steps=(curve[-1].steps if curve else 0) + (score.steps if score else 0),
-        stopped="fault" if score is None else "stable" if is_stable(summaries) else "limit",
+        steps=(curve[-1].steps if curve else 0) + (scored[0].steps if scored else 0),
+        stopped="fault" if scored is None else "stable" if is_stable(summaries) else "limit",
     )
-    return sensed, Episodes.public(rollouts) if score else None
+    return sensed, Episodes.public(scored[1]) if scored else None
 
 
 def _summary(seen: np.ndarray, point: Checkpoint) -> Summary:

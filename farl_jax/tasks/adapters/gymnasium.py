@@ -21,6 +21,8 @@ from farl_jax.tasks.interface import Field
 from farl_jax.tasks.quantities import ARRAYS
 from farl_jax.tasks.task import Task
 
+_ENVIRONMENT_BYTES = 2**20
+
 
 def adapt(name: str, physics: str) -> tuple[Task, str]:
     env = _make(name)
@@ -70,6 +72,9 @@ class HostSimulator:
 
     def __init__(self, make: Callable[[], Any], info: list[str]) -> None:
         self._make, self._info, self._envs = make, info, [make()]
+        # Python objects cannot be sized in general, so this is a guess, with MuJoCo's arrays where it has them.
+        model, data = (getattr(self._envs[0].unwrapped, name, None) for name in ("model", "data"))
+        self.world_bytes = _ENVIRONMENT_BYTES + sum(getattr(own, "nbuffer", 0) for own in (model, data))
         self._tickets: dict[int, int] = {}
         self._counter = itertools.count(1)
 

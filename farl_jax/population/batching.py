@@ -1,0 +1,36 @@
+"""The two ways to apply a function to many lanes."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+
+from farl_jax.tasks.batching import on_cpu
+from farl_jax.tasks.episodes import select
+
+# `serial` loops over the lanes, which keeps each in a CPU's cache and skips those that are idle.
+# `parallel` works on all of them in one batch, which an accelerator needs.
+Batching = Literal["serial", "parallel"]
+
+
+def default_batching() -> Batching:
+    return "serial" if on_cpu() else "parallel"
+
+
+def update_rows(batching: Batching, function: Callable[..., Any], mask: jax.Array, state: Any, *inputs: Any) -> Any:
+    """Replace each row of `state` where `mask` holds by `function(row of state, *rows of inputs)`."""
+    if batching == "parallel":
+        return select(mask, jax.vmap(function)(state, *inputs), state)
+    rows = jnp.arange(len(mask))
+
+    def first_from(row: Any) -> jax.Array:
+        return jnp.min(jnp.where(mask & (rows >= row), rows, len(mask)))
+
+    def update(carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+        row, state = carry
+        own = jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, row, keepdims=False), (state, *inputs))
+        state = jax.tree.map(lambda x, new: jax.lax.dynamic_update_index_in_dim(x, new, row, 0), state, function(*own))
+        return first_from(row + 1), state
+
+    return jax.lax.while_loop(lambda carry: carry[0] < len(mask), update, (first_from(0), state))[1]

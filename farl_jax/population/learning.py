@@ -1,0 +1,175 @@
+"""The stages that contain a learner. They see features and rewards, never a program or the physics.
+
+Each works on one group's rows, and reaches the arrays that all groups share through `group.row`.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.random import wrap_key_data
+
+from farl_jax.learners.experience import Experience, Replayed
+from farl_jax.learners.moments import Moments, absorb, init_moments, standardize
+from farl_jax.learners.off_policy import OffPolicy
+from farl_jax.population.acting import iteration_key
+from farl_jax.population.batching import Batching, update_rows
+from farl_jax.population.data import GroupData, Schedule
+from farl_jax.population.layout import GroupLayout
+from farl_jax.population.policy import Policy
+from farl_jax.population.replay import empty_experience, sample
+from farl_jax.population.stages import stage
+from farl_jax.population.tally import Fault, mark
+from farl_jax.tasks.episodes import select
+from farl_jax.tasks.interface import Interface
+
+
+class Learners(NamedTuple):
+    """A group's state. Off-policy learners also have a `replay`, and the `batches` that were last drawn from it."""
+
+    state: Any
+    moments: Moments
+    replay: Experience | None = None
+    batches: Replayed | None = None
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.state.actor, self.moments)
+
+
+class Health(NamedTuple):
+    """What an update changes among the arrays that all groups share: faults, and two entries of the tally."""
+
+    faults: jax.Array
+    updates: jax.Array
+    optimiser: jax.Array
+
+
+@stage()
+def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.Array) -> tuple[Any, Moments]:
+    def init(own: GroupData, seed: jax.Array) -> tuple[Any, Moments]:
+        return own.learner.init(iteration_key(seed, 0, 0), interface.actions, width, own.width), init_moments((width,))
+
+    return jax.vmap(init)(group, seed[group.row])
+
+
+@stage()
+def init_replay(interface: Interface, width: int, layout: GroupLayout, group: GroupData) -> tuple[Experience, Replayed]:
+    replay = empty_experience(interface.actions, width, (layout.replay_lanes, layout.replay_rows, group.learner.envs))
+    drawn = empty_experience(interface.actions, width, (layout.lanes, layout.updates, group.learner.batch_size))
+    return replay, Replayed(drawn.obs, drawn.action, drawn.reward, drawn.next_obs, drawn.reward, drawn.valid)
+
+
+@stage(3)
+def act(
+    interface: Interface,
+    group: GroupData,
+    policy: Policy,
+    features: jax.Array,
+    actions: jax.Array,
+    number: jax.Array,
+    keys: jax.Array,
+) -> jax.Array:
+    """Write the group's exploring actions for step `number` into `actions`."""
+
+    def explore(learner: Any, policy: Policy, features: jax.Array, key: jax.Array) -> jax.Array:
+        action = learner.act(policy.actor, interface.actions, standardize(policy.moments, features), key)
+        if isinstance(learner, OffPolicy):
+            warming_up = (number[0] - 1) * learner.envs < learner.warmup
+            return jnp.where(warming_up, interface.actions.sample(key, (len(features),)), action)
+        return action
+
+    own = jax.vmap(explore)(group.learner, policy, features[group.row], wrap_key_data(keys[group.row]))
+    return actions.at[group.row].set(own, mode="drop")
+
+
+@stage(3)
+def act_greedily(
+    interface: Interface, group: GroupData, policy: Policy, features: jax.Array, actions: jax.Array
+) -> jax.Array:
+    """Write the group's deterministic actions into `actions`."""
+
+    def mode(learner: Any, policy: Policy, features: jax.Array) -> jax.Array:
+        return learner.mode(policy.actor, interface.actions, standardize(policy.moments, features))
+
+    return actions.at[group.row].set(jax.vmap(mode)(group.learner, policy, features[group.row]), mode="drop")
+
+
+@stage(0, 1)
+def sample_replay(
+    replay: Experience, batches: Replayed, group: GroupData, schedule: Schedule, recent: Experience, done: jax.Array
+) -> tuple[Experience, Replayed]:
+    """Add the last rollout to the replay, and draw the batches of the next updates.
+
+    This is apart from `learn` because the replay's size changes from wave to wave, and the learner's shapes do not.
+    """
+    (lanes, rows), shape = replay.reward.shape[:2], batches.reward.shape[1:]
+    group, written = jax.tree.map(lambda x: x[:lanes], group), done[0]
+    rollout = group.learner.rollout
+    steps = jax.vmap(lambda row: _last_steps(recent, row, written, rollout))(group.row)
+    first = (written - rollout) % rows
+    replay = jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, first, 1), replay, steps)
+
+    def draw(learner: Any, replay: Experience, seed: jax.Array) -> Replayed:
+        key = iteration_key(seed, written // rollout, 0)
+        drawn = sample(replay, written, key, shape[0] * shape[1], learner.n_step, learner.gamma)
+        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), drawn)
+
+    drawn = jax.vmap(draw)(group.learner, replay, schedule.seed[group.row])
+    return replay, jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, 0, 0), batches, drawn)
+
+
+@stage(0, 1)
+def learn(
+    interface: Interface,
+    batching: Batching,
+    learners: tuple[Any, Moments],
+    health: Health,
+    group: GroupData,
+    schedule: Schedule,
+    recent: Experience,
+    batches: Replayed | None,
+    done: jax.Array,
+) -> tuple[tuple[Any, Moments], Health]:
+    """Update each of the group's running lanes from the iteration that ended after `done` steps.
+
+    A lane whose update is not finite keeps its state, and gets a fault.
+    """
+    rollout = group.learner.rollout
+    iteration = done[0] // rollout
+
+    def update(rows: Any, learner: Any, row: jax.Array, batches: Replayed | None) -> Any:
+        (before, old_moments), health = rows
+        steps = _last_steps(recent, row, done[0], rollout)
+        moments = absorb(old_moments, steps.obs.reshape(-1, steps.obs.shape[-1]), steps.valid.ravel())
+        moments = select(learner.normalize_observations, moments, old_moments)
+        data = steps if batches is None else batches
+        data = data._replace(obs=standardize(moments, data.obs), next_obs=standardize(moments, data.next_obs))
+        key, progress = iteration_key(schedule.seed[row], iteration, 1), (iteration - 1) / schedule.iterations[row]
+        ready = data.valid.any() & (done[0] * learner.envs >= getattr(learner, "warmup", 0))
+        state, statistics = jax.lax.cond(
+            ready,
+            lambda: learner.update(before, interface.actions, data, key, progress),
+            lambda: (before, jnp.zeros(len(learner.statistics))),
+        )
+        fault = mark(health.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, moments)
+        fault = mark(fault, Fault.NONFINITE_LEARNER, statistics, state.actor)
+        statistics = jnp.pad(statistics, (0, len(health.optimiser) - len(statistics)))
+        learned = (state, moments), Health(fault, health.updates + ready, health.optimiser + statistics)
+        return select(fault == Fault.OK, learned, ((before, old_moments), health._replace(faults=fault)))
+
+    sound = (schedule.running & (health.faults == Fault.OK)).at[group.row].get(mode="fill", fill_value=False)
+    rows = learners, jax.tree.map(lambda x: x[group.row], health)
+    learners, own = update_rows(batching, update, sound, rows, group.learner, group.row, batches)
+    return learners, jax.tree.map(lambda x, new: x.at[group.row].set(new, mode="drop"), health, own)
+
+
+def _last_steps(recent: Experience, row: jax.Array, done: jax.Array, count: int) -> Experience:
+    """One lane's last `count` steps, as [time, environment], when `done` is a multiple of `count`."""
+    length = recent.reward.shape[1]
+    if length % count:
+        return jax.tree.map(lambda x: x[row, (done - count + jnp.arange(count)) % length], recent)
+    start = row, (done - count) % length  # they do not wrap around the ring, and a slice is faster than a gather
+    return jax.tree.map(
+        lambda x: jax.lax.dynamic_slice(x, start + (0,) * (x.ndim - 2), (1, count, *x.shape[2:]))[0], recent
+    )

@@ -1,0 +1,114 @@
+"""The stages that contain the task. Training and evaluation share them, and they depend on no program or learner.
+
+The worlds of all lanes lie along one flat axis: nested vmap over MJX has failed to compile in scenes with contacts.
+Keys pass between stages as their raw data, since a jitted function is slower to return typed keys.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.random import wrap_key_data
+
+from farl_jax.population.batching import update_rows
+from farl_jax.population.layout import Layout
+from farl_jax.population.stages import Binder, stage
+from farl_jax.tasks.dynamics import PRECISION
+from farl_jax.tasks.episodes import Transition, Worlds, advance, begin, blank_transitions, restart, select
+from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
+
+_BLOCK_LANES = 4
+
+
+class Command(NamedTuple):
+    """For each world: whether it takes a step, its key, and the step at which its episode is cut off, or 0."""
+
+    active: jax.Array
+    keys: jax.Array
+    limit: jax.Array
+
+
+class Stepped(NamedTuple):
+    """What a step gave in each world: the transition, whether its episode ended, and the episode's totals so far."""
+
+    transition: Transition
+    ended: jax.Array
+    outcome: jax.Array
+    milestones: jax.Array
+
+
+class Simulation(NamedTuple):
+    """The stages below, bound to a layout."""
+
+    blank_worlds: Callable[..., Worlds]
+    simulate: Callable[..., tuple[Worlds, Stepped]]
+    reset_worlds: Callable[..., Worlds]
+
+    @classmethod
+    def of(cls, layout: Layout, bind: Binder) -> "Simulation":
+        """A CPU takes a padded population in blocks, to skip the idle ones. Engines on the host skip worlds anyway."""
+        task, lanes = layout.task, math.gcd(layout.lanes, _BLOCK_LANES)
+        in_blocks = layout.batching == "serial" and not layout.fused and task.physics not in HOST_ENGINES
+        block = lanes * layout.envs if in_blocks and lanes < layout.lanes else None
+        return cls(bind(blank_worlds, task), bind(simulate, task, block), bind(reset_worlds, task, block))
+
+    def begin(self, keys: jax.Array, needed: jax.Array) -> Worlds:
+        """Start an episode in each world that is `needed`."""
+        return self.reset_worlds(self.blank_worlds(keys, needed), keys, needed)
+
+
+@stage()
+def blank_worlds(task: LoadedTask, keys: jax.Array, needed: jax.Array) -> Worlds:
+    """Zeros for `reset_worlds` to fill, so that the task's reset is compiled only there."""
+    shapes = jax.eval_shape(lambda: begin(task, wrap_key_data(keys), needed))
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+
+
+@stage(0)
+def simulate(
+    task: LoadedTask, block: int | None, worlds: Worlds, command: Command, actions: jax.Array
+) -> tuple[Worlds, Stepped]:
+    """Apply actions [lane, environment, ...]. A world that is not active, or whose action is not finite, stays."""
+    actions = actions.reshape(len(worlds.t), *actions.shape[2:])
+    active = command.active & jnp.isfinite(actions).reshape(len(actions), -1).all(axis=1)
+
+    def step(state: tuple[Worlds, Any, Any], active: Any, keys: Any, actions: Any) -> tuple[Worlds, Any, Any]:
+        with jax.default_matmul_precision(PRECISION):
+            after, transition, ended = advance(task, state[0], jnp.nan_to_num(actions), wrap_key_data(keys), active)
+        return select(active, after, state[0]), transition, ended
+
+    idle = worlds, blank_transitions(task.interface, active.shape), jnp.zeros_like(active)
+    worlds, transition, ended = _in_blocks(block, step, idle, active, command.keys, actions)
+    return worlds, Stepped(
+        transition, active & (ended | (worlds.t == command.limit)), worlds.outcome, worlds.milestones
+    )
+
+
+@stage(0)
+def reset_worlds(task: LoadedTask, block: int | None, worlds: Worlds, keys: jax.Array, ended: jax.Array) -> Worlds:
+    def reset(worlds: Worlds, ended: jax.Array, keys: jax.Array) -> Worlds:
+        with jax.default_matmul_precision(PRECISION):
+            return restart(task, worlds, wrap_key_data(keys), ended)
+
+    return _in_blocks(block, reset, worlds, ended, keys)
+
+
+def worlds_to_begin(task: LoadedTask, used: Any) -> Any:
+    """Padding needs a valid state too wherever a batch steps it. A Python environment is only made if it is used."""
+    return used | (task.physics != "host")
+
+
+def _in_blocks(block: int | None, function: Callable[..., Any], state: Any, mask: jax.Array, *inputs: Any) -> Any:
+    """Compute `function(state, mask, *inputs)`, leaving out each block of worlds in which `mask` is all false."""
+    if block is None:
+        return function(state, mask, *inputs)
+    blocks = jax.tree.map(lambda x: x.reshape(len(mask) // block, block, *x.shape[1:]), (state, mask, *inputs))
+    state = update_rows("serial", function, blocks[1].any(axis=1), *blocks)
+    return jax.tree.map(lambda x: x.reshape(len(mask), *x.shape[2:]), state)
+
+
+def by_lane(lanes: int, tree: Any) -> Any:
+    """Reshape arrays from [world, ...] to [lane, environment, ...]."""
+    return jax.tree.map(lambda x: x.reshape(lanes, len(x) // lanes, *x.shape[1:]), tree)

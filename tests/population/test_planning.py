@@ -1,0 +1,110 @@
+"""How a wave is split, padded and compiled, and what memory that takes."""
+
+import jax
+import pytest
+
+from farl_jax import UserError, load_task
+from farl_jax.cli.settings import automatic_budget, budget_learner, load_budget
+from farl_jax.learners import PPO, SAC, learners_for
+from farl_jax.methods.forecast import Planned, largest_waves
+from farl_jax.population import memory
+from farl_jax.population.design import RAW_OBSERVATION, Design, Lane
+from farl_jax.population.layout import EngineSettings, iterations
+from farl_jax.population.planning import populations, reserve
+
+
+def planned(learners, steps, settings, task="ant", physics="native"):
+    lanes = [Lane(Design(RAW_OBSERVATION, "reward", learner), 0) for learner in learners]
+    return populations(load_task(task, physics=physics), lanes, steps, lambda source: None, settings)
+
+
+def test_a_wave_is_one_population_unless_its_environments_differ_or_memory_is_short(monkeypatch):
+    learners = [PPO(), SAC(), PPO(gamma=0.5), PPO(hidden=(8,)), SAC(), SAC(updates=2), PPO(envs=4)]
+
+    def split(steps, gibibytes):
+        monkeypatch.setattr(memory, "host_bytes", lambda: gibibytes * 2**30)
+        return [part.members for part in planned(learners, steps, EngineSettings("serial", {8: 6}))]
+
+    assert split(1000, 1) == [[0, 2, 1, 4, 5, 3], [6]]
+    assert split(10**6, 2) == [[0, 2, 1], [4, 5, 3], [6]]  # 60% of it holds two replays of 424 MB
+    assert split(10**6, 1) == [[0], [2], [1], [4], [5], [3], [6]]
+    with pytest.raises(UserError, match=r"one lane needs 0\.4 GiB, and a device has 0\.3 for it"):
+        split(10**6, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("lanes", "steps", "physics", "fused", "parts"),
+    [
+        (4, 10**5, "native", False, 1),
+        (4, 10**6, "native", True, 1),
+        (4, 10**6, "mjx", False, 1),
+        (12, 10**4, "native", False, 3),
+        (400, 10**4, "native", True, 1),
+    ],
+)
+def test_the_step_is_one_program_where_the_hosts_calls_would_outlast_its_compile(lanes, steps, physics, fused, parts):
+    found = planned([PPO()] * lanes, steps, EngineSettings("serial", {8: 4}), "cartpole", physics)
+    assert [part.settings.fused for part in found] == [fused] * parts
+
+
+def test_a_run_reserves_its_largest_wave_but_a_cpu_takes_a_far_larger_one_in_turns():
+    task, waves = load_task("cartpole"), [(200, PPO()), (6, SAC()), (3, SAC(envs=32))]
+    assert reserve(task, waves, "parallel") == EngineSettings("parallel", {8: 200, 32: 3}, 64)
+    assert reserve(task, waves, "serial").capacity == {8: 32, 32: 3}
+    assert reserve(task, waves[:1], "serial").capacity == {8: 200}
+
+
+def test_the_gpu_budget_has_one_physics_shape_and_at_most_10_000_sequential_steps_on_ant():
+    task = load_task("ant")
+    budget = load_budget("gpu", {}, task.interface)
+    learners = [budget_learner(budget, name) for name in learners_for(task.interface.actions)]
+    waves = [Planned(r.steps, r.promoted + r.proposed + r.tests, r.seeds, 0, 0, r.envs_factor) for r in budget.rungs]
+    assert sum(wave.steps * wave.designs * wave.seeds for wave in waves) == budget.steps  # so it climbs once
+    assert {learner.envs for _, learner in largest_waves(waves, learners)} == {256}
+    longest = [max(iterations(own, w.steps) * own.rollout for _, own in largest_waves([w], learners)) for w in waves]
+    assert max(budget.held_out_episodes, *(rung.episodes for rung in budget.rungs)) <= 256  # so each takes one round
+    assert sum(longest) + (len(waves) + 1) * task.definition.horizon <= 10_000
+
+
+@pytest.mark.parametrize(
+    ("backend", "physics", "budget"),
+    [
+        ("gpu", "mjx", "gpu"),
+        ("tpu", "jax", "gpu"),
+        ("gpu", "host", "cpu"),
+        ("gpu", "native", "cpu"),
+        ("cpu", "mjx", "cpu"),
+    ],
+)
+def test_the_automatic_budget_is_large_only_for_physics_on_an_accelerator(monkeypatch, backend, physics, budget):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    assert automatic_budget(physics) == budget
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "limit"),
+    [
+        ("0::/job/step", {"job/step/memory.max": "max\n", "job/memory.max": "5000\n"}, 5000),
+        ("0::/", {"memory.max": "7000\n"}, 7000),
+        ("3:cpu:/a\n2:memory:/docker/b", {"memory/memory.limit_in_bytes": "9000", "a/memory.max": "1"}, 9000),
+    ],
+)
+def test_a_cgroups_limit_replaces_the_machines_memory(monkeypatch, tmp_path, own, files, limit):
+    for name, text in {"own": own, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    assert memory.host_bytes() == limit
+
+
+@pytest.mark.parametrize(
+    ("name", "physics"),
+    [("cartpole", "native"), ("cartpole", "mjx"), ("doorkey", "auto"), ("gymnasium:InvertedPendulum-v5", "auto")],
+)
+def test_every_engine_counts_at_least_the_state_of_a_world(name, physics):
+    task = load_task(name, physics=physics)
+    state = jax.eval_shape(
+        lambda: task.simulator.reset(jax.random.split(jax.random.key(0), 1), jax.numpy.ones(1, bool))
+    )
+    assert task.simulator.world_bytes >= sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state)) > 0
