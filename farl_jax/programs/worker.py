@@ -58,6 +58,8 @@ def serve() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     jax.config.update("jax_check_static_indices", True)
+    # Programs are checked here in float32. Without this, a GPU or TPU would round the inputs of their matrix products.
+    jax.config.update("jax_default_matmul_precision", "highest")
     jax.numpy.zeros(1).block_until_ready()  # the backend starts while files can still be read
     seconds, interface, steps, valid = pickle.load(sys.stdin.buffer)
 
