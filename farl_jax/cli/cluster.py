@@ -2,8 +2,10 @@
 
 import functools
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 from unittest import mock
 
@@ -29,7 +31,7 @@ def run_on_cluster(command: Callable[..., Any], given: dict[str, Any]) -> None:
     rest = {key: value for key, value in given.items() if key.partition(".")[0] != "cluster"}
     own = {key.removeprefix("cluster."): value for key, value in given.items() if key.startswith("cluster.")}
     task, _ = split_keys(TaskKeys, {key: value for key, value in rest.items() if key in field_names(TaskKeys)}, {})
-    _join(given.get("cluster"), validated(ClusterKeys, own, "cluster."))
+    _join(given.get("cluster"), validated(ClusterKeys, own, "cluster."), task.physics)
     if jax.process_index():
         print(f"process {jax.process_index()} of {jax.process_count()} trains for process 0", flush=True)
         # MJX, and Brax and Playground through it, put a model on the first of all devices, which is process 0's.
@@ -49,16 +51,64 @@ def _task_on(keys: TaskKeys, physics: str) -> LoadedTask:
     return load_task(keys.task, keys.access, engine, goal=keys.goal, evaluator=keys.evaluator)
 
 
-def _join(address: str | None, keys: ClusterKeys) -> None:
+def _join(address: str | None, keys: ClusterKeys, physics: str) -> None:
     form = "cluster=auto, or cluster=HOST:PORT cluster.processes=N cluster.process=I, with I below N"
     numbered = keys.process is not None and keys.process < (keys.processes or 0)
     if address != "auto" and not (numbered and str(address).rpartition(":")[2].isdigit()):
         raise UserError(f"a cluster is given as {form}")
     # Processes compile different steps, so none may wait for the others' share of the tuning.
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_shard_autotuning=false"
-    set_up_jax()
+    set_up_jax(physics)
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM for itself
     try:
-        jax.distributed.initialize(None if address == "auto" else address, keys.processes, keys.process)
+        coordinator = None if address == "auto" else address
+        jax.distributed.initialize(coordinator, keys.processes, keys.process, local_device_ids=own_gpus(os.environ))
     except ValueError as error:
         raise UserError(f"JAX cannot tell the cluster ({str(error).rstrip('.')}); give it as {form}") from error
+
+
+def own_gpus(environment: Mapping[str, str]) -> list[int] | None:
+    """Return the `local_device_ids` that give this process all the GPUs that are meant for it.
+
+    Left to itself under Slurm or Open MPI, JAX gives a process only the GPU whose number is its rank on the node.
+
+    Returns:
+        Positions among the GPUs that the process can see, or an empty list, which JAX takes to mean all of them.
+        None leaves the choice to JAX, which reads `JAX_LOCAL_DEVICE_IDS`.
+    """
+    if environment.get("JAX_LOCAL_DEVICE_IDS"):
+        return None
+    if "OMPI_COMM_WORLD_LOCAL_RANK" in environment:
+        rank, processes = (int(environment[f"OMPI_COMM_WORLD_LOCAL_{name}"]) for name in ("RANK", "SIZE"))
+    elif "SLURM_STEP_TASKS_PER_NODE" in environment and not _slurm_binds_gpus(environment):
+        rank, processes = int(environment["SLURM_LOCALID"]), _slurm_tasks_on_node(environment)
+    else:
+        return []
+    if processes == 1:
+        return []
+    # The node's processes all see the same GPUs, and take them in turn. They share if there are too few.
+    gpus = _visible_gpus(environment)
+    return list(range(rank % gpus, gpus, processes)) if gpus else None
+
+
+def _slurm_binds_gpus(environment: Mapping[str, str]) -> bool:
+    """Tell whether Slurm shows each task only its own GPUs. `--gpus-per-task` does, unless a binding overrides it."""
+    resources = [part for part in environment.get("SLURM_TRES_BIND", "").split("+") if "gpu" in part]
+    if binding := environment.get("SLURM_GPU_BIND") or "".join(resources):
+        return any(kind in binding for kind in ("per_task", "single", "map", "mask"))
+    return "SLURM_GPUS_PER_TASK" in environment or "gpu" in environment.get("SLURM_TRES_PER_TASK", "")
+
+
+def _slurm_tasks_on_node(environment: Mapping[str, str]) -> int:
+    """Read this node's number of tasks from Slurm's list, in which `2(x3),1` stands for 2, 2, 2 and 1."""
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", environment["SLURM_STEP_TASKS_PER_NODE"])
+    counts = [int(tasks) for tasks, nodes in groups for _ in range(int(nodes or 1))]
+    return counts[int(environment["SLURM_NODEID"])]
+
+
+def _visible_gpus(environment: Mapping[str, str]) -> int:
+    """Count the GPUs that this process can see, without starting JAX on them."""
+    for name in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+        if name in environment:
+            return len([gpu for gpu in environment[name].split(",") if gpu])
+    return len(list(Path("/dev").glob("nvidia[0-9]*")))

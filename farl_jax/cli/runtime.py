@@ -8,21 +8,58 @@ from typing import Any
 
 import jax
 import platformdirs
+from jax._src import hardware_utils  # JAX has no public way to look for a GPU without starting on it
 
+from farl_jax.errors import UserError
 from farl_jax.runs.ledger import Ledger
 from farl_jax.tasks.dynamics import PRECISION
 from farl_jax.tasks.native import usable_cores
 
 CACHE_BYTES = 2 * 2**30
+CACHE_MIN_COMPILE_SECONDS = 0.1  # a function that compiles faster is not kept on disk
+WARP_MEMORY_FRACTION = 0.5  # JAX's share of a GPU's memory when Warp needs the rest
+_JAX_MIN_COMPILE_SECONDS = 1.0  # JAX's own default
 _PACKAGES = ("farl-jax", "jax", "jaxlib", "numpy", "mujoco", "brax", "gymnasium", "gymnax", "flax", "optax", "optuna")
 
 
-def set_up_jax() -> None:
-    """Keep compiled steps on disk, and use every core."""
+def set_up_jax(physics: str | None = None) -> None:
+    """Keep compiled steps on disk, and set up the devices. Call it before JAX computes anything.
+
+    Args:
+        physics: The command's `physics` key, if it has one.
+    """
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("farl-jax"))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        threshold = "jax_persistent_cache_min_compile_time_secs"
+        if threshold.upper() not in os.environ and jax.config.values[threshold] == _JAX_MIN_COMPILE_SECONDS:
+            jax.config.update(threshold, CACHE_MIN_COMPILE_SECONDS)
+    set_up_devices(physics)
+
+
+def set_up_devices(physics: str | None = None) -> None:
+    """Do the part of `set_up_jax` that chooses devices and their memory, for a command that wants no cache."""
+    _keep_cpu_backend()
+    if physics == "warp":
+        _leave_memory_for_warp()
     use_every_core()
+
+
+def _keep_cpu_backend() -> None:
+    """Add the CPU to `JAX_PLATFORMS`, since native MuJoCo's callbacks need it. The first one stays the default."""
+    platforms = jax.config.values["jax_platforms"]
+    if not platforms or "cpu" in platforms.split(","):
+        return
+    # JAX skips CUDA silently where there is no GPU, and the whole run would then fall to the CPU that is added here.
+    if platforms == "cuda" and not hardware_utils.has_visible_nvidia_gpu():
+        raise UserError("JAX_PLATFORMS is cuda, but this machine shows no NVIDIA GPU; unset it to run on the CPU")
+    jax.config.update("jax_platforms", f"{platforms},cpu")
+
+
+def _leave_memory_for_warp() -> None:
+    """Lower JAX's share of the GPU from 75%, unless the user has set up JAX's allocator. Warp allocates outside it."""
+    if not any(name.startswith(("XLA_PYTHON_CLIENT_", "XLA_CLIENT_MEM_FRACTION")) for name in os.environ):
+        os.environ["XLA_CLIENT_MEM_FRACTION"] = str(WARP_MEMORY_FRACTION)
 
 
 def runtime_row(physics: str) -> dict[str, Any]:
