@@ -19,6 +19,8 @@ from farl_jax.cli.main import run
 from farl_jax.cli.overrides import AS_TYPED
 from farl_jax.errors import RunError, UserError
 
+SLURM_TIMEOUTS = 10  # how often a job that runs out of time is requeued; the launcher's own default is never
+
 
 def sweep(command: str, arguments: Sequence[str]) -> None:
     """Hydra sees its own keys and the swept ones. The rest reach each run as they were typed."""
@@ -30,6 +32,8 @@ def sweep(command: str, arguments: Sequence[str]) -> None:
     fixed = [f"{key}={text}" for key, text in given.items() if key not in swept.values()]
     if any("submitit" in argument for argument in own) and not importlib.util.find_spec("submitit"):
         raise UserError('this launcher needs Submitit; in the checkout, run: pip install -e ".[slurm]"')
+    if "hydra/launcher=submitit_slurm" in own and not any("launcher.max_num_timeout=" in argument for argument in own):
+        own.append(f"hydra.launcher.max_num_timeout={SLURM_TIMEOUTS}")
 
     def job(config: Any) -> None:
         values = [f"{key}={_typed(config[name])}" for name, key in swept.items()]

@@ -55,6 +55,9 @@ def explain(error: BaseException) -> str:
 
 
 def serve() -> None:
+    # Slurm may send these to every process of a job that goes on running. Dying would count against a program.
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     jax.config.update("jax_check_static_indices", True)
