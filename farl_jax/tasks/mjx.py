@@ -1,7 +1,6 @@
 """MuJoCo on the accelerator, with no host callback."""
 
 import contextlib
-import copy
 import io
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,9 +13,12 @@ import numpy as np
 from farl_jax.errors import UserError
 from farl_jax.tasks.batching import over_worlds
 from farl_jax.tasks.dynamics import PRECISION, Mujoco, Physics, Sim, Start
+from farl_jax.tasks.interface import Actions
+from farl_jax.tasks.solver import SolverCounts, fit_solver, model_for_mjx
 
 with contextlib.redirect_stdout(io.StringIO()):  # without Warp, the import prints two lines
     from mujoco import mjx
+    from mujoco.mjx import warp as mjx_warp
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 _WORKING_COPIES = 4  # of a world's `mjx.Data`, during a step
@@ -30,18 +32,29 @@ class Hidden(NamedTuple):
 
 
 class MjxSimulator:
-    def __init__(self, dynamics: Mujoco, impl: str = "jax", **room: int) -> None:
+    """Steps a task's worlds on MJX. Unless `solver_counts` are given, `fit_solver` chooses them with `actions`."""
+
+    def __init__(
+        self,
+        dynamics: Mujoco,
+        impl: str = "jax",
+        *,
+        actions: Actions | None = None,
+        solver_counts: SolverCounts | None = None,
+        **room: int,
+    ) -> None:
         self.dynamics, self._is_warp = dynamics, impl == "warp"
-        model = copy.copy(dynamics.model)
-        for name, value in dynamics.mjx_options.items():
-            setattr(model.opt, name, value)
-        if dynamics.mjx_edit:
-            dynamics.mjx_edit(model)
+        model, self.solver_counts = model_for_mjx(dynamics), solver_counts or fit_solver(dynamics, actions)
+        model.opt.iterations, model.opt.ls_iterations = self.solver_counts
         try:
             self._model, self._blank = mjx.put_model(model, impl=impl), mjx.make_data(model, impl=impl, **room)
         except NotImplementedError as error:
             advice = "Use physics=native, or change the model for MJX with `mjx_options` or `mjx_edit`"
             raise UserError(f"MJX cannot run this model: {str(error).rstrip('.')}. {advice}.") from error
+        if self._is_warp:  # Warp would print two lines whenever a world uses all of its iterations.
+            limits = mjx_warp.mjwp_types.OverflowType.ITERATIONS | mjx_warp.mjwp_types.OverflowType.LS_ITERATIONS
+            warnings = self._model.opt._impl.warn_overflow & ~int(limits)
+            self._model = self._model.tree_replace({"opt._impl.warn_overflow": warnings})
         self.world_bytes = _WORKING_COPIES * sum(x.nbytes for x in jax.tree.leaves(self._blank))
         self._initial = np.empty(mujoco.mj_stateSize(model, _STATE))
         mujoco.mj_getState(model, dynamics.initial or mujoco.MjData(model), self._initial, _STATE)
