@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Len
 
 from farl_jax.cli.printing import say
+from farl_jax.cli.runtime import set_up_devices
 from farl_jax.cli.settings import Text, field_names, split_keys
 from farl_jax.errors import RunError, UserError
 from farl_jax.proposers.drafting import (
@@ -40,6 +41,7 @@ class DraftKeys:
 
 def draft(**given: Any) -> None:
     keys, nested = split_keys(DraftKeys, given, {"llm": field_names(LlmSettings)})
+    set_up_devices()
     settings, path = llm_settings(keys.llm, nested["llm"]), Path(keys.out).expanduser()
     assert settings
     if (keys.model is None) == (keys.env is None) or (keys.env and not is_adapted(keys.env)):

@@ -19,7 +19,8 @@ from farl_jax.cli.runtime import record_runtime, runtime_row, set_up_jax
 from farl_jax.cli.search import search
 from farl_jax.cli.settings import Seed, Text, automatic_budget, field_names, split_keys
 from farl_jax.errors import UserError
-from farl_jax.programs.checker import CHECK_EPISODES, Checker
+from farl_jax.programs.checker import Checker
+from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.proposers.providers import connect
 from farl_jax.proposers.providers.exchange import Exchange
 from farl_jax.proposers.providers.settings import Llm, LlmSettings, llm_settings, proposer_name, spending
@@ -55,7 +56,7 @@ class EvolveKeys(PretrainKeys):
 
 
 def evolve(**given: Any) -> None:
-    set_up_jax()
+    set_up_jax(given.get("physics"))
     keys, nested = split_keys(EvolveKeys, given, {"budget": BUDGET_KEYS, "llm": field_names(LlmSettings)})
     earlier, llm = earlier_run(keys.out), llm_settings(keys.llm, nested["llm"])
     stored_budget = earlier.settings.get("budget", {}).get("name", automatic_budget(keys.physics))

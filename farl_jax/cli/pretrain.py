@@ -27,7 +27,7 @@ class PretrainKeys:
 
 
 def pretrain(**given: Any) -> None:
-    set_up_jax()
+    set_up_jax(given.get("physics"))
     keys, nested = split_keys(PretrainKeys, given, {"budget": BUDGET_KEYS})
     budget = evolve_budget(automatic_budget(keys.physics) if keys.budget == "auto" else keys.budget, nested["budget"])
     path = cached_backbone(load_benchmark(keys.task, keys.physics), keys.backbone, budget.pretraining, say)

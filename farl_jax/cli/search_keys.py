@@ -46,7 +46,7 @@ class Search:
 
 
 def prepared(given: dict[str, Any]) -> Search:
-    set_up_jax()
+    set_up_jax(given.get("physics"))
     keys, nested = split_keys(SearchKeys, given, GROUPS)
     earlier, llm = earlier_run(keys.out), llm_settings(keys.llm, nested["llm"])
     sources, task = {path: read_source(path) for path in keys.start}, task_for(keys, earlier)

@@ -25,7 +25,8 @@ from farl_jax.methods.given import Given
 from farl_jax.methods.loop import HostLoop
 from farl_jax.methods.plan import Plan, lane_seeds
 from farl_jax.population.design import NATIVE_REWARD, RAW_OBSERVATION, Design
-from farl_jax.programs.checker import CHECK_EPISODES, Checker
+from farl_jax.programs.checker import Checker
+from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.programs.source import program_id, read_source
 from farl_jax.proposers.checking import check_weights, require
 from farl_jax.records import validated
@@ -44,7 +45,7 @@ def train(**given: Any) -> Result:
     `design`, and `steps`, `seeds`, `episodes`, `access`, `physics`, `goal`, `evaluator`, `seed`, `out`,
     `tensorboard` and `batching`. Hyperparameters go as `**{"learner.gamma": 0.99}`.
     """
-    set_up_jax()
+    set_up_jax(given.get("physics"))
     keys, nested = train_keys(given)
     earlier = earlier_run(keys.out)
     task = task_for(keys, earlier)

@@ -14,7 +14,7 @@ from farl_jax.population.data import ProgramData, Schedule
 from farl_jax.population.novelty import NoveltyData, visit
 from farl_jax.population.relay import Assistance
 from farl_jax.population.simulation import Command, Stepped, by_lane
-from farl_jax.population.stages import stage
+from farl_jax.population.stages import LIGHT, stage
 from farl_jax.population.tally import Fault, Tally, mark
 from farl_jax.programs.bank import Bank, observe_lanes, reward_lanes
 from farl_jax.tasks.episodes import Worlds, select
@@ -40,11 +40,15 @@ class Actors(NamedTuple):
 
 
 class StepKeys(NamedTuple):
-    """The raw data of a step's keys: one for each lane, one for each lane's policy, and one for each world's reset."""
+    """The raw data of a step's keys: each lane's own, its policy's, and one for each world's reset.
+
+    `learner` has two for each lane, for the replay and the update with which the step's iteration ends.
+    """
 
     lane: jax.Array
     policy: jax.Array
     reset: jax.Array
+    learner: jax.Array
 
 
 class ProgramResults(NamedTuple):
@@ -67,27 +71,29 @@ def world_keys(keys: jax.Array, envs: int) -> jax.Array:
     return jax.vmap(lambda key: jax.random.split(key, envs))(keys).ravel()
 
 
-@stage()
+@stage(level=LIGHT)
 def begin_step(
     interface: Interface, envs: int, schedule: Schedule, done: jax.Array, faults: jax.Array
 ) -> tuple[jax.Array, StepKeys, Command, jax.Array]:
     """After `done` steps, return the next one's number, its keys, the physics' command, and zeros for the actions."""
-    keys = jax.vmap(iteration_key)(schedule.seed, done // schedule.rollout + 1, done % schedule.rollout + 2)
+    wanted = jnp.stack([done % schedule.rollout + 2, jnp.zeros_like(done), jnp.ones_like(done)], axis=1)
+    drawn = jax.vmap(jax.vmap(iteration_key, (None, None, 0)))(schedule.seed, done // schedule.rollout + 1, wanted)
+    keys = drawn[:, 0]
     uses = jax.vmap(lambda key: jax.random.split(key, 3))(keys).T
     physics, reset = key_data(jax.vmap(world_keys, (0, None))(uses[1:], envs))
     active, zero = schedule.running & (faults == Fault.OK), interface.actions.zero()
     command = Command(jnp.repeat(active, envs), physics, jnp.repeat(schedule.episode_limit, envs))
     actions = jnp.zeros((len(done), envs, *zero.shape), zero.dtype)
-    return done + 1, StepKeys(key_data(keys), key_data(uses[0]), reset), command, actions
+    return done + 1, StepKeys(key_data(keys), key_data(uses[0]), reset, key_data(drawn[:, 1:])), command, actions
 
 
-@stage()
+@stage(level=LIGHT)
 def observe(interface: Interface, width: int, bank: Bank, which: jax.Array, obs: jax.Array) -> jax.Array:
     """Each lane's features of its worlds' raw observations."""
     return observe_lanes(bank, which, by_lane(len(which), obs[:, : interface.visible]), width)
 
 
-@stage()
+@stage(level=LIGHT)
 def run_programs(
     interface: Interface,
     width: int,

@@ -34,3 +34,15 @@ def update_rows(batching: Batching, function: Callable[..., Any], mask: jax.Arra
         return first_from(row + 1), state
 
     return jax.lax.while_loop(lambda carry: carry[0] < len(mask), update, (first_from(0), state))[1]
+
+
+def in_blocks(block: int | None, function: Callable[..., Any], state: Any, mask: jax.Array, *inputs: Any) -> Any:
+    """Compute `function(state, mask, *inputs)` on blocks of rows in turn, skipping those where `mask` is all false.
+
+    Without a `block` size, all rows are one batch.
+    """
+    if block is None:
+        return function(state, mask, *inputs)
+    blocks = jax.tree.map(lambda x: x.reshape(len(mask) // block, block, *x.shape[1:]), (state, mask, *inputs))
+    state = update_rows("serial", function, blocks[1].any(axis=1), *blocks)
+    return jax.tree.map(lambda x: x.reshape(len(mask), *x.shape[2:]), state)

@@ -21,7 +21,7 @@ from farl_jax.population.layout import EngineSettings, Traced
 from farl_jax.population.mesh import fetch, place
 from farl_jax.population.policy import Policy
 from farl_jax.population.simulation import Command, Simulation, worlds_to_begin
-from farl_jax.population.stages import apart, stage
+from farl_jax.population.stages import LIGHT, ONCE, apart, stage
 from farl_jax.tasks.episodes import Transition, Worlds, diverged
 from farl_jax.tasks.rollouts import Rollouts, Stream, step_keys, stream_key
 from farl_jax.tasks.task import LoadedTask
@@ -64,7 +64,7 @@ def score_policies(
     for first in range(0, len(rows), capacity):
         indices, own = zip(*rows[first : first + capacity], strict=True)
         population = lay_out(
-            task, [lanes[i] for i in indices], 1, traced, {}, dataclasses.replace(settings, fused=False)
+            task, [lanes[i] for i in indices], 1, traced, {}, dataclasses.replace(settings, fusion="none")
         )
         episodes += _run_episodes(population, [policies[i] for i in indices], np.concatenate(own), trial)
     each = trial.episodes
@@ -110,14 +110,15 @@ def _run_episodes(population: Population, policies: list[Policy], numbers: np.nd
     )
     simulation, keys = Simulation.of(layout, bind), bind(episode_keys)(*draws)
     observe = bind(acting.observe, interface, len(policies[0].moments.mean), layout.observers)
-    act, follow = bind(learning.act if trial.sampled else learning.act_greedily, interface), bind(follow_episodes)
+    choose, follow = learning.act if trial.sampled else learning.act_greedily, bind(follow_episodes)
+    acts = [bind(choose, interface, layout.block(group.lanes)) for group in layout.groups]
     worlds, steps = simulation.begin(keys, needed), list[Transition]()
     while True:
         state, command, policy_keys = follow(state, keys, worlds._replace(physics=None), ended, actions)
         if not (running := fetch(mesh, layout.rows, command.active)).any():
             break
         features = observe(observer, worlds.obs)
-        for group, policy in groups:
+        for act, (group, policy) in zip(acts, groups, strict=True):
             actions = act(group, policy, features, actions, *(after_warmup, policy_keys) * trial.sampled)
         worlds, (transition, ended, *_) = simulation.simulate(worlds, command, actions)
         if running[recorded].any():
@@ -131,12 +132,12 @@ def _run_episodes(population: Population, policies: list[Policy], numbers: np.nd
     return list(episodes.values())
 
 
-@stage()
+@stage(level=ONCE)
 def episode_keys(seeds: jax.Array, streams: jax.Array, numbers: jax.Array) -> jax.Array:
     return key_data(jax.vmap(jax.random.fold_in)(jax.vmap(stream_key)(seeds, streams), numbers))
 
 
-@stage()
+@stage(level=LIGHT)
 def follow_episodes(
     state: tuple[jax.Array, jax.Array], keys: jax.Array, worlds: Worlds, ended: jax.Array, actions: jax.Array
 ) -> tuple[tuple[jax.Array, jax.Array], Command, jax.Array]:

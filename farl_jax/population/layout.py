@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import jax
 from jax.sharding import Mesh
@@ -22,6 +22,9 @@ from farl_jax.programs.program import Program
 from farl_jax.tasks.task import LoadedTask
 
 Traced = Callable[[str], Program]
+# How much of the step is compiled as one program: none of it, the steps between two updates, or all of it.
+Fusion = Literal["none", "rollout", "whole"]
+_BLOCK_LANES = 4
 _SMALLEST_REPLAY = 2**15  # transitions: all shallower depths share one bucket
 _SPARE_FEATURES = 12  # so that a program that appends a few values to the raw observation needs no wider networks
 
@@ -32,13 +35,13 @@ class EngineSettings:
 
     `capacity` maps a number of environments per lane to the number of lanes to which such a population is padded, and
     `rollout` is the longest of any learner's. With both fixed for a search, its waves share their compiled stages.
-    `fused` says whether the step is compiled as one program; by default, that follows from a wave's size.
+    Unless a `fusion` is given, it follows from the size of each wave.
     """
 
     batching: Batching = field(default_factory=default_batching)
     capacity: Mapping[int, int] = field(default_factory=dict)
     rollout: int = 1
-    fused: bool | None = None
+    fusion: Fusion | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Layout:
     task: LoadedTask
     mesh: Mesh
     batching: Batching
-    fused: bool
+    fusion: Fusion
     lanes: int
     envs: int
     width: int
@@ -80,6 +83,16 @@ class Layout:
     def rows(self) -> int:
         """The lanes on all devices together, padding included."""
         return self.lanes * self.mesh.size
+
+    @property
+    def period(self) -> int:
+        """The most steps that can always be taken before some group has to learn."""
+        return math.gcd(*(group.rollout for group in self.groups))
+
+    def block(self, lanes: int) -> int | None:
+        """How many of a device's `lanes` rows act at a time, if padding is to be skipped; None for all at once."""
+        size = math.gcd(lanes, _BLOCK_LANES)
+        return size if self.batching == "serial" and self.fusion != "whole" and size < lanes else None
 
 
 def bucket(count: int) -> int:
@@ -121,7 +134,7 @@ def layout_of(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Trace
     """The layout of lanes that have the same number of environments. Lane i is on device i modulo their number."""
     designs, serial = [lane.design for lane in lanes], settings.batching == "serial"
     envs = designs[0].learner.envs
-    reserved = 0 if settings.fused else settings.capacity.get(envs, 0)
+    reserved = 0 if settings.fusion == "whole" else settings.capacity.get(envs, 0)
     mesh = mesh_for(task, max(reserved, len(lanes)))
     each = bucket(math.ceil(max(reserved, len(lanes)) / mesh.size))
 
@@ -149,7 +162,7 @@ def layout_of(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Trace
         task=task,
         mesh=mesh,
         batching=settings.batching,
-        fused=bool(settings.fused),
+        fusion=settings.fusion or "none",
         lanes=each,
         envs=envs,
         width=padded_width(task, max(program.width if program else 0 for program in observers.programs)),

@@ -3,6 +3,7 @@
 Each works on one group's rows, and reaches the arrays that all groups share through `group.row`.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,12 +14,12 @@ from farl_jax.learners.experience import Experience, Replayed
 from farl_jax.learners.moments import Moments, absorb, init_moments, standardize
 from farl_jax.learners.off_policy import OffPolicy
 from farl_jax.population.acting import iteration_key
-from farl_jax.population.batching import Batching, update_rows
+from farl_jax.population.batching import Batching, in_blocks, update_rows
 from farl_jax.population.data import GroupData, Schedule
 from farl_jax.population.layout import GroupLayout
 from farl_jax.population.policy import Policy
 from farl_jax.population.replay import empty_experience, sample
-from farl_jax.population.stages import stage
+from farl_jax.population.stages import LIGHT, ONCE, stage
 from farl_jax.population.tally import Fault, mark
 from farl_jax.tasks.episodes import select
 from farl_jax.tasks.interface import Interface
@@ -45,7 +46,7 @@ class Health(NamedTuple):
     optimiser: jax.Array
 
 
-@stage()
+@stage(level=ONCE)
 def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.Array) -> tuple[Any, Moments]:
     def init(own: GroupData, seed: jax.Array) -> tuple[Any, Moments]:
         return own.learner.init(iteration_key(seed, 0, 0), interface.actions, width, own.width), init_moments((width,))
@@ -53,16 +54,17 @@ def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.
     return jax.vmap(init)(group, seed[group.row])
 
 
-@stage()
+@stage(level=LIGHT)
 def init_replay(interface: Interface, width: int, layout: GroupLayout, group: GroupData) -> tuple[Experience, Replayed]:
     replay = empty_experience(interface.actions, width, (layout.replay_lanes, layout.replay_rows, group.learner.envs))
     drawn = empty_experience(interface.actions, width, (layout.lanes, layout.updates, group.learner.batch_size))
     return replay, Replayed(drawn.obs, drawn.action, drawn.reward, drawn.next_obs, drawn.reward, drawn.valid)
 
 
-@stage(3)
+@stage(3, level=LIGHT)
 def act(
     interface: Interface,
+    block: int | None,
     group: GroupData,
     policy: Policy,
     features: jax.Array,
@@ -72,32 +74,47 @@ def act(
 ) -> jax.Array:
     """Write the group's exploring actions for step `number` into `actions`."""
 
-    def explore(learner: Any, policy: Policy, features: jax.Array, key: jax.Array) -> jax.Array:
-        action = learner.act(policy.actor, interface.actions, standardize(policy.moments, features), key)
+    def explore(learner: Any, actor: Any, inputs: jax.Array, row: jax.Array) -> jax.Array:
+        action = learner.act(actor, interface.actions, inputs, key := wrap_key_data(keys[row]))
         if isinstance(learner, OffPolicy):
             warming_up = (number[0] - 1) * learner.envs < learner.warmup
-            return jnp.where(warming_up, interface.actions.sample(key, (len(features),)), action)
+            return jnp.where(warming_up, interface.actions.sample(key, (len(inputs),)), action)
         return action
 
-    own = jax.vmap(explore)(group.learner, policy, features[group.row], wrap_key_data(keys[group.row]))
-    return actions.at[group.row].set(own, mode="drop")
+    return _with_actions(explore, block, group, policy, features, actions)
 
 
-@stage(3)
+@stage(3, level=LIGHT)
 def act_greedily(
-    interface: Interface, group: GroupData, policy: Policy, features: jax.Array, actions: jax.Array
+    interface: Interface, block: int | None, group: GroupData, policy: Policy, features: jax.Array, actions: jax.Array
 ) -> jax.Array:
     """Write the group's deterministic actions into `actions`."""
 
-    def mode(learner: Any, policy: Policy, features: jax.Array) -> jax.Array:
-        return learner.mode(policy.actor, interface.actions, standardize(policy.moments, features))
+    def mode(learner: Any, actor: Any, inputs: jax.Array, row: jax.Array) -> jax.Array:
+        return learner.mode(actor, interface.actions, inputs)
 
-    return actions.at[group.row].set(jax.vmap(mode)(group.learner, policy, features[group.row]), mode="drop")
+    return _with_actions(mode, block, group, policy, features, actions)
 
 
-@stage(0, 1)
+def _with_actions(
+    choose: Callable[..., jax.Array],
+    block: int | None,
+    group: GroupData,
+    policy: Policy,
+    features: jax.Array,
+    actions: jax.Array,
+) -> jax.Array:
+    def of_lanes(_: Any, real: jax.Array, group: GroupData, policy: Policy) -> jax.Array:
+        inputs = jax.vmap(standardize)(policy.moments, features[group.row])
+        return jax.vmap(choose)(group.learner, policy.actor, inputs, group.row)
+
+    own = in_blocks(block, of_lanes, actions[group.row], group.row < len(actions), group, policy)
+    return actions.at[group.row].set(own, mode="drop")
+
+
+@stage(0, 1, level=LIGHT)
 def sample_replay(
-    replay: Experience, batches: Replayed, group: GroupData, schedule: Schedule, recent: Experience, done: jax.Array
+    replay: Experience, batches: Replayed, group: GroupData, recent: Experience, done: jax.Array, keys: jax.Array
 ) -> tuple[Experience, Replayed]:
     """Add the last rollout to the replay, and draw the batches of the next updates.
 
@@ -110,12 +127,11 @@ def sample_replay(
     first = (written - rollout) % rows
     replay = jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, first, 1), replay, steps)
 
-    def draw(learner: Any, replay: Experience, seed: jax.Array) -> Replayed:
-        key = iteration_key(seed, written // rollout, 0)
+    def draw(learner: Any, replay: Experience, key: jax.Array) -> Replayed:
         drawn = sample(replay, written, key, shape[0] * shape[1], learner.n_step, learner.gamma)
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), drawn)
 
-    drawn = jax.vmap(draw)(group.learner, replay, schedule.seed[group.row])
+    drawn = jax.vmap(draw)(group.learner, replay, wrap_key_data(keys[group.row, 0]))
     return replay, jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, 0, 0), batches, drawn)
 
 
@@ -125,11 +141,12 @@ def learn(
     batching: Batching,
     learners: tuple[Any, Moments],
     health: Health,
-    group: GroupData,
     schedule: Schedule,
-    recent: Experience,
     batches: Replayed | None,
+    group: GroupData,
+    recent: Experience,
     done: jax.Array,
+    keys: jax.Array,
 ) -> tuple[tuple[Any, Moments], Health]:
     """Update each of the group's running lanes from the iteration that ended after `done` steps.
 
@@ -145,7 +162,7 @@ def learn(
         moments = select(learner.normalize_observations, moments, old_moments)
         data = steps if batches is None else batches
         data = data._replace(obs=standardize(moments, data.obs), next_obs=standardize(moments, data.next_obs))
-        key, progress = iteration_key(schedule.seed[row], iteration, 1), (iteration - 1) / schedule.iterations[row]
+        key, progress = wrap_key_data(keys[row, 1]), (iteration - 1) / schedule.iterations[row]
         ready = data.valid.any() & (done[0] * learner.envs >= getattr(learner, "warmup", 0))
         state, statistics = jax.lax.cond(
             ready,

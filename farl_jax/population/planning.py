@@ -14,15 +14,15 @@ from farl_jax.errors import UserError
 from farl_jax.learners import Learner
 from farl_jax.population.batching import Batching
 from farl_jax.population.design import Lane
-from farl_jax.population.layout import EngineSettings, Traced, grouped, layout_of, padded_width, shape_of
+from farl_jax.population.layout import EngineSettings, Fusion, Traced, grouped, layout_of, padded_width, shape_of
 from farl_jax.population.memory import acting_bytes, population_bytes, usable_bytes
 from farl_jax.population.mesh import mesh_for, usable_devices
 from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 
-# Compiling one group's step as one program takes about as long as the host spends on calling the stages for this many
-# control steps on one device. docs/engine.md has the measurement.
-FUSED_STEPS = 100_000
-_SLOW_TO_COMPILE = 5  # the factor on that for rigid-body physics written in JAX
+# The control steps, times the devices, from which the host's calls outlast the compile that would save them. These are
+# for one group; docs/engine.md has the measurements.
+_FUSED_FROM: dict[Fusion, int] = {"whole": 100_000, "rollout": 20_000}
+_SLOW_TO_COMPILE = 10  # the factor on them for rigid-body physics written in JAX
 _SERIAL_CAPACITY = 16  # lanes on a device, beyond which a loop gains little from sharing the host's calls
 
 
@@ -69,20 +69,22 @@ def populations(
     return [part for batch in batches.values() for part in _split(task, lanes, batch, steps, traced, settings)]
 
 
-def is_worth_fusing(task: LoadedTask, lanes: Sequence[Lane], steps: int, turns: int) -> bool:
-    """Whether one program's compile pays for itself, if the lanes would otherwise train in so many `turns`."""
-    calls = turns * steps / lanes[0].design.learner.envs * mesh_for(task, len(lanes)).size
-    physics = 1 if task.physics in ("jax", *HOST_ENGINES) else _SLOW_TO_COMPILE
-    return calls >= FUSED_STEPS * (physics + len(grouped(lanes)) - 1)
+def fusion_for(task: LoadedTask, lanes: Sequence[Lane], steps: int, turns: int) -> Fusion:
+    """The largest program whose compile pays for itself, for lanes that a padded population would take in `turns`."""
+    calls = steps / lanes[0].design.learner.envs * mesh_for(task, len(lanes)).size
+    effort = (1 if task.physics in ("jax", *HOST_ENGINES) else _SLOW_TO_COMPILE) + (len(grouped(lanes)) - 1) / 2
+    if turns * calls >= _FUSED_FROM["whole"] * effort:  # it takes all the lanes at once
+        return "whole"
+    return "rollout" if calls >= _FUSED_FROM["rollout"] * effort else "none"
 
 
 def _split(
     task: LoadedTask, lanes: Sequence[Lane], batch: list[int], steps: int, traced: Traced, settings: EngineSettings
 ) -> list[Part]:
     turns = math.ceil(len(batch) / settings.capacity.get(lanes[batch[0]].design.learner.envs, len(batch)))
-    if settings.fused is None:
-        settings = dataclasses.replace(settings, fused=is_worth_fusing(task, [lanes[i] for i in batch], steps, turns))
-    count = 1 if settings.fused else turns
+    if settings.fusion is None:
+        settings = dataclasses.replace(settings, fusion=fusion_for(task, [lanes[i] for i in batch], steps, turns))
+    count = 1 if settings.fusion == "whole" else turns
     while True:
         parts = [Part(own.tolist(), settings) for own in np.array_split(batch, count)]
         sizes = [_needed_and_usable(task, [lanes[i] for i in part.members], steps, traced, settings) for part in parts]

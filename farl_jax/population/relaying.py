@@ -8,7 +8,7 @@ from farl_jax.learners.moments import standardize
 from farl_jax.population.data import Schedule
 from farl_jax.population.relay import Assistance, Control, RelayData, assistance, begin_control, pass_control
 from farl_jax.population.simulation import Stepped, by_lane
-from farl_jax.population.stages import stage
+from farl_jax.population.stages import LIGHT, stage
 from farl_jax.programs.bank import Bank, observe_lanes, reward_lanes
 from farl_jax.tasks.episodes import select
 from farl_jax.tasks.interface import Interface
@@ -18,7 +18,7 @@ def first_control(relay: RelayData, keys: jax.Array, envs: int) -> Control:
     return begin_control(relay.on[:, None] * assistance(0.0), _draws(keys, envs))
 
 
-@stage()
+@stage(level=LIGHT)
 def act_as_source(
     interface: Interface,
     observers: Bank,
@@ -40,7 +40,7 @@ def act_as_source(
     return select(control.attempt == 0, actions, theirs)
 
 
-@stage()
+@stage(level=LIGHT)
 def hand_over(
     horizon: int,
     readiness: Bank,

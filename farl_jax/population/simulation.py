@@ -4,7 +4,6 @@ The worlds of all lanes lie along one flat axis: nested vmap over MJX has failed
 Keys pass between stages as their raw data, since a jitted function is slower to return typed keys.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,14 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax.random import wrap_key_data
 
-from farl_jax.population.batching import update_rows
+from farl_jax.population.batching import in_blocks
 from farl_jax.population.layout import Layout
-from farl_jax.population.stages import Binder, stage
+from farl_jax.population.stages import LIGHT, ONCE, Binder, stage
 from farl_jax.tasks.dynamics import PRECISION
 from farl_jax.tasks.episodes import Transition, Worlds, advance, begin, blank_transitions, restart, select
 from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
-
-_BLOCK_LANES = 4
 
 
 class Command(NamedTuple):
@@ -48,10 +45,8 @@ class Simulation(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, bind: Binder) -> "Simulation":
-        """A CPU takes a padded population in blocks, to skip the idle ones. Engines on the host skip worlds anyway."""
-        task, lanes = layout.task, math.gcd(layout.lanes, _BLOCK_LANES)
-        in_blocks = layout.batching == "serial" and not layout.fused and task.physics not in HOST_ENGINES
-        block = lanes * layout.envs if in_blocks and lanes < layout.lanes else None
+        task, lanes = layout.task, layout.block(layout.lanes)
+        block = lanes * layout.envs if lanes and task.physics not in HOST_ENGINES else None  # those skip on their own
         return cls(bind(blank_worlds, task), bind(simulate, task, block), bind(reset_worlds, task, block))
 
     def begin(self, keys: jax.Array, needed: jax.Array) -> Worlds:
@@ -59,7 +54,7 @@ class Simulation(NamedTuple):
         return self.reset_worlds(self.blank_worlds(keys, needed), keys, needed)
 
 
-@stage()
+@stage(level=ONCE)
 def blank_worlds(task: LoadedTask, keys: jax.Array, needed: jax.Array) -> Worlds:
     """Zeros for `reset_worlds` to fill, so that the task's reset is compiled only there."""
     shapes = jax.eval_shape(lambda: begin(task, wrap_key_data(keys), needed))
@@ -80,33 +75,24 @@ def simulate(
         return select(active, after, state[0]), transition, ended
 
     idle = worlds, blank_transitions(task.interface, active.shape), jnp.zeros_like(active)
-    worlds, transition, ended = _in_blocks(block, step, idle, active, command.keys, actions)
+    worlds, transition, ended = in_blocks(block, step, idle, active, command.keys, actions)
     return worlds, Stepped(
         transition, active & (ended | (worlds.t == command.limit)), worlds.outcome, worlds.milestones
     )
 
 
-@stage(0)
+@stage(0, level=LIGHT)
 def reset_worlds(task: LoadedTask, block: int | None, worlds: Worlds, keys: jax.Array, ended: jax.Array) -> Worlds:
     def reset(worlds: Worlds, ended: jax.Array, keys: jax.Array) -> Worlds:
         with jax.default_matmul_precision(PRECISION):
             return restart(task, worlds, wrap_key_data(keys), ended)
 
-    return _in_blocks(block, reset, worlds, ended, keys)
+    return in_blocks(block, reset, worlds, ended, keys)
 
 
 def worlds_to_begin(task: LoadedTask, used: Any) -> Any:
     """Padding needs a valid state too wherever a batch steps it. A Python environment is only made if it is used."""
     return used | (task.physics != "host")
-
-
-def _in_blocks(block: int | None, function: Callable[..., Any], state: Any, mask: jax.Array, *inputs: Any) -> Any:
-    """Compute `function(state, mask, *inputs)`, leaving out each block of worlds in which `mask` is all false."""
-    if block is None:
-        return function(state, mask, *inputs)
-    blocks = jax.tree.map(lambda x: x.reshape(len(mask) // block, block, *x.shape[1:]), (state, mask, *inputs))
-    state = update_rows("serial", function, blocks[1].any(axis=1), *blocks)
-    return jax.tree.map(lambda x: x.reshape(len(mask), *x.shape[2:]), state)
 
 
 def by_lane(lanes: int, tree: Any) -> Any:

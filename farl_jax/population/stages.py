@@ -13,16 +13,22 @@ import jax
 from jax.sharding import Mesh
 
 from farl_jax.population.mesh import by_device
+from farl_jax.tasks.batching import compiler_options
 
 # For each stage. On a CPU compiled code holds memory maps, of which Linux allows a process 65,530.
 MOST_KEPT = 8
 
 
+# LLVM's optimisation levels, for a stage that runs once and for one that does little arithmetic. Those that draw
+# random numbers compile three to five times as fast at these levels.
+ONCE, LIGHT = 0, 1
+
+
 class Stage:
     """`function` with its compiled forms. `donated` are the positions, among its arrays, of those that it consumes."""
 
-    def __init__(self, function: Callable[..., Any], donated: tuple[int, ...]) -> None:
-        self.function, self._donated = function, donated
+    def __init__(self, function: Callable[..., Any], donated: tuple[int, ...], level: int | None) -> None:
+        self.function, self._donated, self._level = function, donated, level
         self.jitted = functools.lru_cache(MOST_KEPT)(self._jit)
 
     def _jit(self, mesh: Mesh, *static: Hashable) -> Any:
@@ -30,11 +36,11 @@ class Stage:
             return by_device(mesh, functools.partial(self.function, *static), *rows)
 
         on_devices.__name__ = self.function.__name__
-        return jax.jit(on_devices, donate_argnums=self._donated)
+        return jax.jit(on_devices, donate_argnums=self._donated, compiler_options=compiler_options(self._level))
 
 
-def stage(*donated: int) -> Callable[[Callable[..., Any]], Stage]:
-    return lambda function: Stage(function, donated)
+def stage(*donated: int, level: int | None = None) -> Callable[[Callable[..., Any]], Stage]:
+    return lambda function: Stage(function, donated, level)
 
 
 # Takes a stage and its static arguments, and returns a function of its arrays.

@@ -4,7 +4,7 @@
 program. The host can instead call it on stages that are compiled apart, which new programs leave mostly as they are.
 """
 
-import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -17,9 +17,10 @@ from farl_jax.population.data import LaneData, Schedule
 from farl_jax.population.layout import Layout
 from farl_jax.population.learning import Health, Learners
 from farl_jax.population.novelty import CELLS
+from farl_jax.population.policy import Policy
 from farl_jax.population.replay import empty_experience
 from farl_jax.population.simulation import Simulation, worlds_to_begin
-from farl_jax.population.stages import Binder, inline, stage
+from farl_jax.population.stages import LIGHT, ONCE, Binder, inline, stage
 from farl_jax.population.tally import empty_tally
 from farl_jax.tasks.task import LoadedTask
 
@@ -31,6 +32,7 @@ class Carry(NamedTuple):
     groups: tuple[Learners, ...]
     recent: Experience
     done: jax.Array
+    learner_keys: jax.Array
 
 
 class Step:
@@ -40,7 +42,7 @@ class Step:
         interface, width = layout.task.interface, layout.width
         self._layout, self._bind, self._simulation = layout, bind, Simulation.of(layout, bind)
         self._begin_step = bind(acting.begin_step, interface, layout.envs)
-        self._act = bind(learning.act, interface)
+        self._acts = [bind(learning.act, interface, layout.block(group.lanes)) for group in layout.groups]
         self._act_as_source = bind(relaying.act_as_source, interface, layout.source_observers)
         self._hand_over = bind(relaying.hand_over, layout.task.definition.horizon, layout.readiness)
         self._run_programs = bind(acting.run_programs, interface, width, terms, layout.observers, layout.rewards)
@@ -63,12 +65,12 @@ class Step:
         actors = carry.actors._replace(worlds=worlds, features=features, control=control)
         return carry._replace(actors=actors, groups=tuple(groups))
 
-    def collect(self, data: LaneData, carry: Carry, groups: Any) -> Carry:
-        """Take one step in every environment. `groups` are the indices of those that have a running lane."""
+    def collect(self, data: LaneData, carry: Carry, policies: Mapping[int, Policy]) -> Carry:
+        """Take one step in every environment. `policies` are by group; one with no running lane can be left out."""
         actors, schedule = carry.actors, data.schedule
         number, keys, command, actions = self._begin_step(schedule, carry.done, actors.faults)
-        for g in groups:
-            actions = self._act(data.groups[g], carry.groups[g].policy, actors.features, actions, number, keys.policy)
+        for g in policies:
+            actions = self._acts[g](data.groups[g], policies[g], actors.features, actions, number, keys.policy)
         if data.relay:
             actions = self._act_as_source(data.relay, actors.control, actors.worlds.obs, keys.policy, actions)
         worlds, stepped = self._simulation.simulate(actors.worlds, command, actions)
@@ -98,39 +100,46 @@ class Step:
         actors = totals._replace(
             worlds=worlds, features=features, memory=memory, control=relayed[0], readiness_memory=relayed[1]
         )
-        return Carry(actors, carry.groups, recent, number)
+        return Carry(actors, carry.groups, recent, number, keys.learner)
 
     def learn(self, data: LaneData, carry: Carry, g: int) -> Carry:
         """Update group `g`, whose rollout has just been completed."""
         (state, moments, replay, batches), tally = carry.groups[g], carry.actors.tally
-        shared = data.groups[g], data.schedule, carry.recent
+        shared = data.groups[g], carry.recent, carry.done, carry.learner_keys
         if replay is not None:
-            replay, batches = self._sample_replay(replay, batches, *shared, carry.done)
+            replay, batches = self._sample_replay(replay, batches, *shared)
         health = Health(carry.actors.faults, tally.updates, tally.optimiser)
-        (state, moments), health = self._learn((state, moments), health, *shared, batches, carry.done)
+        (state, moments), health = self._learn((state, moments), health, data.schedule, batches, *shared)
         tally = tally._replace(updates=health.updates, optimiser=health.optimiser)
         groups = (*carry.groups[:g], Learners(state, moments, replay, batches), *carry.groups[g + 1 :])
         return carry._replace(actors=carry.actors._replace(faults=health.faults, tally=tally), groups=groups)
 
 
+@stage(1, level=LIGHT)
+def collect_steps(layout: Layout, data: LaneData, carry: Carry, policies: Mapping[int, Policy]) -> Carry:
+    """Take the steps between two updates as one program, which has the physics and the programs but no learner."""
+    step = Step(layout, data.weights.shape[1], inline)
+    return jax.lax.fori_loop(0, layout.period, lambda _, carry: step.collect(data, carry, policies), carry)
+
+
 @stage(1)
 def train_chunk(layout: Layout, data: LaneData, carry: Carry, steps: jax.Array) -> Carry:
-    """Train for `steps`, a multiple of every rollout's common divisor. It is data, so no depth compiles anew."""
-    step, groups = Step(layout, data.weights.shape[1], inline), range(len(layout.groups))
-    period = math.gcd(*(group.rollout for group in layout.groups))
+    """Train for `steps`, a multiple of the layout's period. It is data, so no depth compiles anew."""
+    step = Step(layout, data.weights.shape[1], inline)
 
     def iterate(_: jax.Array, carry: Carry) -> Carry:
-        carry = jax.lax.fori_loop(0, period, lambda _, carry: step.collect(data, carry, groups), carry)
+        policies = {g: own.policy for g, own in enumerate(carry.groups)}
+        carry = jax.lax.fori_loop(0, layout.period, lambda _, carry: step.collect(data, carry, policies), carry)
         for g, group in enumerate(layout.groups):
             # A loop of one trip or none, since XLA may copy the whole carry through a conditional.
-            trips = 1 if group.rollout == period else (carry.done[0] % group.rollout == 0).astype(int)
+            trips = 1 if group.rollout == layout.period else (carry.done[0] % group.rollout == 0).astype(int)
             carry = jax.lax.fori_loop(0, trips, lambda _, carry, g=g: step.learn(data, carry, g), carry)
         return carry
 
-    return jax.lax.fori_loop(0, steps[0] // period, iterate, carry)
+    return jax.lax.fori_loop(0, steps[0] // layout.period, iterate, carry)
 
 
-@stage()
+@stage(level=ONCE)
 def first_episodes(task: LoadedTask, envs: int, schedule: Schedule, relay: Any) -> tuple[Any, Any, Any]:
     """Return each world's first key, whether it needs a first state, and who is in control of it in a relay."""
     keys = jax.vmap(iteration_key, (0, None, None))(schedule.seed, 0, 1)
@@ -139,7 +148,7 @@ def first_episodes(task: LoadedTask, envs: int, schedule: Schedule, relay: Any) 
     return jax.random.key_data(world_keys(keys, envs)), needed, control
 
 
-@stage()
+@stage(level=ONCE)
 def empty_carry(task: LoadedTask, rollout: int, envs: int, width: int, data: LaneData) -> Carry:
     """The parts of the first carry that need no random draw. The others are None."""
     n = len(data.weights)
@@ -155,4 +164,5 @@ def empty_carry(task: LoadedTask, rollout: int, envs: int, width: int, data: Lan
         control=None,
         readiness_memory=data.relay and jnp.repeat(data.relay.memory[:, None], envs, axis=1),
     )
-    return Carry(actors, (), empty_experience(task.interface.actions, width, (n, rollout, envs)), jnp.zeros(n, int))
+    recent, keys = empty_experience(task.interface.actions, width, (n, rollout, envs)), jax.random.key(0)
+    return Carry(actors, (), recent, jnp.zeros(n, int), jnp.tile(jax.random.key_data(keys), (n, 2, 1)))

@@ -15,7 +15,7 @@ from farl_jax.population.mesh import fetch, place
 from farl_jax.population.policy import Policy
 from farl_jax.population.snapshot import Snapshot, read_lanes, repadded, write_lanes
 from farl_jax.population.stages import apart
-from farl_jax.population.step import Step, train_chunk
+from farl_jax.population.step import Step, collect_steps, train_chunk
 from farl_jax.population.tally import Fault, Tally, checkpoint
 
 CHECKPOINTS = 10
@@ -56,9 +56,8 @@ class Training:
         self._group = {row: g for g, rows in enumerate(members) for row in rows}
         self._rollout, self._ends = data.schedule.rollout, data.schedule.iterations * data.schedule.rollout
         self._waiting, self._joins = {**earlier, **saved}, {row: found.done for row, found in earlier.items()}
-        rollouts = [group.rollout for group in layout.groups]
-        self._period, self._cycle = math.gcd(*rollouts), math.lcm(*rollouts)
-        self._done, self._chunk = 0, self._period
+        self._cycle = math.lcm(*(group.rollout for group in layout.groups))
+        self._done, self._chunk = 0, layout.period
         self._tallies: dict[int, dict[int, Tally]] = {row: {} for row in self._group}
         self._stops: list[list[int]] = []
         self._step, self._placed = Step(layout, data.weights.shape[1], apart(layout.mesh)), placed(population)
@@ -135,17 +134,9 @@ class Training:
     def _compile(self) -> None:
         """Run the step with no lane running, which changes no lane, so that no timed chunk has to compile."""
         self._set_running(np.zeros(self._layout.rows, bool))
-        if self._layout.fused:
-            self._run(0)
-            return
-        groups = range(len(self._members))
-        self.carry = self._step.collect(self._placed, self.carry, groups)
-        for g in groups:
-            self.carry = self._step.learn(self._placed, self.carry, g)
-        jax.block_until_ready(self.carry)
+        self._run(self._layout.period, range(len(self._members)), warm_up=True)
 
     def _set_running(self, running: np.ndarray) -> None:
-        self._running = running
         self._placed = self._placed._replace(schedule=self._placed.schedule._replace(running=self._place(running)))
         self.carry = self.carry._replace(done=self._place(np.full(len(running), self._done)))
 
@@ -153,6 +144,7 @@ class Training:
         running = self._data.schedule.running & (self._done < self._ends)
         running[[*self._waiting, *np.flatnonzero(self.faults != Fault.OK)]] = False
         self._set_running(running)
+        groups = [g for g, rows in enumerate(self._members) if running[list(rows)].any()]
         while running.any() and self._done < stop:
             if self._done % self._cycle == 0:  # no group is in the middle of a rollout
                 self._between(self)
@@ -160,27 +152,34 @@ class Training:
             if end < stop and end - end % self._cycle > self._done:
                 end -= end % self._cycle
             length, began = end - self._done, time.perf_counter()
-            self._run(length)
+            self._run(length, groups)
+            self._done = end
             seconds = time.perf_counter() - began
             self._progress(length * self._layout.envs * int(running.sum()), seconds)
             wanted = min(4 * self._chunk, int(length * _CHUNK_SECONDS / seconds))
-            self._chunk = self._period * max(1, wanted // self._period)
+            self._chunk = self._layout.period * max(1, wanted // self._layout.period)
         self._done = stop
 
-    def _run(self, length: int) -> None:
-        layout, data = self._layout, self._placed
-        if layout.fused:
-            steps = self._place(np.full(layout.rows, length))
-            self.carry = train_chunk.jitted(layout.mesh, layout)(data, self.carry, steps)
-        else:
-            groups = [g for g, rows in enumerate(self._members) if self._running[list(rows)].any()]
-            for number in range(self._done + 1, self._done + length + 1):
-                self.carry = self._step.collect(data, self.carry, groups)
-                for g in groups:
-                    if number % layout.groups[g].rollout == 0:
-                        self.carry = self._step.learn(data, self.carry, g)
-        jax.block_until_ready(self.carry)
-        self._done += length
+    def _run(self, length: int, groups: Sequence[int], warm_up: bool = False) -> None:
+        """Take `length` steps, in which the `groups` act and learn. A `warm_up` calls every stage once."""
+        layout, data, carry = self._layout, self._placed, self.carry
+        if layout.fusion == "whole":
+            steps = self._place(np.full(layout.rows, 0 if warm_up else length))
+            self.carry = jax.block_until_ready(train_chunk.jitted(layout.mesh, layout)(data, carry, steps))
+            return
+        for done in range(self._done + layout.period, self._done + length + 1, layout.period):
+            if layout.fusion == "rollout":
+                policies = {g: own.policy for g, own in enumerate(carry.groups)}
+                collected = collect_steps.jitted(layout.mesh, layout)(data, carry._replace(groups=()), policies)
+                carry = collected._replace(groups=carry.groups)
+            else:
+                policies = {g: carry.groups[g].policy for g in groups}
+                for _ in range(1 if warm_up else layout.period):
+                    carry = self._step.collect(data, carry, policies)
+            for g in groups:
+                if warm_up or done % layout.groups[g].rollout == 0:
+                    carry = self._step.learn(data, carry, g)
+        self.carry = jax.block_until_ready(carry)
 
     def _count(self, rows: list[int]) -> None:
         tally = self._fetch(self.carry.actors.tally)

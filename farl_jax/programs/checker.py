@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 from farl_jax.errors import RunError
-from farl_jax.programs.contract import ProgramError
+from farl_jax.programs.contract import CHECK_EPISODES, ProgramError
 from farl_jax.programs.program import Program, Range, Role
 from farl_jax.programs.source import parse, read_source
 from farl_jax.tasks.episodes import Transition
@@ -28,7 +28,7 @@ from farl_jax.tasks.task import LoadedTask
 
 TIME_LIMIT = 15.0  # seconds a program
 MEMORY_LIMIT = 2 * 2**30
-CHECK_EPISODES = 16
+_SUMMED_EPISODES = 64  # of a probe, over which each term is summed, to tell whether a reward is reversed
 _GRACE = 5.0  # for the worker's own alarm, which knows the line, before it is killed
 _START_LIMIT = 120.0
 
@@ -45,7 +45,7 @@ class Checker:
     @classmethod
     def on(cls, interface: Interface, probe: Rollouts) -> Self:
         """A checker that tries programs on the first episodes of a probe."""
-        return cls(interface, *jax.tree.map(lambda x: x[:CHECK_EPISODES], (probe.steps, probe.valid)))
+        return cls(interface, *jax.tree.map(lambda x: x[:_SUMMED_EPISODES], (probe.steps, probe.valid)))
 
     def check(self, source: str, role: Role = "program") -> Program:
         """The traced program; raises `ProgramError` with the cause if it is refused."""
@@ -66,6 +66,7 @@ class Checker:
                 tuple(reply["memory"]),
                 base64.b64decode(reply["observe"]),
                 base64.b64decode(reply["reward"]),
+                reply["sums"],
             )
         return self._passed[source, role]
 
@@ -80,6 +81,7 @@ class Checker:
         paths = [str(Path(__file__).parents[2]), *(str(Path(path).resolve()) for path in sys.path if path)]
         environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         environment |= {"JAX_PLATFORMS": "cpu", "PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(paths)}
+        environment["XLA_FLAGS"] = "--xla_backend_optimization_level=1"  # what it compiles runs once
         log = Path(self._folder.name) / "stderr"
         with log.open("wb") as stderr:
             self._worker = subprocess.Popen(

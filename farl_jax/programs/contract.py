@@ -14,6 +14,7 @@ from farl_jax.tasks.observation import Entries, Observation
 
 MAX_OBSERVATION = 512
 MAX_TERMS = 32
+CHECK_EPISODES = 16  # random episodes, on which a program must stay finite
 MAX_MEMORY = 1024
 PUBLIC = ("obs", "action", "next_obs", "t", "memory")
 PRIVILEGED = ("native_reward", "terminated", "info")

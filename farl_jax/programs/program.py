@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.export
+import numpy as np
 
 from farl_jax.programs.source import program_id
 from farl_jax.tasks.episodes import Transition
@@ -37,6 +38,7 @@ class Program:
     _memory: tuple[int, ...] = field(repr=False)
     _observe: bytes = field(repr=False)
     _reward: bytes = field(repr=False)
+    _sums: Any = field(default=(), repr=False, compare=False)
 
     @property
     def id(self) -> str:
@@ -50,6 +52,11 @@ def flat_inputs(transition: Transition) -> list[Any]:
 
 def starting_memory(program: Program) -> tuple[int, ...]:
     return program._memory
+
+
+def episode_sums(program: Program) -> np.ndarray:
+    """Each term's sum over each of the checker's episodes, as [term, episode]."""
+    return np.array(program._sums)
 
 
 def call_observe(program: Program, obs: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ import jax.export
 import jax.numpy as jnp
 import numpy as np
 
-from farl_jax.programs.contract import ProgramError, as_features, as_flag, as_step, as_terms
+from farl_jax.programs.contract import CHECK_EPISODES, ProgramError, as_features, as_flag, as_step, as_terms
 from farl_jax.programs.graph import check_graph
 from farl_jax.programs.memory import Memory, as_memory, initial_memory, pack, unpack
 from farl_jax.programs.program import Role, flat_inputs
@@ -26,7 +26,7 @@ _ARGUMENT = {"observe": "obs", "reward": "step", "remember": "step", "success": 
 
 def trace(source: str, role: Role, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
     """The makings of a `Program`, as JSON. `steps` are real episodes, as [episode, time], where `valid`."""
-    result: dict[str, Any] = {"width": 0, "terms": {}, "memory": [], "observe": "", "reward": ""}
+    result: dict[str, Any] = {"width": 0, "terms": {}, "memory": [], "observe": "", "reward": "", "sums": []}
     if role == "control":
         interface = dataclasses.replace(interface, access="available")
     with executed(source) as names:
@@ -60,6 +60,7 @@ def _function(name: str, function: Any) -> Callable[[Any], Any]:
 
 
 def _trace_observe(observe: Any, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
+    valid = _checked(valid)
     seen = np.concatenate([steps.obs[valid], steps.next_obs[valid]])[:, : interface.visible]
     function, exported = _export(lambda obs: as_features(observe(Observation(obs, interface.fields))), seen[0])
     features = np.asarray(jax.jit(function)(seen))
@@ -92,13 +93,19 @@ def _trace_reward(
         return function(words, *arrays)[::-1]
 
     by_time = [x.swapaxes(0, 1) for x in flat_inputs(steps)]
-    terms = np.asarray(jax.lax.scan(step, np.tile(start, (len(valid), 1)), by_time)[1]).swapaxes(0, 1)[valid]
+    terms = np.asarray(jax.lax.scan(step, np.tile(start, (len(valid), 1)), by_time)[1]).swapaxes(0, 1)
+    sums, terms = np.where(valid[..., None], terms, 0).sum(axis=1).T, terms[_checked(valid)]
     ranges = {}
     for name, values in zip(names, terms.T.astype(float), strict=True):
         if share := np.mean(~np.isfinite(values)):
             raise ProgramError(f"the term {name!r} is non-finite (NaN or inf) on {share:.2%} of random-action steps")
         ranges[name] = (values.min(), values.mean(), values.max())
-    return {"terms": ranges, "memory": start.tolist(), "reward": exported}
+    return {"terms": ranges, "memory": start.tolist(), "reward": exported, "sums": sums.tolist()}
+
+
+def _checked(valid: np.ndarray) -> np.ndarray:
+    """The steps on which values must be finite. They are the same for a probe of any size."""
+    return valid & (np.arange(len(valid)) < CHECK_EPISODES)[:, None]
 
 
 def _export(function: Callable[..., Any], *example: np.ndarray) -> tuple[Callable[..., Any], str]:

@@ -1,16 +1,11 @@
 """Finds a reward whose direction is reversed: on the probe, it pays most where the outcome is worst."""
 
-from typing import Any
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.programs.contract import is_summed
-from farl_jax.programs.program import Program, call_reward, starting_memory
+from farl_jax.programs.program import Program, episode_sums
 from farl_jax.tasks.rollouts import Rollouts
 
-_EPISODES = 64
 _FEWEST = 16
 _REVERSED = -0.8
 
@@ -48,17 +43,12 @@ def reversed_terms(paid: dict[str, np.ndarray], outcome: np.ndarray, length: np.
 
 
 def reversal(program: Program, weights: dict[str, float], probe: Rollouts) -> tuple[str, ...]:
-    probe = jax.tree.map(lambda x: x[:_EPISODES], probe)
-    if np.ptp(probe.outcome) == 0:
+    """The reversed terms of a program that was checked on this probe."""
+    sums = episode_sums(program)
+    outcome, length = probe.outcome[: sums.shape[1]], probe.length[: sums.shape[1]]
+    if np.ptp(outcome) == 0:
         return ()
-
-    def step(memory: jax.Array, transition: Any) -> tuple[jax.Array, jax.Array]:
-        return call_reward(program, transition, memory)[::-1]
-
-    memory = jnp.tile(jnp.array(starting_memory(program), jnp.int32), (len(probe.length), 1))
-    terms = jax.lax.scan(step, memory, jax.tree.map(lambda x: x.swapaxes(0, 1), probe.steps))[1]
-    sums = np.where(probe.valid.T[..., None], terms, 0).sum(axis=0).T
     paid = {
         name: weights.get(name, 1.0) * row for name, row in zip(program.terms, sums, strict=True) if is_summed(name)
     }
-    return reversed_terms(paid, probe.outcome, probe.length)
+    return reversed_terms(paid, outcome, length)

@@ -13,7 +13,8 @@ from typing import Any
 import mujoco
 
 from farl_jax.errors import UserError
-from farl_jax.programs.checker import CHECK_EPISODES, Checker
+from farl_jax.programs.checker import Checker
+from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.programs.source import MODULES, parse
 from farl_jax.proposers.prompting import field_table, render
 from farl_jax.proposers.written import Form

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 
 from farl_jax.bundled import builtin_benchmarks
 from farl_jax.errors import UserError
-from farl_jax.programs.checker import CHECK_EPISODES, Checker
+from farl_jax.programs.checker import Checker
+from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.programs.program import Program, call_predicate
 from farl_jax.programs.source import read_source
 from farl_jax.runs.champion import read_design

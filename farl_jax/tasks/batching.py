@@ -19,6 +19,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def compiler_options(level: int | None) -> dict[str, int] | None:
+    """Options for `jax.jit` that lower LLVM's optimisation `level` on a CPU, where it dominates the compile time."""
+    return {"xla_backend_optimization_level": level} if level is not None and on_cpu() else None
+
+
 def over_worlds(function: Callable[..., Any], *batches: Any) -> Any:
     function, worlds = jax.jit(function), len(jax.tree.leaves(batches)[0])  # all callers then share one trace
     group = worlds

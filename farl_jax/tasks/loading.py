@@ -185,4 +185,4 @@ def _simulator(task: Task, physics: str) -> tuple[str, Simulator]:
     from farl_jax.tasks.mjx import MjxSimulator
     from farl_jax.tasks.warp import WarpSimulator
 
-    return physics, (MjxSimulator if physics == "mjx" else WarpSimulator)(dynamics)
+    return physics, (MjxSimulator if physics == "mjx" else WarpSimulator)(dynamics, actions=task.actions)

@@ -1,7 +1,6 @@
 """Whole episodes under a fixed policy: the probe, the checker's inputs and every evaluation."""
 
 import enum
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.errors import UserError
+from farl_jax.tasks.batching import compiler_options
 from farl_jax.tasks.episodes import Transition, advance, begin, blank_transitions, diverged, select
 from farl_jax.tasks.task import LoadedTask
 
@@ -74,7 +74,6 @@ def roll_out(
     return Rollouts(last.t, last.outcome, last.milestones, diverged(last), steps)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 2))
 def _random(task: LoadedTask, seed: jax.Array, episodes: int) -> Rollouts:
     keys = numbered_keys(stream_key(seed, Stream.PROBE), episodes)
     sample = jax.vmap(task.interface.actions.sample)
@@ -83,7 +82,8 @@ def _random(task: LoadedTask, seed: jax.Array, episodes: int) -> Rollouts:
 
 def random_rollouts(task: LoadedTask, seed: int, episodes: int) -> Rollouts:
     """Episodes under uniformly random actions, as NumPy arrays."""
-    rollouts: Rollouts = jax.device_get(_random(task, np.uint32(seed), episodes))
+    run = jax.jit(_random, static_argnums=(0, 2), compiler_options=compiler_options(1))
+    rollouts: Rollouts = jax.device_get(run(task, np.uint32(seed), episodes))
     if rollouts.diverged.any():
         raise UserError(f"the task {task.name} gives a non-finite observation or score under random actions")
     return rollouts._replace(steps=jax.tree.map(lambda x: x[:, : rollouts.length.max()], rollouts.steps))

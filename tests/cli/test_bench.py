@@ -32,7 +32,7 @@ def test_a_ratio_is_ours_over_the_peers_and_a_missing_peer_is_unmeasured(monkeyp
 def test_the_split_times_every_part():
     row = split.split(Work("small", "ant", PPO(), 2, 1024, 2))
     assert (
-        min(row[f"{part}_share"] for part in ("physics", "programs", "acting", "learner")) > 0 < row["staged_compile_s"]
+        min(row[f"{part}_share"] for part in ("physics", "programs", "acting", "learner")) > 0 < row["none_compile_s"]
     )
 
 

@@ -163,9 +163,10 @@ def test_learners_share_one_physics_batch_and_train_as_they_would_alone(run_all,
         assert_alike(together[i], by_index(run_all([mixed()[i]], 800))[0])
 
 
-def test_the_step_as_one_program_agrees_with_its_stages_and_with_the_other_batching(run_all, batching, compiles):
-    fused = by_index(run_all(mixed(), 800, settings=engine(batching, fused=True)))
-    assert compiles.count("jit(train_chunk)") == 1
+@pytest.mark.parametrize(("fusion", "name"), [("whole", "train_chunk"), ("rollout", "collect_steps")])
+def test_a_fused_step_agrees_with_its_stages_and_with_the_other_batching(run_all, batching, compiles, fusion, name):
+    fused = by_index(run_all(mixed(), 800, settings=engine(batching, fusion=fusion)))
+    assert compiles.count(f"jit({name})") == 1
     staged = by_index(run_all(mixed(), 800, settings=engine("serial")))
     for i in range(5):
         assert_alike(fused[i], staged[i])
@@ -223,7 +224,7 @@ def test_the_step_lowers_with_no_traffic_and_only_native_physics_calls_the_host(
 ):
     task = dataclasses.replace(load_task("cartpole", physics=physics))  # a copy, which no other test has traced
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    population = lay_out(task, mixed(), 512, checker("cartpole").check, settings=EngineSettings(fused=True))
+    population = lay_out(task, mixed(), 512, checker("cartpole").check, settings=EngineSettings(fusion="whole"))
     text = abstract_step(population).lower(lowering_platforms=(platform,)).as_text()
     assert ("callback" in text) == (physics == "native") and ("lapack" in text) <= (platform == "cpu")
     assert "manual_computation" in text and not re.search("all_reduce|all_gather|all_to_all|collective", text)
@@ -309,6 +310,6 @@ def test_compiled_programs_are_released_as_new_ones_arrive(checker):
 @pytest.mark.parametrize("learner", [PPO(), SAC(warmup=200)], ids=["ppo", "sac"])
 def test_the_planned_memory_holds_the_compiled_step(checker, learner, batching):
     given = load_task("cartpole"), crowd(learner), 512, checker("cartpole").check
-    population = lay_out(*given, settings=engine(batching, fused=True))
+    population = lay_out(*given, settings=engine(batching, fusion="whole"))
     planned, compiled = population_bytes(population.layout, [learner]), fused_bytes(Training(population))
     assert compiled < planned < 20 * compiled

@@ -33,18 +33,19 @@ def test_a_wave_is_one_population_unless_its_environments_differ_or_memory_is_sh
 
 
 @pytest.mark.parametrize(
-    ("lanes", "steps", "physics", "fused", "parts"),
+    ("lanes", "steps", "physics", "fusions"),
     [
-        (4, 10**5, "native", False, 1),
-        (4, 10**6, "native", True, 1),
-        (4, 10**6, "mjx", False, 1),
-        (12, 10**4, "native", False, 3),
-        (400, 10**4, "native", True, 1),
+        (4, 40_000, "native", ["none"]),
+        (4, 280_000, "native", ["rollout"]),
+        (4, 10**6, "native", ["whole"]),
+        (4, 280_000, "mjx", ["none"]),
+        (12, 10_000, "native", ["none"] * 3),
+        (400, 10_000, "native", ["whole"]),
     ],
 )
-def test_the_step_is_one_program_where_the_hosts_calls_would_outlast_its_compile(lanes, steps, physics, fused, parts):
+def test_more_is_compiled_together_where_the_hosts_calls_would_outlast_the_compile(lanes, steps, physics, fusions):
     found = planned([PPO()] * lanes, steps, EngineSettings("serial", {8: 4}), "cartpole", physics)
-    assert [part.settings.fused for part in found] == [fused] * parts
+    assert [part.settings.fusion for part in found] == fusions
 
 
 def test_a_run_reserves_its_largest_wave_but_a_cpu_takes_a_far_larger_one_in_turns():

@@ -18,7 +18,7 @@ from farl_jax.cli.bench.peers import peer_rows
 from farl_jax.cli.bench.split import split_rows
 from farl_jax.cli.bench.work import Row, lane_rows
 from farl_jax.cli.printing import console, plain
-from farl_jax.cli.runtime import use_every_core
+from farl_jax.cli.runtime import set_up_devices
 from farl_jax.cli.settings import Text, split_keys
 from farl_jax.errors import UserError
 from farl_jax.tasks.native import usable_cores
@@ -36,7 +36,7 @@ def bench(**given: Any) -> None:
     keys, _ = split_keys(BenchKeys, given, {})
     if keys.stage and keys.suite != "gpu":
         raise UserError(f"only suite=gpu has stages; leave `stage` out for suite={keys.suite}")
-    use_every_core()
+    set_up_devices()
     jax.config.update("jax_enable_compilation_cache", False)  # a compile that is read from disk is no measure
     out, rows, folder = console(), [], Path(keys.out).expanduser() if keys.out else None
     name = f"bench-stage{keys.stage}.json" if keys.stage else "bench.json"

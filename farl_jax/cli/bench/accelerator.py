@@ -62,7 +62,7 @@ def _sweep_rows(budget: str) -> Iterator[Row]:
             yield {"name": "SAC, Ant, warp", "unmeasured": "unmeasured, since the `warp` extra is not installed"}
             continue
         sweep = [n for n in (SWEEP[:2] if on_cpu() else SWEEP) if physics != "native" or n <= _MOST_NATIVE_LANES]
-        works = [Work(f"SAC, Ant, {physics}, {n:,} lanes", "ant", learner, n, steps, 0, False, physics) for n in sweep]
+        works = [Work(f"SAC, Ant, {physics}, {n:,} lanes", "ant", learner, n, steps, 0, "none", physics) for n in sweep]
         yield from _swept(works)
 
 

@@ -1,16 +1,17 @@
-"""`bench suite=engine`: the step as one program against its stages compiled apart, and where its time goes."""
+"""`bench suite=engine`: the three ways of compiling the step, and where its time goes."""
 
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, get_args
 
 import jax
 
 from farl_jax.cli.bench.limits import matmul_row
-from farl_jax.cli.bench.work import Row, Work, compiled, laid_out, measure, row_of
+from farl_jax.cli.bench.work import Row, Work, laid_out, measure
 from farl_jax.learners import PPO, SAC
 from farl_jax.population.data import Population
+from farl_jax.population.layout import Fusion
 from farl_jax.population.stages import Stage, apart
 from farl_jax.population.step import Step
 from farl_jax.population.training import placed
@@ -35,15 +36,15 @@ def split_rows() -> Iterator[Row]:
 
 
 def split(work: Work) -> Row:
-    fused, staged = measure(work), compiled(work._replace(fused=False))
-    staged.training.finish()
-    seconds = _stage_seconds(laid_out(staged.work))
+    """Each way of compiling starts from empty caches, so that its compile time is all that it needs."""
+    row: Row = {"name": work.name, "lanes": work.lanes}
+    for fusion in reversed(get_args(Fusion)):
+        jax.clear_caches()
+        measured = measure(work._replace(fusion=fusion))
+        row |= {f"{fusion}_{key}": measured[key] for key in ("steps_per_s", "compile_s")}
+    seconds = _stage_seconds(laid_out(work._replace(fusion="none")))
     parts = {part: sum(seconds[name] for name in names) for part, names in _PARTS.items()}
-    return {
-        **{key: fused[key] for key in ("name", "engine", "lanes", "steps_per_s", "compile_s")},
-        **{f"staged_{key}": row_of(staged)[key] for key in ("steps_per_s", "compile_s")},
-        **{f"{part}_share": own / sum(parts.values()) for part, own in parts.items()},
-    }
+    return row | {f"{part}_share": own / sum(parts.values()) for part, own in parts.items()}
 
 
 def _stage_seconds(population: Population) -> dict[str, float]:
@@ -65,6 +66,6 @@ def _stage_seconds(population: Population) -> dict[str, float]:
     carry = step.start(data)
     for _ in range(population.data.schedule.iterations[0]):
         for _ in range(layout.rollout):
-            carry = step.collect(data, carry, [0])
+            carry = step.collect(data, carry, {0: carry.groups[0].policy})
         carry = step.learn(data, carry, 0)
     return seconds

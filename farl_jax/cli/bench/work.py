@@ -11,11 +11,12 @@ import numpy as np
 from farl_jax.learners import PPO, Learner
 from farl_jax.population.data import Population, lay_out
 from farl_jax.population.design import NATIVE_REWARD, RAW_OBSERVATION, Design, Lane
-from farl_jax.population.layout import EngineSettings
+from farl_jax.population.layout import EngineSettings, Fusion
 from farl_jax.population.mesh import place
 from farl_jax.population.step import train_chunk
 from farl_jax.population.training import CHECKPOINTS, Training, placed
-from farl_jax.programs.checker import CHECK_EPISODES, Checker
+from farl_jax.programs.checker import Checker
+from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.tasks.loading import load_for_host, load_task
 from farl_jax.tasks.rollouts import random_rollouts
 
@@ -27,7 +28,7 @@ SWEPT = PPO(rollout=32)
 class Work(NamedTuple):
     """Each lane is a seed on the native reward, or on one of so many distinct `programs`.
 
-    The step is compiled as one program, as for any long training, unless `fused` is false.
+    By default the whole step is compiled as one program, as for any long training.
     """
 
     name: str
@@ -36,7 +37,7 @@ class Work(NamedTuple):
     lanes: int
     steps: int
     programs: int = 0
-    fused: bool = True
+    fusion: Fusion = "whole"
     physics: str = "auto"
 
 
@@ -55,7 +56,7 @@ def laid_out(work: Work) -> Population:
     lanes = [Lane(Design(RAW_OBSERVATION, rewards[i % len(rewards)], work.learner), i) for i in range(work.lanes)]
     with Checker.on(task.interface, random_rollouts(on_host, 0, CHECK_EPISODES)) as checker:
         traced = functools.partial(checker.check, role="control")
-        return lay_out(task, lanes, work.steps, traced, settings=EngineSettings(fused=work.fused))
+        return lay_out(task, lanes, work.steps, traced, settings=EngineSettings(fusion=work.fusion))
 
 
 def compiled(work: Work, population: Population | None = None) -> Compiled:
@@ -84,7 +85,7 @@ def row_of(ready: Compiled) -> Row:
         "steps_per_s": work.lanes * work.steps / sum(ready.chunks),
         "compile_s": ready.seconds,
     }
-    return row | {"MiB_a_lane": fused_bytes(ready.training) / work.lanes / 2**20} if work.fused else row
+    return row | {"MiB_a_lane": fused_bytes(ready.training) / work.lanes / 2**20} if work.fusion == "whole" else row
 
 
 def measure(work: Work) -> Row:
