@@ -115,7 +115,7 @@ def run_programs(
     return ProgramResults(values, next_features), memory, features
 
 
-@stage(0, 1)
+@stage(0, 1, level=LIGHT)
 def record(
     actors: Actors,
     recent: Experience,

@@ -19,9 +19,14 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def compiler_options(level: int | None) -> dict[str, int] | None:
-    """Options for `jax.jit` that lower LLVM's optimisation `level` on a CPU, where it dominates the compile time."""
-    return {"xla_backend_optimization_level": level} if level is not None and on_cpu() else None
+def compiler_options(level: int | None) -> dict[str, Any]:
+    """Options for `jax.jit` that shorten a compile on a CPU, at LLVM's optimisation `level` if one is given."""
+    options: dict[str, Any] = {} if level is None else {"xla_backend_optimization_level": level}
+    if jax.__version__.startswith("0.10."):  # XLA refuses an option that it lacks, and these are checked there alone
+        options["xla_cpu_parallel_codegen_split_count"] = max(2, jax.local_device_count())
+        if level is not None:
+            options["xla_cpu_use_fusion_emitters"] = False  # the older code generator takes half as long
+    return options if on_cpu() else {}
 
 
 def over_worlds(function: Callable[..., Any], *batches: Any) -> Any:
