@@ -26,7 +26,7 @@ Traced = Callable[[str], Program]
 Fusion = Literal["none", "rollout", "whole"]
 _BLOCK_LANES = 4
 _SMALLEST_REPLAY = 2**15  # transitions: all shallower depths share one bucket
-_SPARE_FEATURES = 12  # so that a program that appends a few values to the raw observation needs no wider networks
+_SPARE_FEATURES, _SPARE_SHARE = 12, 1 / 8
 
 
 @dataclass(frozen=True)
@@ -126,8 +126,12 @@ def grouped(lanes: Sequence[Lane]) -> list[list[int]]:
 
 
 def padded_width(task: LoadedTask, widest: int = 0) -> int:
-    """The bucket of features that holds the raw observation and a program's `widest`."""
-    return 16 * math.ceil(max(task.interface.visible + _SPARE_FEATURES, widest) / 16)
+    """The bucket of features that holds the raw observation and a program's `widest`.
+
+    It has room to spare, so that a program that appends a few values to the raw observation needs no wider networks.
+    """
+    raw = task.interface.visible
+    return 16 * math.ceil(max(raw + max(_SPARE_FEATURES, _SPARE_SHARE * raw), widest) / 16)
 
 
 def layout_of(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Traced, settings: EngineSettings) -> Layout:

@@ -20,7 +20,7 @@ from farl_jax.population.mesh import mesh_for, usable_devices
 from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 
 # The control steps, times the devices, from which the host's calls outlast the compile that would save them. These are
-# for one group; docs/engine.md has the measurements.
+# for one group; `bench suite=engine` measures both sides.
 _FUSED_FROM: dict[Fusion, int] = {"whole": 100_000, "rollout": 20_000}
 _SLOW_TO_COMPILE = 10  # the factor on them for rigid-body physics written in JAX
 _SERIAL_CAPACITY = 16  # lanes on a device, beyond which a loop gains little from sharing the host's calls

@@ -30,6 +30,13 @@ def test_128_lanes_with_16_rewards_balance_on_mjx(tmp_path, compiles, learner, s
     assert lanes.mean(axis=1).min() >= 0.9 and result.outcome["mean"] >= 0.9
 
 
+def test_a_search_with_an_accelerators_batching_balances_on_one_compile_of_mjx(tmp_path, compiles):
+    result = farl_jax.search(task="cartpole", physics="mjx", batching="parallel", budget="cpu", out=tmp_path)
+    print(f"held out {result.outcome['mean']:.3f}, on native MuJoCo {result.native_outcome['mean']:.3f}")
+    assert min(result.outcome["mean"], result.native_outcome["mean"]) >= 0.9
+    assert compiles.count("jit(simulate)") == 3  # the other two are native MuJoCo's, for sensing and the last score
+
+
 def test_an_ant_search_runs_to_its_end_on_mjx(tmp_path):
     result = farl_jax.search(task="ant", physics="mjx", budget="smoke", out=tmp_path)
     assert result.stopped == "budget" and {row["status"] for row in result.designs} == {"ok"}
