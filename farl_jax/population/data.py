@@ -126,12 +126,13 @@ def _group_rows(rows: list[int], devices: int) -> dict[int, int]:
 def _relay_data(layout: Layout, relays: list[Relay | None], traced: Traced, sources: Sources) -> RelayData:
     def row(relay: Relay, on: bool) -> RelayData:
         memory = np.array(starting_memory(traced(relay.readiness)), np.int32)
-        return RelayData(on, _typed(relay.learner), *sources[relay.source], None, None, memory)
+        actor, moments = sources[relay.source]
+        return RelayData(on, _typed(relay.learner), actor, moments, None, None, memory)
 
     first = next(relay for relay in relays if relay)
     return jax.tree.map(_stacked, *(row(relay or first, bool(relay)) for relay in relays))._replace(
-        observer=_indices(layout.source_observers, [relay and relay.observation for relay in relays]),
-        readiness=_indices(layout.readiness, [relay and relay.readiness for relay in relays]),
+        observer=_indices(layout.source_observers, [relay.observation if relay else None for relay in relays]),
+        readiness=_indices(layout.readiness, [relay.readiness if relay else None for relay in relays]),
     )
 
 

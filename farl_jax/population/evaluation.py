@@ -72,7 +72,7 @@ def score_policies(
 
 
 def _scored(task: LoadedTask, episodes: list[Rollouts], recorded: int) -> tuple[Score, Rollouts] | None:
-    totals = jax.tree.map(lambda *x: np.stack(x), *(episode._replace(steps=None) for episode in episodes))
+    totals = jax.tree.map(lambda *x: np.stack(x), *(episode._replace(steps=None) for episode in episodes))  # type: ignore[arg-type]
     if totals.diverged.any():
         return None
     flags = dict(zip(task.definition.milestones, totals.milestones.T.tolist(), strict=True))
@@ -114,7 +114,7 @@ def _run_episodes(population: Population, policies: list[Policy], numbers: np.nd
     acts = [bind(choose, interface, layout.block(group.lanes)) for group in layout.groups]
     worlds, steps = simulation.begin(keys, needed), list[Transition]()
     while True:
-        state, command, policy_keys = follow(state, keys, worlds._replace(physics=None), ended, actions)
+        state, command, policy_keys = follow(state, keys, worlds._replace(physics=None), ended, actions)  # type: ignore[arg-type]
         if not (running := fetch(mesh, layout.rows, command.active)).any():
             break
         features = observe(observer, worlds.obs)

@@ -174,6 +174,6 @@ def layout_of(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Trace
         groups=groups,
         observers=observers,
         rewards=bank([design.reward for design in designs]),
-        source_observers=bank([design.relay and design.relay.observation for design in designs]),
-        readiness=bank([design.relay and design.relay.readiness for design in designs]),
+        source_observers=bank([design.relay.observation if design.relay else None for design in designs]),
+        readiness=bank([design.relay.readiness if design.relay else None for design in designs]),
     )

@@ -82,7 +82,7 @@ def write_lanes(population: Population, carry: Carry, arrays: Mapping[int, Array
             for device, row in by_device.items():
                 for name, x in new.items():
                     _copy_corner(arrays[row][f".replay.{name}"][0], x[device])
-            given = Experience(**new), np.isin(np.arange(mesh.size), list(by_device))
+            given = Experience._make(new.values()), np.isin(np.arange(mesh.size), list(by_device))
             replay = apart(mesh)(put_replay)(replay, index, *place(mesh, mesh.size, given))
         groups.append(networks._replace(replay=replay, batches=learners.batches))
     actors = written(".actors", carry.actors, population.layout.rows, {row: row for row in arrays})
@@ -93,7 +93,7 @@ def with_features(snapshot: Snapshot, observe: Callable[[np.ndarray], Any]) -> S
     """Upgrade a snapshot that holds raw observations, as some runs of format 1 do. `observe` maps a batch of them."""
     if _FEATURES in (arrays := snapshot.arrays):
         return snapshot
-    raw = {name: arrays[name] for name in (".replay.obs", ".replay.next_obs") if name in arrays}
+    raw: Arrays = {name: arrays[name] for name in (".replay.obs", ".replay.next_obs") if name in arrays}
     raw[_FEATURES] = arrays[".actors.worlds.obs"][None]
     mapped = {name: np.reshape(observe(x.reshape(-1, x.shape[-1])), (*x.shape[:-1], -1)) for name, x in raw.items()}
     return dataclasses.replace(snapshot, arrays=arrays | mapped)

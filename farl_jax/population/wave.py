@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -162,7 +162,7 @@ def by_index(values: Mapping[int, T], members: Sequence[int]) -> dict[int, T]:
 def _upgraded(
     task: LoadedTask, lanes: Sequence[Lane], snapshots: Mapping[int, Snapshot], traced: Traced
 ) -> dict[int, Snapshot]:
-    def observer(source: str) -> Callable[[np.ndarray], np.ndarray | jax.Array]:
+    def observer(source: str) -> Callable[[Any], Any]:
         seen = np.s_[:, : task.interface.visible]
         return lambda obs: obs[seen] if source == RAW_OBSERVATION else call_observe(traced(source), obs[seen])
 
