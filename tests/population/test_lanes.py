@@ -129,7 +129,8 @@ def test_a_learner_that_diverges_is_told_from_its_program(run):
 
 def mixed():
     """Three learners, whose rollouts have 64, 4 and 24 steps, and which so end after 128, 100 and 120."""
-    ppo, sac, a2c = PPO(), SAC(warmup=200), A2C(rollout=24)
+    # With ReLU, a unit that rounds to the other side of zero would soon set two equal lanes apart.
+    ppo, sac, a2c = PPO(), SAC(warmup=200, activation="tanh"), A2C(rollout=24)
     return [
         lane(ppo, seed=7),
         lane(sac, seed=7),

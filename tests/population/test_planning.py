@@ -27,7 +27,7 @@ def test_a_wave_is_one_population_unless_its_environments_differ_or_memory_is_sh
 
     assert split(1000, 1) == [[0, 2, 1, 4, 5, 3], [6]]
     assert split(10**6, 2) == [[0, 2, 1], [4, 5, 3], [6]]  # 60% of it holds two replays of 424 MB
-    assert split(10**6, 1) == [[0], [2], [1], [4], [5], [3], [6]]
+    assert split(10**6, 1) == [[0, 2], [1], [4], [5], [3], [6]]
     with pytest.raises(UserError, match=r"one lane needs 0\.4 GiB, and a device has 0\.3 for it"):
         split(10**6, 0.5)
 
