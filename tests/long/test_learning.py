@@ -5,6 +5,7 @@ import pytest
 import references
 
 import farl_jax
+from farl_jax.population import simulation
 
 pytestmark = pytest.mark.long
 
@@ -30,11 +31,13 @@ def test_128_lanes_with_16_rewards_balance_on_mjx(tmp_path, compiles, learner, s
     assert lanes.mean(axis=1).min() >= 0.9 and result.outcome["mean"] >= 0.9
 
 
-def test_a_search_with_an_accelerators_batching_balances_on_one_compile_of_mjx(tmp_path, compiles):
+def test_a_search_with_an_accelerators_batching_balances_on_one_compile_of_mjx(tmp_path, monkeypatch):
+    traced, advance = [], simulation.advance
+    monkeypatch.setattr(simulation, "advance", lambda task, *rest: traced.append(task.physics) or advance(task, *rest))
     result = farl_jax.search(task="cartpole", physics="mjx", batching="parallel", budget="cpu", out=tmp_path)
     print(f"held out {result.outcome['mean']:.3f}, on native MuJoCo {result.native_outcome['mean']:.3f}")
     assert min(result.outcome["mean"], result.native_outcome["mean"]) >= 0.9
-    assert compiles.count("jit(simulate)") == 3  # the other two are native MuJoCo's, for sensing and the last score
+    assert traced.count("mjx") == 1
 
 
 def test_an_ant_search_runs_to_its_end_on_mjx(tmp_path):
