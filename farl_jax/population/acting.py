@@ -14,9 +14,10 @@ from farl_jax.population.data import ProgramData, Schedule
 from farl_jax.population.novelty import NoveltyData, visit
 from farl_jax.population.relay import Assistance
 from farl_jax.population.simulation import Command, Stepped, by_lane
-from farl_jax.population.stages import LIGHT, stage
+from farl_jax.population.stages import stage
 from farl_jax.population.tally import Fault, Tally, mark
 from farl_jax.programs.bank import Bank, observe_lanes, reward_lanes
+from farl_jax.tasks.batching import LIGHT
 from farl_jax.tasks.episodes import Worlds, select
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.rollouts import Stream, stream_key

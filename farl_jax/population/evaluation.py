@@ -21,7 +21,8 @@ from farl_jax.population.layout import EngineSettings, Traced
 from farl_jax.population.mesh import fetch, place
 from farl_jax.population.policy import Policy
 from farl_jax.population.simulation import Command, Simulation, worlds_to_begin
-from farl_jax.population.stages import LIGHT, ONCE, apart, stage
+from farl_jax.population.stages import apart, stage
+from farl_jax.tasks.batching import LIGHT, ONCE
 from farl_jax.tasks.episodes import Transition, Worlds, diverged
 from farl_jax.tasks.rollouts import Rollouts, Stream, step_keys, stream_key
 from farl_jax.tasks.task import LoadedTask

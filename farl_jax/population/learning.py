@@ -19,8 +19,9 @@ from farl_jax.population.data import GroupData, Schedule
 from farl_jax.population.layout import GroupLayout
 from farl_jax.population.policy import Policy
 from farl_jax.population.replay import empty_experience, sample
-from farl_jax.population.stages import LIGHT, ONCE, stage
+from farl_jax.population.stages import stage
 from farl_jax.population.tally import Fault, mark
+from farl_jax.tasks.batching import LIGHT, ONCE
 from farl_jax.tasks.episodes import select
 from farl_jax.tasks.interface import Interface
 

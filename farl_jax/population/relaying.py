@@ -8,8 +8,9 @@ from farl_jax.learners.moments import standardize
 from farl_jax.population.data import Schedule
 from farl_jax.population.relay import Assistance, Control, RelayData, assistance, begin_control, pass_control
 from farl_jax.population.simulation import Stepped, by_lane
-from farl_jax.population.stages import LIGHT, stage
+from farl_jax.population.stages import stage
 from farl_jax.programs.bank import Bank, observe_lanes, reward_lanes
+from farl_jax.tasks.batching import LIGHT
 from farl_jax.tasks.episodes import select
 from farl_jax.tasks.interface import Interface
 

@@ -13,7 +13,8 @@ from jax.random import wrap_key_data
 
 from farl_jax.population.batching import in_blocks
 from farl_jax.population.layout import Layout
-from farl_jax.population.stages import LIGHT, ONCE, Binder, stage
+from farl_jax.population.stages import Binder, stage
+from farl_jax.tasks.batching import LIGHT, ONCE
 from farl_jax.tasks.dynamics import PRECISION
 from farl_jax.tasks.episodes import Transition, Worlds, advance, begin, blank_transitions, restart, select
 from farl_jax.tasks.task import HOST_ENGINES, LoadedTask

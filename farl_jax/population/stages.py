@@ -19,11 +19,6 @@ from farl_jax.tasks.batching import compiler_options
 MOST_KEPT = 8
 
 
-# LLVM's optimisation levels, for a stage that runs once and for one that does little arithmetic. Those that draw
-# random numbers compile three to five times as fast at these levels.
-ONCE, LIGHT = 0, 1
-
-
 class Stage:
     """`function` with its compiled forms. `donated` are the positions, among its arrays, of those that it consumes."""
 

@@ -20,8 +20,9 @@ from farl_jax.population.novelty import CELLS
 from farl_jax.population.policy import Policy
 from farl_jax.population.replay import empty_experience
 from farl_jax.population.simulation import Simulation, worlds_to_begin
-from farl_jax.population.stages import LIGHT, ONCE, Binder, inline, stage
+from farl_jax.population.stages import Binder, inline, stage
 from farl_jax.population.tally import empty_tally
+from farl_jax.tasks.batching import LIGHT, ONCE
 from farl_jax.tasks.task import LoadedTask
 
 

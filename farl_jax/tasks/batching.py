@@ -14,6 +14,10 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 _LEAST_SPLIT_WORK = 200_000  # kMinWorkPerTask in jaxlib/cpu/lapack_kernels.cc
 _LAPACK = {"cholesky", "lu", "triangular_solve"}
 
+# LLVM's optimisation levels, for a function that runs once and for one that does little arithmetic. Those that draw
+# random numbers compile three to five times as fast at these levels.
+ONCE, LIGHT = 0, 1
+
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.errors import UserError
-from farl_jax.tasks.batching import compiler_options
+from farl_jax.tasks.batching import LIGHT, compiler_options
 from farl_jax.tasks.episodes import Transition, advance, begin, blank_transitions, diverged, select
 from farl_jax.tasks.task import LoadedTask
 
@@ -82,7 +82,7 @@ def _random(task: LoadedTask, seed: jax.Array, episodes: int) -> Rollouts:
 
 def random_rollouts(task: LoadedTask, seed: int, episodes: int) -> Rollouts:
     """Episodes under uniformly random actions, as NumPy arrays."""
-    run = jax.jit(_random, static_argnums=(0, 2), compiler_options=compiler_options(1))
+    run = jax.jit(_random, static_argnums=(0, 2), compiler_options=compiler_options(LIGHT))
     rollouts: Rollouts = jax.device_get(run(task, np.uint32(seed), episodes))
     if rollouts.diverged.any():
         raise UserError(f"the task {task.name} gives a non-finite observation or score under random actions")
