@@ -1,17 +1,21 @@
 """Automated RL design in JAX.
 
-The names below and `farl_jax.testing` are the public API, with `farl_jax.tasks` for task files and
-`farl_jax.skills` for benchmark files. They load on first use, so that the worker that checks programs and `--help`
-stay quick to start.
+The public API is the names below, and those that `farl_jax.tasks`, `testing`, `learners`, `methods`, `proposers` and
+`skills` list in `__all__`. These load on first use, so that `--help` and the worker that checks programs start quickly.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from farl_jax.cli.search import search
-    from farl_jax.cli.train import train
+    from farl_jax.api.evolve import evolve
+    from farl_jax.api.runtime import configure_jax
+    from farl_jax.api.search import search
+    from farl_jax.api.train import train
+    from farl_jax.api.trainer import PopulationState, PopulationTrainer, StepMetrics
     from farl_jax.errors import RunError, UserError
+    from farl_jax.methods.budget import Budget, Rung
+    from farl_jax.methods.callbacks import Callback
     from farl_jax.programs.checker import load_program
     from farl_jax.programs.contract import ProgramError
     from farl_jax.programs.program import Program
@@ -23,28 +27,44 @@ if TYPE_CHECKING:
     from farl_jax.tasks.task import LoadedTask
 
 _HOMES = {
+    "Budget": "methods.budget",
+    "Callback": "methods.callbacks",
     "DesignWrapper": "runs.wrapper",
     "LoadedTask": "tasks.task",
+    "PopulationState": "api.trainer",
+    "PopulationTrainer": "api.trainer",
     "Program": "programs.program",
     "ProgramError": "programs.contract",
     "Result": "runs.result",
     "RunError": "errors",
+    "Rung": "methods.budget",
+    "StepMetrics": "api.trainer",
     "UserError": "errors",
+    "configure_jax": "api.runtime",
+    "evolve": "api.evolve",
     "load_policy": "runs.champion",
     "load_program": "programs.checker",
     "load_skills": "skills.registry",
     "load_task": "tasks.loading",
-    "search": "cli.search",
-    "train": "cli.train",
+    "search": "api.search",
+    "train": "api.train",
 }
 __all__ = [
+    "Budget",
+    "Callback",
     "DesignWrapper",
     "LoadedTask",
+    "PopulationState",
+    "PopulationTrainer",
     "Program",
     "ProgramError",
     "Result",
     "RunError",
+    "Rung",
+    "StepMetrics",
     "UserError",
+    "configure_jax",
+    "evolve",
     "load_policy",
     "load_program",
     "load_skills",

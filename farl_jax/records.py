@@ -31,7 +31,8 @@ def validated(kind: type[Record], values: Mapping[str, Any], prefix: str = "") -
         if first["type"] == "literal_error":
             valid = first["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
             raise UserError(unknown(key, first["input"], valid)) from None
-        raise UserError(f"{key}={first['input']!r:.200} is not valid: {first['msg'].lower()}") from None
+        cause = first["ctx"]["error"] if first["type"] == "value_error" else first["msg"].lower()
+        raise UserError(f"{key}={first['input']!r:.200} is not valid: {cause}") from None
 
 
 def _faults(kind: Any, value: Any, prefix: str) -> Iterator[str]:

@@ -4,7 +4,6 @@ step = testing.make_step("ant", next_obs={"velocity": [2.0, 0.0, 0.0]})
 assert jax.jit(reward)(step)["forward"] == 2.0
 """
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,10 +13,10 @@ import numpy as np
 
 from farl_jax.errors import UserError, unknown
 from farl_jax.programs.contract import Step, as_step, as_terms, is_summed
-from farl_jax.programs.memory import as_memory
+from farl_jax.programs.episode_memory import as_memory
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Access, Interface
-from farl_jax.tasks.loading import load_for_host
+from farl_jax.tasks.loading import TaskLike, load_for_host
 from farl_jax.tasks.observation import Observation
 from farl_jax.tasks.rollouts import random_rollouts
 
@@ -25,7 +24,7 @@ __all__ = ["Observation", "Step", "make_step", "random_steps", "total"]
 
 
 def make_step(
-    task: str | os.PathLike[str],
+    task: TaskLike,
     *,
     obs: Any = None,
     action: Any = None,
@@ -61,7 +60,7 @@ def make_step(
 
 
 def random_steps(
-    task: str | os.PathLike[str],
+    task: TaskLike,
     *,
     episodes: int = 4,
     seed: int = 0,

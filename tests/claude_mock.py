@@ -7,7 +7,7 @@ import httpx2
 
 from farl_jax.proposers.llm import LlmProposer
 from farl_jax.proposers.providers import connect
-from farl_jax.proposers.providers.exchange import Exchange
+from farl_jax.proposers.providers.client import LlmClient
 from farl_jax.proposers.providers.settings import llm_settings
 
 GOOD = "def reward(step):\n    return {'alive': 1.0}\n"
@@ -77,4 +77,4 @@ def proposer(ledger, llm="anthropic", said=None, **given):
     """One request at a time unless told otherwise, so that replies can be listed in order."""
     settings = llm_settings(llm, {"concurrency": 1} | given if llm in ("anthropic", "openai") else given)
     say = (said if said is not None else []).append
-    return LlmProposer(Exchange(connect(llm, settings, ledger.folder / "manual", say), settings, ledger, say))
+    return LlmProposer(LlmClient(connect(llm, settings, ledger.folder / "manual", say), settings, ledger, say))

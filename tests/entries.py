@@ -2,8 +2,9 @@
 
 import dataclasses
 
+from farl_jax.designs.design import RAW_OBSERVATION, Design
+from farl_jax.designs.results import Checkpoint, LaneResult, Score
 from farl_jax.learners import PPO
-from farl_jax.population.design import RAW_OBSERVATION, Checkpoint, Design, LaneResult, Score
 from farl_jax.runs.entries import Entry, LaneEntry, Origin
 from farl_jax.runs.hypotheses import Conditions, Explanation, Hypothesis
 

@@ -21,7 +21,7 @@ def imported(package):
 @pytest.mark.parametrize("package", sorted(path.parent.name for path in ROOT.glob("farl_jax/*/__init__.py")))
 def test_a_package_imports_only_those_above_it_in_the_manuals_table(package):
     later = tuple(f"farl_jax.{name}" for name in ORDER[ORDER.index(package) + 1 :])
-    forbidden = later + ("hydra", "omegaconf") * (package != "cli")
+    forbidden = later + ("hydra",) * (package != "cli") + ("omegaconf",) * (package != "api")
     assert [name for name in imported(package) if name.startswith(forbidden)] == []
 
 

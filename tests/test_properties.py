@@ -20,11 +20,11 @@ from farl_jax.programs.source import parse
 from farl_jax.proposers.builtin import BuiltinProposer
 from farl_jax.proposers.checking import checked_design
 from farl_jax.proposers.reading import json_in
-from farl_jax.proposers.request import Brief, Evidence, Request
+from farl_jax.proposers.request import Evidence, Request, TaskDescription
 from farl_jax.runs.entries import Entry, LaneEntry, Origin
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks import Box, Discrete, Feedback, Field, Functions, Task
-from farl_jax.tasks.loading import ready
+from farl_jax.tasks.loading import build_task
 from farl_jax.tasks.rollouts import random_rollouts
 
 
@@ -148,7 +148,7 @@ def generated_task(seed):
         feedback=feedback,
         milestones={"half": "half way"},
     )
-    return ready("generated", str(seed), task, str(rng.choice(["withheld", "available"])), "auto")
+    return build_task("generated", str(seed), task, str(rng.choice(["withheld", "available"])), "auto")
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 30))])
@@ -158,7 +158,7 @@ def test_all_that_the_builtin_proposer_writes_for_a_generated_task_passes_and_re
     learners = tuple(LEARNERS[name]() for name in learners_for(task.interface.actions)[:2])
     with Checker.on(task.interface, probe) as checker:
         for operator, count, needed in (("fresh", 3, 0), ("mutate", 1, 1), ("rebalance", 1, 1), ("cross", 1, 2)):
-            evidence = Evidence(Brief.of(task), Episodes.public(probe), [], list(parents))
+            evidence = Evidence(TaskDescription.of(task), Episodes.public(probe), [], list(parents))
             request = Request(operator, count, evidence, learners, 1000, (seed,), tuple(parents[:needed]))
             (proposals,) = BuiltinProposer().propose([request])
             assert len(proposals) == count and [proposals] == BuiltinProposer().propose([request])

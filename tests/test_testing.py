@@ -1,5 +1,6 @@
 import runpy
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,3 +47,16 @@ def test_mistakes_are_named():
         testing.make_step("ant", obs={"velocity": [1, 2]})
     with pytest.raises(AttributeError, match="withheld"):
         jax.jit(lambda step: step.terminated)(testing.make_step("ant"))
+
+
+class TestUnderChex(chex.TestCase):
+    @chex.all_variants
+    def test_a_step_passes_through_every_variant(self):
+        step = testing.make_step("ant", action=0.5, next_obs={"velocity": [3.0, 0.0, 0.0]}, memory={"seen": True})
+        assert self.variant(lambda step: testing.total(reward(step)) + step.memory["seen"])(step) == 3.0
+
+    @chex.all_variants
+    def test_a_batch_of_real_steps_does_too(self):
+        steps = testing.random_steps("doorkey", episodes=1, access="available")
+        found = self.variant(jax.vmap(lambda step: step.info["has_key"] == (step.next_obs.carried == 5)))(steps)
+        assert found.shape == steps.t.shape and found.all()

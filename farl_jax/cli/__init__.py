@@ -1,1 +1,1 @@
-"""Commands, their keys and the progress display."""
+"""The command line: parsing, help, signals, clusters and sweeps."""

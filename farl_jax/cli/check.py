@@ -4,10 +4,9 @@ from typing import Any
 
 from rich.table import Table
 
-from farl_jax.cli.display import task_line
-from farl_jax.cli.printing import console, plain, say
-from farl_jax.cli.runtime import set_up_devices
-from farl_jax.cli.settings import CheckKeys, split_keys
+from farl_jax.api.keys import CheckKeys, split_keys
+from farl_jax.api.runtime import configure_devices, task_line
+from farl_jax.console.printing import console, plain, say
 from farl_jax.programs.checker import load_program
 from farl_jax.programs.contract import CHECK_EPISODES, is_summed
 from farl_jax.programs.source import read_source
@@ -21,9 +20,9 @@ from farl_jax.tasks.rollouts import random_rollouts
 from farl_jax.tasks.task import LoadedTask
 
 
-def check(**given: Any) -> None:
+def check(given: dict[str, Any]) -> None:
     keys, _ = split_keys(CheckKeys, given, {})
-    set_up_devices(keys.physics)
+    configure_devices(keys.physics)
     if keys.program:
         read_source(keys.program)  # a missing file is refused before the task loads
     task = load_task(keys.task, keys.access, keys.physics, goal=keys.goal, evaluator=keys.evaluator)

@@ -12,8 +12,8 @@ from unittest import mock
 import jax
 from annotated_types import Ge
 
-from farl_jax.cli.runtime import set_up_jax
-from farl_jax.cli.settings import TaskKeys, field_names, split_keys
+from farl_jax.api.keys import TaskKeys, field_names, split_keys
+from farl_jax.api.runtime import configure_jax
 from farl_jax.errors import UserError
 from farl_jax.population.cluster import dismiss, follow, lead
 from farl_jax.records import validated
@@ -40,7 +40,7 @@ def run_on_cluster(command: Callable[..., Any], given: dict[str, Any]) -> None:
         return
     lead()
     try:
-        command(**rest)
+        command(rest)
     finally:
         dismiss()
 
@@ -58,7 +58,7 @@ def _join(address: str | None, keys: ClusterKeys, physics: str) -> None:
         raise UserError(f"a cluster is given as {form}")
     # Processes compile different steps, so none may wait for the others' share of the tuning.
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_shard_autotuning=false"
-    set_up_jax(physics)
+    configure_jax(physics)
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM for itself
     try:
         coordinator = None if address == "auto" else address

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Len
 
-from farl_jax.cli.printing import say
-from farl_jax.cli.runtime import set_up_devices
-from farl_jax.cli.settings import Text, field_names, split_keys
+from farl_jax.api.keys import Text, field_names, split_keys
+from farl_jax.api.runtime import configure_devices
+from farl_jax.console.printing import say
 from farl_jax.errors import RunError, UserError
 from farl_jax.proposers.drafting import (
     EnvironmentDraft,
@@ -20,12 +20,12 @@ from farl_jax.proposers.drafting import (
     task_file,
 )
 from farl_jax.proposers.llm import finished, is_final
+from farl_jax.proposers.proposer import LimitReached
 from farl_jax.proposers.providers import connect
-from farl_jax.proposers.providers.exchange import Exchange
+from farl_jax.proposers.providers.client import LlmClient
 from farl_jax.proposers.providers.provider import Question
 from farl_jax.proposers.providers.settings import LlmSettings, llm_settings
 from farl_jax.proposers.reading import filled, json_in
-from farl_jax.proposers.workshop import LimitReached
 from farl_jax.runs.ledger import scratch_ledger
 from farl_jax.tasks.loading import is_adapted
 
@@ -39,9 +39,9 @@ class DraftKeys:
     env: Text | None = None
 
 
-def draft(**given: Any) -> None:
+def draft(given: dict[str, Any]) -> None:
     keys, nested = split_keys(DraftKeys, given, {"llm": field_names(LlmSettings)})
-    set_up_devices()
+    configure_devices()
     settings, path = llm_settings(keys.llm, nested["llm"]), Path(keys.out).expanduser()
     assert settings
     if (keys.model is None) == (keys.env is None) or (keys.env and not is_adapted(keys.env)):
@@ -55,17 +55,17 @@ def draft(**given: Any) -> None:
         subject, source = environment_subject(str(keys.env)), str(keys.env)
     provider = connect(keys.llm, settings, path.with_name(f"{path.stem}-manual"), say)
     with scratch_ledger(path.parent) as ledger:
-        text = task_file(_repaired(subject, keys.goal, Exchange(provider, settings, ledger, say)), keys.goal, source)
+        text = task_file(_repaired(subject, keys.goal, LlmClient(provider, settings, ledger, say)), keys.goal, source)
     path.write_text(text, encoding="utf-8")
     advice = f"Wrote {path}. Read it, and then run `check` on it: a task file runs with your rights."
     say(f"{text}\n{advice}")
 
 
-def _repaired(subject: Subject, goal: str, exchange: Exchange) -> EnvironmentDraft:
+def _repaired(subject: Subject, goal: str, client: LlmClient) -> EnvironmentDraft:
     prompt = request = f"# The researcher's goal\n\n{goal}"
-    for attempt in range(1, exchange.settings.repairs + 2):
+    for attempt in range(1, client.settings.repairs + 2):
         try:
-            (call,) = exchange.ask([Question(f"draft{attempt}", subject.brief, prompt, subject.form)])
+            (call,) = client.ask([Question(f"draft{attempt}", subject.system_prompt, prompt, subject.form)])
         except LimitReached as limit:
             raise RunError(f"no draft passed before the limit on {limit} was reached") from None
         say(f"draft {attempt}: {call.tokens:,} tokens, ${call.usd:.2f}")
@@ -77,4 +77,4 @@ def _repaired(subject: Subject, goal: str, exchange: Exchange) -> EnvironmentDra
                 raise RunError(str(error)) from None
             say(f"refused: {error}")
             prompt = f"{request}\n\n# Your last draft\n\n{call.reply}\n\nIt was refused: {error}\n\nReturn it mended."
-    raise RunError(f"no draft passed in {attempt} attempts; raise llm.repairs, or mend the last one:\n{call.reply}")
+    raise RunError(f"no draft passed in {attempt} attempts; raise llm.repairs, or fix the last one:\n{call.reply}")

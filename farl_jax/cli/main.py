@@ -1,7 +1,7 @@
 """Entry points: arguments in, exit status out. JAX loads only once a command runs."""
 
-import importlib
 import io
+import pkgutil
 import sys
 from collections.abc import Sequence
 
@@ -9,6 +9,16 @@ from farl_jax.cli.signals import FAREWELL, prompt_exit
 from farl_jax.cli.usage import COMMANDS, help_for
 from farl_jax.errors import RunError, UserError, printable, unknown
 
+# The function behind each command, which takes its keys as a dict.
+_FUNCTIONS = {
+    "search": "api.search:search_from_keys",
+    "train": "api.train:train_from_keys",
+    "evolve": "api.evolve:evolve_from_keys",
+    "pretrain": "api.pretrain:pretrain",
+    "compare": "studies.compare:compare",
+    "experiment": "studies.experiment:experiment",
+    **{name: f"cli.{name}:{name}" for name in ("report", "check", "draft", "bench")},
+}
 _TRAINING, _MULTIRUN = ("search", "compare", "train"), {"-m", "--multirun"}
 
 
@@ -39,13 +49,13 @@ def _dispatch(command: str, arguments: Sequence[str]) -> None:
         return
     from farl_jax.cli.overrides import parse_overrides
 
-    keys, function = parse_overrides(arguments), getattr(importlib.import_module(f"farl_jax.cli.{command}"), command)
+    keys, function = parse_overrides(arguments), pkgutil.resolve_name(f"farl_jax.{_FUNCTIONS[command]}")
     if command in _TRAINING and any(key.partition(".")[0] == "cluster" for key in keys):
         from farl_jax.cli.cluster import run_on_cluster
 
         run_on_cluster(function, keys)
     else:
-        function(**keys)
+        function(keys)
 
 
 def farl() -> int:

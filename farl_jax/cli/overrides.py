@@ -8,7 +8,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from farl_jax.cli.configs import keys_in
+from farl_jax.api.configs import keys_in
 from farl_jax.errors import UserError
 
 # Hydra's grammar rejects apostrophes and accents, and splits on commas, so paths and free text bypass it.

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farl_jax.cli.printing import say
-from farl_jax.cli.settings import Text, split_keys
+from farl_jax.api.keys import Text, split_keys
+from farl_jax.console.printing import say
 from farl_jax.errors import UserError
 from farl_jax.report.pages import write_report
 from farl_jax.report.scalars import write_scalars
@@ -18,7 +18,7 @@ class ReportKeys:
     tensorboard: bool = False
 
 
-def report(**given: Any) -> None:
+def report(given: dict[str, Any]) -> None:
     keys, _ = split_keys(ReportKeys, given, {})
     folder = Path(keys.run).expanduser()
     try:

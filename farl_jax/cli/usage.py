@@ -9,9 +9,14 @@ _RUN = (
     f"{_TASK} [seed=0] [out=DIR] [tensorboard=false] [batching=auto|serial|parallel] [--multirun] "
     "[cluster=auto|HOST:PORT cluster.processes=N cluster.process=I]"
 )
-_LLM = "[llm=builtin|anthropic|openai|manual|replay] [llm.KEY=VALUE]"
-_SEARCH = f"[budget=BUDGET] [budget.KEY=VALUE] {_LLM} [learners=[ppo,a2c,sac,td3,ddpg,dqn]] [hint=TEXT] {_RUN}"
-_BACKBONE = "task=BENCHMARK [backbone=mlp|transformer] [physics=auto|native|mjx|warp] [budget=SIZE] [budget.PART=VALUE]"
+_LLM = "[llm=builtin|anthropic|openai|manual|replay|CLASS] [llm.KEY=VALUE]"
+_SEARCH = (
+    f"[budget=BUDGET] [budget.KEY=VALUE] {_LLM} [proposer=CLASS] [proposer.FIELD=VALUE] "
+    f"[learners=[ppo,a2c,sac,td3,ddpg,dqn,CLASS]] [hint=TEXT] {_RUN}"
+)
+_BACKBONE = (
+    "task=BENCHMARK [backbone=mlp|transformer|CLASS] [physics=auto|native|mjx|warp] [budget=SIZE] [budget.PART=VALUE]"
+)
 COMMANDS = {
     "search": (
         "Design, train and return a policy for a task.",
@@ -28,7 +33,7 @@ COMMANDS = {
     "train": (
         "Train given designs, with no search.",
         "task=TASK [reward=native|FILE|[FILE,...]] [observation=raw|FILE] [design=DIR] "
-        "[learner=ppo|a2c|sac|td3|ddpg|dqn] [learner.KEY=VALUE] [weights.TERM=NUMBER] "
+        "[learner=ppo|a2c|sac|td3|ddpg|dqn|CLASS] [learner.KEY=VALUE] [weights.TERM=NUMBER] "
         f"[steps=100000] [seeds=1] [episodes=10] {_RUN}",
     ),
     "evolve": (
@@ -56,7 +61,7 @@ COMMANDS = {
 }
 KEYS = {
     "budget.KEY": (
-        "steps probe_episodes rungs held_out_episodes minutes target populations restart sensing baselines ppo a2c "
+        "steps rungs probe_episodes held_out_episodes minutes target populations restart sensing baselines ppo a2c "
         "sac td3 ddpg dqn"
     ),
     "llm.KEY": (
@@ -67,9 +72,9 @@ KEYS = {
         "bins migration short_share threshold seeds capacity reset_chance depth reward"
     ),
     "learner.KEY": (
-        "learning_rate learning_rate_decay gamma gae_lambda entropy_coefficient value_coefficient "
-        "max_gradient_norm initial_sd episode_limit normalize_observations normalize_rewards hidden activation "
-        "envs rollout clip_range epochs batch_size tau n_step warmup layer_norm updates replay_size initial_alpha "
+        "learning_rate learning_rate_decay gamma episode_limit normalize_observations hidden activation network envs "
+        "rollout gae_lambda entropy_coefficient value_coefficient max_gradient_norm initial_sd normalize_rewards "
+        "clip_range epochs batch_size tau n_step warmup layer_norm updates replay_size initial_alpha "
         "target_entropy target_entropy_share policy_delay action_noise target_noise target_noise_clip "
         "saturation_penalty final_epsilon exploration_share"
     ),
@@ -82,10 +87,11 @@ def help_for(*commands: str) -> str:
     forms = [f"{COMMANDS[name][0]}\n{_wrapped(f'farl {name} {COMMANDS[name][1]}')}" for name in commands]
     choices = {
         "TASK": [*builtin_tasks(), "FILE.py", "brax:ID", "gymnax:ID", "playground:ID", "gymnasium:ID"],
-        "METHOD": [*bundled_configs("method"), "FILE.yaml"],
+        "METHOD": [*bundled_configs("method"), "FILE.yaml", "CLASS"],
         "BUDGET": ["auto", *bundled_configs("budget"), "FILE.yaml"],
         "BENCHMARK": [*builtin_benchmarks(), "FILE.py"],
         "SIZE": ["auto", *bundled_configs("evolve"), "FILE.yaml"],
+        "CLASS": ["your own, as package.module:Name"],
         **{name: keys.split() for name, keys in KEYS.items()},
     }
     legend = [_wrapped(f"{name}: {', '.join(own)}") for name, own in choices.items() if name in "".join(forms)]

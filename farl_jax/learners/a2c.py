@@ -1,6 +1,5 @@
 """Synchronous advantage actor-critic (Mnih et al., 2016), for discrete and continuous actions."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import jax
@@ -9,21 +8,17 @@ import optax
 
 from farl_jax.learners.actor_critic import ActorCritic, ActorCriticState
 from farl_jax.learners.experience import Experience
-from farl_jax.learners.settings import Count, shape
+from farl_jax.learners.settings import Count, static_field
 from farl_jax.tasks.interface import Actions
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
 class A2C(ActorCritic):
     """Makes one RMSProp step on each short rollout."""
 
-    name: ClassVar[str] = "a2c"
     optimiser: ClassVar[Any] = optax.scale_by_rms(decay=0.99, eps=1e-5, eps_in_sqrt=False)
-    statistics: ClassVar[tuple[str, ...]] = ("policy_loss", "value_loss", "entropy", "gradient_norm")
-    reuse: ClassVar[float] = 1
+    metric_names: ClassVar[tuple[str, ...]] = ("policy_loss", "value_loss", "entropy", "gradient_norm")
 
-    rollout: Count = shape(8)
+    rollout: Count = static_field(8)
 
     def update(
         self, state: ActorCriticState, actions: Actions, steps: Experience, key: jax.Array, progress: jax.Array
@@ -36,5 +31,5 @@ class A2C(ActorCritic):
 
         params = (state.actor, state.critic)
         gradient, parts = jax.grad(loss, has_aux=True)(params)
-        ((actor, critic), optimiser), norm = self._descend(params, state.optimiser, gradient, progress)
-        return state._replace(actor=actor, critic=critic, optimiser=optimiser), jnp.append(parts, norm)
+        ((actor, critic), opt_state), norm = self._apply_gradients(params, state.opt_state, gradient, progress)
+        return state._replace(actor=actor, critic=critic, opt_state=opt_state), jnp.append(parts, norm)

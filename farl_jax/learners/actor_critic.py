@@ -1,27 +1,21 @@
 """What the on-policy learners share: a stochastic actor, a state-value critic and the samples of a rollout."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from farl_jax.learners.distributions import likeliest, log_prob_and_entropy, sampled
-from farl_jax.learners.experience import Experience, advantages, valid_mean
-from farl_jax.learners.moments import Moments, absorb, init_moments
-from farl_jax.learners.networks import init_mlp, mlp
+from farl_jax.learners.base import Learner, MlpPolicy, SearchRange
+from farl_jax.learners.distributions import greedy_action, log_prob_and_entropy, sample_action
+from farl_jax.learners.experience import Experience, advantages, masked_mean
+from farl_jax.learners.normalization import RunningStatistics, init_statistics, update_statistics
 from farl_jax.learners.settings import (
-    Activation,
-    Count,
     Fraction,
-    Hidden,
     NonNegative,
     Positive,
-    Rate,
-    StepCount,
-    descend,
-    shape,
+    apply_gradients,
 )
 from farl_jax.tasks.interface import Actions, Discrete
 
@@ -29,9 +23,9 @@ from farl_jax.tasks.interface import Actions, Discrete
 class ActorCriticState(NamedTuple):
     actor: Any
     critic: Any
-    optimiser: Any
+    opt_state: Any
     running_return: jax.Array
-    return_moments: Moments
+    return_statistics: RunningStatistics
 
 
 class Samples(NamedTuple):
@@ -43,48 +37,56 @@ class Samples(NamedTuple):
     valid: jax.Array
 
 
-@dataclass(frozen=True)
-class ActorCritic:
-    """An iteration collects `rollout` steps in each of `envs`, and learns from those alone."""
+class ActorCritic(Learner):
+    """An on-policy learner with a stochastic actor and a state-value critic.
+
+    Attributes:
+        optimiser: The Optax transformation that turns a gradient into a direction.
+        gae_lambda: The lambda of generalised advantage estimation.
+        entropy_coefficient: The weight of the entropy bonus in the loss.
+        value_coefficient: The weight of the critic's squared error in the loss.
+        max_gradient_norm: The norm to which a longer gradient is scaled down.
+        initial_sd: The initial standard deviation of continuous actions.
+        normalize_rewards: Whether rewards are divided by the running standard deviation of the discounted return.
+    """
 
     optimiser: ClassVar[Any]
+    search_space: ClassVar[Mapping[str, SearchRange]] = {
+        **Learner.search_space,
+        "entropy_coefficient": SearchRange(1e-4, 0.05, log=True),
+        "gae_lambda": SearchRange(0.9, 0.99),
+    }
 
-    learning_rate: Rate = 1e-3
-    learning_rate_decay: Fraction = 0.9
-    gamma: Fraction = 0.98
     gae_lambda: Fraction = 0.95
     entropy_coefficient: NonNegative = 0.003
     value_coefficient: NonNegative = 0.5
     max_gradient_norm: Positive = 0.5
     initial_sd: Positive = 0.5
-    episode_limit: StepCount = 0
-    normalize_observations: bool = True
     normalize_rewards: bool = True
-    hidden: Hidden = shape((64, 64))
-    activation: Activation = shape("tanh")
-    envs: Count = shape(8)
-    rollout: Count = shape(64)
 
-    def check(self) -> None:
-        """Refuse settings that are valid one by one, but not together."""
+    def accepts_padding(self) -> bool:
+        return self.network is None
 
-    def init(self, key: jax.Array, actions: Actions, padded: int, width: jax.Array) -> ActorCriticState:
+    def as_mlp(self, actor: Any) -> MlpPolicy | None:
+        return MlpPolicy(actor["layers"]) if self.network is None else None
+
+    def init(self, key: jax.Array, actions: Actions, obs: jax.Array) -> ActorCriticState:
         actor_key, critic_key = jax.random.split(key)
-        actor: dict[str, Any] = {"layers": init_mlp(actor_key, (padded, *self.hidden, actions.size), width, 0.01)}
+        actor: dict[str, Any] = {"layers": self.init_network(actor_key, obs, actions.size, 0.01)}
         if not isinstance(actions, Discrete):
             actor["log_sd"] = jnp.zeros(actions.size) + jnp.log(self.initial_sd)
-        critic = init_mlp(critic_key, (padded, *self.hidden, 1), width, 1.0)
-        optimiser = self.optimiser.init((actor, critic))
-        return ActorCriticState(actor, critic, optimiser, jnp.zeros(self.envs), init_moments(()))
+        critic = self.init_network(critic_key, obs, 1, 1.0)
+        opt_state = self.optimiser.init((actor, critic))
+        return ActorCriticState(actor, critic, opt_state, jnp.zeros(self.envs), init_statistics(()))
 
-    def mode(self, actor: Any, actions: Actions, obs: jax.Array) -> jax.Array:
-        return likeliest(mlp(actor["layers"], obs, self.activation), actions)
+    def greedy_action(self, actor: Any, actions: Actions, obs: jax.Array) -> jax.Array:
+        return greedy_action(self.apply_network(actor["layers"], obs), actions)
 
     def act(self, actor: Any, actions: Actions, obs: jax.Array, key: jax.Array) -> jax.Array:
-        return sampled(mlp(actor["layers"], obs, self.activation), actor, actions, key)
+        return sample_action(self.apply_network(actor["layers"], obs), actor, actions, key)
 
     def value(self, critic: Any, obs: jax.Array) -> jax.Array:
-        return mlp(critic, obs, self.activation)[:, 0]
+        return self.apply_network(critic, obs)[:, 0]
 
     def _samples(
         self, state: ActorCriticState, actions: Actions, steps: Experience
@@ -106,26 +108,28 @@ class ActorCritic:
             return jnp.where(step[1], 0.0, running), running
 
         running, returns = jax.lax.scan(forward, state.running_return, (steps.reward * steps.valid, steps.ended))
-        moments = absorb(state.return_moments, returns.ravel(), steps.valid.ravel())
-        scaled = jnp.clip(steps.reward / jnp.sqrt(moments.variance + 1e-8), -10, 10)
+        statistics = update_statistics(state.return_statistics, returns.ravel(), steps.valid.ravel())
+        scaled = jnp.clip(steps.reward / jnp.sqrt(statistics.variance + 1e-8), -10, 10)
         steps = steps._replace(reward=jnp.where(self.normalize_rewards, scaled, steps.reward))
-        return state._replace(running_return=running, return_moments=moments), steps
+        return state._replace(running_return=running, return_statistics=statistics), steps
 
     def _log_prob_and_entropy(
         self, actor: Any, actions: Actions, obs: jax.Array, action: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        return log_prob_and_entropy(mlp(actor["layers"], obs, self.activation), actor, actions, action)
+        return log_prob_and_entropy(self.apply_network(actor["layers"], obs), actor, actions, action)
 
     def _total_loss(
         self, values: jax.Array, batch: Samples, policy_losses: jax.Array, entropies: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """The loss, and its policy, value and entropy parts."""
         errors = (values - batch.target) ** 2
-        policy, value, entropy = parts = valid_mean(jnp.stack([policy_losses, errors, entropies]), batch.valid)
+        policy, value, entropy = parts = masked_mean(jnp.stack([policy_losses, errors, entropies]), batch.valid)
         return policy + self.value_coefficient * value - self.entropy_coefficient * entropy, parts
 
-    def _descend(self, params: Any, optimiser: Any, gradient: Any, progress: jax.Array) -> tuple[Any, jax.Array]:
+    def _apply_gradients(
+        self, params: Any, opt_state: Any, gradient: Any, progress: jax.Array
+    ) -> tuple[Any, jax.Array]:
         """The parameters and optimiser after one clipped step, and the gradient's norm."""
-        norm, rate = optax.tree.norm(gradient), self.learning_rate * (1 - self.learning_rate_decay * progress)
+        norm, rate = optax.tree.norm(gradient), self.learning_rate_at(progress)
         gradient = optax.tree.scale(jnp.minimum(1, self.max_gradient_norm / (norm + 1e-6)), gradient)
-        return descend(self.optimiser, params, optimiser, gradient, rate), norm
+        return apply_gradients(self.optimiser, params, opt_state, gradient, rate), norm

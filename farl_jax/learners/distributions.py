@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from farl_jax.tasks.interface import Actions, Discrete
 
 
-def likeliest(out: jax.Array, actions: Actions) -> jax.Array:
+def greedy_action(out: jax.Array, actions: Actions) -> jax.Array:
     return out.argmax(axis=-1) if isinstance(actions, Discrete) else out
 
 
-def sampled(out: jax.Array, actor: Any, actions: Actions, key: jax.Array) -> jax.Array:
+def sample_action(out: jax.Array, actor: Any, actions: Actions, key: jax.Array) -> jax.Array:
     if isinstance(actions, Discrete):
         return jax.random.categorical(key, out)
     return out + jnp.exp(actor["log_sd"])[None] * jax.random.normal(key, out.shape)

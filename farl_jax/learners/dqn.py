@@ -1,17 +1,16 @@
 """Deep Q-learning (Mnih et al., 2015) with double targets (van Hasselt et al., 2016), for discrete actions."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from farl_jax.learners.experience import Replayed, valid_mean
-from farl_jax.learners.networks import init_mlp, mlp
-from farl_jax.learners.off_policy import OffPolicy, repeated
-from farl_jax.learners.settings import Count, Fraction, Rate, descend, shape
-from farl_jax.tasks.interface import Actions
+from farl_jax.learners.base import MlpPolicy
+from farl_jax.learners.experience import ReplayBatch, masked_mean
+from farl_jax.learners.off_policy import OffPolicyLearner, run_updates
+from farl_jax.learners.settings import Count, Fraction, Rate, apply_gradients, static_field
+from farl_jax.tasks.interface import Actions, Discrete
 
 ADAM = optax.scale_by_adam()
 
@@ -21,59 +20,67 @@ class DQNState(NamedTuple):
 
     actor: Any
     target: Any
-    optimiser: Any
+    opt_state: Any
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class DQN(OffPolicy):
+class DQN(OffPolicyLearner):
     """The chance of a random action falls from 1 to `final_epsilon` over `exploration_share` of training."""
 
-    name: ClassVar[str] = "dqn"
-    statistics: ClassVar[tuple[str, ...]] = ("critic_loss", "q_value", "gradient_norm")
+    metric_names: ClassVar[tuple[str, ...]] = ("critic_loss", "q_value", "gradient_norm")
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete,)
+    resumable: ClassVar[bool] = False  # Epsilon falls over a share of the training, so it depends on its length.
+    supports_long_warmup: ClassVar[bool] = False
 
     learning_rate: Rate = 1e-3
     final_epsilon: Fraction = 0.05
     exploration_share: Rate = 0.3
     updates: Count = 4
-    batch_size: Count = shape(64)
+    batch_size: Count = static_field(64)
 
-    def init(self, key: jax.Array, actions: Actions, padded: int, width: jax.Array) -> DQNState:
-        layers = init_mlp(key, (padded, *self.hidden, actions.size), width, 0.1)
+    def accepts_padding(self) -> bool:
+        return self.network is None
+
+    def as_mlp(self, actor: Any) -> MlpPolicy | None:
+        return MlpPolicy(actor["layers"], self.layer_norm) if self.network is None else None
+
+    def init(self, key: jax.Array, actions: Actions, obs: jax.Array) -> DQNState:
+        layers = self.init_network(key, obs, actions.size, 0.1)
         return DQNState({"layers": layers, "epsilon": jnp.float32(1)}, layers, ADAM.init(layers))
 
     def q_values(self, layers: Any, obs: jax.Array) -> jax.Array:
-        return mlp(layers, obs, self.activation, self.layer_norm)
+        return self.apply_network(layers, obs, self.layer_norm)
 
-    def mode(self, actor: Any, actions: Actions, obs: jax.Array) -> jax.Array:
+    def greedy_action(self, actor: Any, actions: Actions, obs: jax.Array) -> jax.Array:
         return self.q_values(actor["layers"], obs).argmax(axis=-1)
 
     def act(self, actor: Any, actions: Actions, obs: jax.Array, key: jax.Array) -> jax.Array:
         chance_key, action_key = jax.random.split(key)
         explores = jax.random.uniform(chance_key, (len(obs),)) < actor["epsilon"]
-        return jnp.where(explores, actions.sample(action_key, (len(obs),)), self.mode(actor, actions, obs))
+        return jnp.where(explores, actions.sample(action_key, (len(obs),)), self.greedy_action(actor, actions, obs))
 
     def update(
-        self, state: DQNState, actions: Actions, batches: Replayed, key: jax.Array, progress: jax.Array
+        self, state: DQNState, actions: Actions, batches: ReplayBatch, key: jax.Array, progress: jax.Array
     ) -> tuple[DQNState, jax.Array]:
-        """Learn from the first `updates` of the batches. Returns the mean `statistics`."""
+        """Learn from the first `updates` of the batches. Returns the mean metrics."""
         epsilon = 1 - (1 - self.final_epsilon) * jnp.minimum(1, progress / self.exploration_share)
 
         def value(layers: Any, obs: jax.Array, action: jax.Array) -> jax.Array:
             return jnp.sum(self.q_values(layers, obs) * jax.nn.one_hot(action, actions.size), axis=-1)
 
-        def step(state: DQNState, batch: Replayed) -> tuple[DQNState, jax.Array]:
-            greedy = self.mode(state.actor, actions, batch.next_obs)
+        def step(state: DQNState, batch: ReplayBatch) -> tuple[DQNState, jax.Array]:
+            greedy = self.greedy_action(state.actor, actions, batch.next_obs)
             target = batch.reward + batch.discount * value(state.target, batch.next_obs, greedy)
 
             def loss(layers: Any) -> tuple[jax.Array, jax.Array]:
                 q = value(layers, batch.obs, batch.action)
-                return valid_mean(optax.huber_loss(q, target), batch.valid), valid_mean(q, batch.valid)
+                return masked_mean(optax.huber_loss(q, target), batch.valid), masked_mean(q, batch.valid)
 
             (error, q), gradient = jax.value_and_grad(loss, has_aux=True)(state.actor["layers"])
-            layers, optimiser = descend(ADAM, state.actor["layers"], state.optimiser, gradient, self._rate(progress))
+            layers, opt_state = apply_gradients(
+                ADAM, state.actor["layers"], state.opt_state, gradient, self.learning_rate_at(progress)
+            )
             follower = optax.incremental_update(layers, state.target, self.tau)
-            state = DQNState({"layers": layers, "epsilon": epsilon}, follower, optimiser)
+            state = DQNState({"layers": layers, "epsilon": epsilon}, follower, opt_state)
             return state, jnp.stack([error, q, optax.tree.norm(gradient)])
 
-        return repeated(step, state, batches, self.updates, len(self.statistics))
+        return run_updates(step, state, batches, self.updates, len(self.metric_names))

@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
+
+from farl_jax.tasks.interface import Actions
 
 
 class Experience(NamedTuple):
@@ -22,7 +25,7 @@ class Experience(NamedTuple):
     valid: jax.Array
 
 
-class Replayed(NamedTuple):
+class ReplayBatch(NamedTuple):
     """Sampled n-step transitions, whose target is `reward + discount * V(next_obs)`."""
 
     obs: jax.Array
@@ -33,7 +36,27 @@ class Replayed(NamedTuple):
     valid: jax.Array
 
 
-def valid_mean(values: jax.Array, valid: jax.Array) -> jax.Array:
+def zero_experience(space: Actions, width: int, shape: tuple[int, ...]) -> Experience:
+    """Zeros with leading axes `shape`, for observations of `width` features."""
+    zero = space.zero()
+    return Experience(
+        obs=jnp.zeros((*shape, width)),
+        action=jnp.zeros((*shape, *zero.shape), zero.dtype),
+        reward=jnp.zeros(shape),
+        next_obs=jnp.zeros((*shape, width)),
+        terminated=jnp.zeros(shape, bool),
+        ended=jnp.zeros(shape, bool),
+        valid=jnp.zeros(shape, bool),
+    )
+
+
+def zero_batches(space: Actions, width: int, shape: tuple[int, ...]) -> ReplayBatch:
+    """Return replay batches of zeros with leading axes `shape`, for observations of `width` features."""
+    zeros = zero_experience(space, width, shape)
+    return ReplayBatch(zeros.obs, zeros.action, zeros.reward, zeros.next_obs, zeros.reward, zeros.valid)
+
+
+def masked_mean(values: jax.Array, valid: jax.Array) -> jax.Array:
     """The mean along the last axis of the valid entries; 0 if there are none."""
     return jnp.sum(values, axis=-1, where=jnp.broadcast_to(valid, values.shape)) / jnp.maximum(valid.sum(), 1)
 
@@ -48,6 +71,7 @@ def advantages(
 
     So a truncated step bootstraps from its last observation, and no sum crosses an episode's end.
     """
+    chex.assert_equal_shape([steps.reward, steps.terminated, steps.ended, value, next_value])
     delta = steps.reward + gamma * jnp.where(steps.terminated, 0.0, next_value) - value
 
     def backward(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:

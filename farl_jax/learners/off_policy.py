@@ -1,65 +1,86 @@
 """The settings that the learners with a replay memory share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from annotated_types import Ge, Le
 
-from farl_jax.learners.settings import Activation, Count, Fraction, Hidden, Rate, StepCount, shape
+from farl_jax.learners.base import Learner, Profile, ReplaySettings, SearchRange
+from farl_jax.learners.settings import Activation, Count, Fraction, Rate, StepCount, static_field
 
 MAX_N_STEP = 8
 MANY_ENVIRONMENTS = 32
 
 
-@dataclass(frozen=True)
-class OffPolicy:
-    """An iteration collects `rollout` steps in each of `envs`, then makes `updates` critic updates.
+class OffPolicyLearner(Learner):
+    """A learner that samples its batches from a replay buffer, which the engine keeps.
 
-    The first `warmup` steps take random actions, and nothing is learned during them.
+    Attributes:
+        tau: The share by which a target network moves towards its online network in an update.
+        n_step: The number of steps whose rewards a sampled transition sums.
+        warmup: The number of first steps that take random actions. Nothing is learned during them.
+        layer_norm: Whether the default MLP of a critic normalises its hidden layers.
+        updates: The number of batches to learn from after each rollout. `update` may be given more, and must then use
+            only the first ones, as `run_updates` does.
+        batch_size: The number of transitions in a batch.
+        replay_size: The most transitions that the buffer holds.
     """
+
+    search_space: ClassVar[Mapping[str, SearchRange]] = {
+        **Learner.search_space,
+        "learning_rate": SearchRange(1e-4, 1e-3, log=True),
+        "tau": SearchRange(0.005, 0.02, log=True),
+    }
+    supports_long_warmup: ClassVar[bool] = True
 
     learning_rate: Rate = 2e-3
     learning_rate_decay: Fraction = 0.8
-    gamma: Fraction = 0.98
+    activation: Activation = static_field("relu")
+    rollout: Count = static_field(4)
     tau: Rate = 0.04
     n_step: Annotated[int, Ge(1), Le(MAX_N_STEP)] = 3
     warmup: StepCount = 500
-    episode_limit: StepCount = 0
-    normalize_observations: bool = True
-    hidden: Hidden = shape((64, 64))
-    activation: Activation = shape("relu")
-    layer_norm: bool = shape(True)
-    envs: Count = shape(8)
-    rollout: Count = shape(4)
+    layer_norm: bool = static_field(True)
     updates: Count = 8
-    batch_size: Count = shape(128)
-    replay_size: Annotated[int, Ge(1), Le(10**8)] = shape(1_000_000)
+    batch_size: Count = static_field(128)
+    replay_size: Annotated[int, Ge(1), Le(10**8)] = static_field(1_000_000)
 
     @property
-    def reuse(self) -> float:
-        """How often each environment step is learned from, which is what compute follows."""
+    def replay(self) -> ReplaySettings:
+        return ReplaySettings(self.replay_size, self.updates, self.batch_size, self.n_step, self.warmup)
+
+    @property
+    def sample_reuse(self) -> float:
         return self.updates * self.batch_size / (self.envs * self.rollout)
 
-    @property
-    def most_updates(self) -> int:
-        """What a proposer may ask for. Only with many environments, as on an accelerator, do more take little time."""
-        return max(self.updates, self.envs * self.rollout // 2 if self.envs >= MANY_ENVIRONMENTS else 0)
-
-    def check(self) -> None:
-        """Refuse settings that are valid one by one, but not together."""
-
-    def _rate(self, progress: jax.Array) -> jax.Array:
-        return self.learning_rate * (1 - self.learning_rate_decay * progress)
+    def with_profile(self, profile: Profile, steps: int) -> Self:
+        warmup = self.warmup
+        if profile == "coverage":
+            warmup = max(1000, steps // 4)
+        if profile == "long_warmup" and self.supports_long_warmup:
+            warmup = max(5000, steps // 5)
+        # As in the paper, a warm-up that would fill a short training is cut to a quarter of it.
+        return self.replace(warmup=warmup if warmup < steps else steps // 4)
 
 
-def repeated(step: Callable[[Any, Any], Any], state: Any, inputs: Any, count: Any, size: int) -> tuple[Any, jax.Array]:
+def max_updates(learner: Learner) -> int | None:
+    """Return the most updates per iteration that a proposer may ask for, or None for a learner without a replay.
+
+    More updates than the budget's own take little time only with many environments, as on an accelerator.
+    """
+    affordable = learner.envs * learner.rollout // 2 if learner.envs >= MANY_ENVIRONMENTS else 0
+    return max(learner.replay.updates, affordable) if learner.replay else None
+
+
+def run_updates(
+    step: Callable[[Any, Any], Any], state: Any, inputs: Any, count: Any, size: int
+) -> tuple[Any, jax.Array]:
     """`step` on the first `count` of `inputs`, and the mean of its `size` statistics. The count is data."""
 
     def once(i: jax.Array, carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
-        state, statistics = step(carry[0], jax.tree.map(lambda x: x[i], inputs))
-        return state, carry[1] + statistics / count
+        state, metrics = step(carry[0], jax.tree.map(lambda x: x[i], inputs))
+        return state, carry[1] + metrics / count
 
     return jax.lax.fori_loop(0, count, once, (state, jnp.zeros(size)))

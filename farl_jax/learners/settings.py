@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Annotated, Any, Literal
 
+import flax.struct
 import jax
 import optax
 from annotated_types import Ge, Gt, Le, Len
@@ -19,18 +20,18 @@ Hidden = Annotated[tuple[Annotated[int, Ge(1), Le(4096)], ...], Len(1, 8)]
 Activation = Literal["tanh", "relu"]
 
 
-def shape(default: Any) -> Any:
-    """A setting that fixes array shapes: lanes that differ in it cannot share a compiled step."""
-    return dataclasses.field(default=default, metadata={"static": True})
+def static_field(default: Any) -> Any:
+    """Declare a hyperparameter that fixes array shapes. Lanes that differ in it are compiled separately."""
+    return flax.struct.field(pytree_node=False, default=default)
 
 
-def tunable(learner: Any) -> list[str]:
-    """The names of the settings that are data to the compiled step."""
-    return [field.name for field in dataclasses.fields(learner) if not field.metadata.get("static")]
+def tunable_names(learner: Any) -> list[str]:
+    """Return the names of the hyperparameters that are traced, and so can differ among lanes at no cost."""
+    return [field.name for field in dataclasses.fields(learner) if field.metadata.get("pytree_node", True)]
 
 
-def settings_of(learner: Any) -> dict[str, Any]:
-    return {name: getattr(learner, name) for name in tunable(learner)}
+def tunable_settings(learner: Any) -> dict[str, Any]:
+    return {name: getattr(learner, name) for name in tunable_names(learner)}
 
 
 def check_delay(policy_delay: int, updates: int) -> None:
@@ -38,7 +39,7 @@ def check_delay(policy_delay: int, updates: int) -> None:
         raise UserError(f"policy_delay ({policy_delay}) must divide updates ({updates})")
 
 
-def descend(optimiser: Any, params: Any, moments: Any, gradient: Any, rate: jax.Array) -> tuple[Any, Any]:
+def apply_gradients(optimiser: Any, params: Any, opt_state: Any, gradient: Any, rate: jax.Array) -> tuple[Any, Any]:
     """One step at a learning rate that is data."""
-    direction, moments = optimiser.update(gradient, moments)
-    return optax.tree.add_scale(params, -rate, direction), moments
+    direction, opt_state = optimiser.update(gradient, opt_state)
+    return optax.tree.add_scale(params, -rate, direction), opt_state

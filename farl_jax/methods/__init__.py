@@ -1,1 +1,27 @@
-"""Methods decide what to propose and what to train next; the host loop carries it out."""
+"""Search methods, which decide what to propose and what to train next, and the host loop that carries that out."""
+
+from farl_jax.designs.design import Design
+from farl_jax.methods.farl.method import Farl
+from farl_jax.methods.method import Capabilities, Method, Strategy
+from farl_jax.methods.plan import Plan, PlannedWave
+from farl_jax.methods.setup import Setup
+from farl_jax.proposers.proposer import CheckedProposer
+from farl_jax.runs.entries import Candidate, Entry, Origin, ranked
+from farl_jax.runs.ledger import Ledger
+
+__all__ = [
+    "Candidate",
+    "Capabilities",
+    "CheckedProposer",
+    "Design",
+    "Entry",
+    "Farl",
+    "Ledger",
+    "Method",
+    "Origin",
+    "Plan",
+    "PlannedWave",
+    "Setup",
+    "Strategy",
+    "ranked",
+]

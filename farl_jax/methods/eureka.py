@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from farl_jax.methods.generations.scheme import Ask, Past, Scheme
+from farl_jax.methods.generations.scheme import Assignment, History, Scheme
 from farl_jax.runs.entries import Entry, ranked
 
 
@@ -18,6 +18,6 @@ def carried_forward(generations: list[list[Entry]]) -> Entry | None:
 class Eureka(Scheme):
     uniform: ClassVar[bool] = True
 
-    def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
+    def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
         parent = carried_forward(past.generations)
-        return [Ask("reflect", (parent,)) if parent else Ask("fresh")] * count
+        return [Assignment("reflect", (parent,)) if parent else Assignment("fresh")] * count

@@ -4,35 +4,24 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from farl_jax.learners import Learner
-from farl_jax.methods.course import Course
 from farl_jax.methods.farl.generation import operators, shares
-from farl_jax.methods.farl.turn import FarlSetup
+from farl_jax.methods.farl.planner import FarlSetup
 from farl_jax.methods.generations.schedule import Schedule
-from farl_jax.proposers.inquiry import Role
-from farl_jax.proposers.workshop import LARGEST_REQUEST
+from farl_jax.methods.plan import PlannedWave
+from farl_jax.methods.rung_settings import RungSettings
+from farl_jax.proposers.diagnosis_request import Role
+from farl_jax.proposers.proposer import LARGEST_REQUEST
+
+Forecast = Counter[PlannedWave]
 
 
-class Planned(NamedTuple):
-    """A wave with every place filled. Its calls to the proposer depend on earlier results, and leave out repairs."""
-
-    steps: int
-    designs: int
-    seeds: int
-    fewest_calls: int = 0
-    most_calls: int = 0
-    envs_factor: int = 1
-
-
-Forecast = Counter[Planned]
-
-
-def largest_waves(waves: Iterable[Planned], learners: Sequence[Learner]) -> list[tuple[int, Learner]]:
+def largest_waves(waves: Iterable[PlannedWave], learners: Sequence[Learner]) -> list[tuple[int, Learner]]:
     """Each wave's number of lanes, with each learner as it would train there."""
     return [
-        (wave.designs * wave.seeds, dataclasses.replace(own, **Course(wave.envs_factor).changes(own, wave.steps)))
+        (wave.designs * wave.seeds, dataclasses.replace(own, **RungSettings(wave.envs_factor).changes(own, wave.steps)))
         for wave in waves
         for own in learners
     ]
@@ -40,13 +29,13 @@ def largest_waves(waves: Iterable[Planned], learners: Sequence[Learner]) -> list
 
 def of_ladder(setup: FarlSetup) -> Forecast:
     """The first climb stands apart, since given designs can enlarge it."""
-    height, waves, forecast = len(setup.budget.rungs), setup.ladder.outlook(0).waves, Forecast()
+    height, waves, forecast = len(setup.budget.rungs), setup.ladder.progress(0).waves, Forecast()
     for wave in range(min(waves, 2 * height)):
         forecast[_on_rung(setup, wave)] += len(range(wave, waves, height)) if wave >= height else 1
     return forecast
 
 
-def _on_rung(setup: FarlSetup, wave: int) -> Planned:
+def _on_rung(setup: FarlSetup, wave: int) -> PlannedWave:
     """The proposer has the fewest places when promotions and tests fill theirs, and the most when they fill none."""
     rung, size = setup.ladder.rung(wave), setup.ladder.size(wave)
     given, asked = (setup.ladder.given, len(setup.observations)) if wave == 0 else (0, 0)
@@ -55,7 +44,7 @@ def _on_rung(setup: FarlSetup, wave: int) -> Planned:
     if not (wave and setup.mechanisms.r2e_roles):
         most = max(len(operators(most, parents)) for parents in range(4 if wave else 1))
     asked += len(get_args(Role)) if wave and rung.tests else 0
-    return Planned(rung.steps, size, rung.seeds, asked + _requests(least), asked + most, rung.envs_factor)
+    return PlannedWave(rung.steps, size, rung.seeds, asked + _requests(least), asked + most, rung.envs_factor)
 
 
 def of_schedule(schedule: Schedule, given: int) -> Forecast:
@@ -66,8 +55,8 @@ def of_schedule(schedule: Schedule, given: int) -> Forecast:
         places = size - (0 if number else given)
         calls = _requests(places), _requests(places) if scheme.uniform else places
         for stage, (steps, seeds) in enumerate(schedule.stages):
-            forecast[Planned(steps, size, seeds, *(() if stage else calls))] += times
-    forecast[Planned(schedule.confirmation.steps, 1, schedule.confirmation.seeds)] += 1
+            forecast[PlannedWave(steps, size, seeds, *(() if stage else calls))] += times
+    forecast[PlannedWave(schedule.confirmation.steps, 1, schedule.confirmation.seeds)] += 1
     return +forecast
 
 

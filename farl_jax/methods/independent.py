@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from farl_jax.methods.generations.scheme import Ask, Past, Scheme
+from farl_jax.methods.generations.scheme import Assignment, History, Scheme
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,5 +13,5 @@ class Independent(Scheme):
     blind: ClassVar[bool] = True
     uniform: ClassVar[bool] = True
 
-    def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
-        return [Ask("fresh")] * count
+    def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
+        return [Assignment("fresh")] * count

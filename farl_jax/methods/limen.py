@@ -7,8 +7,17 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from farl_jax.methods.generations.scheme import Ask, Cascade, Past, Scheme, Share, Size, island_name, island_of
-from farl_jax.methods.plan import Seeds
+from farl_jax.methods.budget import Seeds
+from farl_jax.methods.generations.scheme import (
+    Assignment,
+    Cascade,
+    History,
+    Scheme,
+    Share,
+    Size,
+    island_name,
+    island_of,
+)
 from farl_jax.runs.entries import Entry, ranked
 
 Cell = tuple[int, ...]
@@ -66,7 +75,7 @@ class Limen(Scheme):
     def cascade(self) -> Cascade:
         return Cascade(self.short_share, self.threshold, self.seeds)
 
-    def archive(self, past: Past) -> tuple[list[Island], dict[str, Cell]]:
+    def archive(self, past: History) -> tuple[list[Island], dict[str, Cell]]:
         """The islands, and by design the cell that it was given as it came."""
         islands: list[Island] = [{} for _ in range(self.islands)]
         seen: list[tuple[int, ...]] = []
@@ -79,12 +88,12 @@ class Limen(Scheme):
                 migrate(islands)
         return islands, cells
 
-    def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
+    def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
         (islands, cells), elites = self.archive(past), ranked(past.entries)[: self.elites]
-        dealt, asks = sum(map(self.size, range(len(past.generations)))), []
+        dealt, assignments = sum(map(self.size, range(len(past.generations)))), []
         for home in (place % self.islands for place in range(dealt, dealt + count)):
             if not islands[home]:
-                asks.append(Ask("fresh", purpose=island_name(home)))
+                assignments.append(Assignment("fresh", purpose=island_name(home)))
                 continue
             source = parent_source(rng.random())
             pool = elites if source == "elites" else list(islands[home].values())
@@ -93,5 +102,5 @@ class Limen(Scheme):
             parent = pool[rng.choice(len(pool), p=odds / odds.sum())]
             shown = {e.design.id: e for e in [*elites[:3], *distant(islands[home], cells[parent.design.id])]}
             others = tuple(entry for name, entry in shown.items() if name != parent.design.id)
-            asks.append(Ask("codesign", (parent,), others, island_name(home)))
-        return asks
+            assignments.append(Assignment("codesign", (parent,), others, island_name(home)))
+        return assignments

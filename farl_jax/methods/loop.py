@@ -4,43 +4,33 @@ import dataclasses
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 
+from farl_jax.designs.design import NATIVE_REWARD, Lane
+from farl_jax.designs.results import Score
 from farl_jax.errors import RunError
-from farl_jax.methods.plan import Method, Outlook, Plan
+from farl_jax.methods.callbacks import Callback
+from farl_jax.methods.method import Strategy
+from farl_jax.methods.plan import Plan
 from farl_jax.population.cluster import train_shared
-from farl_jax.population.design import NATIVE_REWARD, Lane, Score
-from farl_jax.population.evaluation import Trial, score_policies
+from farl_jax.population.evaluation import EvaluationSpec, score_policies
 from farl_jax.population.layout import EngineSettings
 from farl_jax.population.snapshot import Snapshot
 from farl_jax.population.wave import Wave
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.program import Program
 from farl_jax.programs.source import program_id
-from farl_jax.proposers.workshop import LimitReached
+from farl_jax.proposers.proposer import CheckedProposer, LimitReached, Proposer
 from farl_jax.runs.cost import Clock
-from farl_jax.runs.entries import Clip, Entry, LaneEntry, Refusal
+from farl_jax.runs.entries import Clip, Entry, LaneEntry
 from farl_jax.runs.episodes import Episodes
-from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.policies import load_sources, policies_of, save_policies
 from farl_jax.runs.snapshots import drop_snapshots, load_snapshots, save_snapshots
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.task import LoadedTask
-
-
-class Watcher(Protocol):
-    """Hears what the loop is doing."""
-
-    def wave_begins(self, wave: int, outlook: Outlook) -> None: ...
-
-    def activity(self, text: str) -> None: ...
-
-    def trained(self, steps: int, seconds: float) -> None: ...
-
-    def wave_ends(self, entries: list[Entry], refusals: list[Refusal], hypotheses: list[Hypothesis]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -49,29 +39,31 @@ class HostLoop:
     ledger: Ledger
     checker: Checker
     clock: Clock
-    watcher: Watcher
+    callback: Callback
     seed: int
     settings: EngineSettings
     after_wave: Callable[[], None] = lambda: None
 
-    def run(self, method: Method, minutes: float | None = None) -> str:
+    def run(self, strategy: Strategy, proposer: Proposer, minutes: float | None = None) -> str:
         """Train the method's waves. Returns the reason for stopping."""
-        while not (reason := method.stopped(self.ledger)):
+        while not (reason := strategy.stop_reason(self.ledger)):
             wave = len(self.ledger.waves())
             if wave and minutes is not None and self.clock.read()["wall_s"] >= 60 * minutes:
                 return "time"
-            self.watcher.wave_begins(wave, method.outlook(self.ledger))
+            self.callback.on_wave_start(wave, strategy.progress(self.ledger))
+            known = [design for design, _ in self.ledger.candidates().values()]
+            checked = CheckedProposer(proposer, self.checker, strategy.setup.probe, known, self.callback.on_status)
             try:
-                plan = method.ask(self.ledger)
+                plan = strategy.ask(self.ledger, checked)
             except LimitReached as limit:
                 return str(limit)
             entries, episodes = self._train(wave, plan)
-            hypotheses = method.tell(self.ledger, plan, entries)
-            self.ledger.add_wave(plan.steps, entries, plan.refusals, episodes, plan.banked, hypotheses)
+            hypotheses = strategy.tell(self.ledger, plan, entries)
+            self.ledger.add_wave(plan.steps, entries, checked.refusals, episodes, plan.banked, hypotheses)
             drop_snapshots(self.ledger.folder, but=f"wave{wave}")
-            self.ledger.set_fact("clock", clock := self.clock.read())
-            self.ledger.set_fact("wave_ends", [*self.ledger.fact("wave_ends", []), clock["wall_s"]])
-            self.watcher.wave_ends(self.ledger.entries(), plan.refusals, hypotheses)
+            self.ledger.set_metadata("clock", clock := self.clock.read())
+            self.ledger.set_metadata("wave_ends", [*self.ledger.metadata("wave_ends", []), clock["wall_s"]])
+            self.callback.on_wave_end(self.ledger.entries(), checked.refusals, hypotheses)
             self.after_wave()
         return reason
 
@@ -80,58 +72,60 @@ class HostLoop:
 
         The first seed's first episode is kept as the run's clip.
         """
-        stored: dict[str, Any] = self.ledger.fact("held_out", {})
+        stored: dict[str, Any] = self.ledger.metadata("held_out", {})
         key = f"{champion.key}/{task.physics}"
         if key not in stored or self.ledger.clip(champion.key) is None:
-            self.watcher.activity(f"scoring the champion on held-out episodes ({task.physics} physics)")
+            self.callback.on_status(f"scoring the champion on held-out episodes ({task.physics} physics)")
             lanes = [Lane(champion.as_trained, lane.seed) for lane in champion.lanes]
             policy = policies_of(self.ledger.folder, champion.lanes)
-            trial = Trial(self.seed, Stream.HELD_OUT, episodes, recorded=1)
+            trial = EvaluationSpec(self.seed, Stream.HELD_OUT, episodes, recorded=1)
             policies = [jax.tree.map(operator.itemgetter(row), policy) for row in range(len(lanes))]
             # Another engine is compiled for these episodes alone, so it takes no padding.
             settings = self.settings if task is self.task else EngineSettings(self.settings.batching)
-            scored = list(filter(None, score_policies(task, lanes, policies, self._traced, trial, settings)))
+            scored = list(filter(None, score_policies(task, lanes, policies, self._load_program, trial, settings)))
             if len(scored) < len(lanes):
                 raise RunError(f"the champion {champion.design.id} turned non-finite on a held-out episode")
             stored[key] = [dataclasses.asdict(score) for score, _ in scored]
             self.ledger.set_clip(champion.key, Clip(Episodes.public(scored[0][1]).first(0), task.physics))
-            self.ledger.set_fact("held_out", stored)
+            self.ledger.set_metadata("held_out", stored)
         return [Score(**score) for score in stored[key]]
 
     def progress(self, steps: int, seconds: float) -> None:
         self.clock.spent_on_lanes(seconds)
         if steps:
-            self.watcher.trained(steps, seconds)
+            self.callback.on_steps(steps, seconds)
 
     def _train(self, wave: int, plan: Plan) -> tuple[list[Entry], Episodes | None]:
         designs, folder = {candidate.design.id: candidate.design for candidate in plan.candidates}, self.ledger.folder
         lanes = [Lane(design, seed) for design in designs.values() for seed in plan.seeds]
-        changes = [plan.course.changes(lane.design.learner, plan.steps) for lane in lanes]
+        changes = [plan.rung_settings.changes(lane.design.learner, plan.steps) for lane in lanes]
         actual = [Lane(design.with_settings(own), seed) for (design, seed), own in zip(lanes, changes, strict=True)]
         # Until its first wave is done a run may change in any way, so the name says what was being trained.
-        about = self.task.digest, self.task.interface.access, self.task.physics, plan.steps, plan.course
-        attempt = f"wave{wave}-{program_id(repr(about))}"
+        about = self.task.digest, self.task.interface.access, self.task.physics, plan.steps
+        # The words in this text are part of the run format, since a saved wave is found by its digest.
+        rung = "Course(envs_factor={}, ahead={})".format(*dataclasses.astuple(plan.rung_settings))
+        attempt = f"wave{wave}-{program_id(f'{repr(about)[:-1]}, {rung})')}"
 
         def save(snapshots: dict[int, Snapshot]) -> None:
             save_snapshots(folder, attempt, actual, snapshots)
-            self.ledger.set_fact("clock", self.clock.read())
+            self.ledger.set_metadata("clock", self.clock.read())
 
         work = Wave(
             actual,
             plan.steps,
-            Trial(self.seed, Stream.SELECTION, plan.episodes, plan.recorded),
+            EvaluationSpec(self.seed, Stream.SELECTION, plan.episodes, plan.recorded),
             load_sources(folder, designs.values()),
             load_snapshots(folder, f"wave{wave - 1}", lanes),
-            frozenset(i for i, lane in enumerate(lanes) if plan.course.goes_on(lane.design, plan.steps)),
-            plan.course.ahead,
+            frozenset(i for i, lane in enumerate(lanes) if plan.rung_settings.can_resume(lane.design, plan.steps)),
+            plan.rung_settings.later_steps,
             load_snapshots(folder, attempt, actual),
             self.settings,
         )
         if work.saved:
-            self.watcher.activity(f"{len(work.saved)} of {len(lanes)} lanes go on from where they were saved")
+            self.callback.on_status(f"{len(work.saved)} of {len(lanes)} lanes resume from where they were saved")
         done: dict[tuple[str, int], LaneEntry] = {}
         episodes: dict[int, Episodes] = {}
-        groups = train_shared(self.task, work, self._traced, self.progress, self.watcher.activity, save)
+        groups = train_shared(self.task, work, self._load_program, self.progress, self.callback.on_status, save)
         for number, trained in enumerate(groups):
             save_policies(folder / (name := f"policies/wave{wave}-{number}"), trained.policy)
             for row, (i, result) in enumerate(zip(trained.members, trained.results, strict=True)):
@@ -144,6 +138,6 @@ class HostLoop:
         ]
         return entries, Episodes.joined([episodes[i] for i in sorted(episodes)]) if episodes else None
 
-    def _traced(self, source: str) -> Program:
+    def _load_program(self, source: str) -> Program:
         # Only a user can put this source in a withheld run: as a proposal it has failed the check by now.
         return self.checker.check(source, "control" if source == NATIVE_REWARD else "program")

@@ -1,96 +1,30 @@
-"""What a method asks for, and the budget that it works within."""
+"""What a method asks the host loop to train."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, NamedTuple, Protocol
+from typing import NamedTuple
 
-from annotated_types import Ge, Gt, Le, MinLen
-
-from farl_jax.learners.settings import Positive
-from farl_jax.methods.course import Course
-from farl_jax.runs.entries import Candidate, Entry, Refusal
+from farl_jax.methods.budget import MAX_SEEDS
+from farl_jax.methods.rung_settings import RungSettings
+from farl_jax.runs.entries import Candidate
 from farl_jax.runs.hypotheses import Hypothesis
-from farl_jax.runs.ledger import Ledger
 
-MAX_SEEDS = 1000
 RECORDED_EPISODES = 32  # a wave, or one a lane if that is more
-Steps = Annotated[int, Ge(1), Le(10**9)]
-Seeds = Annotated[int, Ge(1), Le(MAX_SEEDS)]
-EpisodeCount = Annotated[int, Ge(1), Le(4096)]
-DesignCount = Annotated[int, Ge(0), Le(4096)]
-
-
-@dataclass(frozen=True)
-class Rung:
-    """A depth of the ladder, with places for `promoted` designs, newly `proposed` ones and the treatments of `tests`.
-
-    Each trains for `steps` on every seed, in `envs_factor` times its learner's environments. A `validity` rung only
-    checks that designs run: all that do go on.
-    """
-
-    steps: Steps
-    promoted: DesignCount
-    proposed: DesignCount
-    seeds: Seeds
-    episodes: EpisodeCount
-    tests: DesignCount = 0
-    validity: bool = False
-    envs_factor: Annotated[int, Ge(1), Le(256)] = 1
-
-
-@dataclass(frozen=True)
-class Sensing:
-    """An explorer trains for up to `chunks` of `steps`, and then gives `episodes` as evidence."""
-
-    steps: Steps = 10_000
-    chunks: Annotated[int, Ge(0), Le(1000)] = 10
-    episodes: EpisodeCount = 16
-
-
-@dataclass(frozen=True)
-class Baselines:
-    """For every method but FARL: factors on the published size and number of generations.
-
-    The winner is confirmed on `seeds`, and each lane is scored on `episodes`.
-    """
-
-    breadth: Annotated[float, Gt(0), Le(4)] = 1.0
-    length: Annotated[float, Gt(0), Le(4)] = 1.0
-    seeds: Annotated[int, Ge(1), Le(MAX_SEEDS // 2)] = 5
-    episodes: EpisodeCount = 10
-
-
-@dataclass(frozen=True)
-class Budget:
-    """`steps` limits training steps over all lanes, `minutes` when a wave may start, and `target` the score to stop at.
-
-    A wave holds at most `populations` learner shapes. Each learner's name has its settings before a proposer's changes.
-    With `restart`, a promoted lane trains from scratch.
-    """
-
-    steps: Annotated[int, Ge(1)]
-    probe_episodes: EpisodeCount
-    rungs: Annotated[tuple[Rung, ...], MinLen(1)]
-    held_out_episodes: EpisodeCount
-    minutes: Positive | None = None
-    target: float | None = None
-    populations: Annotated[int, Ge(1)] = 3
-    restart: bool = False
-    sensing: Sensing = Sensing()
-    baselines: Baselines = Baselines()
-    ppo: dict[str, Any] = field(default_factory=dict)
-    a2c: dict[str, Any] = field(default_factory=dict)
-    sac: dict[str, Any] = field(default_factory=dict)
-    td3: dict[str, Any] = field(default_factory=dict)
-    ddpg: dict[str, Any] = field(default_factory=dict)
-    dqn: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A wave: the `candidates`, each on the same seeds, and by design id the `purposes` of their places.
+    """The next wave, as a method asks for it.
 
-    `recorded` of each lane's `episodes` are kept as evidence. The rest enters the ledger with the wave:
-    designs that were `banked` without a place, new `hypotheses`, and `refusals`.
+    Attributes:
+        steps: The environment steps for which each lane trains.
+        seeds: The seeds on which every design trains.
+        episodes: The number of episodes on which each lane is scored.
+        candidates: The designs, each with its origin.
+        recorded: The number of each lane's episodes that are kept as evidence for the proposer.
+        purposes: By design id, why the design is in the wave.
+        banked: Designs that enter the ledger without being trained.
+        hypotheses: New hypotheses, which the strategy's `tell` gets back.
+        rung_settings: How the wave's place on a ladder changes its lanes.
     """
 
     steps: int
@@ -101,31 +35,39 @@ class Plan:
     purposes: dict[str, str] = field(default_factory=dict)
     banked: list[Candidate] = field(default_factory=list)
     hypotheses: list[Hypothesis] = field(default_factory=list)
-    refusals: list[Refusal] = field(default_factory=list)
-    course: Course = Course()
+    rung_settings: RungSettings = RungSettings()
 
 
-class Outlook(NamedTuple):
+class PlannedWave(NamedTuple):
+    """The size of a wave that a method means to ask for.
+
+    Attributes:
+        steps: The environment steps for which each lane trains.
+        designs: The most designs in the wave.
+        seeds: The number of seeds for each design.
+        fewest_calls: The fewest requests to the proposer, not counting repairs. Only a dry run shows it.
+        most_calls: The most such requests.
+        envs_factor: The factor on each learner's number of environments.
+    """
+
+    steps: int
+    designs: int
+    seeds: int
+    fewest_calls: int = 0
+    most_calls: int = 0
+    envs_factor: int = 1
+
+    @property
+    def cost(self) -> int:
+        """The training steps of all its lanes together."""
+        return self.steps * self.designs * self.seeds
+
+
+class RunProgress(NamedTuple):
     """The waves that a run has in all, and the training steps that are still to come."""
 
     waves: int
     steps_left: int
-
-
-class Method(Protocol):
-    """A method's state is derived from the ledger, so resuming needs no code of its own."""
-
-    def stopped(self, ledger: Ledger) -> str | None:
-        """Why there is no next wave, if so."""
-
-    def ask(self, ledger: Ledger) -> Plan: ...
-
-    def tell(self, ledger: Ledger, plan: Plan, entries: list[Entry]) -> list[Hypothesis]:
-        """The hypotheses that the wave brings or changes, before it enters the ledger."""
-
-    def outlook(self, ledger: Ledger) -> Outlook: ...
-
-    def champion(self, ledger: Ledger) -> Entry | None: ...
 
 
 def lane_seeds(seed: int, count: int) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from farl_jax.methods.generations.scheme import Ask, Past, Scheme, Size
+from farl_jax.methods.generations.scheme import Assignment, History, Scheme, Size
 from farl_jax.runs.entries import Entry
 
 
@@ -31,18 +31,18 @@ def elite_pool(entries: list[Entry], size: int) -> list[Entry]:
     return sorted(entries, key=lambda entry: -entry.score)[:size]
 
 
-def role_asks(roles: Roles, elite: list[Entry], rng: np.random.Generator) -> list[Ask]:
+def role_assignments(roles: Roles, elite: list[Entry], rng: np.random.Generator) -> list[Assignment]:
     """All see rank 1; explorers and evolvers also one of the other ranks. With none, an evolver explores."""
     if not elite:
-        return [Ask("fresh")] * sum(roles)
+        return [Assignment("fresh")] * sum(roles)
 
     def pair() -> tuple[Entry, ...]:
         return (elite[0], elite[rng.integers(1, len(elite))]) if len(elite) > 1 else (elite[0],)
 
     return [
-        *(Ask("explore", pair()) for _ in range(roles.explorers)),
-        *[Ask("guard", (elite[0],))] * roles.guardians,
-        *(Ask("evolve" if len(elite) > 1 else "explore", pair()) for _ in range(roles.evolvers)),
+        *(Assignment("explore", pair()) for _ in range(roles.explorers)),
+        *[Assignment("guard", (elite[0],))] * roles.guardians,
+        *(Assignment("evolve" if len(elite) > 1 else "explore", pair()) for _ in range(roles.evolvers)),
     ]
 
 
@@ -51,7 +51,7 @@ class R2e(Scheme):
     elites: Size
     schedule: Literal["dynamic", "fixed"]
 
-    def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
+    def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
         t = len(past.generations) + 1
         roles = fixed_roles(count) if self.schedule == "fixed" else dynamic_roles(count, t, len(self.sizes))
-        return role_asks(roles, elite_pool(past.entries, self.elites), rng)
+        return role_assignments(roles, elite_pool(past.entries, self.elites), rng)

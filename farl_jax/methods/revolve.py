@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from farl_jax.methods.generations.scheme import (
-    Ask,
-    Past,
+    Assignment,
+    History,
     Scheme,
     Share,
     Size,
@@ -56,7 +56,7 @@ class Revolve(Scheme):
     capacity: Size
     reset_chance: Share
 
-    def settled(self, past: Past) -> list[Island]:
+    def settled(self, past: History) -> list[Island]:
         """The first generation founds the islands, whatever it scores."""
         islands: list[Island] = [[] for _ in range(self.islands)]
         for number, generation in enumerate(past.generations):
@@ -67,16 +67,16 @@ class Revolve(Scheme):
                 islands = reset(islands, self.capacity, rng)
         return islands
 
-    def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
+    def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
         peopled = {i: island for i, island in enumerate(self.settled(past)) if island}
         if not peopled:
-            return [Ask("fresh", purpose=island_name(place % self.islands)) for place in range(count)]
-        scores, asks = [entry.score for entry in past.entries], []
+            return [Assignment("fresh", purpose=island_name(place % self.islands)) for place in range(count)]
+        scores, assignments = [entry.score for entry in past.entries], []
         for place in range(count):
             home = int(rng.choice(list(peopled), p=odds(list(map(fitness, peopled.values())), scores)))
             island = peopled[home]
             wanted = min(len(island), 1 + place % 2)
             drawn = rng.choice(len(island), wanted, replace=False, p=odds([entry.score for entry in island], scores))
             parents = tuple(island[i] for i in drawn)
-            asks.append(Ask("cross" if wanted == 2 else "one_term", parents, purpose=island_name(home)))
-        return asks
+            assignments.append(Assignment("cross" if wanted == 2 else "one_term", parents, purpose=island_name(home)))
+        return assignments

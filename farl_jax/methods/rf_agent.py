@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from farl_jax.methods.generations.scheme import Ask, Past, Scheme, Size, normalised, softmax
+from farl_jax.methods.generations.scheme import Assignment, History, Scheme, Size, normalised, softmax
 from farl_jax.proposers.request import Operator
 from farl_jax.runs.entries import Entry, ranked
 
@@ -81,25 +81,27 @@ class RfAgent(Scheme):
             visits = len(chosen.scores)
         return chosen
 
-    def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
+    def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
         if not (nodes := self.tree(past.entries)):
-            return [Ask("fresh")] * count
+            return [Assignment("fresh")] * count
         path = list(self.selected(nodes).path())
         leaf = path[0].entry
         partners = [(rank, e) for rank, e in enumerate(ranked(past.entries)[:_PARTNERS]) if e is not leaf]
         elsewhere = [node.entry for node in nodes if path[-1] not in node.path()]
 
-        def ask(operator: Operator) -> Ask:
+        def ask(operator: Operator) -> Assignment:
             if operator == "cross" and partners:
                 odds = np.array([1 / (rank + 2) for rank, _ in partners])
                 wanted = min(len(partners), int(rng.integers(1, 4)))
                 drawn = rng.choice(len(partners), wanted, replace=False, p=odds / odds.sum())
-                return Ask(operator, (leaf, *(partners[i][1] for i in drawn)))
+                return Assignment(operator, (leaf, *(partners[i][1] for i in drawn)))
             if operator == "follow":
-                return Ask(operator, tuple(node.entry for node in path[:_PATH]))
+                return Assignment(operator, tuple(node.entry for node in path[:_PATH]))
             if operator == "differ":
-                return Ask(operator, (leaf,), tuple(elsewhere[i] for i in rng.permutation(len(elsewhere))[:_UNLIKE]))
-            return Ask("mutate" if operator == "cross" else operator, (leaf,))
+                return Assignment(
+                    operator, (leaf,), tuple(elsewhere[i] for i in rng.permutation(len(elsewhere))[:_UNLIKE])
+                )
+            return Assignment("mutate" if operator == "cross" else operator, (leaf,))
 
         dealt = sum(map(self.size, range(1, len(past.generations))))
         return [ask(EXPANSION[place % len(EXPANSION)]) for place in range(dealt, dealt + count)]

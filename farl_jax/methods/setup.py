@@ -1,26 +1,83 @@
-"""What any search is set up with."""
+"""What a method is given when a search starts."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+from farl_jax.designs.design import RAW_OBSERVATION, Design
 from farl_jax.learners import Learner
-from farl_jax.methods.plan import Budget
-from farl_jax.population.design import Design
+from farl_jax.methods.budget import Budget
+from farl_jax.methods.plan import lane_seeds
 from farl_jax.programs.checker import Checker
-from farl_jax.proposers.request import Brief
+from farl_jax.programs.program import Program
+from farl_jax.proposers.request import Evidence, Operator, Request, TaskDescription
+from farl_jax.runs.entries import Entry, leaders
+from farl_jax.runs.episodes import Episodes
+from farl_jax.runs.hypotheses import Conditions
+from farl_jax.runs.ledger import Ledger
 from farl_jax.tasks.rollouts import Rollouts
 
-EVIDENCE_WAVES = 3  # whose episodes a proposer sees
+EVIDENCE_WAVES = 3  # A proposer sees the recorded episodes of this many latest waves.
 
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """`controls` are the user's designs, and `observations` their programs that have no reward."""
+    """The inputs of a search, checked and loaded.
 
-    brief: Brief
+    Attributes:
+        description: What a proposer is told of the task.
+        probe: Episodes of random actions.
+        budget: The limits that the method must keep to.
+        learners: The learners that designs may use, in the order in which to try them.
+        seed: The search's seed.
+        checker: Checks and traces programs.
+        conditions: The task, access setting and engine, as a finding records them.
+        starts: The user's own programs.
+        memory: The folder of an earlier run to learn from, until the first wave has finished.
+        stored_settings: The method's settings as the run stored them, if it is being resumed.
+    """
+
+    description: TaskDescription
     probe: Rollouts
     budget: Budget
     learners: tuple[Learner, ...]
     seed: int
     checker: Checker
-    controls: tuple[Design, ...] = ()
-    observations: tuple[str, ...] = ()
+    conditions: Conditions
+    starts: tuple[Program, ...] = ()
+    memory: Path | None = None
+    stored_settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def controls(self) -> list[Design]:
+        """A design with the first learner for each of the user's programs that has a reward."""
+        rewards = [program for program in dict.fromkeys(self.starts) if program.terms]
+        return [Design(p.source if p.width else RAW_OBSERVATION, p.source, self.learners[0]) for p in rewards]
+
+    @property
+    def observations(self) -> list[str]:
+        """The sources of the user's programs that have no reward."""
+        return [program.source for program in dict.fromkeys(self.starts) if not program.terms]
+
+    def seeds(self, count: int) -> tuple[int, ...]:
+        """Return the first `count` seeds for this search's lanes."""
+        return lane_seeds(self.seed, count)
+
+    def request(
+        self, ledger: Ledger, operator: Operator, count: int, steps: int, parents: Sequence[Entry] = (), number: int = 0
+    ) -> Request:
+        """Return a request to the proposer that shows it the results so far.
+
+        Args:
+            ledger: The run's record.
+            operator: How to write the designs, such as `fresh`, or `mutate`, `rebalance` or `cross` with parents.
+            count: The number of designs to ask for.
+            steps: The steps for which they will train.
+            parents: The entries that the operator works from.
+            number: Sets the request apart from others in the same wave, which would otherwise get the same answers.
+        """
+        recent, best = ledger.episodes(EVIDENCE_WAVES), leaders(ledger.entries())
+        evidence = Evidence(self.description, Episodes.public(self.probe), recent, best)
+        seed = self.seed, len(ledger.waves()), number
+        return Request(operator, count, evidence, self.learners, steps, seed, tuple(parents))

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from jax._src import distributed  # its key-value store has no public name, and a collective cannot wait for an LLM
 
+from farl_jax.designs.design import RAW_OBSERVATION
 from farl_jax.errors import RunError, UserError
-from farl_jax.population.design import RAW_OBSERVATION
-from farl_jax.population.layout import Traced, grouped
+from farl_jax.population.layout import ProgramLoader, grouped
 from farl_jax.population.snapshot import Snapshot
 from farl_jax.population.training import Progress
 from farl_jax.population.wave import Save, Trained, Wave, by_index, by_row, train_wave
@@ -52,7 +52,12 @@ def dismiss() -> None:
 
 
 def train_shared(
-    task: LoadedTask, wave: Wave, traced: Traced, progress: Progress, begins: Callable[[str], None], save: Save
+    task: LoadedTask,
+    wave: Wave,
+    load_program: ProgramLoader,
+    progress: Progress,
+    begins: Callable[[str], None],
+    save: Save,
 ) -> Iterator[Trained]:
     """As `train_wave`, with the help of any followers. Their progress is taken to match this process's.
 
@@ -61,7 +66,7 @@ def train_shared(
     number, shares = next(_jobs), _shares(wave, process_count())
     for process in _followers:
         part = _part(wave, shares[process])
-        job = _Job(task.physics, task.digest, part, {source: traced(source) for source in _sources(part)})
+        job = _Job(task.physics, task.digest, part, {source: load_program(source) for source in _sources(part)})
         _store().key_value_set_bytes(f"farl/job/{process}/{number}", pickle.dumps(job))
 
     def all_progress(steps: int, seconds: float) -> None:
@@ -70,7 +75,7 @@ def train_shared(
     def save_own(snapshots: dict[int, Snapshot]) -> None:
         save(by_index(snapshots, shares[0]))
 
-    for trained in train_wave(task, _part(wave, shares[0]), traced, all_progress, begins, save_own):
+    for trained in train_wave(task, _part(wave, shares[0]), load_program, all_progress, begins, save_own):
         yield _renumbered(trained, shares[0])
     for process in _followers:
         if isinstance(reply := _take(f"farl/reply/{process}/{number}"), Exception):
@@ -124,9 +129,7 @@ def _renumbered(trained: Trained, share: list[int]) -> Trained:
 
 
 def _sources(wave: Wave) -> set[str]:
-    designs = [lane.design for lane in wave.lanes]
-    relayed = [source for d in designs if d.relay for source in (d.relay.observation, d.relay.readiness)]
-    return {*relayed, *(source for d in designs for source in (d.observation, d.reward))} - {RAW_OBSERVATION}
+    return {source for lane in wave.lanes for source in lane.design.sources} - {RAW_OBSERVATION}
 
 
 def _take(key: str) -> Any:

@@ -14,23 +14,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax.random import key_data, wrap_key_data
 
+from farl_jax.designs.design import Lane
+from farl_jax.designs.results import Score
 from farl_jax.population import acting, learning
-from farl_jax.population.data import Population, lay_out
-from farl_jax.population.design import Lane, Score
-from farl_jax.population.layout import EngineSettings, Traced
+from farl_jax.population.lane_data import LaneData, Population, build_population
+from farl_jax.population.layout import EngineSettings, Layout, ProgramLoader
 from farl_jax.population.mesh import fetch, place
 from farl_jax.population.policy import Policy
-from farl_jax.population.simulation import Command, Simulation, worlds_to_begin
+from farl_jax.population.simulation import Simulation, StepInputs, envs_to_initialise
 from farl_jax.population.stages import apart, stage
 from farl_jax.tasks.batching import LIGHT, ONCE
-from farl_jax.tasks.episodes import Transition, Worlds, diverged
-from farl_jax.tasks.rollouts import Rollouts, Stream, step_keys, stream_key
+from farl_jax.tasks.dynamics import PRECISION
+from farl_jax.tasks.episodes import EnvState, Transition, diverged
+from farl_jax.tasks.rollouts import Rollouts, Stream, numbered_keys, roll_out, step_keys, stream_key
 from farl_jax.tasks.task import LoadedTask
 
 _MOST_ROUNDS = 2  # of episodes, one after another; more would take longer than compiling a larger batch
 
 
-class Trial(NamedTuple):
+class EvaluationSpec(NamedTuple):
     """Which episodes to score on. Every lane gets the same ones, so comparisons are paired.
 
     With `sampled`, policies explore as in training; that is for gathering evidence, never for a rank.
@@ -47,8 +49,8 @@ def score_policies(
     task: LoadedTask,
     lanes: Sequence[Lane],
     policies: Sequence[Policy],
-    traced: Traced,
-    trial: Trial,
+    load_program: ProgramLoader,
+    evaluation: EvaluationSpec,
     settings: EngineSettings,
 ) -> list[tuple[Score, Rollouts] | None]:
     """Return each lane's score and recorded episodes, or None if an episode turned non-finite.
@@ -57,19 +59,44 @@ def score_policies(
     """
     envs = lanes[0].design.learner.envs
     capacity = settings.capacity.get(envs, 0)
-    if len(lanes) * math.ceil(trial.episodes / envs) > _MOST_ROUNDS * capacity:
-        envs, capacity, settings = trial.episodes, len(lanes), dataclasses.replace(settings, capacity={})
+    if len(lanes) * math.ceil(evaluation.episodes / envs) > _MOST_ROUNDS * capacity:
+        envs, capacity, settings = evaluation.episodes, len(lanes), dataclasses.replace(settings, capacity={})
     lanes = [Lane(dataclasses.replace(d, relay=None).with_settings({"envs": envs}), seed) for d, seed in lanes]
-    numbers = np.arange(math.ceil(trial.episodes / envs) * envs).reshape(-1, envs)
+    numbers = np.arange(math.ceil(evaluation.episodes / envs) * envs).reshape(-1, envs)
     rows, episodes = [(i, own) for i in range(len(lanes)) for own in numbers], list[Rollouts]()
     for first in range(0, len(rows), capacity):
         indices, own = zip(*rows[first : first + capacity], strict=True)
-        population = lay_out(
-            task, [lanes[i] for i in indices], 1, traced, {}, dataclasses.replace(settings, fusion="none")
+        population = build_population(
+            task, [lanes[i] for i in indices], 1, load_program, {}, dataclasses.replace(settings, fusion="none")
         )
-        episodes += _run_episodes(population, [policies[i] for i in indices], np.concatenate(own), trial)
-    each = trial.episodes
-    return [_scored(task, episodes[first : first + each], trial.recorded) for first in range(0, len(episodes), each)]
+        episodes += _run_episodes(population, [policies[i] for i in indices], np.concatenate(own), evaluation)
+    each = evaluation.episodes
+    return [
+        _scored(task, episodes[first : first + each], evaluation.recorded) for first in range(0, len(episodes), each)
+    ]
+
+
+def mean_outcomes(
+    layout: Layout, data: LaneData, policies: Sequence[Policy], key: jax.Array, episodes: int
+) -> jax.Array:
+    """Return each of one device's lanes' mean outcome, or NaN if an episode turned non-finite, as a pure function.
+
+    `policies` has each group's. The episodes are those that `score_policies` runs for the stream with this `key`.
+    """
+    task, interface = layout.task, layout.task.interface
+
+    def act(obs: jax.Array, keys: jax.Array) -> jax.Array:
+        features = acting.observe.function(interface, layout.width, layout.observers, data.programs.observer, obs)
+        zero = interface.actions.zero()
+        actions = jnp.zeros((layout.lanes, episodes, *zero.shape), zero.dtype)
+        for group, policy in zip(data.groups, policies, strict=True):
+            actions = learning.act_greedily.function(interface, None, group, policy, features, actions)
+        return actions.reshape(len(obs), *zero.shape)
+
+    keys, used = jnp.tile(numbered_keys(key, episodes), layout.lanes), jnp.repeat(data.schedule.running, episodes)
+    with jax.default_matmul_precision(PRECISION):
+        rollouts = roll_out(task, act, keys, used, np.arange(0))
+    return jnp.where(rollouts.diverged, jnp.nan, rollouts.outcome).reshape(layout.lanes, episodes).mean(axis=1)
 
 
 def _scored(task: LoadedTask, episodes: list[Rollouts], recorded: int) -> tuple[Score, Rollouts] | None:
@@ -86,12 +113,14 @@ def _scored(task: LoadedTask, episodes: list[Rollouts], recorded: int) -> tuple[
     return Score(totals.outcome.tolist(), flags, int(totals.length.sum())), kept._replace(steps=steps)
 
 
-def _run_episodes(population: Population, policies: list[Policy], numbers: np.ndarray, trial: Trial) -> list[Rollouts]:
+def _run_episodes(
+    population: Population, policies: list[Policy], numbers: np.ndarray, evaluation: EvaluationSpec
+) -> list[Rollouts]:
     """Run the trial's episode `numbers[i]` in world i. Returns those that the trial has, each without a batch axis."""
     (layout, data, members), interface = population, population.layout.task.interface
-    mesh, bind, worlds_in_all = layout.mesh, apart(layout.mesh), layout.rows * layout.envs
-    numbers = np.pad(numbers, (0, worlds_in_all - len(numbers)), constant_values=trial.episodes)
-    used, recorded = numbers < trial.episodes, numbers < min(trial.recorded, trial.episodes)
+    mesh, bind, total_envs = layout.mesh, apart(layout.mesh), layout.rows * layout.envs
+    numbers = np.pad(numbers, (0, total_envs - len(numbers)), constant_values=evaluation.episodes)
+    used, recorded = numbers < evaluation.episodes, numbers < min(evaluation.recorded, evaluation.episodes)
 
     def group_policy(rows: dict[int, int], size: int) -> Policy:
         own = {j: policies[row] for row, j in rows.items()}
@@ -101,8 +130,8 @@ def _run_episodes(population: Population, policies: list[Policy], numbers: np.nd
         place(mesh, len(group.row), (group, group_policy(rows, len(group.row))))
         for group, rows in zip(data.groups, members, strict=True)
     ]
-    zero, seeds = np.asarray(interface.actions.zero()), np.full(worlds_in_all, trial.seed, np.uint32)
-    given = seeds, np.full(worlds_in_all, int(trial.stream)), numbers, worlds_to_begin(layout.task, used)
+    zero, seeds = np.asarray(interface.actions.zero()), np.full(total_envs, evaluation.seed, np.uint32)
+    given = seeds, np.full(total_envs, int(evaluation.stream)), numbers, envs_to_initialise(layout.task, used)
     *draws, needed = place(mesh, layout.rows, given)
     actions = np.zeros((layout.rows, layout.envs, *zero.shape), zero.dtype)
     after_warmup, state = np.full(layout.rows, 2**31 // layout.envs - 1), (used, np.zeros_like(used))
@@ -110,21 +139,22 @@ def _run_episodes(population: Population, policies: list[Policy], numbers: np.nd
         mesh, layout.rows, (data.programs.observer, actions, after_warmup, state, np.zeros_like(used))
     )
     simulation, keys = Simulation.of(layout, bind), bind(episode_keys)(*draws)
-    observe = bind(acting.observe, interface, len(policies[0].moments.mean), layout.observers)
-    choose, follow = learning.act if trial.sampled else learning.act_greedily, bind(follow_episodes)
+    width = max(len(policy.obs_statistics.mean) for policy in policies)
+    observe = bind(acting.observe, interface, width, layout.observers)
+    choose, follow = learning.act if evaluation.sampled else learning.act_greedily, bind(follow_episodes)
     acts = [bind(choose, interface, layout.block(group.lanes)) for group in layout.groups]
-    worlds, steps = simulation.begin(keys, needed), list[Transition]()
+    env_state, steps = simulation.init_envs(keys, needed), list[Transition]()
     while True:
-        state, command, policy_keys = follow(state, keys, worlds._replace(physics=None), ended, actions)  # type: ignore[arg-type]
-        if not (running := fetch(mesh, layout.rows, command.active)).any():
+        state, step_inputs, policy_keys = follow(state, keys, env_state._replace(physics=None), ended, actions)  # type: ignore[arg-type]
+        if not (running := fetch(mesh, layout.rows, step_inputs.active)).any():
             break
-        features = observe(observer, worlds.obs)
+        features = observe(observer, env_state.obs)
         for act, (group, policy) in zip(acts, groups, strict=True):
-            actions = act(group, policy, features, actions, *(after_warmup, policy_keys) * trial.sampled)
-        worlds, (transition, ended, *_) = simulation.simulate(worlds, command, actions)
+            actions = act(group, policy, features, actions, *(after_warmup, policy_keys) * evaluation.sampled)
+        env_state, (transition, ended, *_) = simulation.simulate(env_state, step_inputs, actions)
         if running[recorded].any():
             steps.append(jax.tree.map(lambda x: x[recorded], fetch(mesh, layout.rows, transition)))
-    totals = fetch(mesh, layout.rows, Rollouts(worlds.t, worlds.outcome, worlds.milestones, state[1], None))  # type: ignore[arg-type]
+    totals = fetch(mesh, layout.rows, Rollouts(env_state.t, env_state.outcome, env_state.milestones, state[1], None))  # type: ignore[arg-type]
     episodes = {i: jax.tree.map(lambda x, i=i: x[i], totals) for i in np.flatnonzero(used)}
     by_episode = jax.tree.map(lambda *x: np.stack(x, axis=1), *steps) if steps else None
     for row, i in enumerate(np.flatnonzero(recorded)):
@@ -140,11 +170,11 @@ def episode_keys(seeds: jax.Array, streams: jax.Array, numbers: jax.Array) -> ja
 
 @stage(level=LIGHT)
 def follow_episodes(
-    state: tuple[jax.Array, jax.Array], keys: jax.Array, worlds: Worlds, ended: jax.Array, actions: jax.Array
-) -> tuple[tuple[jax.Array, jax.Array], Command, jax.Array]:
+    state: tuple[jax.Array, jax.Array], keys: jax.Array, env_state: EnvState, ended: jax.Array, actions: jax.Array
+) -> tuple[tuple[jax.Array, jax.Array], StepInputs, jax.Array]:
     """Update which episodes are running and which have failed. Return that, the next command and each lane's key."""
     running, failed = state
-    failed |= running & (diverged(worlds) | ~jnp.isfinite(actions).reshape(len(running), -1).all(axis=1))
+    failed |= running & (diverged(env_state) | ~jnp.isfinite(actions).reshape(len(running), -1).all(axis=1))
     running &= ~ended & ~failed
-    now = key_data(step_keys(wrap_key_data(keys), worlds.t.max()))
-    return (running, failed), Command(running, now[:, 1], jnp.zeros_like(worlds.t)), now[:: actions.shape[1], 0]
+    now = key_data(step_keys(wrap_key_data(keys), env_state.t.max()))
+    return (running, failed), StepInputs(running, now[:, 1], jnp.zeros_like(env_state.t)), now[:: actions.shape[1], 0]

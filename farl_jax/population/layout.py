@@ -12,16 +12,15 @@ from typing import Any, Literal
 import jax
 from jax.sharding import Mesh
 
+from farl_jax.designs.design import RAW_OBSERVATION, Lane
 from farl_jax.learners import Learner
-from farl_jax.learners.off_policy import OffPolicy
 from farl_jax.population.batching import Batching, default_batching
-from farl_jax.population.design import RAW_OBSERVATION, Lane
 from farl_jax.population.mesh import mesh_for
-from farl_jax.programs.bank import Bank
+from farl_jax.programs.dispatch import ProgramSet
 from farl_jax.programs.program import Program
 from farl_jax.tasks.task import LoadedTask
 
-Traced = Callable[[str], Program]
+ProgramLoader = Callable[[str], Program]
 # How much of the step is compiled as one program: none of it, the steps between two updates, or all of it.
 Fusion = Literal["none", "rollout", "whole"]
 _BLOCK_LANES = 4
@@ -48,10 +47,12 @@ class EngineSettings:
 class GroupLayout:
     """A group has `lanes` rows on each device. The first `replay_lanes` of them have a replay of `replay_rows` steps.
 
-    `updates` is the most that any of its lanes makes in an iteration. The last three are 0 for on-policy learners.
+    Its learners see `width` features. `updates` is the most that any of its lanes makes in an iteration.
+    The last three are 0 for on-policy learners.
     """
 
     lanes: int
+    width: int
     rollout: int
     replay_lanes: int
     replay_rows: int
@@ -74,10 +75,10 @@ class Layout:
     width: int
     rollout: int
     groups: tuple[GroupLayout, ...]
-    observers: Bank
-    rewards: Bank
-    source_observers: Bank
-    readiness: Bank
+    observers: ProgramSet
+    rewards: ProgramSet
+    source_observers: ProgramSet
+    readiness: ProgramSet
 
     @property
     def rows(self) -> int:
@@ -107,21 +108,26 @@ def iterations(learner: Learner, steps: float) -> int:
 
 def replay_rows(learner: Learner, steps: int) -> int:
     """The vector steps that a lane's replay holds: enough for its depth, up to its `replay_size`."""
-    if not isinstance(learner, OffPolicy):
+    if learner.replay is None:
         return 0
-    return iterations(learner, min(bucket(max(steps, _SMALLEST_REPLAY)), learner.replay_size)) * learner.rollout
+    return iterations(learner, min(bucket(max(steps, _SMALLEST_REPLAY)), learner.replay.size)) * learner.rollout
 
 
-def shape_of(learner: Learner) -> Any:
+def static_signature(learner: Learner) -> Any:
     """Equal for learners that can share a group."""
     return type(learner), jax.tree.structure(learner)
+
+
+def group_key(learner: Learner, observation: str) -> Any:
+    """Return a key that is equal for policies whose arrays have the same shapes."""
+    return static_signature(learner), None if learner.accepts_padding() else observation
 
 
 def grouped(lanes: Sequence[Lane]) -> list[list[int]]:
     """The indices of each group's lanes."""
     groups: dict[Any, list[int]] = {}
     for i, lane in enumerate(lanes):
-        groups.setdefault(shape_of(lane.design.learner), []).append(i)
+        groups.setdefault(group_key(lane.design.learner, lane.design.observation), []).append(i)
     return list(groups.values())
 
 
@@ -134,7 +140,9 @@ def padded_width(task: LoadedTask, widest: int = 0) -> int:
     return 16 * math.ceil(max(raw + max(_SPARE_FEATURES, _SPARE_SHARE * raw), widest) / 16)
 
 
-def layout_of(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Traced, settings: EngineSettings) -> Layout:
+def layout_of(
+    task: LoadedTask, lanes: Sequence[Lane], steps: int, load_program: ProgramLoader, settings: EngineSettings
+) -> Layout:
     """The layout of lanes that have the same number of environments. Lane i is on device i modulo their number."""
     designs, serial = [lane.design for lane in lanes], settings.batching == "serial"
     envs = designs[0].learner.envs
@@ -142,26 +150,34 @@ def layout_of(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Trace
     mesh = mesh_for(task, max(reserved, len(lanes)))
     each = bucket(math.ceil(max(reserved, len(lanes)) / mesh.size))
 
+    def feature_count(observation: str) -> int:
+        return task.interface.visible if observation == RAW_OBSERVATION else load_program(observation).width
+
+    width = padded_width(task, max(feature_count(design.observation) for design in designs))
+
     def most_on_a_device(rows: Sequence[int]) -> int:
         return max(Counter(row % mesh.size for row in rows).values())
 
     def group(rows: list[int]) -> GroupLayout:
         learner, own = designs[rows[0]].learner, bucket(most_on_a_device(rows))
-        updates = max(getattr(designs[row].learner, "updates", 0) for row in rows)
+        updates = max(replay.updates if (replay := designs[row].learner.replay) else 0 for row in rows)
         # A serial loop skips the padding, so there a learner is compiled once, for any number of lanes.
         padded = each if serial and reserved else own
-        return GroupLayout(padded, learner.rollout, own if updates else 0, replay_rows(learner, steps), updates)
+        features = width if learner.accepts_padding() else feature_count(designs[rows[0]].observation)
+        return GroupLayout(
+            padded, features, learner.rollout, own if updates else 0, replay_rows(learner, steps), updates
+        )
 
-    def bank(sources: Sequence[str | None]) -> Bank:
+    def program_set(sources: Sequence[str | None]) -> ProgramSet:
         """Programs are ordered by source, so that reassigning them among lanes leaves the bank as it is."""
         rows: dict[str, list[int]] = {source: [] for source in sorted(set(filter(None, sources)))}
         for row, source in enumerate(sources):
             if source:
                 rows[source].append(row)
-        programs = tuple(None if source == RAW_OBSERVATION else traced(source) for source in rows)
-        return Bank(programs, None if serial else tuple(map(most_on_a_device, rows.values())))
+        programs = tuple(None if source == RAW_OBSERVATION else load_program(source) for source in rows)
+        return ProgramSet(programs, None if serial else tuple(map(most_on_a_device, rows.values())))
 
-    observers, groups = bank([design.observation for design in designs]), tuple(map(group, grouped(lanes)))
+    observers, groups = program_set([design.observation for design in designs]), tuple(map(group, grouped(lanes)))
     return Layout(
         task=task,
         mesh=mesh,
@@ -169,11 +185,11 @@ def layout_of(task: LoadedTask, lanes: Sequence[Lane], steps: int, traced: Trace
         fusion=settings.fusion or "none",
         lanes=each,
         envs=envs,
-        width=padded_width(task, max(program.width if program else 0 for program in observers.programs)),
+        width=width,
         rollout=max(settings.rollout if reserved else 1, *(group.rollout for group in groups)),
         groups=groups,
         observers=observers,
-        rewards=bank([design.reward for design in designs]),
-        source_observers=bank([design.relay.observation if design.relay else None for design in designs]),
-        readiness=bank([design.relay.readiness if design.relay else None for design in designs]),
+        rewards=program_set([design.reward for design in designs]),
+        source_observers=program_set([design.relay.observation if design.relay else None for design in designs]),
+        readiness=program_set([design.relay.readiness if design.relay else None for design in designs]),
     )

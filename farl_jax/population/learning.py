@@ -10,56 +10,58 @@ import jax
 import jax.numpy as jnp
 from jax.random import wrap_key_data
 
-from farl_jax.learners.experience import Experience, Replayed
-from farl_jax.learners.moments import Moments, absorb, init_moments, standardize
-from farl_jax.learners.off_policy import OffPolicy
+from farl_jax.learners.experience import Experience, ReplayBatch, zero_batches, zero_experience
+from farl_jax.learners.normalization import RunningStatistics, init_statistics, normalize, update_statistics
 from farl_jax.population.acting import iteration_key
 from farl_jax.population.batching import Batching, in_blocks, update_rows
-from farl_jax.population.data import GroupData, Schedule
+from farl_jax.population.lane_data import GroupData, Schedule
 from farl_jax.population.layout import GroupLayout
+from farl_jax.population.metrics import Fault, mark
 from farl_jax.population.policy import Policy
-from farl_jax.population.replay import empty_experience, sample
+from farl_jax.population.replay import sample
 from farl_jax.population.stages import stage
-from farl_jax.population.tally import Fault, mark
 from farl_jax.tasks.batching import LIGHT, ONCE
 from farl_jax.tasks.episodes import select
 from farl_jax.tasks.interface import Interface
 
 
-class Learners(NamedTuple):
+class GroupState(NamedTuple):
     """A group's state. Off-policy learners also have a `replay`, and the `batches` that were last drawn from it."""
 
     state: Any
-    moments: Moments
+    obs_statistics: RunningStatistics
     replay: Experience | None = None
-    batches: Replayed | None = None
+    batches: ReplayBatch | None = None
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.state.actor, self.moments)
+        return Policy(self.state.actor, self.obs_statistics)
 
 
-class Health(NamedTuple):
+class UpdateStatus(NamedTuple):
     """What an update changes among the arrays that all groups share: faults, and two entries of the tally."""
 
     faults: jax.Array
     updates: jax.Array
-    optimiser: jax.Array
+    learner_metrics: jax.Array
 
 
 @stage(level=ONCE)
-def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.Array) -> tuple[Any, Moments]:
-    def init(own: GroupData, seed: jax.Array) -> tuple[Any, Moments]:
-        return own.learner.init(iteration_key(seed, 0, 0), interface.actions, width, own.width), init_moments((width,))
+def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.Array) -> tuple[Any, RunningStatistics]:
+    def init(own: GroupData, seed: jax.Array) -> tuple[Any, RunningStatistics]:
+        example = (jnp.arange(width) < own.width).astype(jnp.float32)
+        return own.learner.init(iteration_key(seed, 0, 0), interface.actions, example), init_statistics((width,))
 
     return jax.vmap(init)(group, seed[group.row])
 
 
 @stage(level=LIGHT)
-def init_replay(interface: Interface, width: int, layout: GroupLayout, group: GroupData) -> tuple[Experience, Replayed]:
-    replay = empty_experience(interface.actions, width, (layout.replay_lanes, layout.replay_rows, group.learner.envs))
-    drawn = empty_experience(interface.actions, width, (layout.lanes, layout.updates, group.learner.batch_size))
-    return replay, Replayed(drawn.obs, drawn.action, drawn.reward, drawn.next_obs, drawn.reward, drawn.valid)
+def init_replay(
+    interface: Interface, width: int, layout: GroupLayout, group: GroupData
+) -> tuple[Experience, ReplayBatch]:
+    replay = zero_experience(interface.actions, width, (layout.replay_lanes, layout.replay_rows, group.learner.envs))
+    batches = zero_batches(interface.actions, width, (layout.lanes, layout.updates, group.learner.replay.batch_size))
+    return replay, batches
 
 
 @stage(3, level=LIGHT)
@@ -77,8 +79,8 @@ def act(
 
     def explore(learner: Any, actor: Any, inputs: jax.Array, row: jax.Array) -> jax.Array:
         action = learner.act(actor, interface.actions, inputs, key := wrap_key_data(keys[row]))
-        if isinstance(learner, OffPolicy):
-            warming_up = (number[0] - 1) * learner.envs < learner.warmup
+        if learner.replay:
+            warming_up = (number[0] - 1) * learner.envs < learner.replay.warmup
             return jnp.where(warming_up, interface.actions.sample(key, (len(inputs),)), action)
         return action
 
@@ -92,7 +94,7 @@ def act_greedily(
     """Write the group's deterministic actions into `actions`."""
 
     def mode(learner: Any, actor: Any, inputs: jax.Array, row: jax.Array) -> jax.Array:
-        return learner.mode(actor, interface.actions, inputs)
+        return learner.greedy_action(actor, interface.actions, inputs)
 
     return _with_actions(mode, block, group, policy, features, actions)
 
@@ -106,7 +108,7 @@ def _with_actions(
     actions: jax.Array,
 ) -> jax.Array:
     def of_lanes(_: Any, real: jax.Array, group: GroupData, policy: Policy) -> jax.Array:
-        inputs = jax.vmap(standardize)(policy.moments, features[group.row])
+        inputs = jax.vmap(normalize)(policy.obs_statistics, features[group.row])
         return jax.vmap(choose)(group.learner, policy.actor, inputs, group.row)
 
     own = in_blocks(block, of_lanes, actions[group.row], group.row < len(actions), group, policy)
@@ -115,8 +117,8 @@ def _with_actions(
 
 @stage(0, 1, level=LIGHT)
 def sample_replay(
-    replay: Experience, batches: Replayed, group: GroupData, recent: Experience, done: jax.Array, keys: jax.Array
-) -> tuple[Experience, Replayed]:
+    replay: Experience, batches: ReplayBatch, group: GroupData, recent: Experience, done: jax.Array, keys: jax.Array
+) -> tuple[Experience, ReplayBatch]:
     """Add the last rollout to the replay, and draw the batches of the next updates.
 
     This is apart from `learn` because the replay's size changes from wave to wave, and the learner's shapes do not.
@@ -128,8 +130,8 @@ def sample_replay(
     first = (written - rollout) % rows
     replay = jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, first, 1), replay, steps)
 
-    def draw(learner: Any, replay: Experience, key: jax.Array) -> Replayed:
-        drawn = sample(replay, written, key, shape[0] * shape[1], learner.n_step, learner.gamma)
+    def draw(learner: Any, replay: Experience, key: jax.Array) -> ReplayBatch:
+        drawn = sample(replay, written, key, shape[0] * shape[1], learner.replay.n_step, learner.gamma)
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), drawn)
 
     drawn = jax.vmap(draw)(group.learner, replay, wrap_key_data(keys[group.row, 0]))
@@ -140,15 +142,15 @@ def sample_replay(
 def learn(
     interface: Interface,
     batching: Batching,
-    learners: tuple[Any, Moments],
-    health: Health,
+    learners: tuple[Any, RunningStatistics],
+    health: UpdateStatus,
     schedule: Schedule,
-    batches: Replayed | None,
+    batches: ReplayBatch | None,
     group: GroupData,
     recent: Experience,
     done: jax.Array,
     keys: jax.Array,
-) -> tuple[tuple[Any, Moments], Health]:
+) -> tuple[tuple[Any, RunningStatistics], UpdateStatus]:
     """Update each of the group's running lanes from the iteration that ended after `done` steps.
 
     A lane whose update is not finite keeps its state, and gets a fault.
@@ -156,25 +158,31 @@ def learn(
     rollout = group.learner.rollout
     iteration = done[0] // rollout
 
-    def update(rows: Any, learner: Any, row: jax.Array, batches: Replayed | None) -> Any:
-        (before, old_moments), health = rows
+    def update(rows: Any, learner: Any, row: jax.Array, batches: ReplayBatch | None) -> Any:
+        (before, old_statistics), health = rows
         steps = _last_steps(recent, row, done[0], rollout)
-        moments = absorb(old_moments, steps.obs.reshape(-1, steps.obs.shape[-1]), steps.valid.ravel())
-        moments = select(learner.normalize_observations, moments, old_moments)
-        data = steps if batches is None else batches
-        data = data._replace(obs=standardize(moments, data.obs), next_obs=standardize(moments, data.next_obs))
+        seen = steps.obs.reshape(-1, steps.obs.shape[-1])[:, : len(old_statistics.mean)]
+        obs_statistics = update_statistics(old_statistics, seen, steps.valid.ravel())
+        obs_statistics = select(learner.normalize_observations, obs_statistics, old_statistics)
+        # An on-policy learner must see a rollout scaled as its policy saw it. Otherwise the log-probabilities that it
+        # computes would not be those of the policy that acted.
+        data, scale = (steps, old_statistics) if batches is None else (batches, obs_statistics)
+        data = data._replace(obs=normalize(scale, data.obs), next_obs=normalize(scale, data.next_obs))
         key, progress = wrap_key_data(keys[row, 1]), (iteration - 1) / schedule.iterations[row]
-        ready = data.valid.any() & (done[0] * learner.envs >= getattr(learner, "warmup", 0))
+        ready = data.valid.any() & (done[0] * learner.envs >= (learner.replay.warmup if learner.replay else 0))
         state, statistics = jax.lax.cond(
             ready,
             lambda: learner.update(before, interface.actions, data, key, progress),
-            lambda: (before, jnp.zeros(len(learner.statistics))),
+            lambda: (before, jnp.zeros(len(learner.metric_names))),
         )
-        fault = mark(health.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, moments)
+        fault = mark(health.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, obs_statistics)
         fault = mark(fault, Fault.NONFINITE_LEARNER, statistics, state.actor)
-        statistics = jnp.pad(statistics, (0, len(health.optimiser) - len(statistics)))
-        learned = (state, moments), Health(fault, health.updates + ready, health.optimiser + statistics)
-        return select(fault == Fault.OK, learned, ((before, old_moments), health._replace(faults=fault)))
+        statistics = jnp.pad(statistics, (0, len(health.learner_metrics) - len(statistics)))
+        learned = (
+            (state, obs_statistics),
+            UpdateStatus(fault, health.updates + ready, health.learner_metrics + statistics),
+        )
+        return select(fault == Fault.OK, learned, ((before, old_statistics), health._replace(faults=fault)))
 
     sound = (schedule.running & (health.faults == Fault.OK)).at[group.row].get(mode="fill", fill_value=False)
     rows = learners, jax.tree.map(lambda x: x[group.row], health)

@@ -64,5 +64,10 @@ def fetch(mesh: Mesh, lanes: int, tree: Any) -> Any:
     return jax.tree.map(lambda x: _swapped(np.array(x), mesh.size, lanes // mesh.size), tree)
 
 
+def device_rows(mesh: Mesh, lanes: int) -> np.ndarray:
+    """Return, for each of the host's rows, its index in an array that `place` has put on the devices."""
+    return _swapped(np.arange(lanes), mesh.size, lanes // mesh.size)
+
+
 def _swapped(x: np.ndarray, outer: int, inner: int) -> np.ndarray:
     return x.reshape(outer, inner, len(x) // (outer * inner), *x.shape[1:]).swapaxes(0, 1).reshape(x.shape)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from farl_jax.population.design import MAX_COORDINATES, Novelty
+from farl_jax.designs.design import MAX_COORDINATES, Novelty
 
 _BITS = 12
 CELLS = 2**_BITS

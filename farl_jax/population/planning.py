@@ -10,12 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from farl_jax.designs.design import Lane
 from farl_jax.errors import UserError
 from farl_jax.learners import Learner
 from farl_jax.population.batching import Batching
-from farl_jax.population.design import Lane
-from farl_jax.population.layout import EngineSettings, Fusion, Traced, grouped, layout_of, padded_width, shape_of
-from farl_jax.population.memory import acting_bytes, population_bytes, usable_bytes
+from farl_jax.population.footprint import acting_bytes, population_bytes, usable_bytes
+from farl_jax.population.layout import (
+    EngineSettings,
+    Fusion,
+    ProgramLoader,
+    group_key,
+    grouped,
+    layout_of,
+    padded_width,
+)
 from farl_jax.population.mesh import mesh_for, usable_devices
 from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 
@@ -53,7 +61,7 @@ def populations(
     task: LoadedTask,
     lanes: Sequence[Lane],
     steps: int,
-    traced: Traced,
+    load_program: ProgramLoader,
     settings: EngineSettings,
     joining: Collection[int] = (),
 ) -> list[Part]:
@@ -62,11 +70,11 @@ def populations(
     first_source: dict[int, Any] = {}  # unassisted lanes go with the first shape of relay source
     for i in (i for rows in grouped(lanes) for i in sorted(rows, key=joining.__contains__)):
         envs, relay = lanes[i].design.learner.envs, lanes[i].design.relay
-        source = relay and shape_of(relay.learner)
+        source = relay and group_key(relay.learner, relay.observation)
         if source and first_source.setdefault(envs, source) == source:
             source = None
         batches.setdefault((envs, source), []).append(i)
-    return [part for batch in batches.values() for part in _split(task, lanes, batch, steps, traced, settings)]
+    return [part for batch in batches.values() for part in _split(task, lanes, batch, steps, load_program, settings)]
 
 
 def fusion_for(task: LoadedTask, lanes: Sequence[Lane], steps: int, turns: int) -> Fusion:
@@ -79,7 +87,12 @@ def fusion_for(task: LoadedTask, lanes: Sequence[Lane], steps: int, turns: int) 
 
 
 def _split(
-    task: LoadedTask, lanes: Sequence[Lane], batch: list[int], steps: int, traced: Traced, settings: EngineSettings
+    task: LoadedTask,
+    lanes: Sequence[Lane],
+    batch: list[int],
+    steps: int,
+    load_program: ProgramLoader,
+    settings: EngineSettings,
 ) -> list[Part]:
     turns = math.ceil(len(batch) / settings.capacity.get(lanes[batch[0]].design.learner.envs, len(batch)))
     if settings.fusion is None:
@@ -87,7 +100,9 @@ def _split(
     count = 1 if settings.fusion == "whole" else turns
     while True:
         parts = [Part(own.tolist(), settings) for own in np.array_split(batch, count)]
-        sizes = [_needed_and_usable(task, [lanes[i] for i in part.members], steps, traced, settings) for part in parts]
+        sizes = [
+            _needed_and_usable(task, [lanes[i] for i in part.members], steps, load_program, settings) for part in parts
+        ]
         needed, usable = max(sizes, key=lambda size: size[0] / size[1])
         if needed <= usable:
             return parts
@@ -103,8 +118,10 @@ def _split(
 
 
 def _needed_and_usable(
-    task: LoadedTask, lanes: list[Lane], steps: int, traced: Traced, settings: EngineSettings
+    task: LoadedTask, lanes: list[Lane], steps: int, load_program: ProgramLoader, settings: EngineSettings
 ) -> tuple[int, float]:
-    layout = layout_of(task, lanes, steps, traced, settings)
-    learners = [max((lanes[i].design.learner for i in rows), key=lambda own: own.reuse) for rows in grouped(lanes)]
+    layout = layout_of(task, lanes, steps, load_program, settings)
+    learners = [
+        max((lanes[i].design.learner for i in rows), key=lambda own: own.sample_reuse) for rows in grouped(lanes)
+    ]
     return population_bytes(layout, learners), usable_bytes(task, layout.mesh.size)

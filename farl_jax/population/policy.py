@@ -1,12 +1,50 @@
 """A trained policy."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from farl_jax.learners.moments import Moments
+import jax
+import numpy as np
+
+from farl_jax.errors import UserError
+from farl_jax.learners import Learner
+from farl_jax.learners.normalization import RunningStatistics, normalize
+from farl_jax.programs.dispatch import ProgramSet, observe_lanes
+from farl_jax.programs.program import Program
+from farl_jax.tasks.interface import Discrete, Interface
 
 
 class Policy(NamedTuple):
     """An actor's parameters and the statistics that scale its input."""
 
     actor: Any
-    moments: Moments
+    obs_statistics: RunningStatistics
+
+
+def policy_function(
+    interface: Interface, learner: Learner, program: Program | None, trained: Policy
+) -> Callable[[Any], Any]:
+    """Return one lane's deterministic policy as a function from one raw observation to one action.
+
+    `program` is the observation program, or None for the raw observation.
+    """
+    actor, obs_statistics = trained
+
+    @jax.jit
+    def act(obs: jax.Array) -> jax.Array:
+        mapped = observe_lanes(
+            ProgramSet((program,)), jax.numpy.zeros(1, int), obs[None, None], len(obs_statistics.mean)
+        )[0]
+        return interface.actions.from_policy(
+            learner.greedy_action(actor, interface.actions, normalize(obs_statistics, mapped))[0]
+        )
+
+    def policy(obs: Any) -> Any:
+        if np.shape(obs) != (interface.visible,):
+            raise UserError(
+                f"the policy takes one raw observation of {interface.visible} values, not shape {np.shape(obs)}"
+            )
+        action = np.array(act(np.asarray(obs, np.float32)))
+        return int(action) if isinstance(interface.actions, Discrete) else action
+
+    return policy

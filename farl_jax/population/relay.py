@@ -14,7 +14,7 @@ class RelayData(NamedTuple):
     on: Any
     learner: Any
     actor: Any
-    moments: Any
+    obs_statistics: Any
     observer: Any
     readiness: Any
     memory: Any

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax.random import wrap_key_data
 
-from farl_jax.learners.moments import standardize
-from farl_jax.population.data import Schedule
+from farl_jax.learners.normalization import normalize
+from farl_jax.population.lane_data import Schedule
 from farl_jax.population.relay import Assistance, Control, RelayData, assistance, begin_control, pass_control
-from farl_jax.population.simulation import Stepped, by_lane
+from farl_jax.population.simulation import StepResult, by_lane
 from farl_jax.population.stages import stage
-from farl_jax.programs.bank import Bank, observe_lanes, reward_lanes
+from farl_jax.programs.dispatch import ProgramSet, observe_lanes, reward_lanes
 from farl_jax.tasks.batching import LIGHT
 from farl_jax.tasks.episodes import select
 from farl_jax.tasks.interface import Interface
@@ -22,7 +22,7 @@ def first_control(relay: RelayData, keys: jax.Array, envs: int) -> Control:
 @stage(level=LIGHT)
 def act_as_source(
     interface: Interface,
-    observers: Bank,
+    observers: ProgramSet,
     relay: RelayData,
     control: Control,
     obs: jax.Array,
@@ -34,9 +34,9 @@ def act_as_source(
     The source samples its actions: a policy that is only partly trained often stalls without the noise.
     """
     seen = by_lane(len(actions), obs[:, : interface.visible])
-    features = observe_lanes(observers, relay.observer, seen, relay.moments.mean.shape[1])
+    features = observe_lanes(observers, relay.observer, seen, relay.obs_statistics.mean.shape[1])
     theirs = jax.vmap(lambda learner, actor, obs, key: learner.act(actor, interface.actions, obs, key))(
-        relay.learner, relay.actor, jax.vmap(standardize)(relay.moments, features), wrap_key_data(keys)
+        relay.learner, relay.actor, jax.vmap(normalize)(relay.obs_statistics, features), wrap_key_data(keys)
     )
     return select(control.attempt == 0, actions, theirs)
 
@@ -44,13 +44,13 @@ def act_as_source(
 @stage(level=LIGHT)
 def hand_over(
     horizon: int,
-    readiness: Bank,
+    readiness: ProgramSet,
     relay: RelayData,
     schedule: Schedule,
     state: tuple[Control, jax.Array],
     number: jax.Array,
     keys: jax.Array,
-    stepped: Stepped,
+    step_result: StepResult,
     active: jax.Array,
 ) -> tuple[tuple[Control, jax.Array], jax.Array, Assistance]:
     """After step `number`, return the next control and readiness memory, the worlds to reset, and who acted.
@@ -58,14 +58,14 @@ def hand_over(
     A readiness that is not a number hands nothing over.
     """
     (before, memory), limit = state, schedule.episode_limit[:, None]
-    stepped, active = by_lane(len(memory), (stepped, active))
-    ready, later = reward_lanes(readiness, relay.readiness, stepped.transition, memory, 1)
+    step_result, active = by_lane(len(memory), (step_result, active))
+    ready, later = reward_lanes(readiness, relay.readiness, step_result.transition, memory, 1)
     progress = (number - 1) // schedule.rollout / schedule.iterations
     control, ended, handoff = pass_control(
         before,
         ready[..., 0] > 0,
-        stepped.ended,
-        stepped.transition.t + 1,
+        step_result.ended,
+        step_result.transition.t + 1,
         jnp.where(limit > 0, jnp.minimum(limit, horizon), horizon),
         (relay.on * assistance(progress))[:, None],
         _draws(wrap_key_data(keys), active.shape[1]),

@@ -6,28 +6,13 @@ Every lane writes at the same row, so the cursor stays unbatched and a write is 
 import jax
 import jax.numpy as jnp
 
-from farl_jax.learners.experience import Experience, Replayed
+from farl_jax.learners.experience import Experience, ReplayBatch
 from farl_jax.learners.off_policy import MAX_N_STEP
-from farl_jax.tasks.interface import Actions
-
-
-def empty_experience(space: Actions, width: int, shape: tuple[int, ...]) -> Experience:
-    """Zeros with leading axes `shape`, for observations of `width` features."""
-    zero = space.zero()
-    return Experience(
-        obs=jnp.zeros((*shape, width)),
-        action=jnp.zeros((*shape, *zero.shape), zero.dtype),
-        reward=jnp.zeros(shape),
-        next_obs=jnp.zeros((*shape, width)),
-        terminated=jnp.zeros(shape, bool),
-        ended=jnp.zeros(shape, bool),
-        valid=jnp.zeros(shape, bool),
-    )
 
 
 def sample(
     replay: Experience, written: jax.Array, key: jax.Array, count: int, n_step: jax.Array, gamma: jax.Array
-) -> Replayed:
+) -> ReplayBatch:
     """`count` uniform transitions from a ring into which `written` rows have gone.
 
     A transition spans `n_step` steps, or fewer where its episode ends or the memory does.
@@ -42,7 +27,7 @@ def sample(
     inside = (ahead < n_step) & (first[:, None] + ahead < written) & (jnp.cumsum(ended, axis=1) == ended)
     span = inside.sum(axis=1)
     start, last = (first % rows, env), ((first + span - 1) % rows, env)
-    return Replayed(
+    return ReplayBatch(
         obs=replay.obs[start],
         action=replay.action[start],
         reward=jnp.sum(jnp.where(inside, gamma**ahead * replay.reward[window], 0.0), axis=1),

@@ -11,27 +11,30 @@ import numpy as np
 from jax.sharding import Mesh
 
 from farl_jax.learners.experience import Experience
-from farl_jax.population.data import Population
+from farl_jax.population.lane_data import Population
 from farl_jax.population.mesh import fetch, place
+from farl_jax.population.metrics import Metrics
 from farl_jax.population.stages import apart, stage
-from farl_jax.population.step import Carry
-from farl_jax.population.tally import Tally
+from farl_jax.population.step import TrainState
 
 Arrays = dict[str, np.ndarray]
-_FEATURES = ".actors.features"
+_FEATURES = ".rollout.features"
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A lane after `done` iterations: its carry's `arrays` by path, and its `tallies` up to each of its `stops`."""
+    """A lane after `done` iterations.
+
+    `arrays` has its training state by path, and `metric_history` its metrics up to each iteration in `stops`.
+    """
 
     arrays: Arrays
     stops: list[int]
-    tallies: list[Tally]
+    metric_history: list[Metrics]
     done: int
 
 
-def read_lanes(population: Population, carry: Carry, written: Mapping[int, int]) -> dict[int, Arrays]:
+def read_lanes(population: Population, state: TrainState, written: Mapping[int, int]) -> dict[int, Arrays]:
     """Copy the lanes that `written` names to the host, each with that many steps of its replay, or none for 0.
 
     The replays are most of the carry, so only the rows that are asked for leave the device.
@@ -44,10 +47,10 @@ def read_lanes(population: Population, carry: Carry, written: Mapping[int, int])
             for row, own in rows.items():
                 arrays[row][prefix + jax.tree_util.keystr(path)] = values[own].copy()
 
-    read(".actors", carry.actors, population.layout.rows, {row: row for row in written})
-    for learners, members in zip(carry.groups, population.members, strict=True):
+    read(".rollout", state.rollout, population.layout.rows, {row: row for row in written})
+    for learners, members in zip(state.groups, population.members, strict=True):
         rows = {row: own for row, own in members.items() if row in written}
-        read("", learners._replace(replay=None, batches=None), len(learners.moments.samples), rows)
+        read("", learners._replace(replay=None, batches=None), len(learners.obs_statistics.samples), rows)
         with_replay = {row: own for row, own in rows.items() if learners.replay and written[row]}
         for index, by_device in _across_devices(mesh, with_replay):
             taken = fetch(mesh, mesh.size, apart(mesh)(take_replay)(learners.replay, index))
@@ -57,7 +60,7 @@ def read_lanes(population: Population, carry: Carry, written: Mapping[int, int])
     return arrays
 
 
-def write_lanes(population: Population, carry: Carry, arrays: Mapping[int, Arrays]) -> Carry:
+def write_lanes(population: Population, state: TrainState, arrays: Mapping[int, Arrays]) -> TrainState:
     """Return the carry with these lanes' arrays in their rows. The carry that is given is consumed."""
     mesh = population.layout.mesh
 
@@ -73,9 +76,9 @@ def write_lanes(population: Population, carry: Carry, arrays: Mapping[int, Array
         return jax.tree.map_with_path(replaced, tree) if rows else tree
 
     groups = []
-    for learners, members in zip(carry.groups, population.members, strict=True):
+    for learners, members in zip(state.groups, population.members, strict=True):
         rows, replay = {row: own for row, own in members.items() if row in arrays}, learners.replay
-        networks = written("", learners._replace(replay=None, batches=None), len(learners.moments.samples), rows)
+        networks = written("", learners._replace(replay=None, batches=None), len(learners.obs_statistics.samples), rows)
         with_replay = {row: own for row, own in rows.items() if ".replay.obs" in arrays[row]}
         for index, by_device in _across_devices(mesh, with_replay):
             new = {name: np.zeros((mesh.size, *x.shape[1:]), x.dtype) for name, x in replay._asdict().items()}  # type: ignore[union-attr]
@@ -85,16 +88,16 @@ def write_lanes(population: Population, carry: Carry, arrays: Mapping[int, Array
             given = Experience._make(new.values()), np.isin(np.arange(mesh.size), list(by_device))
             replay = apart(mesh)(put_replay)(replay, index, *place(mesh, mesh.size, given))
         groups.append(networks._replace(replay=replay, batches=learners.batches))
-    actors = written(".actors", carry.actors, population.layout.rows, {row: row for row in arrays})
-    return carry._replace(actors=actors, groups=tuple(groups))
+    rollout = written(".rollout", state.rollout, population.layout.rows, {row: row for row in arrays})
+    return state._replace(rollout=rollout, groups=tuple(groups))
 
 
 def with_features(snapshot: Snapshot, observe: Callable[[np.ndarray], Any]) -> Snapshot:
-    """Upgrade a snapshot that holds raw observations, as some runs of format 1 do. `observe` maps a batch of them."""
+    """Upgrade a snapshot that holds raw observations, as runs of format 1 do. `observe` maps a batch of them."""
     if _FEATURES in (arrays := snapshot.arrays):
         return snapshot
     raw: Arrays = {name: arrays[name] for name in (".replay.obs", ".replay.next_obs") if name in arrays}
-    raw[_FEATURES] = arrays[".actors.worlds.obs"][None]
+    raw[_FEATURES] = arrays[".rollout.env_state.obs"][None]
     mapped = {name: np.reshape(observe(x.reshape(-1, x.shape[-1])), (*x.shape[:-1], -1)) for name, x in raw.items()}
     return dataclasses.replace(snapshot, arrays=arrays | mapped)
 

@@ -8,15 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from farl_jax.population.data import LaneData, Population
-from farl_jax.population.design import Checkpoint
+from farl_jax.designs.results import Checkpoint
+from farl_jax.population.lane_data import LaneData, Population
 from farl_jax.population.layout import iterations
 from farl_jax.population.mesh import fetch, place
+from farl_jax.population.metrics import Fault, Metrics, checkpoint
 from farl_jax.population.policy import Policy
 from farl_jax.population.snapshot import Snapshot, read_lanes, repadded, write_lanes
 from farl_jax.population.stages import apart
 from farl_jax.population.step import Step, collect_steps, train_chunk
-from farl_jax.population.tally import Fault, Tally, checkpoint
 
 CHECKPOINTS = 10
 _CHUNK_SECONDS = 1.0  # how often the host gets to report progress and to notice Ctrl-C
@@ -58,36 +58,38 @@ class Training:
         self._waiting, self._joins = {**earlier, **saved}, {row: found.done for row, found in earlier.items()}
         self._cycle = math.lcm(*(group.rollout for group in layout.groups))
         self._done, self._chunk = 0, layout.period
-        self._tallies: dict[int, dict[int, Tally]] = {row: {} for row in self._group}
+        self._metric_history: dict[int, dict[int, Metrics]] = {row: {} for row in self._group}
         self._stops: list[list[int]] = []
         self._step, self._placed = Step(layout, data.weights.shape[1], apart(layout.mesh)), placed(population)
-        self.carry = self._step.start(self._placed)
+        self.state = self._step.start(self._placed)
         self._compile()
 
     @property
     def faults(self) -> np.ndarray:
         """Each real lane's `Fault`."""
-        return self._fetch(self.carry.actors.faults)[: len(self._group)]
+        return self._fetch(self.state.rollout.faults)[: len(self._group)]
 
     @property
     def policies(self) -> list[Policy]:
         """Each real lane's policy."""
-        groups = [fetch(self._layout.mesh, len(own.moments.samples), own.policy) for own in self.carry.groups]
+        groups = [fetch(self._layout.mesh, len(own.obs_statistics.samples), own.policy) for own in self.state.groups]
         places = [(g, self._members[g][row]) for row, g in sorted(self._group.items())]
         return [jax.tree.map(lambda x, own=own: x[own], groups[g]) for g, own in places]
 
-    def finish(self, ahead: Sequence[int] = ()) -> None:
-        """Also stop at the checkpoints of the depths `ahead`, so that a lane that resumes there has a whole curve."""
-        for _ in self.checkpoints(CHECKPOINTS, ahead):
+    def finish(self, later_steps: Sequence[int] = ()) -> None:
+        """Train to the end. Also stop at the checkpoints of `later_steps`, so that a resumed lane has a whole curve."""
+        for _ in self.checkpoints(CHECKPOINTS, later_steps):
             pass
 
-    def checkpoints(self, count: int, ahead: Sequence[int] = ()) -> Iterator[None]:
+    def checkpoints(self, count: int, later_steps: Sequence[int] = ()) -> Iterator[None]:
         """Train each group in `count` even parts, and pause after each."""
-        counted, pauses = list[set[int]](), set[int]()  # the steps after which each group's tallies are read
+        counted, pauses = list[set[int]](), set[int]()  # when each group's metrics are read
         for group, rows in zip(self._data.groups, self._members, strict=True):
             total, rollout = int(self._data.schedule.iterations[min(rows)]), group.learner.rollout
             self._stops.append(stops := even_stops(total, count))
-            others = [stop for steps in ahead for stop in even_stops(iterations(group.learner, steps), CHECKPOINTS)]
+            others = [
+                stop for steps in later_steps for stop in even_stops(iterations(group.learner, steps), CHECKPOINTS)
+            ]
             others += [done for row, done in self._joins.items() if row in rows]
             counted.append({stop * rollout for stop in [*stops, *others] if stop <= total})
             pauses |= {stop * rollout for stop in stops}
@@ -102,12 +104,12 @@ class Training:
     def curve(self, row: int) -> list[Checkpoint]:
         layout, g, curve = self._layout, self._group[row], list[Checkpoint]()
         terms = list(layout.rewards.programs[self._data.programs.reward[row]].terms)
-        names = terms, list(layout.task.definition.milestones), self._data.groups[g].learner.statistics
+        names = terms, list(layout.task.definition.milestones), self._data.groups[g].learner.metric_names
         for first, last in zip([0, *self._stops[g]], self._stops[g], strict=False):
-            parts = [tally for stop, tally in self._tallies[row].items() if first < stop <= last]
-            if parts and (tally := jax.tree.map(lambda *x: np.sum(x, axis=0), *parts)).steps:
-                reached = int(tally.steps) + (curve[-1].steps if curve else 0)
-                curve.append(checkpoint(tally, reached, *names))
+            parts = [metrics for stop, metrics in self._metric_history[row].items() if first < stop <= last]
+            if parts and (metrics := jax.tree.map(lambda *x: np.sum(x, axis=0), *parts)).steps:
+                reached = int(metrics.steps) + (curve[-1].steps if curve else 0)
+                curve.append(checkpoint(metrics, reached, *names))
         return curve
 
     def snapshots(self, with_replay: Collection[int] | None = None) -> dict[int, Snapshot]:
@@ -117,16 +119,16 @@ class Training:
         return {
             row: Snapshot(
                 arrays,
-                list(self._tallies[row]),
-                list(self._tallies[row].values()),
+                list(self._metric_history[row]),
+                list(self._metric_history[row].values()),
                 steps[row] // int(self._rollout[row]),
             )
-            for row, arrays in read_lanes(self.population, self.carry, written).items()
+            for row, arrays in read_lanes(self.population, self.state, written).items()
         }
 
     def snapshot_bytes(self, row: int) -> int:
         """The size of the lane's networks and of the part of its replay that has been written."""
-        own = self.carry.groups[self._group[row]]
+        own = self.state.groups[self._group[row]]
         networks = sum(x.nbytes // len(x) for x in jax.tree.leaves(own.state))
         replay = sum(x.nbytes // len(x) * min(1, self._done / x.shape[1]) for x in jax.tree.leaves(own.replay))
         return int(networks + replay)
@@ -138,7 +140,7 @@ class Training:
 
     def _set_running(self, running: np.ndarray) -> None:
         self._placed = self._placed._replace(schedule=self._placed.schedule._replace(running=self._place(running)))
-        self.carry = self.carry._replace(done=self._place(np.full(len(running), self._done)))
+        self.state = self.state._replace(done=self._place(np.full(len(running), self._done)))
 
     def _train_to(self, stop: int) -> None:
         running = self._data.schedule.running & (self._done < self._ends)
@@ -162,32 +164,34 @@ class Training:
 
     def _run(self, length: int, groups: Sequence[int], warm_up: bool = False) -> None:
         """Take `length` steps, in which the `groups` act and learn. A `warm_up` calls every stage once."""
-        layout, data, carry = self._layout, self._placed, self.carry
+        layout, data, state = self._layout, self._placed, self.state
         if layout.fusion == "whole":
             steps = self._place(np.full(layout.rows, 0 if warm_up else length))
-            self.carry = jax.block_until_ready(train_chunk.jitted(layout.mesh, layout)(data, carry, steps))
+            self.state = jax.block_until_ready(train_chunk.jitted(layout.mesh, layout)(data, state, steps))
             return
         for done in range(self._done + layout.period, self._done + length + 1, layout.period):
             if layout.fusion == "rollout":
-                policies = {g: own.policy for g, own in enumerate(carry.groups)}
-                collected = collect_steps.jitted(layout.mesh, layout)(data, carry._replace(groups=()), policies)
-                carry = collected._replace(groups=carry.groups)
+                policies = {g: own.policy for g, own in enumerate(state.groups)}
+                collected = collect_steps.jitted(layout.mesh, layout)(data, state._replace(groups=()), policies)
+                state = collected._replace(groups=state.groups)
             else:
-                policies = {g: carry.groups[g].policy for g in groups}
+                policies = {g: state.groups[g].policy for g in groups}
                 for _ in range(1 if warm_up else layout.period):
-                    carry = self._step.collect(data, carry, policies)
+                    state = self._step.collect(data, state, policies)
             for g in groups:
                 if warm_up or done % layout.groups[g].rollout == 0:
-                    carry = self._step.learn(data, carry, g)
-        self.carry = jax.block_until_ready(carry)
+                    state = self._step.learn(data, state, g)
+        self.state = jax.block_until_ready(state)
 
     def _count(self, rows: list[int]) -> None:
-        tally = self._fetch(self.carry.actors.tally)
+        metrics = self._fetch(self.state.rollout.metrics)
         for row in rows:
-            self._tallies[row][self._done // int(self._rollout[row])] = Tally._make(x[row].copy() for x in tally)
-        for x in tally:
+            self._metric_history[row][self._done // int(self._rollout[row])] = Metrics._make(
+                x[row].copy() for x in metrics
+            )
+        for x in metrics:
             x[rows] = 0
-        self.carry = self.carry._replace(actors=self.carry.actors._replace(tally=self._place(tally)))
+        self.state = self.state._replace(rollout=self.state.rollout._replace(metrics=self._place(metrics)))
 
     def _joining_step(self, row: int) -> int:
         return self._waiting[row].done * int(self._rollout[row])
@@ -196,11 +200,12 @@ class Training:
         due = {row: self._waiting.pop(row) for row in list(self._waiting) if self._joining_step(row) == self._done}
         for row, found in due.items():
             own = (
-                jax.tree.map(lambda x, to: repadded(x, to.shape[1:]), t, self.carry.actors.tally) for t in found.tallies
+                jax.tree.map(lambda x, to: repadded(x, to.shape[1:]), t, self.state.rollout.metrics)
+                for t in found.metric_history
             )
-            self._tallies[row] = dict(zip(found.stops, own, strict=True))
+            self._metric_history[row] = dict(zip(found.stops, own, strict=True))
         if due:
-            self.carry = write_lanes(self.population, self.carry, {row: found.arrays for row, found in due.items()})
+            self.state = write_lanes(self.population, self.state, {row: found.arrays for row, found in due.items()})
 
     def _place(self, tree: Any) -> Any:
         return place(self._layout.mesh, self._layout.rows, tree)

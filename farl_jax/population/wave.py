@@ -10,14 +10,15 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from farl_jax.population.data import Sources, lay_out
-from farl_jax.population.design import RAW_OBSERVATION, Lane, LaneResult, Score
-from farl_jax.population.evaluation import Trial, score_policies
-from farl_jax.population.layout import EngineSettings, Traced, grouped
+from farl_jax.designs.design import RAW_OBSERVATION, Lane
+from farl_jax.designs.results import LaneResult, Score
+from farl_jax.population.evaluation import EvaluationSpec, score_policies
+from farl_jax.population.lane_data import Sources, build_population
+from farl_jax.population.layout import EngineSettings, ProgramLoader, grouped
+from farl_jax.population.metrics import Fault
 from farl_jax.population.planning import populations
 from farl_jax.population.policy import Policy
 from farl_jax.population.snapshot import Snapshot, with_features
-from farl_jax.population.tally import Fault
 from farl_jax.population.training import Progress, Training
 from farl_jax.programs.program import call_observe
 from farl_jax.tasks.rollouts import Rollouts
@@ -32,20 +33,20 @@ Save = Callable[[dict[int, Snapshot]], None]
 
 @dataclass(frozen=True)
 class Wave:
-    """Lanes that train to `steps`, rounded up to whole iterations, and are scored on a `trial`.
+    """Lanes that train to `steps`, rounded up to whole iterations, and are scored on an `evaluation`.
 
     By a lane's index, `earlier` has the state from which it resumes. The `resumable` lanes could later train on to
-    one of the depths `ahead`, and the last states of the best of them are returned. `saved` has what an attempt at
-    this very wave had reached before it was killed.
+    one of the depths `later_steps`, and the last states of the best of them are returned. `saved` has what an attempt
+    at this very wave had reached before it was killed.
     """
 
     lanes: Sequence[Lane]
     steps: int
-    trial: Trial
+    evaluation: EvaluationSpec
     sources: Sources = field(default_factory=dict)
     earlier: Mapping[int, Snapshot] = field(default_factory=dict)
     resumable: frozenset[int] = frozenset()
-    ahead: tuple[int, ...] = ()
+    later_steps: tuple[int, ...] = ()
     saved: Mapping[int, Snapshot] = field(default_factory=dict)
     settings: EngineSettings = field(default_factory=EngineSettings)
 
@@ -66,7 +67,7 @@ class Trained(NamedTuple):
 def train_wave(
     task: LoadedTask,
     wave: Wave,
-    traced: Traced,
+    load_program: ProgramLoader,
     progress: Progress = lambda steps, seconds: None,
     begins: Callable[[str], None] = lambda text: None,
     save: Save | None = None,
@@ -75,11 +76,11 @@ def train_wave(
 
     `progress` hears of an evaluation as seconds with no steps. `save` is given lanes' states, by index, as they train.
     """
-    for members, settings in populations(task, wave.lanes, wave.steps, traced, wave.settings, wave.earlier):
+    for members, settings in populations(task, wave.lanes, wave.steps, load_program, wave.settings, wave.earlier):
         lanes = [wave.lanes[i] for i in members]
         kinds = [f"{len(rows)} {lanes[rows[0]].design.learner.name.upper()}" for rows in grouped(lanes)]
         begins(f"training {', '.join(kinds)} lanes to {wave.steps:,} steps each")
-        yield from _trained(task, wave, members, settings, traced, progress, save)
+        yield from _trained(task, wave, members, settings, load_program, progress, save)
 
 
 def _trained(
@@ -87,12 +88,12 @@ def _trained(
     wave: Wave,
     members: list[int],
     settings: EngineSettings,
-    traced: Traced,
+    load_program: ProgramLoader,
     progress: Progress,
     save: Save | None,
 ) -> list[Trained]:
     lanes, saved_at = [wave.lanes[i] for i in members], time.monotonic()
-    earlier, saved = (_upgraded(task, lanes, by_row(own, members), traced) for own in (wave.earlier, wave.saved))
+    earlier, saved = (_upgraded(task, lanes, by_row(own, members), load_program) for own in (wave.earlier, wave.saved))
 
     def between(training: Training) -> None:
         nonlocal saved_at
@@ -102,15 +103,15 @@ def _trained(
             save(by_index(training.snapshots(), members))
             saved_at = time.monotonic()
 
-    population = lay_out(task, lanes, wave.steps, traced, wave.sources, settings)
+    population = build_population(task, lanes, wave.steps, load_program, wave.sources, settings)
     training = Training(population, progress, earlier, saved, between)
     first = list(map(_weights, training.policies))
-    training.finish(wave.ahead)
+    training.finish(wave.later_steps)
     policies, faults, began = training.policies, training.faults, time.perf_counter()
     scored = {}
     if sound := np.flatnonzero(faults == Fault.OK).tolist():
         chosen = [lanes[row] for row in sound], [policies[row] for row in sound]
-        found = score_policies(task, *chosen, traced, wave.trial, settings)
+        found = score_policies(task, *chosen, load_program, wave.evaluation, settings)
         scored = {row: own for row, own in zip(sound, found, strict=True) if own}
     progress(0, time.perf_counter() - began)
 
@@ -124,7 +125,7 @@ def _trained(
         score, curve = scored[row][0] if row in scored else None, training.curve(row)
         status = Fault(faults[row]) or (Fault.OK if score else Fault.NONFINITE_EVALUATION)
         drift = np.linalg.norm(_weights(policies[row]) - first[row]) / np.linalg.norm(first[row])
-        reused = sum(int(tally.steps) for tally in earlier[row].tallies) if row in earlier else 0
+        reused = sum(int(metrics.steps) for metrics in earlier[row].metric_history) if row in earlier else 0
         return LaneResult(status.name.lower(), curve[-1].steps if curve else 0, curve, score, float(drift), reused)
 
     return [
@@ -160,11 +161,11 @@ def by_index(values: Mapping[int, T], members: Sequence[int]) -> dict[int, T]:
 
 
 def _upgraded(
-    task: LoadedTask, lanes: Sequence[Lane], snapshots: Mapping[int, Snapshot], traced: Traced
+    task: LoadedTask, lanes: Sequence[Lane], snapshots: Mapping[int, Snapshot], load_program: ProgramLoader
 ) -> dict[int, Snapshot]:
     def observer(source: str) -> Callable[[Any], Any]:
         seen = np.s_[:, : task.interface.visible]
-        return lambda obs: obs[seen] if source == RAW_OBSERVATION else call_observe(traced(source), obs[seen])
+        return lambda obs: obs[seen] if source == RAW_OBSERVATION else call_observe(load_program(source), obs[seen])
 
     return {row: with_features(own, observer(lanes[row].design.observation)) for row, own in snapshots.items()}
 

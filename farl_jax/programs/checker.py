@@ -1,6 +1,5 @@
 """Checks programs in a worker process, so that their Python never runs in ours."""
 
-import base64
 import json
 import os
 import pickle
@@ -18,11 +17,12 @@ import psutil
 
 from farl_jax.errors import RunError
 from farl_jax.programs.contract import CHECK_EPISODES, ProgramError
-from farl_jax.programs.program import Program, Range, Role
+from farl_jax.programs.functions import FunctionName, describe, trace_user_function
+from farl_jax.programs.program import Program, Role, program_from_json
 from farl_jax.programs.source import parse, read_source
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Access, Interface
-from farl_jax.tasks.loading import load_for_host
+from farl_jax.tasks.loading import TaskLike, load_for_host
 from farl_jax.tasks.rollouts import Rollouts, random_rollouts
 from farl_jax.tasks.task import LoadedTask
 
@@ -38,6 +38,7 @@ class Checker:
 
     def __init__(self, interface: Interface, steps: Transition, valid: np.ndarray) -> None:
         self._setup = (TIME_LIMIT, interface, steps, valid)
+        self.exported: dict[str, dict[str, Any]] = {}  # The traced forms of the user's own functions, by source.
         self._worker: subprocess.Popen[bytes] | None = None
         self._folder = tempfile.TemporaryDirectory()
         self._passed: dict[tuple[str, Role], Program] = {}
@@ -49,6 +50,8 @@ class Checker:
 
     def check(self, source: str, role: Role = "program") -> Program:
         """The traced program; raises `ProgramError` with the cause if it is refused."""
+        if source in self.exported:
+            return program_from_json(source, self.exported[source])
         if (source, role) not in self._passed:
             parse(source)
             if self._worker is None:
@@ -59,16 +62,17 @@ class Checker:
                 self._stop()
             if "error" in reply:
                 raise ProgramError(reply["error"])
-            self._passed[source, role] = Program(
-                source,
-                reply["width"],
-                {name: Range(*values) for name, values in reply["terms"].items()},
-                tuple(reply["memory"]),
-                base64.b64decode(reply["observe"]),
-                base64.b64decode(reply["reward"]),
-                reply["sums"],
-            )
+            self._passed[source, role] = program_from_json(source, reply)
         return self._passed[source, role]
+
+    def source_of(self, given: Any, name: FunctionName) -> str:
+        """Return the source to pass to `check`: text as it is, or a description of a function, which is traced here."""
+        if isinstance(given, str):
+            return given
+        _, interface, steps, valid = self._setup
+        traced = trace_user_function(given, name, interface, (steps, valid))
+        self.exported[source := describe(given, name, interface, traced)] = traced
+        return source
 
     def __enter__(self) -> Self:
         return self
@@ -132,12 +136,19 @@ def _spent(cause: str) -> dict[str, Any]:
     return {"error": cause, "spent": True}
 
 
-def load_program(
-    program: str | os.PathLike[str], task: str | os.PathLike[str] | LoadedTask, access: Access = "withheld"
-) -> Program:
-    """Check the file `program` against a task. Raises `ProgramError` with the cause if it is refused.
+def load_program(program: str | os.PathLike[str], task: TaskLike, access: Access = "withheld") -> Program:
+    """Check a program file against a task, in the worker process.
 
-    A `LoadedTask` brings its own access setting.
+    Args:
+        program: The path of the file.
+        task: The task, in any form that `load_task` takes. A `LoadedTask` brings its own access setting.
+        access: `available` lets the program read the native reward, `terminated` and `info`.
+
+    Returns:
+        The checked program, with its observation's length and its reward terms' ranges under random actions.
+
+    Raises:
+        ProgramError: If the program is refused. The message gives the cause and the line.
     """
     source = read_source(program)
     loaded = task if isinstance(task, LoadedTask) else load_for_host(task, access)

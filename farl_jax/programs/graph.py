@@ -12,20 +12,22 @@ from farl_jax.programs.contract import ProgramError
 from farl_jax.programs.sandbox import FILENAME
 from farl_jax.programs.source import BANNED_MEMBERS, LOOP
 
-MAX_COST = 1_000_000  # arithmetic operations a transition
+MAX_COST = 1_000_000  # arithmetic operations per transition
 MAX_OPERATIONS = 10_000  # nodes of the graph, which is what compile time follows
 _FOLDED_SIZE = 4096  # constants up to this size are followed, to find indices among them
 
 
-def check_graph(traced: Any) -> None:
-    walk = _Walk()
+def check_graph(traced: Any, trusted: bool) -> None:
+    """Raise a `ProgramError` for a jaxpr that breaks a rule. A `trusted` one may have any loop and any cost."""
+    walk = _Walk(trusted)
     walk.visit(traced, [], repeats=1, line=None)
-    if walk.cost > MAX_COST:
-        raise ProgramError(f"the program costs {walk.cost:,} operations a transition; the limit is {MAX_COST:,}")
+    if walk.cost > MAX_COST and not trusted:
+        raise ProgramError(f"the program costs {walk.cost:,} operations per transition; the limit is {MAX_COST:,}")
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, trusted: bool) -> None:
+        self.trusted = trusted
         self.cost = 0
         self.operations = 0
 
@@ -46,9 +48,9 @@ class _Walk:
     def _equation(self, eqn: Any, values: list[Any], repeats: int, line: int | None) -> list[Any]:
         name, params = eqn.primitive.name, eqn.params
         self.operations += 1
-        if self.operations > MAX_OPERATIONS:
+        if self.operations > MAX_OPERATIONS and not self.trusted:
             raise ProgramError(f"the program unrolls past the cost limit of {MAX_OPERATIONS:,} array operations", line)
-        if name == "while":
+        if name == "while" and not self.trusted:
             raise ProgramError(LOOP, line)
         if "callback" in name or name.startswith("debug"):
             raise ProgramError(BANNED_MEMBERS["debug"], line)

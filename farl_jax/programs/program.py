@@ -1,5 +1,6 @@
 """A checked program, and the flat signature of its exported functions."""
 
+import base64
 import functools
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -42,7 +43,15 @@ class Program:
 
     @property
     def id(self) -> str:
+        """A short digest of the source."""
         return program_id(self.source)
+
+
+def program_from_json(source: str, traced: dict[str, Any]) -> Program:
+    """Return the program of a source and of what `trace_functions` made of it."""
+    terms = {name: Range(*values) for name, values in traced["terms"].items()}
+    observe, reward = (base64.b64decode(traced[name]) for name in ("observe", "reward"))
+    return Program(source, traced["width"], terms, tuple(traced["memory"]), observe, reward, traced["sums"])
 
 
 def flat_inputs(transition: Transition) -> list[Any]:

@@ -48,7 +48,7 @@ def program_id(source: str) -> str:
     return hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
 
 
-def meaning_of(source: str) -> str:
+def semantic_id(source: str) -> str:
     """An id that ignores comments, docstrings and layout. Text that is no program has only its own."""
     try:
         tree = parse(source)

@@ -1,9 +1,9 @@
-"""From a program's text to exported functions, with every check that needs it to run. Worker only."""
+"""Traces and exports a program's functions, with every check that needs them to run."""
 
 import base64
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.programs.contract import CHECK_EPISODES, ProgramError, as_features, as_flag, as_step, as_terms
+from farl_jax.programs.episode_memory import Memory, as_memory, initial_memory, pack, unpack
 from farl_jax.programs.graph import check_graph
-from farl_jax.programs.memory import Memory, as_memory, initial_memory, pack, unpack
 from farl_jax.programs.program import Role, flat_inputs
 from farl_jax.programs.sandbox import executed
-from farl_jax.tasks.episodes import Transition
+from farl_jax.tasks.episodes import Transition, zero_transitions
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.observation import Observation
 
@@ -25,8 +25,7 @@ _ARGUMENT = {"observe": "obs", "reward": "step", "remember": "step", "success": 
 
 
 def trace(source: str, role: Role, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
-    """The makings of a `Program`, as JSON. `steps` are real episodes, as [episode, time], where `valid`."""
-    result: dict[str, Any] = {"width": 0, "terms": {}, "memory": [], "observe": "", "reward": "", "sums": []}
+    """Run a program's text in the sandbox, and return what `trace_functions` makes of the names that it defines."""
     if role == "control":
         interface = dataclasses.replace(interface, access="available")
     with executed(source) as names:
@@ -34,17 +33,35 @@ def trace(source: str, role: Role, interface: Interface, steps: Transition, vali
             if "success" not in names:
                 raise ProgramError("the program does not define `success(obs)`")
             success = _function("success", names["success"])
-            return result | _trace_observe(lambda obs: as_flag(success(obs)), interface, steps, valid)
-        functions = {name: _function(name, names[name]) for name in ("observe", "reward", "remember") if name in names}
-        if not functions.keys() & {"observe", "reward"}:
-            raise ProgramError("the program defines neither `observe(obs)` nor `reward(step)`")
-        if "observe" in functions:
-            result |= _trace_observe(functions["observe"], interface, steps, valid)
-        if "reward" in functions and role != "policy":
-            if "remember" in functions and "MEMORY" not in names:
-                raise ProgramError("`remember` needs MEMORY, a dict of the memory's initial values")
-            remember = functions.get("remember", lambda step: step.memory)
-            result |= _trace_reward(functions["reward"], remember, names.get("MEMORY", {}), interface, steps, valid)
+            names = {"observe": lambda obs: as_flag(success(obs))}
+        elif role == "policy" and "observe" in names:
+            names = {"observe": names["observe"]}
+        return trace_functions(names, interface, (steps, valid), trusted=False)
+
+
+def trace_functions(
+    names: Mapping[str, Any], interface: Interface, episodes: tuple[Transition, np.ndarray] | None, trusted: bool
+) -> dict[str, Any]:
+    """Export a program's functions, and return them as the JSON that `program_from_json` reads.
+
+    Args:
+        names: What the program defines, of `observe`, `reward`, `remember` and `MEMORY`.
+        interface: The task's fields, actions and access setting.
+        episodes: Real transitions of shape [episode, time], and flags for those that are valid. The program must be
+            finite on them. With None, it is only traced.
+        trusted: Whether the program is exempt from the limits on loops and cost.
+    """
+    result: dict[str, Any] = {"width": 0, "terms": {}, "memory": [], "observe": "", "reward": "", "sums": []}
+    functions = {name: _function(name, names[name]) for name in ("observe", "reward", "remember") if name in names}
+    if not functions.keys() & {"observe", "reward"}:
+        raise ProgramError("the program defines neither `observe(obs)` nor `reward(step)`")
+    if "observe" in functions:
+        result |= _trace_observe(functions["observe"], interface, episodes, trusted)
+    if "reward" in functions:
+        if "remember" in functions and "MEMORY" not in names:
+            raise ProgramError("`remember` needs MEMORY, a dict of the memory's initial values")
+        remember = functions.get("remember", lambda step: step.memory)
+        result |= _trace_reward(functions["reward"], remember, names.get("MEMORY", {}), interface, episodes, trusted)
     return result
 
 
@@ -59,10 +76,15 @@ def _function(name: str, function: Any) -> Callable[[Any], Any]:
     return function
 
 
-def _trace_observe(observe: Any, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
-    valid = _checked(valid)
+def _trace_observe(observe: Any, interface: Interface, episodes: Any, trusted: bool) -> dict[str, Any]:
+    def features_of(obs: jax.Array) -> jax.Array:
+        return as_features(observe(Observation(obs, interface.fields)))
+
+    function, exported = _export(features_of, trusted, example := np.zeros(interface.visible, np.float32))
+    if episodes is None:
+        return {"width": jax.eval_shape(function, example[None]).shape[1], "observe": exported}
+    steps, valid = episodes[0], _checked(episodes[1])
     seen = np.concatenate([steps.obs[valid], steps.next_obs[valid]])[:, : interface.visible]
-    function, exported = _export(lambda obs: as_features(observe(Observation(obs, interface.fields))), seen[0])
     features = np.asarray(jax.jit(function)(seen))
     if (bad := np.flatnonzero(~np.isfinite(features).all(axis=0))).size:
         raise ProgramError(f"observe gives a non-finite value (NaN or inf) at position {bad[0]} on random rollouts")
@@ -70,9 +92,9 @@ def _trace_observe(observe: Any, interface: Interface, steps: Transition, valid:
 
 
 def _trace_reward(
-    reward: Any, remember: Any, declared: Any, interface: Interface, steps: Transition, valid: np.ndarray
+    reward: Any, remember: Any, declared: Any, interface: Interface, episodes: Any, trusted: bool
 ) -> dict[str, Any]:
-    one = jax.tree.map(lambda x: x[0, 0], steps)
+    one = jax.eval_shape(lambda: zero_transitions(interface, ()))
     names: list[str] = []
 
     def remembered(transition: Transition, memory: Memory) -> Memory:
@@ -87,7 +109,10 @@ def _trace_reward(
         return jnp.stack(list(terms.values())), pack(remembered(transition, memory), initial)
 
     start = np.asarray(pack(initial, initial))
-    function, exported = _export(flat, start, *flat_inputs(one))
+    function, exported = _export(flat, trusted, start, *flat_inputs(one))
+    if episodes is None:
+        return {"terms": dict.fromkeys(names, (np.nan,) * 3), "memory": start.tolist(), "reward": exported}
+    steps, valid = episodes
 
     def step(words: Any, arrays: list[Any]) -> tuple[Any, Any]:
         return function(words, *arrays)[::-1]
@@ -108,10 +133,10 @@ def _checked(valid: np.ndarray) -> np.ndarray:
     return valid & (np.arange(len(valid)) < CHECK_EPISODES)[:, None]
 
 
-def _export(function: Callable[..., Any], *example: np.ndarray) -> tuple[Callable[..., Any], str]:
+def _export(function: Callable[..., Any], trusted: bool, *example: Any) -> tuple[Callable[..., Any], str]:
     """Trace once and check the graph. Returns it over a batch axis, as a function and as exported text."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
-    check_graph(traced)
+    check_graph(traced, trusted)
 
     def run(*arrays: jax.Array) -> Any:
         return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arrays))

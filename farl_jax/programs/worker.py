@@ -14,6 +14,8 @@ from farl_jax.programs.contract import ProgramError
 from farl_jax.programs.sandbox import FILENAME, Forbidden, guard_process
 from farl_jax.programs.tracing import trace
 
+# Programs are checked in float32. By default, a GPU or TPU would round the inputs of their matrix products.
+TRACING_CONFIG = {"jax_check_static_indices": True, "jax_default_matmul_precision": "highest"}
 _ADVICE = {
     jax.errors.TracerBoolConversionError: (
         "Python's if, and, or, not, min, max and assert cannot act on a traced value; "
@@ -60,9 +62,8 @@ def serve() -> None:
         signal.signal(number, signal.SIG_IGN)
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    jax.config.update("jax_check_static_indices", True)
-    # Programs are checked here in float32. Without this, a GPU or TPU would round the inputs of their matrix products.
-    jax.config.update("jax_default_matmul_precision", "highest")
+    for key, value in TRACING_CONFIG.items():
+        jax.config.update(key, value)
     jax.numpy.zeros(1).block_until_ready()  # the backend starts while files can still be read
     seconds, interface, steps, valid = pickle.load(sys.stdin.buffer)
 

@@ -1,16 +1,14 @@
 """From a proposal to a design that can train, or to the cause of its refusal."""
 
-import dataclasses
 from typing import Any, get_args
 
 import numpy as np
 
+from farl_jax.designs.design import RAW_OBSERVATION, Design, Exploration, Novelty
 from farl_jax.errors import UserError, unknown
-from farl_jax.learners import Learner, make_learner, with_network
-from farl_jax.learners.off_policy import OffPolicy
-from farl_jax.learners.profiles import NOVELTY_PROFILES, Profile
-from farl_jax.learners.settings import settings_of, tunable
-from farl_jax.population.design import RAW_OBSERVATION, Design, Exploration, Novelty
+from farl_jax.learners import NOVELTY_PROFILES, Learner, Profile, make_learner, with_network
+from farl_jax.learners.off_policy import max_updates
+from farl_jax.learners.settings import tunable_names, tunable_settings
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.contract import ProgramError, is_summed
 from farl_jax.programs.program import Program
@@ -57,8 +55,8 @@ def check_weights(weights: dict[str, float], rewards: list[Program]) -> None:
 
 
 def check_metric(metric: str, evidence: Evidence) -> None:
-    if metric not in evidence.brief.metrics:
-        raise UserError(unknown("metric", metric, evidence.brief.metrics))
+    if metric not in evidence.description.metrics:
+        raise UserError(unknown("metric", metric, evidence.description.metrics))
 
 
 def reward_size(reward: Program, weights: dict[str, float]) -> float:
@@ -76,7 +74,7 @@ def exploration_for(profile: Any, evidence: Evidence, weight: float) -> Explorat
     probe, marked = evidence.probe, []
     if profile == "targeted_novelty":
         marked = contrasts(Episodes.joined([probe, evidence.sensed]) if evidence.sensed else probe, _GOAL_COORDINATES)
-    coordinates = [contrast.coordinate for contrast in marked] or responsive(probe, evidence.brief.interface)
+    coordinates = [contrast.coordinate for contrast in marked] or responsive(probe, evidence.description.interface)
     scales = (
         float(f"{scale:.2g}") or 1.0 for scale in probe.next_obs[:, coordinates].std(axis=0, dtype=float).round(6)
     )
@@ -91,14 +89,14 @@ def _learner(proposal: Proposal, learners: tuple[Learner, ...]) -> Learner:
 
     def with_settings(settings: dict[str, Any]) -> Learner:
         for name in settings:
-            if name not in tunable(template):
-                raise UserError(unknown(f"hyperparameter of {template.name}", name, tunable(template)))
-        learner = make_learner(template.name, dataclasses.asdict(template) | settings, "")
-        if isinstance(template, OffPolicy) and settings.get("updates", 0) > template.most_updates:
-            raise UserError(f"updates must be at most {template.most_updates}, not {settings['updates']}")
+            if name not in tunable_names(template):
+                raise UserError(unknown(f"hyperparameter of {template.name}", name, tunable_names(template)))
+        learner = make_learner(template, settings, "")
+        if (limit := max_updates(template)) and settings.get("updates", 0) > limit:
+            raise UserError(f"updates must be at most {limit}, not {settings['updates']}")
         return learner
 
-    real = [name for name, value in settings_of(type(template)()).items() if isinstance(value, float)]
+    real = [name for name, value in tunable_settings(template).items() if isinstance(value, float)]
     for name, (low, high) in proposal.domain.items():
         if name not in real:
             raise UserError(unknown(f"real-valued hyperparameter of {template.name}", name, real))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from farl_jax.population.design import MAX_COORDINATES
+from farl_jax.designs.design import MAX_COORDINATES
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Discrete, Interface
 

@@ -17,11 +17,11 @@ from farl_jax.programs.checker import Checker
 from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.programs.source import MODULES, parse
 from farl_jax.proposers.prompting import field_table, render
-from farl_jax.proposers.written import Form
+from farl_jax.proposers.reply_schemas import Form
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.audit import audit
-from farl_jax.tasks.evaluator import Evaluator, Judged
-from farl_jax.tasks.loading import load_task, ready
+from farl_jax.tasks.evaluator import Evaluator, EvaluatorStep
+from farl_jax.tasks.loading import build_task, load_task
 from farl_jax.tasks.mjcf import mujoco_task
 from farl_jax.tasks.models import Control, read_model
 from farl_jax.tasks.quantities import quantities
@@ -76,9 +76,9 @@ class ModelDraft(EnvironmentDraft):
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
-    """What is drafted for: the `brief` that the LLM reads, its `form`, and the unjudged task of a filled one."""
+    """What a task is drafted for: the LLM's prompt, its reply's `form`, and how to build a task from a reply."""
 
-    brief: str
+    system_prompt: str
     form: type[EnvironmentDraft]
     task: Callable[[Any], LoadedTask]
 
@@ -94,7 +94,7 @@ def model_subject(path: Path) -> Subject:
         if draft.seconds * draft.control_hz > _MOST_STEPS or draft.seconds > _MOST_SECONDS:
             raise UserError(f"an episode may have at most {_MOST_STEPS} steps and {_MOST_SECONDS} seconds")
         unjudged = mujoco_task(path, goal="", evaluator=Evaluator("", lambda step: 0.0), **draft.arguments())
-        return ready(path.stem, "", unjudged, "available", "native")
+        return build_task(path.stem, "", unjudged, "available", "native")
 
     return Subject(render("draft.md", xml=spec.to_xml()[:_MOST_XML], fields=fields, modules=MODULES), ModelDraft, task)
 
@@ -114,9 +114,10 @@ def check_draft(subject: Subject, draft: EnvironmentDraft) -> None:
     probe = random_rollouts(task, 0, CHECK_EPISODES)
     audit(task, probe)
     terms = ", ".join(f"{name!r}: {name}(seen)" for name in functions)
+    fields = EvaluatorStep._fields
     harness = (
         "\n\ndef reward(step):\n    import collections\n"
-        f"    seen = collections.namedtuple('Step', {Judged._fields})(*(getattr(step, n) for n in {Judged._fields}))\n"
+        f"    seen = collections.namedtuple('Step', {fields})(*(getattr(step, n) for n in {fields}))\n"
         f"    return {{{terms}}}\n"
     )
     with Checker.on(task.interface, probe) as checker:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from farl_jax.errors import UserError
-from farl_jax.proposers.inquiry import Inquiry, Suggestion
+from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
 from farl_jax.proposers.prompting import inquiry_prompt, render, request_prompt, system_prompt
-from farl_jax.proposers.providers.exchange import Exchange
+from farl_jax.proposers.providers.client import LlmClient
 from farl_jax.proposers.providers.provider import CUT_OFF, DECLINED, FINISHED, Question
 from farl_jax.proposers.providers.replay import UNRECORDED
 from farl_jax.proposers.reading import proposals_in, suggestions_in
+from farl_jax.proposers.reply_schemas import WrittenHypothesis, design_form, listed
 from farl_jax.proposers.request import Proposal, Request
-from farl_jax.proposers.written import WrittenHypothesis, design_form, listed
 from farl_jax.runs.entries import Call, Refusal
 
 # Asking again cannot help with these.
@@ -23,8 +23,8 @@ _FINAL = {
 
 
 class LlmProposer:
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange, self.repairs = exchange, exchange.settings.repairs
+    def __init__(self, client: LlmClient) -> None:
+        self._client, self.repairs = client, client.settings.repairs
 
     def propose(self, requests: Sequence[Request]) -> list[list[Proposal | Refusal]]:
         questions = [
@@ -33,20 +33,20 @@ class LlmProposer:
             )
             for r in requests
         ]
-        return answers(self._exchange, questions, lambda i, reply: proposals_in(reply, requests[i]))
+        return answers(self._client, questions, lambda i, reply: proposals_in(reply, requests[i]))
 
-    def diagnose(self, inquiries: Sequence[Inquiry]) -> list[list[Suggestion | Refusal]]:
+    def diagnose(self, inquiries: Sequence[DiagnosisRequest]) -> list[list[Suggestion | Refusal]]:
         form = listed("hypotheses", WrittenHypothesis)
         questions = [_question(inquiry.role, inquiry, inquiry_prompt(inquiry), form) for inquiry in inquiries]
-        return answers(self._exchange, questions, lambda i, reply: suggestions_in(reply, inquiries[i]))
+        return answers(self._client, questions, lambda i, reply: suggestions_in(reply, inquiries[i]))
 
 
-def answers(exchange: Exchange, questions: list[Question], read: Callable[[int, str], list[Any]]) -> list[list[Any]]:
+def answers(client: LlmClient, questions: list[Question], read: Callable[[int, str], list[Any]]) -> list[list[Any]]:
     """A reply that cannot be read is a refusal, and its question goes out again with the cause."""
     found: list[list[Any]] = [[] for _ in questions]
     pending = dict(enumerate(questions))
-    for attempt in range(1, exchange.settings.repairs + 2):
-        calls, pending = dict(zip(pending, exchange.ask(list(pending.values())), strict=True)), {}
+    for attempt in range(1, client.settings.repairs + 2):
+        calls, pending = dict(zip(pending, client.ask(list(pending.values())), strict=True)), {}
         for i, call in calls.items():
             try:
                 found[i] += read(i, finished(call))
@@ -70,6 +70,6 @@ def is_final(call: Call) -> bool:
     return call.stop_reason.partition(":")[0] in _FINAL
 
 
-def _question(kind: str, asked: Request | Inquiry, prompt: str, form: Any) -> Question:
+def _question(kind: str, asked: Request | DiagnosisRequest, prompt: str, form: Any) -> Question:
     system = system_prompt(asked.evidence, isinstance(asked, Request) and asked.plain)
     return Question(f"{'.'.join(map(str, asked.seed))}-{kind}", system, prompt, form)

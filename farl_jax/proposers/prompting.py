@@ -10,11 +10,12 @@ import jinja2
 import numpy as np
 import pydantic
 
-from farl_jax.learners.settings import settings_of
+from farl_jax.learners.off_policy import max_updates
+from farl_jax.learners.settings import tunable_settings
 from farl_jax.programs import contract
 from farl_jax.programs.source import MODULES
 from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsiveness
-from farl_jax.proposers.inquiry import Inquiry
+from farl_jax.proposers.diagnosis_request import DiagnosisRequest
 from farl_jax.proposers.request import Evidence, Request
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Field, Interface
@@ -26,9 +27,9 @@ _CONTRASTS = 6
 
 def system_prompt(evidence: Evidence, plain: bool = False) -> str:
     """The contract, the task and what sensing found: the same for every call of a run."""
-    brief, probe, sensed = evidence.brief, evidence.probe, evidence.sensed
-    fields = field_table(brief.interface, probe, sensed)
-    task = {"brief": brief, "probe": probe, "sensed": sensed, "fields": fields}
+    description, probe, sensed = evidence.description, evidence.probe, evidence.sensed
+    fields = field_table(description.interface, probe, sensed)
+    task = {"description": description, "probe": probe, "sensed": sensed, "fields": fields}
     return render("system.md", **task, contract=contract, modules=MODULES, plain=plain)
 
 
@@ -56,13 +57,13 @@ def request_prompt(request: Request, together: Sequence[Request] = ()) -> str:
     return render("request.md", request=request, place=place, **_evidence(request.evidence))
 
 
-def inquiry_prompt(inquiry: Inquiry) -> str:
+def inquiry_prompt(inquiry: DiagnosisRequest) -> str:
     return render("inquiry.md", inquiry=inquiry, **_evidence(inquiry.evidence))
 
 
 def _evidence(evidence: Evidence) -> dict[str, Any]:
     found = contrasts(evidence.recent[0], _CONTRASTS) if evidence.recent else []
-    named = [(coordinate_name(evidence.brief.interface, contrast.coordinate), contrast) for contrast in found]
+    named = [(coordinate_name(evidence.description.interface, contrast.coordinate), contrast) for contrast in found]
     return {"evidence": evidence, "leaders": evidence.entries[:LEADERS], "contrasts": named}
 
 
@@ -111,8 +112,9 @@ def _templates() -> jinja2.Environment:
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters["num"] = lambda value: "-" if value is None else f"{value:.3g}"
+    templates.filters["max_updates"] = max_updates
     templates.filters["repr"] = repr
     templates.filters["entry"] = dict.get
-    templates.filters["settings"] = settings_of
+    templates.filters["settings"] = tunable_settings
     templates.filters |= {"clip": _clip, "fenced": _fenced, "schema": _schema}
     return templates

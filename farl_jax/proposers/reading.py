@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 import pydantic
 
+from farl_jax.designs.design import RAW_OBSERVATION
 from farl_jax.errors import UserError
-from farl_jax.population.design import RAW_OBSERVATION
 from farl_jax.programs.contract import ProgramError
 from farl_jax.programs.replies import defined, extract_program, without_thoughts
-from farl_jax.proposers.inquiry import Inquiry, Suggestion
+from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
+from farl_jax.proposers.reply_schemas import Form, WrittenHypothesis, design_form
 from farl_jax.proposers.request import Proposal, Request
-from farl_jax.proposers.written import Form, WrittenHypothesis, design_form
 from farl_jax.runs.entries import Refusal
 
 Filled = TypeVar("Filled", bound=Form)
@@ -35,7 +35,7 @@ def proposals_in(reply: str, request: Request) -> list[Proposal | Refusal]:
     return [item if isinstance(item, Refusal) else item.proposal(learner) for item in items]
 
 
-def suggestions_in(reply: str, inquiry: Inquiry) -> list[Suggestion | Refusal]:
+def suggestions_in(reply: str, inquiry: DiagnosisRequest) -> list[Suggestion | Refusal]:
     items = _items(reply, "hypotheses", WrittenHypothesis)
     return [item if isinstance(item, Refusal) else item.suggestion(inquiry) for item in items]
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from farl_jax.designs.design import RAW_OBSERVATION, Design
 from farl_jax.learners import Learner, network_of
-from farl_jax.learners.settings import settings_of
-from farl_jax.population.design import RAW_OBSERVATION, Design
+from farl_jax.learners.settings import tunable_settings
 from farl_jax.runs.entries import Entry, Prediction, Refusal
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.hypotheses import Hypothesis
@@ -21,7 +21,7 @@ OUTCOME, TRAINING_OUTCOME, MILESTONE = "outcome", "training_outcome", "milestone
 
 
 @dataclass(frozen=True, eq=False)
-class Brief:
+class TaskDescription:
     """All that a proposer is told of a task, with the user's `hint`. It holds neither the task's name nor its code."""
 
     goal: str
@@ -32,7 +32,7 @@ class Brief:
     hint: str = ""
 
     @classmethod
-    def of(cls, task: LoadedTask, hint: str = "") -> "Brief":
+    def of(cls, task: LoadedTask, hint: str = "") -> "TaskDescription":
         stated = task.definition
         return cls(stated.goal, stated.outcome, stated.horizon, dict(stated.milestones), task.interface, hint)
 
@@ -53,7 +53,7 @@ class Lesson(NamedTuple):
 class Evidence:
     """The probe, the latest waves' episodes, the entries so far (best first), the explorer's episodes and memory."""
 
-    brief: Brief
+    description: TaskDescription
     probe: Episodes
     recent: list[Episodes] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
@@ -85,7 +85,7 @@ class Proposal:
             design.reward,
             learner.name,
             design.observation,
-            settings_of(learner),
+            tunable_settings(learner),
             design.weights,
             network=network_of(learner, template),
             exploration=design.exploration.profile,

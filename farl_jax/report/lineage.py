@@ -1,11 +1,10 @@
 """How a design came from its ancestors."""
 
-import dataclasses
 import difflib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from farl_jax.population.design import Design
+from farl_jax.designs.design import Design
 from farl_jax.runs.entries import Candidate
 
 MOST_ANCESTORS = 40
@@ -42,7 +41,7 @@ def change(old: Design, new: Design) -> Change:
 def _settings(design: Design) -> dict[str, Any]:
     aids = {"exploration": design.exploration.profile, "relay": design.relay and design.relay.milestone}
     weights = {f"weight of {name}": value for name, value in design.weights.items()}
-    return {"learner": design.learner.name, **dataclasses.asdict(design.learner), **aids, **weights}
+    return {"learner": design.learner.name, **design.learner.hyperparameters(), **aids, **weights}
 
 
 def _diff(old: str, new: str) -> list[str]:

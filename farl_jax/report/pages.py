@@ -14,7 +14,7 @@ from farl_jax.programs.source import program_id
 from farl_jax.report.figures import duration, figure
 from farl_jax.report.other_views import comparison_view, evolution_view
 from farl_jax.report.search_view import SPARKLINE, search_view
-from farl_jax.runs.files import write_whole
+from farl_jax.runs.files import write_atomically
 from farl_jax.runs.ledger import Ledger, check_format, read_ledger
 
 REPORT, COMPARISON = "report.html", "compare.json"
@@ -30,19 +30,19 @@ def write_report(folder: Path) -> Path:
 
 
 def write_run_report(ledger: Ledger) -> Path:
-    if not (settings := ledger.fact("settings")):
+    if not (settings := ledger.metadata("settings")):
         raise UserError(f"the run in {ledger.folder} has not begun")
     result, (tokens, usd) = _json(ledger.folder / "result.json"), ledger.spent()
     shared = {
         "settings": settings,
-        "runtimes": ledger.fact("runtimes", []),
-        "clock": ledger.fact("clock"),
+        "runtimes": ledger.metadata("runtimes", []),
+        "clock": ledger.metadata("clock"),
         "calls": ledger.calls(),
         "spent": {"tokens": tokens, "usd": usd},
     }
     if settings["method"] == "sees":
         return _write(
-            ledger.folder, "evolution", shared | evolution_view(ledger.fact("rounds", [])) | {"result": result}
+            ledger.folder, "evolution", shared | evolution_view(ledger.metadata("rounds", [])) | {"result": result}
         )
     return _write(ledger.folder, "search", shared | search_view(ledger, result))
 
@@ -64,7 +64,7 @@ def _json(path: Path) -> Any:
 
 
 def _write(folder: Path, template: str, view: dict[str, Any]) -> Path:
-    write_whole(folder / REPORT, _templates().get_template(f"{template}.html.jinja").render(view).encode())
+    write_atomically(folder / REPORT, _templates().get_template(f"{template}.html.jinja").render(view).encode())
     return folder / REPORT
 
 

@@ -23,7 +23,7 @@ def write_scalars(ledger: Ledger) -> None:
                 "episode": episode,
                 "milestone": point.milestones,
                 "term": point.terms,
-                "optimiser": point.optimiser,
+                "optimiser": point.learner_metrics,
             }
             for group, own in groups.items():
                 for name, value in own.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from farl_jax.population.design import Checkpoint
+from farl_jax.designs.results import Checkpoint
 from farl_jax.report.best_so_far import best_so_far
 from farl_jax.report.charts import Chart, Series, Value, banded, chart, sparklines
 from farl_jax.report.figures import figure
@@ -23,7 +23,7 @@ _CURVES, _PANELS, _LINES, _POINTS = 6, 11, 6, 150
 
 def search_view(ledger: Ledger, result: Mapping[str, Any] | None) -> dict[str, Any]:
     """A `result` that later waves have outdated is ignored, and the leader stands in for the champion."""
-    entries, candidates, task = ledger.entries(), ledger.candidates(), ledger.fact("task", {})
+    entries, candidates, task = ledger.entries(), ledger.candidates(), ledger.metadata("task", {})
     result = result if result and len(result["designs"]) == len(entries) else None
     best, outcome = leaders(entries), task.get("outcome", "outcome")
     if result and (row := result["champion"]):
@@ -41,7 +41,7 @@ def search_view(ledger: Ledger, result: Mapping[str, Any] | None) -> dict[str, A
         "champion": best[0] if best else None,
         "best_so_far": chart([progress], "training steps", outcome),
         "by_rung": _by_rung(rungs, outcome),
-        "curves": chart([_curve(e.design.id, e, _outcome) for e in best[:_CURVES]], "steps a lane", outcome),
+        "curves": chart([_curve(e.design.id, e, _outcome) for e in best[:_CURVES]], "steps per lane", outcome),
         "funnel": _funnel(rungs, result),
         "tables": {steps: _table(own) for steps, own in reversed(rungs.items())},
         "hypotheses": [(h, change(h.reference, h.treatment)) for h in ledger.hypotheses()],
@@ -85,7 +85,7 @@ def _by_rung(rungs: Mapping[int, list[Entry]], outcome: str) -> Chart | None:
             shown += own
         notes = [(f"{e.design.id}: {figure(e.score)}", f"design-{e.design.id}") for e in shown]
         series.append(Series(learner.upper(), x, [e.score for e in shown], style="dots", notes=notes))
-    return chart(series, "rung: steps a lane", outcome, names=[f"{steps:,}" for steps in rungs])
+    return chart(series, "rung: steps per lane", outcome, names=[f"{steps:,}" for steps in rungs])
 
 
 def _funnel(rungs: Mapping[int, list[Entry]], result: Mapping[str, Any] | None) -> dict[str, dict[str, float]]:

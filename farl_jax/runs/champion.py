@@ -11,30 +11,27 @@ from typing import Any
 import jax
 import numpy as np
 
+from farl_jax.designs.design import RAW_OBSERVATION, Design
 from farl_jax.errors import UserError
-from farl_jax.learners.moments import standardize
-from farl_jax.population.design import RAW_OBSERVATION, Design
-from farl_jax.population.policy import Policy
-from farl_jax.programs.bank import Bank, observe_lanes
+from farl_jax.learners import stored_name
+from farl_jax.population.policy import Policy, policy_function
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.source import read_source
 from farl_jax.runs.entries import Entry
 from farl_jax.runs.export import export_network
+from farl_jax.runs.exported import load_exported, save_exported
 from farl_jax.runs.ledger import FORMAT, check_format
 from farl_jax.runs.policies import copy_source, has_source, load_policies, save_policies
 from farl_jax.tasks.episodes import Transition
-from farl_jax.tasks.interface import Discrete, Interface
+from farl_jax.tasks.interface import Interface
 
 FOLDER = "champion"
 
 
 def write_champion(
-    run: Path, entry: Entry, policy: Policy, interface: Interface, example: np.ndarray, width: int
+    run: Path, entry: Entry, policy: Policy, interface: Interface, example: np.ndarray, checker: Checker
 ) -> None:
-    """`example` is a real raw observation, on which the programs are checked when they are loaded.
-
-    `width` is the observation program's.
-    """
+    """`example` is a real raw observation, on which the programs are checked when they are loaded."""
     draft, design = run / f".{FOLDER}", entry.as_trained
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
@@ -42,8 +39,8 @@ def write_champion(
     (draft / "reward.py").write_text(design.reward, encoding="utf-8")
     settings = {
         "format": FORMAT,
-        "learner": design.learner.name,
-        "hyperparameters": dataclasses.asdict(design.learner),
+        "learner": stored_name(design.learner),
+        "hyperparameters": design.learner.hyperparameters(),
         "weights": design.weights,
         **design.aids(),
         "steps": entry.steps,
@@ -52,6 +49,8 @@ def write_champion(
     (draft / "design.json").write_text(json.dumps(settings, indent=2) + "\n")
     (draft / "interface.json").write_text(json.dumps({**dataclasses.asdict(interface), "example": example.tolist()}))
     save_policies(draft / "policy", policy)
+    width = interface.visible if design.observation == RAW_OBSERVATION else checker.check(design.observation).width
+    save_exported(draft, checker, interface, design.sources)
     export_network(draft, design.learner, policy, interface.actions, width)
     copy_source(design, run, draft)
     shutil.rmtree(run / FOLDER, ignore_errors=True)
@@ -80,12 +79,14 @@ def read_interface(folder: Path) -> tuple[Interface, np.ndarray]:
         raise UserError(f"cannot use {folder / 'interface.json'}: {error}") from error
 
 
-def checker_for(interface: Interface, example: np.ndarray) -> Checker:
+def checker_for(folder: Path, interface: Interface, example: np.ndarray) -> Checker:
     """With no task at hand, programs are tried on one step from `example` to itself."""
     info = {name: np.zeros(*kind) for name, kind in interface.info.items()}
     action = np.asarray(interface.actions.from_policy(interface.actions.zero()))  # type: ignore[arg-type]
     step = Transition(example, action, example, np.int32(0), np.float32(0), np.False_, info)
-    return Checker(interface, jax.tree.map(lambda x: np.asarray(x)[None, None], step), np.ones((1, 1), bool))
+    checker = Checker(interface, jax.tree.map(lambda x: np.asarray(x)[None, None], step), np.ones((1, 1), bool))
+    load_exported(folder, checker, interface)
+    return checker
 
 
 def check_aids(folder: Path, design: Design, interface: Interface) -> None:
@@ -102,34 +103,23 @@ def check_aids(folder: Path, design: Design, interface: Interface) -> None:
 
 
 def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
-    """The champion's deterministic policy on its first seed: one raw observation -> one action.
+    """Load the champion's deterministic policy, as it was trained on the first seed.
 
-    The action is an int for a discrete task, else a float32 vector within the task's bounds.
+    Args:
+        run_dir: The folder of a finished run, or its `champion` folder.
+
+    Returns:
+        A function from one raw observation, a vector, to one action. The action is an int for a discrete task, and
+        otherwise a float32 vector within the task's bounds. The observation program and normalisation are included.
     """
     folder = champion_in(Path(run_dir).expanduser())
     design, _ = read_design(folder)
     (interface, example), program = read_interface(folder), None
     if design.observation != RAW_OBSERVATION:
-        with checker_for(interface, example) as checker:
+        with checker_for(folder, interface, example) as checker:
             program = checker.check(design.observation, "policy")
-    actor, moments = jax.tree.map(lambda x: x[0], load_policies(folder / "policy"))
-
-    @jax.jit
-    def act(obs: jax.Array) -> jax.Array:
-        mapped = observe_lanes(Bank((program,)), jax.numpy.zeros(1, int), obs[None, None], len(moments.mean))[0]
-        return interface.actions.from_policy(
-            design.learner.mode(actor, interface.actions, standardize(moments, mapped))[0]
-        )
-
-    def policy(obs: Any) -> Any:
-        if np.shape(obs) != (interface.visible,):
-            raise UserError(
-                f"the policy takes one raw observation of {interface.visible} values, not shape {np.shape(obs)}"
-            )
-        action = np.array(act(np.asarray(obs, np.float32)))
-        return int(action) if isinstance(interface.actions, Discrete) else action
-
-    return policy
+    policy = jax.tree.map(lambda x: x[0], load_policies(folder / "policy"))
+    return policy_function(interface, design.learner, program, policy)
 
 
 def champion_in(folder: Path) -> Path:

@@ -54,11 +54,11 @@ def cost_row(ledger: Ledger, clock: Clock) -> dict[str, float]:
     lanes = {(lane.policies, lane.row): lane.result for entry in ledger.entries() for lane in entry.lanes}
     training = sum(result.trained_steps - result.reused_steps for result in lanes.values())
     selection = sum(result.score.steps for result in lanes.values() if result.score)
-    held_out = sum(score["steps"] for scores in ledger.fact("held_out", {}).values() for score in scores)
-    sensing = (ledger.fact("sensing") or {}).get("steps", 0)
+    held_out = sum(score["steps"] for scores in ledger.metadata("held_out", {}).values() for score in scores)
+    sensing = (ledger.metadata("sensing") or {}).get("steps", 0)
     tokens, usd = ledger.spent()
     return {
-        "env_steps": ledger.fact("probe_steps") + sensing + training + selection + held_out,
+        "env_steps": ledger.metadata("probe_steps") + sensing + training + selection + held_out,
         "training_steps": training,
         "source_steps": sum(result.source_steps for result in lanes.values()),
         "tokens": tokens,

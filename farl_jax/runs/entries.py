@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from farl_jax.population.design import Design, LaneResult
+from farl_jax.designs.design import Design
+from farl_jax.designs.results import LaneResult
 from farl_jax.runs.episodes import Episodes
 
 
@@ -129,7 +130,7 @@ def ranked(entries: list[Entry]) -> list[Entry]:
     quicker curve.
     """
     sound = [entry for entry in entries if entry.status == "ok"]
-    return sorted(sound, key=lambda e: (-e.steps, -e.score, e.wave, e.design.learner.reuse, -e.training_outcome))
+    return sorted(sound, key=lambda e: (-e.steps, -e.score, e.wave, e.design.learner.sample_reuse, -e.training_outcome))
 
 
 def leaders(entries: list[Entry]) -> list[Entry]:
@@ -158,12 +159,22 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Call:
-    """One request to an LLM. `usage` has the provider's token counts by kind."""
+    """One request to an LLM, with its reply.
+
+    Attributes:
+        model: The model that answered.
+        prompt: The whole text that it was sent.
+        reply: Its answer.
+        stop_reason: `end_turn` for a complete reply, `max_tokens` for one that was cut off, or `refusal`.
+        tokens: The tokens read and written.
+        usd: The price in US dollars.
+        usage: The provider's own token counts.
+    """
 
     model: str
     prompt: str
     reply: str
-    stop_reason: str
-    tokens: int
-    usd: float
+    stop_reason: str = "end_turn"
+    tokens: int = 0
+    usd: float = 0.0
     usage: dict[str, Any] = field(default_factory=dict)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from farl_jax.learners import DQN, Learner
-from farl_jax.learners.moments import CLIP, EPSILON
-from farl_jax.learners.off_policy import OffPolicy
+from farl_jax.learners import Learner
+from farl_jax.learners.normalization import CLIP, EPSILON
 from farl_jax.population.policy import Policy
 from farl_jax.runs import network
 from farl_jax.tasks.interface import Actions, Box
@@ -16,16 +15,18 @@ from farl_jax.tasks.interface import Actions, Box
 
 def export_network(folder: Path, learner: Learner, policy: Policy, actions: Actions, width: int) -> None:
     """With a row a seed, and without the padding beyond the observation program's `width`."""
-    layers, moments = policy.actor["layers"] if isinstance(policy.actor, dict) else policy.actor, policy.moments
-    scaled = moments.samples[:, None] > 0
+    if (mlp := learner.as_mlp(policy.actor)) is None:
+        return
+    layers, obs_statistics = mlp.layers, policy.obs_statistics
+    scaled = obs_statistics.samples[:, None] > 0
     arrays: dict[str, Any] = {
-        "mean": moments.mean[:, :width],
-        "scale": np.where(scaled, 1 / np.sqrt(moments.variance[:, :width] + EPSILON), 1).astype(np.float32),
+        "mean": obs_statistics.mean[:, :width],
+        "scale": np.where(scaled, 1 / np.sqrt(obs_statistics.variance[:, :width] + EPSILON), 1).astype(np.float32),
         "clip": np.where(scaled, CLIP, np.inf).astype(np.float32),
         "layers": len(layers),
         "activation": learner.activation,
-        "layer_norm": isinstance(learner, DQN) and learner.layer_norm,
-        "squashed": isinstance(learner, OffPolicy),
+        "layer_norm": mlp.layer_norm,
+        "squashed": mlp.squashed,
     }
     for i, layer in enumerate(layers):
         arrays |= {f"w{i}": layer["w"] if i else layer["w"][:, :width], f"b{i}": layer["b"]}

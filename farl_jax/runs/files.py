@@ -8,11 +8,11 @@ from pathlib import Path
 
 from farl_jax.errors import RunError
 
-# By their words, since Orbax's storage passes them on as text. The last two are SQLite's.
+# A full disk is recognised by these words in an error's message. The last two are SQLite's.
 _NO_ROOM = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "disk is full", "disk I/O error")
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """The file appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")

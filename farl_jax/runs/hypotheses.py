@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from farl_jax.population.design import Design
+from farl_jax.designs.design import Design
 from farl_jax.programs.source import program_id
 
 Axis = Literal["observation", "reward", "learner", "network", "hyperparameters", "exploration", "relay"]
@@ -81,7 +81,8 @@ class Hypothesis:
         return self.reference.id, self.treatment.id
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"reference": self.reference.to_json(), "treatment": self.treatment.to_json()}
+        arms: dict[str, Any] = {"reference": self.reference.to_json(), "treatment": self.treatment.to_json()}
+        return dataclasses.asdict(dataclasses.replace(self, **arms))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Hypothesis":

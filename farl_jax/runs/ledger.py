@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import io
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -10,18 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 from pydantic import TypeAdapter
 
+from farl_jax.designs.design import Design
 from farl_jax.errors import UserError
-from farl_jax.population.design import Design
+from farl_jax.learners import stored_name
 from farl_jax.programs.source import program_id
+from farl_jax.runs.arrays import pack_arrays, unpack_arrays
 from farl_jax.runs.entries import Call, Candidate, Clip, Entry, LaneEntry, Origin, Refusal
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.files import disk_errors
 from farl_jax.runs.hypotheses import Hypothesis
 
-FORMAT = 1
+FORMAT = 2  # The version of the ledger and of the files that hold a policy.
+SUMMARY_FORMAT = 1  # The version of result.json, and of the summaries of comparisons and experiments.
 FILENAME = "ledger.sqlite"
 _LOCK = ".lock"
 _TABLES = {
@@ -48,12 +49,12 @@ class Ledger:
         self.folder = folder
         self._db = connection
 
-    def fact(self, name: str, default: Any = None) -> Any:
+    def metadata(self, name: str, default: Any = None) -> Any:
         """A JSON value kept under a name: the settings, the time spent, a held-out evaluation."""
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.loads(row[0]) if row else default
 
-    def set_fact(self, name: str, value: Any) -> None:
+    def set_metadata(self, name: str, value: Any) -> None:
         with self._db:
             self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
 
@@ -89,8 +90,8 @@ class Ledger:
     def _add_design(self, design: Design, origin: Origin) -> None:
         programs = [(program_id(source), source) for source in (design.observation, design.reward)]
         self._db.executemany("INSERT OR IGNORE INTO programs VALUES (?, ?)", programs)
-        texts = map(json.dumps, (dataclasses.asdict(design.learner), design.weights, dataclasses.asdict(origin)))
-        row = (design.id, programs[0][0], programs[1][0], design.learner.name, *texts)
+        texts = map(json.dumps, (design.learner.hyperparameters(), design.weights, dataclasses.asdict(origin)))
+        row = (design.id, programs[0][0], programs[1][0], stored_name(design.learner), *texts)
         self._db.execute("INSERT OR IGNORE INTO designs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         if aids := design.aids():
             self._db.execute("INSERT OR IGNORE INTO aids VALUES (?, ?)", (design.id, json.dumps(aids)))
@@ -231,14 +232,11 @@ def _prepare(connection: sqlite3.Connection, path: Path) -> None:
 
 
 def _packed(episodes: Episodes | None) -> bytes | None:
-    if episodes is None:
-        return None
-    np.savez_compressed(packed := io.BytesIO(), **vars(episodes))
-    return packed.getvalue()
+    return None if episodes is None else pack_arrays(vars(episodes), compress=True)
 
 
 def _unpacked(packed: bytes) -> Episodes:
-    return Episodes(**np.load(io.BytesIO(packed)))
+    return Episodes(**unpack_arrays(packed))
 
 
 def check_format(version: int, path: Path) -> None:

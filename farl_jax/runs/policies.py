@@ -1,58 +1,30 @@
-"""Policies on disk, as Orbax checkpoints with a row a lane."""
+"""Policies on disk. Each file holds the policies of several lanes, stacked along the first axis."""
 
-import contextlib
-import logging
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as orbax
 
-from farl_jax.learners.moments import Moments
-from farl_jax.population.design import Design
+from farl_jax.designs.design import Design
+from farl_jax.learners.normalization import RunningStatistics
 from farl_jax.population.policy import Policy
 from farl_jax.programs.source import program_id
+from farl_jax.runs.arrays import has_arrays, load_arrays, save_arrays
 from farl_jax.runs.entries import Entry, LaneEntry
 
 _SOURCES = "sources"
 
 
 def save_policies(path: Path, policy: Policy) -> None:
-    """In the layout of Orbax's v1, whose own `save` waits for a cluster's other processes whatever its options say."""
-    tree = {"actor": policy.actor, "moments": policy.moments._asdict()}
-    with _unlogged(), _checkpointer() as checkpointer:
-        checkpointer.save(path.resolve(), orbax.args.Composite(state=orbax.args.PyTreeSave(tree)), force=True)
+    """Write policies to `path`, to which .npz is appended."""
+    save_arrays(path.with_suffix(".npz"), {"actor": policy.actor, "obs_statistics": policy.obs_statistics._asdict()})
 
 
 def load_policies(path: Path) -> Policy:
-    with _checkpointer() as checkpointer:
-        stored = checkpointer.restore(path.resolve(), orbax.args.Composite(state=orbax.args.PyTreeRestore()))["state"]
-    return Policy(stored["actor"], Moments(**stored["moments"]))
-
-
-@contextlib.contextmanager
-def _unlogged() -> Iterator[None]:
-    """Orbax logs a traceback of each error that it then raises."""
-    logger = logging.getLogger("absl")
-    before, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = before
-
-
-def _checkpointer() -> Any:
-    alone = orbax.options.MultiprocessingOptions(active_processes={0})
-    registry = orbax.handlers.DefaultCheckpointHandlerRegistry()
-    handler = orbax.PyTreeCheckpointHandler(use_zarr3=True, multiprocessing_options=alone)
-    for arguments in (orbax.args.PyTreeSave, orbax.args.PyTreeRestore):
-        registry.add("state", arguments, handler)
-    options = orbax.CompositeOptions(multiprocessing_options=alone)
-    composite = orbax.CompositeCheckpointHandler(composite_options=options, handler_registry=registry)
-    return orbax.Checkpointer(composite, multiprocessing_options=alone)
+    """Read the policies that `save_policies` wrote to `path`."""
+    stored = load_arrays(path.with_suffix(".npz"))
+    return Policy(stored["actor"], RunningStatistics(**stored["obs_statistics"]))
 
 
 def policies_of(folder: Path, lanes: Sequence[LaneEntry]) -> Policy:
@@ -81,7 +53,7 @@ def keep_source(folder: Path, entry: Entry, lane: LaneEntry) -> str:
 
 
 def has_source(folder: Path, design: Design) -> bool:
-    return design.relay is None or (folder / _SOURCES / design.relay.source).is_dir()
+    return design.relay is None or has_arrays(folder / _SOURCES / f"{design.relay.source}.npz")
 
 
 def load_sources(folder: Path, designs: Iterable[Design]) -> dict[str, Policy]:
@@ -92,4 +64,4 @@ def load_sources(folder: Path, designs: Iterable[Design]) -> dict[str, Policy]:
 def copy_source(design: Design, folder: Path, destination: Path) -> None:
     if design.relay:
         name = Path(_SOURCES, design.relay.source)
-        shutil.copytree(folder / name, destination / name, dirs_exist_ok=True)
+        save_policies(destination / name, load_policies(folder / name))

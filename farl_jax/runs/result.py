@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farl_jax.population.design import Design, Score
+from farl_jax.designs.design import Design
+from farl_jax.designs.results import Score
 from farl_jax.runs.champion import FOLDER
 from farl_jax.runs.entries import Entry, Refusal
-from farl_jax.runs.files import write_whole
+from farl_jax.runs.files import write_atomically
 from farl_jax.runs.hypotheses import Hypothesis
-from farl_jax.runs.ledger import FORMAT
+from farl_jax.runs.ledger import SUMMARY_FORMAT
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ def write_result(result: Result) -> None:
 
 
 def write_json_result(folder: Path, data: dict[str, Any]) -> None:
-    write_whole(folder / "result.json", json.dumps({"format": FORMAT, **data}, indent=1, allow_nan=False).encode())
+    write_atomically(
+        folder / "result.json", json.dumps({"format": SUMMARY_FORMAT, **data}, indent=1, allow_nan=False).encode()
+    )
 
 
 def champion_row(entry: Entry) -> dict[str, Any]:
@@ -53,7 +56,7 @@ def champion_row(entry: Entry) -> dict[str, Any]:
         "observation": f"{FOLDER}/observation.py",
         "reward": f"{FOLDER}/reward.py",
         "learner": design.learner.name,
-        "hyperparameters": dataclasses.asdict(design.learner),
+        "hyperparameters": design.learner.hyperparameters(),
         "weights": design.weights,
         **_aids_row(design),
         "steps": entry.steps,

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from farl_jax.designs.design import NATIVE_REWARD
 from farl_jax.errors import UserError
-from farl_jax.population.design import NATIVE_REWARD
 from farl_jax.programs.program import call_observe, call_reward, starting_memory
 from farl_jax.runs.champion import champion_in, checker_for, read_design, read_interface
 from farl_jax.tasks.episodes import Transition
@@ -45,7 +45,7 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         actions, space = self._interface.actions, env.action_space
         if (actions.size,) != (space.shape if isinstance(actions, Box) else (getattr(space, "n", None),)):
             raise UserError(f"the design is for {actions.size} {type(actions).__name__} actions, not for {space}")
-        with checker_for(self._interface, example) as checker:
+        with checker_for(folder, self._interface, example) as checker:
             observer = checker.check(found.observation, "policy")
             reward = checker.check(found.reward, "control" if found.reward == NATIVE_REWARD else "program")
         self._terms, self._blank = list(reward.terms), np.array([starting_memory(reward)], np.int32)

@@ -51,7 +51,7 @@ def adapt(
         return Lane(registry.adapter(owner), tasks[owner], frames.of(*served), jax.random.fold_in(key, served[0]))
 
     lanes, curves = list(map(lane, tasks)), adapted.curves
-    for checkpoint in practise(executor.world, executor.frozen, learner, lanes, budget.steps, budget.checkpoints):
+    for checkpoint in practise(executor.env, executor.frozen, learner, lanes, budget.steps, budget.checkpoints):
         adapters = dict(zip(tasks, checkpoint.adapters, strict=True))
         adapted.steps.append(checkpoint.steps)
         for owner, success in validation(executor, registry.with_adapters(adapters), tasks, key).items():

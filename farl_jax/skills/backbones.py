@@ -1,30 +1,49 @@
 """Instruction-conditioned policies with low-rank adapters: the interface, and two small ones in Flax."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from dataclasses import dataclass, is_dataclass
+from typing import Any, Literal, Protocol, get_args
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from farl_jax.learners.networks import product
+from farl_jax.errors import UserError, unknown
+from farl_jax.learners.networks import matmul
+from farl_jax.references import from_json, instantiate, is_reference, reference_to, to_json
 from farl_jax.skills.words import words
-from farl_jax.tasks.interface import Interface
+from farl_jax.tasks.interface import Actions, Interface
 
 Architecture = Literal["mlp", "transformer"]
 RANK, ALPHA = 16, 16
 
 
 class Backbone(Protocol):
-    """All that execution and practice ask of a pretrained policy. It is a static argument, so it must be hashable."""
+    """An instruction-conditioned policy that SEES adapts. It must be a frozen dataclass, which a run can store."""
 
     def encode(self, instructions: Sequence[str]) -> np.ndarray:
-        """An array with a row for each instruction."""
+        """Return an array with a row for each instruction. It is always given all of a benchmark's atomic tasks."""
+
+    def init(self, key: jax.Array, actions: Actions, obs: jax.Array, instruction: jax.Array) -> tuple[Any, Any]:
+        """Return the backbone's weights, and the parameters of an adapter that changes nothing.
+
+        Args:
+            key: A random key.
+            actions: The benchmark's action space.
+            obs: The demonstrations' observations, of shape [frames, features].
+            instruction: The encoded instruction of each frame.
+
+        Returns:
+            Two trees of dicts and lists of arrays. The weights are a dict. If it has an entry `params`, that entry is
+            trained on the demonstrations; a backbone that is already pretrained keeps its weights under other names.
+        """
 
     def apply(self, weights: Any, lora: Any, obs: jax.Array, instruction: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """For a batch, the actions' logits or means, and the features that the heads read. `lora` is any pytree."""
+        """Return the actions' logits or means [batch, actions], and the features [batch, any] that the heads read.
+
+        `lora` has the adapter's parameters. During behaviour cloning it is an empty dict.
+        """
 
 
 class Linear(nn.Module):
@@ -35,11 +54,11 @@ class Linear(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         rows, initial = x.reshape(-1, x.shape[-1]), nn.initializers.lecun_normal()
-        y = product(rows, self.param("w", initial, (x.shape[-1], self.size)))
+        y = matmul(rows, self.param("w", initial, (x.shape[-1], self.size)))
         if self.is_initializing() or self.has_variable("lora", "a"):
             a = self.variable("lora", "a", lambda: initial(self.make_rng("params"), (x.shape[-1], RANK)))
             b = self.variable("lora", "b", jnp.zeros, (RANK, self.size))
-            y += ALPHA / RANK * product(product(rows, a.value), b.value)
+            y += ALPHA / RANK * matmul(matmul(rows, a.value), b.value)
         return (y + self.param("b", nn.initializers.zeros, (self.size,))[None]).reshape(*x.shape[:-1], self.size)
 
 
@@ -101,10 +120,10 @@ class SmallBackbone:
         network = Mlp(actions) if architecture == "mlp" else Transformer(actions, fields)
         return cls(network, tuple(sorted({word for text in instructions for word in words(text)})))
 
-    def init(self, key: jax.Array, obs: jax.Array) -> tuple[Any, Any]:
+    def init(self, key: jax.Array, actions: Actions, obs: jax.Array, instruction: jax.Array) -> tuple[Any, Any]:
         """Untrained weights that scale observations like `obs`, and a LoRA that changes nothing."""
         weights = {"centre": obs.mean(axis=0), "scale": 1 / jnp.maximum(obs.std(axis=0), 1e-3)}
-        variables = self.network.init(key, _values(weights, obs[:1]), jnp.zeros((1, len(self.vocabulary))))
+        variables = self.network.init(key, _values(weights, obs[:1]), instruction[:1])
         return weights | {"params": variables["params"]}, variables["lora"]
 
     def encode(self, instructions: Sequence[str]) -> np.ndarray:
@@ -115,6 +134,26 @@ class SmallBackbone:
         values = _values(weights, obs)
         out: Any = self.network.apply({"params": weights["params"], "lora": lora}, values, instruction)
         return out[0], jnp.concatenate([jax.nn.standardize(out[1]), values[..., 0]], axis=1)
+
+
+def choose_backbone(given: Any) -> tuple[str, Any]:
+    """Return a backbone's name, and the JSON from which `build_backbone` makes it.
+
+    `given` is `mlp`, `transformer`, a `Backbone`, or the `package.module:Name` of one.
+    """
+    if isinstance(given, str) and not is_reference(given):
+        if given not in get_args(Architecture):
+            raise UserError(f"{unknown('backbone', given, get_args(Architecture))} Or give package.module:Name.")
+        return given, given
+    backbone = instantiate(given, {}, "backbone", ("encode", "init", "apply"))
+    if not (is_dataclass(backbone) and backbone.__hash__):
+        raise UserError(f"the backbone {reference_to(type(backbone))} must be a frozen dataclass")
+    return reference_to(type(backbone)), to_json(backbone)
+
+
+def build_backbone(stored: Any, interface: Interface, instructions: Sequence[str]) -> Backbone:
+    """Return the backbone that `choose_backbone` described."""
+    return SmallBackbone.of(stored, interface, instructions) if isinstance(stored, str) else from_json(stored)  # type: ignore[arg-type]
 
 
 def _values(weights: Any, obs: jax.Array) -> jax.Array:

@@ -24,7 +24,7 @@ _LEAST_SHARE = 0.5  # of its demonstrations' ends that a predicate must accept, 
 
 
 @dataclass(frozen=True)
-class Brief:
+class BenchmarkDescription:
     """All that a builder is told. It holds no composite's stages and none of the benchmark's predicates.
 
     `probe` has episodes of random actions, and `frames` and `wandering` are the pretraining's.
@@ -50,7 +50,7 @@ class Builder(Protocol):
     def predicates(self, atomics: Sequence[int], round_number: int) -> list[Program | Refusal]: ...
 
 
-def checked_predicate(source: str, atomic: int, brief: Brief, checker: Checker) -> Program:
+def checked_predicate(source: str, atomic: int, brief: BenchmarkDescription, checker: Checker) -> Program:
     """Besides the checks of any program, it must tell most demonstrations' ends from their starts."""
     program, frames = checker.check(source, "predicate"), brief.frames.of(atomic)
     true = holds(program, frames.obs)
@@ -63,7 +63,7 @@ def checked_predicate(source: str, atomic: int, brief: Brief, checker: Checker) 
 
 @dataclass(frozen=True)
 class BuiltinBuilder:
-    brief: Brief
+    brief: BenchmarkDescription
     checker: Checker
 
     def plans(self, instructions: Sequence[str]) -> list[list[int]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from farl_jax.errors import UserError
 from farl_jax.skills.loading import LoadedBenchmark, single_stage_starts
-from farl_jax.tasks.episodes import Worlds, advance, begin_from, diverged
+from farl_jax.tasks.episodes import EnvState, diverged, env_state_from, step_envs
 from farl_jax.tasks.interface import Discrete
 from farl_jax.tasks.observation import Observation
 
@@ -49,28 +49,28 @@ def demonstrate(benchmark: LoadedBenchmark, key: jax.Array, episodes: int) -> tu
 @functools.partial(jax.jit, static_argnums=(0, 2))
 def _episodes(benchmark: LoadedBenchmark, key: jax.Array, episodes: int, at_random: jax.Array) -> Any:
     """Observations, the demonstrator's actions and flags, and which steps count, as [atomic task, episode, time]."""
-    world, atomics = benchmark.world, benchmark.definition.atomics
-    space, n = world.interface.actions, len(atomics) * episodes
+    env, atomics = benchmark.env, benchmark.definition.atomics
+    space, n = env.interface.actions, len(atomics) * episodes
 
     def advice(obs: jax.Array) -> tuple[jax.Array, jax.Array]:
-        own = [Observation(rows, world.interface.fields) for rows in obs.reshape(len(atomics), episodes, -1)]
+        own = [Observation(rows, env.interface.fields) for rows in obs.reshape(len(atomics), episodes, -1)]
         actions, flags = zip(*(jax.vmap(a.demonstrate)(o) for a, o in zip(atomics, own, strict=True)), strict=True)
         return jnp.concatenate(actions).astype(space.zero().dtype), jnp.concatenate(flags).astype(bool)
 
-    def step(carry: tuple[Worlds, jax.Array], key: jax.Array) -> Any:
-        (worlds, lingered), (noise_key, step_key) = carry, jax.random.split(key)
-        action, finished = advice(worlds.obs)
+    def step(carry: tuple[EnvState, jax.Array], key: jax.Array) -> Any:
+        (env_state, lingered), (noise_key, step_key) = carry, jax.random.split(key)
+        action, finished = advice(env_state.obs)
         taken = action if isinstance(space, Discrete) else action + NOISE * jax.random.normal(noise_key, action.shape)
         taken = jnp.where(at_random, space.sample(noise_key, (n,)), taken)
-        running = (at_random | (lingered < LINGER)) & ~diverged(worlds)
-        after = advance(world, worlds, taken, jax.random.split(step_key, n), running)[0]
+        running = (at_random | (lingered < LINGER)) & ~diverged(env_state)
+        after = step_envs(env, env_state, taken, jax.random.split(step_key, n), running)[0]
         lingered = jnp.where(running, (lingered + 1) * finished, LINGER)
-        return (after, lingered), (worlds.obs, action, finished, running)
+        return (after, lingered), (env_state.obs, action, finished, running)
 
     start_key, steps_key = jax.random.split(key)
-    first = begin_from(
-        world, single_stage_starts(world, atomics, jax.random.split(start_key, (len(atomics), episodes)))
+    first = env_state_from(
+        env, single_stage_starts(env, atomics, jax.random.split(start_key, (len(atomics), episodes)))
     )
-    keys = jax.random.split(steps_key, world.definition.horizon)
+    keys = jax.random.split(steps_key, env.definition.horizon)
     steps = jax.lax.scan(step, (first, jnp.zeros(n, jnp.int32)), keys)[1]
     return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(len(atomics), episodes, len(keys), *x.shape[2:]), steps)

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from farl_jax.learners.distributions import likeliest
+from farl_jax.learners.distributions import greedy_action
 from farl_jax.skills.policy import HOLD, Adapter, Frozen, held
 from farl_jax.tasks.dynamics import Physics
-from farl_jax.tasks.episodes import advance, begin_from, diverged, select
+from farl_jax.tasks.episodes import diverged, env_state_from, select, step_envs
 from farl_jax.tasks.rollouts import numbered_keys
 from farl_jax.tasks.task import LoadedTask
 
@@ -59,7 +59,7 @@ def joined(trees: Sequence[Any]) -> Any:
 class Executor:
     """Runs `worlds` episodes at a time, of up to `stages`, through one compiled loop. It counts their `steps`."""
 
-    world: LoadedTask
+    env: LoadedTask
     frozen: Frozen
     stages: int
     worlds: int
@@ -67,7 +67,7 @@ class Executor:
 
     def fresh_starts(self, key: jax.Array, count: int) -> Physics:
         keys = numbered_keys(key, -(-count // self.worlds) * self.worlds).reshape(-1, self.worlds)
-        return rows_of(joined([jax.device_get(_reset(self.world, some)) for some in keys]), slice(count))
+        return rows_of(joined([jax.device_get(_reset(self.env, some)) for some in keys]), slice(count))
 
     def run(
         self, adapters: Sequence[Adapter], slots: np.ndarray, plans: np.ndarray, starts: Physics, key: jax.Array
@@ -79,22 +79,20 @@ class Executor:
         for first in range(0, len(plans), self.worlds):
             rows = np.arange(first, first + self.worlds)
             own = np.where(rows[:, None] < len(plans), plans[rows % len(plans)], NONE)
-            parts.append(
-                jax.device_get(_execute(self.world, *fixed, own, rows_of(starts, rows % len(plans)), key, rows))
-            )
+            parts.append(jax.device_get(_execute(self.env, *fixed, own, rows_of(starts, rows % len(plans)), key, rows)))
         execution = rows_of(joined(parts), slice(len(plans)))
         self.steps += int(execution.length.sum())
         return execution
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _reset(world: LoadedTask, keys: jax.Array) -> Physics:
-    return world.simulator.reset(keys, jnp.ones(len(keys), bool))
+def _reset(env: LoadedTask, keys: jax.Array) -> Physics:
+    return env.simulator.reset(keys, jnp.ones(len(keys), bool))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _execute(
-    world: LoadedTask,
+    env: LoadedTask,
     frozen: Frozen,
     adapters: Adapter,
     slots: jax.Array,
@@ -103,19 +101,19 @@ def _execute(
     key: jax.Array,
     numbers: jax.Array,
 ) -> Execution:
-    (n, stages), limit, rows = plans.shape, world.definition.horizon, jnp.arange(len(plans))
+    (n, stages), limit, rows = plans.shape, env.definition.horizon, jnp.arange(len(plans))
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
 
     def decide(obs: jax.Array, atomic: jax.Array, running: jax.Array) -> tuple[jax.Array, jax.Array]:
         def under(adapter: Adapter) -> tuple[jax.Array, jax.Array]:
             out = frozen(adapter, obs, atomic)
-            return likeliest(out.action, world.interface.actions), out.confident
+            return greedy_action(out.action, env.interface.actions), out.confident
 
         def own_worlds(chosen: Any, lane: tuple[jax.Array, Adapter]) -> tuple[Any, None]:
             own = running & (slots[atomic] == lane[0])
             return jax.lax.cond(own.any(), lambda: select(own, under(lane[1]), chosen), lambda: chosen), None
 
-        zero = world.interface.actions.zero()
+        zero = env.interface.actions.zero()
         idle = jnp.zeros((n, *zero.shape), zero.dtype), jnp.zeros(n, bool)
         return jax.lax.scan(own_worlds, idle, (jnp.arange(len(adapters["log_sd"])), adapters))[0]
 
@@ -129,7 +127,7 @@ def _execute(
         streak = held(streak, confident)
         fires = running & (streak >= HOLD)
         moves = running & ~fires & (worlds.t < limit)
-        after = advance(world, worlds, action, jax.vmap(jax.random.fold_in)(keys, log.length), moves)[0]
+        after = step_envs(env, worlds, action, jax.vmap(jax.random.fold_in)(keys, log.length), moves)[0]
         moves &= ~diverged(after)
         worlds = select(moves, after, worlds._replace(t=jnp.zeros_like(worlds.t)))
         stage = log.completed + fires
@@ -139,7 +137,7 @@ def _execute(
         log = Execution(plans, stage, before, first, last, obs, log.length + moves)
         return worlds, jnp.where(fires, 0, streak), moves | goes_on, log
 
-    worlds, zeros = begin_from(world, starts), jnp.zeros(n, jnp.int32)
+    worlds, zeros = env_state_from(env, starts), jnp.zeros(n, jnp.int32)
     before, first = jax.tree.map(lambda x: jnp.repeat(x[:, None], stages, axis=1), (starts, worlds.obs))
-    log = Execution(plans, zeros, before, first, first, jnp.zeros((n, stages * limit, world.interface.size)), zeros)
+    log = Execution(plans, zeros, before, first, first, jnp.zeros((n, stages * limit, env.interface.size)), zeros)
     return jax.lax.while_loop(lambda carry: carry[2].any(), step, (worlds, zeros, plans[:, 0] != NONE, log))[3]

@@ -1,6 +1,5 @@
 """PPO on one adapter, with the backbone frozen: PPO's loss, the value's, and 0.05 of the termination head's."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -10,15 +9,15 @@ import optax
 from farl_jax.learners.actor_critic import ActorCriticState, Samples
 from farl_jax.learners.distributions import log_prob_and_entropy
 from farl_jax.learners.experience import Experience, advantages
-from farl_jax.learners.moments import init_moments
+from farl_jax.learners.normalization import init_statistics
 from farl_jax.learners.ppo import PPO
-from farl_jax.learners.settings import Count, Fraction, NonNegative, shape
+from farl_jax.learners.settings import Count, Fraction, NonNegative, static_field
 from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.policy import Adapter, Frozen
 from farl_jax.tasks.interface import Actions
 
 # PPO's settings for networks and episodes of its own, which an adapter has no use for.
-UNUSED = ("initial_sd", "episode_limit", "normalize_observations", "hidden", "activation")
+UNUSED = ("initial_sd", "episode_limit", "normalize_observations", "hidden", "activation", "network")
 
 
 class Labels(NamedTuple):
@@ -28,8 +27,6 @@ class Labels(NamedTuple):
     solved: jax.Array
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
 class AdapterPPO(PPO):
     """Only the value head learns for the first `warmup` of a round.
 
@@ -43,13 +40,13 @@ class AdapterPPO(PPO):
     rehearsal: NonNegative = 0.5
     warmup: Fraction = 0.05
     epochs: Count = 3
-    envs: Count = shape(32)
-    rollout: Count = shape(32)
-    batch_size: Count = shape(256)
+    envs: Count = static_field(32)
+    rollout: Count = static_field(32)
+    batch_size: Count = static_field(256)
 
     def start(self, adapter: Adapter) -> ActorCriticState:
         """The adapter, value head and all, is the state's `actor`."""
-        return ActorCriticState(adapter, None, self.optimiser.init(adapter), jnp.zeros(self.envs), init_moments(()))
+        return ActorCriticState(adapter, None, self.optimiser.init(adapter), jnp.zeros(self.envs), init_statistics(()))
 
     def adapt(
         self,
@@ -75,7 +72,7 @@ class AdapterPPO(PPO):
             (batch, labels, rows), adapter = data, _only_value(progress < self.warmup, adapter)
             out = frozen(adapter, batch.obs, labels.atomic)
             log_prob, entropy = log_prob_and_entropy(out.action, adapter, actions, batch.action)
-            total, statistics = self._clipped_loss(batch, log_prob, entropy, out.value)
+            total, metrics = self._clipped_loss(batch, log_prob, entropy, out.value)
             shown = jax.tree.map(lambda x: x[rows[: -(-len(rows) // 2)]], frames)
             again, spread = (
                 frozen(adapter, shown.obs, shown.atomic),
@@ -83,12 +80,12 @@ class AdapterPPO(PPO):
             )
             cloning = -log_prob_and_entropy(again.action, spread, actions, shown.action)[0].mean()
             rehearsed = cloning + self._stopping(again.done, shown.finished)
-            return total + self._stopping(out.done, labels.solved) + self.rehearsal * rehearsed, statistics
+            return total + self._stopping(out.done, labels.solved) + self.rehearsal * rehearsed, metrics
 
-        adapter, optimiser, _ = self._passes(
-            loss, (state.actor, state.optimiser), (samples, labels, rows), key, progress
+        adapter, opt_state, _ = self._passes(
+            loss, (state.actor, state.opt_state), (samples, labels, rows), key, progress
         )
-        return state._replace(actor=adapter, optimiser=optimiser)
+        return state._replace(actor=adapter, opt_state=opt_state)
 
     def _stopping(self, done: jax.Array, label: jax.Array) -> jax.Array:
         return self.termination_coefficient * optax.sigmoid_binary_cross_entropy(done, label.astype(jnp.float32)).mean()

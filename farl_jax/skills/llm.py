@@ -10,13 +10,13 @@ from farl_jax.programs.program import Program
 from farl_jax.programs.source import MODULES
 from farl_jax.proposers.llm import answers
 from farl_jax.proposers.prompting import field_table, render
-from farl_jax.proposers.providers.exchange import Exchange
+from farl_jax.proposers.providers.client import LlmClient
 from farl_jax.proposers.providers.provider import Question
 from farl_jax.proposers.reading import filled, json_in
-from farl_jax.proposers.written import Form
+from farl_jax.proposers.reply_schemas import Form
 from farl_jax.runs.entries import Refusal
 from farl_jax.skills.benchmark import MOST_STAGES
-from farl_jax.skills.builder import Brief, checked_predicate
+from farl_jax.skills.builder import BenchmarkDescription, checked_predicate
 
 
 class WrittenPlan(Form):
@@ -38,9 +38,9 @@ class WrittenPredicate(Form):
 
 @dataclass(frozen=True)
 class LlmBuilder:
-    brief: Brief
+    brief: BenchmarkDescription
     checker: Checker
-    exchange: Exchange
+    client: LlmClient
 
     def plans(self, instructions: Sequence[str]) -> list[list[int]]:
         def read(_: int, plan: WrittenPlan) -> list[int]:
@@ -85,7 +85,7 @@ class LlmBuilder:
             Question(label, system, render("skills_request.md", brief=brief, modules=MODULES, **values), form)
             for label, values in asked.items()
         ]
-        found = answers(self.exchange, questions, lambda i, reply: [read(i, filled(form, json_in(reply, key)))])
+        found = answers(self.client, questions, lambda i, reply: [read(i, filled(form, json_in(reply, key)))])
         return [attempts[-1] for attempts in found]
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from farl_jax.learners.networks import init_mlp, mlp, product
+from farl_jax.learners.networks import init_mlp, matmul, mlp
 from farl_jax.skills.backbones import Backbone
 
 Adapter = dict[str, Any]
@@ -57,8 +57,8 @@ def new_adapter(key: jax.Array, lora: Any, features: int, actions: int, sd: floa
 def termination(head: Any, features: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Layer norm and one GELU layer, to the logit of being done and the progress."""
     hidden, last = head
-    x = jax.nn.gelu(product(jax.nn.standardize(features), hidden["w"]) + hidden["b"][None])
-    done, progress = (product(x, last["w"]) + last["b"][None]).T
+    x = jax.nn.gelu(matmul(jax.nn.standardize(features), hidden["w"]) + hidden["b"][None])
+    done, progress = (matmul(x, last["w"]) + last["b"][None]).T
     return done, jax.nn.sigmoid(progress)
 
 

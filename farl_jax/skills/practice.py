@@ -12,9 +12,9 @@ import numpy as np
 from jax.sharding import Mesh
 
 from farl_jax.learners.actor_critic import ActorCriticState
-from farl_jax.learners.distributions import sampled
+from farl_jax.learners.distributions import sample_action
 from farl_jax.learners.experience import Experience
-from farl_jax.population.acting import world_keys
+from farl_jax.population.acting import env_keys
 from farl_jax.population.mesh import by_device, fetch, mesh_for, place
 from farl_jax.population.training import even_stops
 from farl_jax.programs.program import Program, call_predicate, call_reward, starting_memory
@@ -25,7 +25,7 @@ from farl_jax.skills.learner import AdapterPPO, Labels
 from farl_jax.skills.policy import HOLD, Adapter, Frozen, held
 from farl_jax.tasks.batching import on_cpu
 from farl_jax.tasks.dynamics import Physics
-from farl_jax.tasks.episodes import Transition, Worlds, advance, begin_from, diverged, select
+from farl_jax.tasks.episodes import EnvState, Transition, diverged, env_state_from, select, step_envs
 from farl_jax.tasks.task import LoadedTask
 
 _REHEARSED = 8192  # frames a lane, spread over its demonstrations
@@ -57,7 +57,7 @@ class _Layout:
 
     frozen: Frozen
     learner: AdapterPPO
-    world: LoadedTask = field(metadata={"static": True})
+    env: LoadedTask = field(metadata={"static": True})
     mesh: Mesh = field(metadata={"static": True})
     predicates: tuple[tuple[int, Program], ...] = field(metadata={"static": True})
     shapings: tuple[tuple[int, Shaping], ...] = field(metadata={"static": True})
@@ -76,7 +76,7 @@ class _Pool(NamedTuple):
 class _Episodes(NamedTuple):
     """Lane and environment share one flat axis. `memories` are the shaping rewards'."""
 
-    worlds: Worlds
+    env_state: EnvState
     atomic: jax.Array
     streak: jax.Array
     memories: list[jax.Array]
@@ -89,11 +89,11 @@ class _Carry(NamedTuple):
 
 
 def practise(
-    world: LoadedTask, frozen: Frozen, learner: AdapterPPO, lanes: Sequence[Lane], steps: int, checkpoints: int
+    env: LoadedTask, frozen: Frozen, learner: AdapterPPO, lanes: Sequence[Lane], steps: int, checkpoints: int
 ) -> Iterator[Checkpoint]:
-    mesh, tasks = mesh_for(world, len(lanes)), sorted((t for lane in lanes for t in lane.tasks), key=lambda t: t.atomic)
+    mesh, tasks = mesh_for(env, len(lanes)), sorted((t for lane in lanes for t in lane.tasks), key=lambda t: t.atomic)
     shapings = tuple((task.atomic, task.shaping) for task in tasks if task.shaping)
-    layout = _Layout(frozen, learner, world, mesh, tuple((task.atomic, task.predicate) for task in tasks), shapings)
+    layout = _Layout(frozen, learner, env, mesh, tuple((task.atomic, task.predicate) for task in tasks), shapings)
     padded = [*lanes, *[lanes[0]] * (-len(lanes) % mesh.size)]  # on devices that would otherwise wait
     room = 2 ** max(sum(task.counts[0] for task in lane.tasks) for lane in lanes).bit_length()
     rows = [(_pool(lane, room), lane.adapter) for lane in padded]
@@ -136,7 +136,7 @@ def _restored(layout: _Layout, pool: _Pool, keys: jax.Array) -> _Episodes:
     states, atomic = _flat(jax.vmap(draw)(pool, keys))
     starting = (jnp.array(starting_memory(shaping.program), jnp.int32) for _, shaping in layout.shapings)
     memories = [jnp.tile(memory, (len(atomic), 1)) for memory in starting]
-    return _Episodes(begin_from(layout.world, states), atomic, jnp.zeros_like(atomic), memories)
+    return _Episodes(env_state_from(layout.env, states), atomic, jnp.zeros_like(atomic), memories)
 
 
 @jax.jit
@@ -150,7 +150,7 @@ def _start(layout: _Layout, pool: _Pool, adapters: Adapter) -> _Carry:
 
 @functools.partial(jax.jit, donate_argnums=2)
 def _chunk(layout: _Layout, pool: _Pool, carry: _Carry, first: int, last: int, total: int) -> _Carry:
-    learner, actions = layout.learner, layout.world.interface.actions
+    learner, actions = layout.learner, layout.env.interface.actions
 
     def iteration(pool: _Pool, i: jax.Array, carry: _Carry) -> _Carry:
         keys = _keys(pool, i + 1, learner.rollout + 1)
@@ -171,19 +171,19 @@ def _chunk(layout: _Layout, pool: _Pool, carry: _Carry, first: int, last: int, t
 
 def _collect(layout: _Layout, pool: _Pool, carry: _Carry, keys: jax.Array) -> tuple[_Carry, Any]:
     """One step. An episode is paid 1, and ends, once its predicate has held for `HOLD` steps."""
-    world, envs, (worlds, atomic, streak, memories) = layout.world, layout.learner.envs, carry.episodes
+    env, envs, (env_state, atomic, streak, memories) = layout.env, layout.learner.envs, carry.episodes
     act_keys, step_keys, reset_keys = jax.vmap(lambda key: jax.random.split(key, 3))(keys).T
 
     def by_lane(tree: Any) -> Any:
         return jax.tree.map(lambda x: x.reshape(len(keys), envs, *x.shape[1:]), tree)
 
     def act(adapter: Adapter, obs: jax.Array, atomic: jax.Array, key: jax.Array) -> jax.Array:
-        return sampled(layout.frozen(adapter, obs, atomic).action, adapter, world.interface.actions, key)
+        return sample_action(layout.frozen(adapter, obs, atomic).action, adapter, env.interface.actions, key)
 
-    action = jnp.nan_to_num(_flat(jax.vmap(act)(carry.state.actor, by_lane(worlds.obs), by_lane(atomic), act_keys)))
-    after, transition, ended = advance(world, worlds, action, world_keys(step_keys, envs), jnp.ones(len(atomic), bool))
+    action = jnp.nan_to_num(_flat(jax.vmap(act)(carry.state.actor, by_lane(env_state.obs), by_lane(atomic), act_keys)))
+    after, transition, ended = step_envs(env, env_state, action, env_keys(step_keys, envs), jnp.ones(len(atomic), bool))
     broken = diverged(after)
-    transition = transition._replace(next_obs=select(broken, worlds.obs, after.obs))
+    transition = transition._replace(next_obs=select(broken, env_state.obs, after.obs))
     solved = sum(((atomic == own) & call_predicate(p, transition.next_obs) for own, p in layout.predicates), 0) > 0
     longer = held(streak, solved & ~broken)
     paid = longer >= HOLD
@@ -191,7 +191,9 @@ def _collect(layout: _Layout, pool: _Pool, carry: _Carry, keys: jax.Array) -> tu
     ended |= paid | broken
     counted = jax.nn.one_hot(atomic, carry.counts.shape[1], dtype=int)[..., None] * jnp.stack([ended, paid], 1)[:, None]
     episodes = select(ended, _restored(layout, pool, reset_keys), _Episodes(after, atomic, longer, memories))
-    step = Experience(worlds.obs, action, paid + bonus, transition.next_obs, paid | broken, ended, jnp.ones_like(paid))
+    step = Experience(
+        env_state.obs, action, paid + bonus, transition.next_obs, paid | broken, ended, jnp.ones_like(paid)
+    )
     return _Carry(episodes, carry.state, carry.counts + by_lane(counted).sum(1)), by_lane(
         (step, Labels(atomic, streak > 0))
     )

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from farl_jax.errors import RunError
-from farl_jax.skills.backbones import Architecture, SmallBackbone
+from farl_jax.skills.backbones import Backbone
 from farl_jax.skills.demonstrations import Frames, demonstrate
 from farl_jax.skills.loading import LoadedBenchmark
 from farl_jax.skills.policy import Adapter, Frozen, new_adapter, termination
@@ -32,19 +32,20 @@ class Pretrained(NamedTuple):
     wandering: np.ndarray
 
 
-def pretrain(benchmark: LoadedBenchmark, architecture: Architecture, settings: Pretraining) -> Pretrained:
-    interface, instructions = benchmark.world.interface, benchmark.definition.instructions
+def pretrain(benchmark: LoadedBenchmark, backbone: Backbone, settings: Pretraining) -> Pretrained:
+    interface, instructions = benchmark.env.interface, benchmark.definition.instructions
     data_key, weights_key, heads_key, batch_key = jax.random.split(jax.random.key(settings.seed), 4)
     frames, wandering = demonstrate(benchmark, data_key, settings.demonstrations)
-    backbone = SmallBackbone.of(architecture, interface, instructions)
-    weights, lora = jax.jit(backbone.init)(weights_key, frames.obs)
     encoded = jnp.asarray(backbone.encode(instructions))
+    weights, lora = jax.jit(backbone.init, static_argnums=1)(
+        weights_key, interface.actions, frames.obs, encoded[frames.atomic]
+    )
 
-    def forward(params: Any, batch: Any) -> tuple[jax.Array, jax.Array]:
-        return backbone.apply(weights | {"params": params}, {}, batch.obs, encoded[batch.atomic])
+    def forward(weights: Any, batch: Any) -> tuple[jax.Array, jax.Array]:
+        return backbone.apply(weights, {}, batch.obs, encoded[batch.atomic])
 
     def cloning(params: Any, batch: Frames) -> jax.Array:
-        out = forward(params, batch)[0]
+        out = forward(weights | {"params": params}, batch)[0]
         if not isinstance(interface.actions, Discrete):
             return optax.huber_loss(out, batch.action, delta=0.2).mean()
         labels = optax.smooth_labels(jax.nn.one_hot(batch.action, interface.actions.size), SMOOTHING)
@@ -55,13 +56,14 @@ def pretrain(benchmark: LoadedBenchmark, architecture: Architecture, settings: P
         wrong = optax.sigmoid_binary_cross_entropy(done, batch.finished.astype(jnp.float32))
         return jnp.mean(DONE_WEIGHT * wrong + PROGRESS_WEIGHT * jnp.abs(progress - batch.progress))
 
-    params = _minimised(cloning, weights["params"], frames, settings, batch_key)
-    features = jax.jit(forward)(params, frames)[1]
+    if "params" in weights:
+        weights = weights | {"params": _minimised(cloning, weights["params"], frames, settings, batch_key)}
+    features = jax.jit(forward)(weights, frames)[1]
     base = jax.jit(new_adapter, static_argnums=(2, 3, 4))(
         heads_key, lora, features.shape[1], interface.actions.size, INITIAL_SD
     )
     base["termination"] = _minimised(stopping, base["termination"], (frames, features), settings, batch_key)
-    return jax.device_get(Pretrained(Frozen(backbone, weights | {"params": params}, encoded), base, frames, wandering))
+    return jax.device_get(Pretrained(Frozen(backbone, weights, encoded), base, frames, wandering))
 
 
 def _minimised(loss: Callable[..., Any], params: Any, data: Any, settings: Pretraining, key: jax.Array) -> Any:

@@ -10,10 +10,11 @@ import jax
 import numpy as np
 
 from farl_jax.errors import UserError, unknown
-from farl_jax.learners.distributions import likeliest
+from farl_jax.learners.distributions import greedy_action
+from farl_jax.runs.arrays import load_arrays
 from farl_jax.runs.ledger import read_ledger
 from farl_jax.skills.policy import Adapter
-from farl_jax.skills.storage import BACKBONE, load_backbone, load_tree
+from farl_jax.skills.storage import BACKBONE, load_backbone
 from farl_jax.tasks.interface import Discrete
 
 
@@ -33,7 +34,7 @@ class Registry:
 
     @classmethod
     def read(cls, folder: Path, owners: Sequence[str], base: Adapter, files: Mapping[str, str]) -> "Registry":
-        return cls(owners, base, {owner: load_tree(folder / name) for owner, name in files.items()})
+        return cls(owners, base, {owner: load_arrays(folder / name) for owner, name in files.items()})
 
     def adapter(self, owner: str) -> Adapter:
         return self.registered.get(owner, self.base)
@@ -55,7 +56,7 @@ def load_skills(run_dir: str | os.PathLike[str]) -> Callable[[str, Any], tuple[A
     """
     folder = Path(run_dir).expanduser()
     with read_ledger(folder) as ledger:
-        rounds, owners = ledger.fact("rounds"), ledger.fact("owners")
+        rounds, owners = ledger.metadata("rounds"), ledger.metadata("owners")
     if not rounds:
         raise UserError(f"{folder} holds no finished round of `evolve`")
     (frozen, base, *_), interface, instructions = load_backbone(folder / BACKBONE)
@@ -64,7 +65,9 @@ def load_skills(run_dir: str | os.PathLike[str]) -> Callable[[str, Any], tuple[A
     @jax.jit
     def decide(adapter: Adapter, obs: jax.Array, atomic: jax.Array) -> tuple[jax.Array, jax.Array]:
         out = frozen(adapter, obs[None], atomic[None])
-        return interface.actions.from_policy(likeliest(out.action, interface.actions)[0]), jax.nn.sigmoid(out.done[0])
+        return interface.actions.from_policy(greedy_action(out.action, interface.actions)[0]), jax.nn.sigmoid(
+            out.done[0]
+        )
 
     def policy(instruction: str, obs: Any) -> tuple[Any, float]:
         if instruction not in instructions:

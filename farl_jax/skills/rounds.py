@@ -17,6 +17,7 @@ import numpy as np
 
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.program import Program
+from farl_jax.runs.arrays import save_arrays
 from farl_jax.runs.entries import Refusal
 from farl_jax.runs.ledger import Ledger
 from farl_jax.skills import audit
@@ -30,7 +31,6 @@ from farl_jax.skills.loading import LoadedBenchmark
 from farl_jax.skills.pretraining import Pretrained
 from farl_jax.skills.registry import Registry
 from farl_jax.skills.settings import Budget
-from farl_jax.skills.storage import save_tree
 
 Sharing = Literal["family", "task"]
 Row = dict[str, Any]
@@ -67,9 +67,9 @@ class Evolution:
         self._definition, self._names = self.benchmark.definition, self.benchmark.definition.instructions
         self._owners = self.families if self.sharing == "family" else self._names
         stages = max(map(len, self.plans))
-        self._executor = Executor(self.benchmark.world, self.pretrained.frozen, stages, self.budget.worlds)
+        self._executor = Executor(self.benchmark.env, self.pretrained.frozen, stages, self.budget.worlds)
         self._collection = functools.lru_cache(1)(self._collect)
-        self._rows: list[Row] = self.ledger.fact("rounds", [])
+        self._rows: list[Row] = self.ledger.metadata("rounds", [])
         self._registry = self._read(self._rows[-1]["registry"] if self._rows else {})
 
     def next_round(self) -> Row:
@@ -88,8 +88,8 @@ class Evolution:
         training = sum(lane["validation"][-1]["steps"] for lane in row["practice"])
         row |= {"training_steps": training, "env_steps": training + self._executor.steps - steps}
         self._rows.append(row)
-        self.ledger.set_fact("owners", self._owners)
-        self.ledger.set_fact("rounds", self._rows)
+        self.ledger.set_metadata("owners", self._owners)
+        self.ledger.set_metadata("rounds", self._rows)
         return row
 
     def _read(self, files: dict[str, str]) -> Registry:
@@ -136,8 +136,8 @@ class Evolution:
             adapted = self._adapt(number, tasks := list(map(self._with_shaping, tasks)))
         for owner, own in self._by_owner(tasks).items():
             if owner in adapted.accepted:
-                row["registry"][owner] = f"adapters/round{number}-{self._owners.index(owner)}.msgpack"
-                save_tree(self.ledger.folder / row["registry"][owner], adapted.accepted[owner])
+                row["registry"][owner] = f"adapters/round{number}-{self._owners.index(owner)}.npz"
+                save_arrays(self.ledger.folder / row["registry"][owner], adapted.accepted[owner])
             row["practice"].append(self._practice_row(owner, own, adapted))
 
     def _tasks(self, row: Row) -> list[PracticeTask]:

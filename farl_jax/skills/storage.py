@@ -1,4 +1,4 @@
-"""Pretrained backbones and adapters on disk, as Flax's msgpack."""
+"""Pretrained backbones on disk."""
 
 import dataclasses
 import json
@@ -6,13 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import flax.serialization
 import platformdirs
 
-from farl_jax.errors import UserError
-from farl_jax.runs.files import write_whole
+from farl_jax.runs.arrays import load_arrays, pack_arrays
+from farl_jax.runs.files import write_atomically
 from farl_jax.runs.ledger import FORMAT, check_format
-from farl_jax.skills.backbones import Architecture, SmallBackbone
+from farl_jax.skills.backbones import build_backbone
 from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.loading import LoadedBenchmark
 from farl_jax.skills.policy import Frozen
@@ -21,7 +20,7 @@ from farl_jax.skills.settings import Pretraining
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.loading import digest_of
 
-BACKBONE = "backbone.msgpack"
+BACKBONE = "backbone.npz"
 _RECIPE = ("backbones.py", "demonstrations.py", "policy.py", "pretraining.py")  # a change in these outdates the cache
 
 
@@ -31,40 +30,43 @@ class Stored(NamedTuple):
     instructions: list[str]
 
 
-def save_tree(path: Path, tree: Any) -> None:
-    """Of dicts, lists, strings and arrays."""
-    write_whole(path, flax.serialization.msgpack_serialize(tree))
+def pretrained_backbone(
+    benchmark: LoadedBenchmark, backbone: Any, settings: Pretraining, say: Callable[[str], None]
+) -> bytes:
+    """Return the contents of a pretrained backbone's file. `backbone` is as `choose_backbone` describes it.
+
+    A built-in backbone is kept in the user's cache. A user's own is not, since a change to its code would go unseen.
+    """
+    env, instructions = benchmark.env, benchmark.definition.instructions
+    path = cache_path(benchmark, backbone, settings) if isinstance(backbone, str) else None
+    if path and path.is_file():
+        return path.read_bytes()
+    name = backbone if path else "backbone"
+    say(f"pretraining the {name} on {settings.demonstrations} demonstrations of each atomic task")
+    frozen, base, frames, wandering = pretrain(
+        benchmark, build_backbone(backbone, env.interface, instructions), settings
+    )
+    about = json.dumps([FORMAT, backbone, dataclasses.asdict(env.interface), instructions])
+    arrays = {"weights": frozen.weights, "base": base, "frames": frames._asdict(), "wandering": wandering}
+    contents = pack_arrays({"about": about, **arrays})
+    if path:
+        write_atomically(path, contents)
+    return contents
 
 
-def load_tree(path: Path) -> Any:
-    try:
-        return flax.serialization.msgpack_restore(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"cannot read {path}: {error}") from error
-
-
-def cached_backbone(
-    benchmark: LoadedBenchmark, architecture: Architecture, settings: Pretraining, say: Callable[[str], None]
-) -> Path:
-    """The file of this pretraining in the user's cache, which is made if it is not there."""
-    world, recipe = benchmark.world, [Path(__file__).with_name(name).read_text(encoding="utf-8") for name in _RECIPE]
-    digest = digest_of(repr([world.digest, world.physics, settings, recipe]).encode())
-    path = Path(platformdirs.user_cache_dir("farl-jax"), "backbones", f"{world.name}-{architecture}-{digest}.msgpack")
-    if not path.is_file():
-        say(f"pretraining the {architecture} on {settings.demonstrations} demonstrations of each atomic task")
-        frozen, base, frames, wandering = pretrain(benchmark, architecture, settings)
-        told = [FORMAT, architecture, dataclasses.asdict(world.interface), benchmark.definition.instructions]
-        arrays = {"weights": frozen.weights, "base": base, "frames": frames._asdict(), "wandering": wandering}
-        save_tree(path, {"about": json.dumps(told), **arrays})
-    return path
+def cache_path(benchmark: LoadedBenchmark, architecture: str, settings: Pretraining) -> Path:
+    """Return the file in the user's cache for this pretraining of a built-in backbone."""
+    env, recipe = benchmark.env, [Path(__file__).with_name(name).read_text(encoding="utf-8") for name in _RECIPE]
+    digest = digest_of(repr([env.digest, env.physics, settings, recipe]).encode())
+    return Path(platformdirs.user_cache_dir("farl-jax"), "backbones", f"{env.name}-{architecture}-{digest}.npz")
 
 
 def load_backbone(path: Path) -> Stored:
-    stored = load_tree(path)
-    version, *about = json.loads(stored["about"])
+    stored = load_arrays(path)
+    version, *about = json.loads(str(stored["about"]))
     check_format(version, path)
     architecture, interface, instructions = about[0], Interface.from_json(about[1]), about[2]
-    backbone = SmallBackbone.of(architecture, interface, instructions)
+    backbone = build_backbone(architecture, interface, instructions)
     frozen = Frozen(backbone, stored["weights"], backbone.encode(instructions))
     pretrained = Pretrained(frozen, stored["base"], Frames(**stored["frames"]), stored["wandering"])
     return Stored(pretrained, interface, instructions)

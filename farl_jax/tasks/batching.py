@@ -33,7 +33,7 @@ def compiler_options(level: int | None) -> dict[str, Any]:
     return options if on_cpu() else {}
 
 
-def over_worlds(function: Callable[..., Any], *batches: Any) -> Any:
+def vmap_envs(function: Callable[..., Any], *batches: Any) -> Any:
     function, worlds = jax.jit(function), len(jax.tree.leaves(batches)[0])  # all callers then share one trace
     group = worlds
     if on_cpu():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from farl_jax.tasks.batching import over_worlds
+from farl_jax.tasks.batching import vmap_envs
 
 # Of matrix products in physics. By default a GPU keeps 10 bits of their mantissas, and a TPU 7.
 PRECISION = "highest"
@@ -26,7 +26,7 @@ class Physics(NamedTuple):
 class Simulator(Protocol):
     """Steps a flat batch of worlds. Results are undefined where `active` is false.
 
-    A simulator may have `world_bytes`, the memory that it needs for each world, which waves are planned with.
+    A simulator may have `bytes_per_env`, the memory that it needs for each world, which waves are planned with.
     """
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics: ...
@@ -137,15 +137,15 @@ class JaxSimulator:
     dynamics: Functions
 
     @functools.cached_property
-    def world_bytes(self) -> int:
+    def bytes_per_env(self) -> int:
         """What a world takes during a step. Brax's and Playground's states hold all their solver's arrays."""
         state = jax.eval_shape(jax.jit(self.dynamics.reset), jax.random.key(0))
         return _WORKING_COPIES * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state))
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
         with jax.default_matmul_precision(PRECISION):
-            return Physics(typed(over_worlds(self.dynamics.reset, keys)))
+            return Physics(typed(vmap_envs(self.dynamics.reset, keys)))
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
         with jax.default_matmul_precision(PRECISION):
-            return Physics(typed_like(physics.state, over_worlds(self.dynamics.step, physics.state, actions, keys)))
+            return Physics(typed_like(physics.state, vmap_envs(self.dynamics.step, physics.state, actions, keys)))

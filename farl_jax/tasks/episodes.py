@@ -16,7 +16,7 @@ from farl_jax.tasks.task import LoadedTask, Task
 Tree = TypeVar("Tree")
 
 
-class Worlds(NamedTuple):
+class EnvState(NamedTuple):
     """Each world's episode so far: `t` steps, the `outcome` earned and the `milestones` reached."""
 
     physics: Physics
@@ -38,7 +38,7 @@ class Transition(NamedTuple):
     info: dict[str, Any]
 
 
-def blank_transitions(interface: Interface, shape: tuple[int, ...]) -> Transition:
+def zero_transitions(interface: Interface, shape: tuple[int, ...]) -> Transition:
     """Zeros with leading axes `shape`."""
 
     def blank(own: tuple[int, ...], dtype: Any) -> jax.Array:
@@ -65,50 +65,50 @@ def select(mask: jax.Array, chosen: Tree, other: Tree) -> Tree:
     return jax.tree.map(leaf, chosen, other)
 
 
-def begin(task: LoadedTask, keys: jax.Array, active: jax.Array) -> Worlds:
-    return begin_from(task, task.simulator.reset(keys, active))
+def init_envs(task: LoadedTask, keys: jax.Array, active: jax.Array) -> EnvState:
+    return env_state_from(task, task.simulator.reset(keys, active))
 
 
-def begin_from(task: LoadedTask, physics: Physics) -> Worlds:
+def env_state_from(task: LoadedTask, physics: Physics) -> EnvState:
     n = len(obs := _observe(task, physics))
     milestones = jnp.zeros((n, len(task.definition.milestones)), bool)
-    return Worlds(physics, obs, jnp.zeros(n, jnp.int32), jnp.zeros(n), milestones)
+    return EnvState(physics, obs, jnp.zeros(n, jnp.int32), jnp.zeros(n), milestones)
 
 
-def advance(
-    task: LoadedTask, worlds: Worlds, actions: jax.Array, keys: jax.Array, active: jax.Array
-) -> tuple[Worlds, Transition, jax.Array]:
+def step_envs(
+    task: LoadedTask, env_state: EnvState, actions: jax.Array, keys: jax.Array, active: jax.Array
+) -> tuple[EnvState, Transition, jax.Array]:
     """Apply the policies' actions; the last result says whose episode ended. No world is reset."""
     actions = task.interface.actions.from_policy(actions)
-    physics = task.simulator.step(worlds.physics, actions, keys, active)
-    feedback = jax.vmap(task.definition.feedback)(worlds.physics.state, actions, physics.state)
-    milestones = worlds.milestones
+    physics = task.simulator.step(env_state.physics, actions, keys, active)
+    feedback = jax.vmap(task.definition.feedback)(env_state.physics.state, actions, physics.state)
+    milestones = env_state.milestones
     if task.definition.milestones:
         milestones |= jnp.stack([feedback.milestones[name] for name in task.definition.milestones], 1) != 0
-    outcome = _totalled(task.definition, worlds, feedback.score.astype(jnp.float32))
-    after = Worlds(physics, _observe(task, physics), worlds.t + 1, outcome, milestones)
+    outcome = _totalled(task.definition, env_state, feedback.score.astype(jnp.float32))
+    after = EnvState(physics, _observe(task, physics), env_state.t + 1, outcome, milestones)
     terminated, reward = feedback.terminated.astype(bool), feedback.native_reward.astype(jnp.float32)
-    transition = Transition(worlds.obs, actions, after.obs, worlds.t, reward, terminated, dict(feedback.info))
+    transition = Transition(env_state.obs, actions, after.obs, env_state.t, reward, terminated, dict(feedback.info))
     return after, transition, terminated | feedback.truncated.astype(bool) | (after.t >= task.definition.horizon)
 
 
-def restart(task: LoadedTask, worlds: Worlds, keys: jax.Array, ended: jax.Array) -> Worlds:
+def reset_ended(task: LoadedTask, env_state: EnvState, keys: jax.Array, ended: jax.Array) -> EnvState:
     """Begin a new episode in the worlds that have `ended`."""
-    return jax.lax.cond(ended.any(), lambda: select(ended, begin(task, keys, ended), worlds), lambda: worlds)
+    return jax.lax.cond(ended.any(), lambda: select(ended, init_envs(task, keys, ended), env_state), lambda: env_state)
 
 
-def diverged(worlds: Worlds) -> jax.Array:
-    return ~(jnp.isfinite(worlds.obs).all(axis=1) & jnp.isfinite(worlds.outcome))
+def diverged(env_state: EnvState) -> jax.Array:
+    return ~(jnp.isfinite(env_state.obs).all(axis=1) & jnp.isfinite(env_state.outcome))
 
 
-def _totalled(task: Task, worlds: Worlds, score: jax.Array) -> jax.Array:
+def _totalled(task: Task, env_state: EnvState, score: jax.Array) -> jax.Array:
     match task.total:
         case "sum":
-            return worlds.outcome + score
+            return env_state.outcome + score
         case "mean":
-            return worlds.outcome + score / task.horizon
+            return env_state.outcome + score / task.horizon
         case "max":
-            return jnp.where(worlds.t == 0, score, jnp.maximum(worlds.outcome, score))
+            return jnp.where(env_state.t == 0, score, jnp.maximum(env_state.outcome, score))
         case "last":
             return score
 

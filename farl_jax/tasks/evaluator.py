@@ -12,7 +12,7 @@ from farl_jax.tasks.observation import Entries, Observation
 from farl_jax.tasks.task import Feedback, Task, Total
 
 
-class Judged(NamedTuple):
+class EvaluatorStep(NamedTuple):
     """A transition as an evaluator reads it, under either access setting."""
 
     obs: Observation
@@ -41,9 +41,9 @@ class Evaluator:
     ends: Rule | None = None
 
 
-def judged(task: Task, before: Any, action: jax.Array, after: Any, feedback: Feedback) -> Judged:
+def judged(task: Task, before: Any, action: jax.Array, after: Any, feedback: Feedback) -> EvaluatorStep:
     obs, next_obs = (Observation(task.observe(state).astype(jnp.float32), task.fields) for state in (before, after))
-    return Judged(obs, action, next_obs, feedback.native_reward, feedback.terminated, Entries(feedback.info))
+    return EvaluatorStep(obs, action, next_obs, feedback.native_reward, feedback.terminated, Entries(feedback.info))
 
 
 def with_evaluator(task: Task, evaluator: Evaluator) -> Task:

@@ -20,12 +20,14 @@ from farl_jax.errors import UserError, unknown
 from farl_jax.tasks import adapters
 from farl_jax.tasks.dynamics import Functions, JaxSimulator, Mujoco, Simulator
 from farl_jax.tasks.evaluator import Evaluator, with_evaluator
+from farl_jax.tasks.fingerprint import task_fingerprint
 from farl_jax.tasks.interface import Access
 from farl_jax.tasks.shapes import interface_of
 from farl_jax.tasks.task import LoadedTask, Task
 
 Engine = Literal["auto", "native", "mjx", "warp", "generalized", "spring", "positional"]  # the last three are Brax's
 PathLike = str | os.PathLike[str]
+TaskLike = PathLike | Task | LoadedTask
 _MOST_GOAL = 4000  # characters
 # What a model's physics depends on most, for telling that its file has changed.
 _MODEL_ARRAYS = (
@@ -43,17 +45,26 @@ class Source(NamedTuple):
 
 
 def load_task(
-    task: PathLike,
+    task: TaskLike,
     access: Access = "withheld",
     physics: str = "auto",
     *,
     goal: str | None = None,
-    evaluator: PathLike | None = None,
+    evaluator: PathLike | Evaluator | None = None,
 ) -> LoadedTask:
-    """Load a built-in task by name, a task file by path, or `LIBRARY:ID`, perhaps with another goal or evaluator.
+    """Load a task, check it against the task contract, and make it ready to run.
 
-    For a MuJoCo task, `physics=auto` is native MuJoCo on a CPU and MJX elsewhere; for Brax, the
-    environment's own pipeline. A task with no choice of engine ignores it.
+    Args:
+        task: A built-in task's name, the path of a task file, `LIBRARY:ID`, or a `Task`. A `LoadedTask` is returned
+            as it is.
+        access: `available` lets programs read the native reward, `terminated` and `info`. `withheld` does not.
+        physics: The engine. For a MuJoCo task, `auto` is native MuJoCo on a CPU and MJX elsewhere. For Brax, it is the
+            environment's own pipeline. A task with no choice of engine ignores it.
+        goal: Words that replace the task's own goal.
+        evaluator: An `Evaluator` that replaces the task's own, or a file that defines one.
+
+    Returns:
+        The task with its simulator. Its `definition` has the goal, the fields, the actions and the horizon.
     """
     if access not in get_args(Access):
         raise UserError(unknown("access", access, get_args(Access)))
@@ -61,8 +72,25 @@ def load_task(
         raise UserError(unknown("physics", physics, get_args(Engine)))
     if goal is not None and not 0 < len(goal.strip()) <= _MOST_GOAL:
         raise UserError(f"a goal must have 1 to {_MOST_GOAL:,} characters, not {len(goal.strip()):,}")
+    if isinstance(task, LoadedTask):
+        if (
+            goal
+            or evaluator
+            or physics not in ("auto", task.physics)
+            or access not in ("withheld", task.interface.access)
+        ):
+            raise UserError("a LoadedTask keeps its access, physics, goal and evaluator; pass those to `load_task`")
+        return task
+    if not isinstance(task, str | os.PathLike | Task):
+        raise UserError(f"task must be a name, a file or a farl_jax.tasks.Task, not {type(task).__name__}")
+    if not isinstance(evaluator, str | os.PathLike | Evaluator | None):
+        raise UserError(f"evaluator must be a file or a farl_jax.tasks.Evaluator, not {type(evaluator).__name__}")
+    judge = (
+        evaluator if isinstance(evaluator, Evaluator | None) else source_of(Path(evaluator).expanduser(), "evaluator")
+    )
+    if isinstance(task, Task):
+        return _load(task, access, resolved_engine(physics), goal, judge)
     name = os.fspath(task)
-    judge = None if evaluator is None else source_of(Path(evaluator).expanduser(), "evaluator")
     if name in builtin_tasks():
         return _load(source_of(bundled("envs") / f"{name}.py", "task"), access, resolved_engine(physics), goal, judge)
     if name.endswith(".py"):
@@ -75,16 +103,31 @@ def load_task(
     raise UserError(f"{unknown('task', name, builtin_tasks())} Or give a task file, which ends in .py, or {forms}.")
 
 
-def is_adapted(task: PathLike) -> bool:
-    return ":" in os.fspath(task) and not os.fspath(task).endswith(".py")
+def is_adapted(task: TaskLike) -> bool:
+    """Tell whether `task` names another library's environment, as `LIBRARY:ID`."""
+    return isinstance(task, str | os.PathLike) and ":" in os.fspath(task) and not os.fspath(task).endswith(".py")
 
 
-def load_for_host(task: PathLike, access: Access) -> LoadedTask:
+def load_for_host(task: TaskLike, access: Access) -> LoadedTask:
     """On the engine that starts soonest, for work that is too small for an accelerator."""
+    if isinstance(task, LoadedTask):
+        return on_native_mujoco(task)
     return load_task(task, access, "auto" if is_adapted(task) else "native")
 
 
-def ready(name: str, digest: str, task: Task, access: Access, physics: str) -> LoadedTask:
+@functools.cache
+def on_native_mujoco(task: LoadedTask) -> LoadedTask:
+    """Return a MuJoCo task on native MuJoCo, and any other task as it is.
+
+    Work with few environments runs there, because MJX takes minutes to compile for each batch size, and its step takes
+    about as long for one environment as for thousands.
+    """
+    if not isinstance(task.definition.dynamics, Mujoco) or task.physics == "native":
+        return task
+    return build_task(task.name, task.digest, task.definition, task.interface.access, "native")
+
+
+def build_task(name: str, digest: str, task: Task, access: Access, physics: str) -> LoadedTask:
     physics, simulator = _simulator(task, physics)
     return LoadedTask(name, digest, task, interface_of(task, simulator, access), physics, simulator)
 
@@ -114,30 +157,41 @@ def model_values(dynamics: Any) -> list[Any]:
     return [np.round(getattr(dynamics.model, array), 9).tolist() for array in arrays]
 
 
-def _load(origin: Source | str, access: Access, physics: str, goal: str | None, judge: Source | None) -> LoadedTask:
+def _load(
+    origin: Source | str | Task, access: Access, physics: str, goal: str | None, judge: Source | Evaluator | None
+) -> LoadedTask:
     files = [source.path for source in (origin, judge) if isinstance(source, Source)]
-    with blamed(f"the task file {origin.path}" if isinstance(origin, Source) else origin, files):
+    label = "the task" if isinstance(origin, Task) else origin
+    with as_user_errors(f"the task file {label.path}" if isinstance(label, Source) else label, files):
         parts: list[Any]
         if isinstance(origin, str):
             name, parts, (task, physics) = origin, [origin], _adapted(origin, physics)
+        elif isinstance(origin, Task):
+            name, parts, task = "task", model_values(origin.dynamics), origin
         elif origin.path.is_relative_to(bundled("envs").resolve()):
             name, parts, task = origin.path.stem, [origin.digest], _builtin(origin.path, access)
         else:  # run each time, since a model that it reads may have changed
             name, parts, task = origin.path.stem, [origin.digest], _from_file(origin.path, access)
             parts += model_values(task.dynamics)
-        if judge:
+        if isinstance(judge, Evaluator):
+            task = with_evaluator(task, judge)
+        elif judge:
             task, parts = with_evaluator(task, _evaluator_in(judge.path)), [*parts, judge.digest]
         if goal:
             task, parts = dataclasses.replace(task, goal=goal), [*parts, goal]
+        loaded = None
+        if isinstance(origin, Task) or isinstance(judge, Evaluator):  # An object has no file to take a digest of.
+            loaded = build_task(name, "", task, access, physics)
+            parts = [*parts, task_fingerprint(loaded)]
         digest = parts[0] if len(parts) == 1 and isinstance(origin, Source) else digest_of(repr(parts).encode())
         if (key := (origin, digest, access, physics)) not in _LOADED:
-            loaded = ready(name, digest, task, access, physics)
+            loaded = dataclasses.replace(loaded or build_task(name, digest, task, access, physics), digest=digest)
             _LOADED[key] = dataclasses.replace(loaded, physics=physics) if isinstance(origin, str) else loaded
         return _LOADED[key]
 
 
 @contextlib.contextmanager
-def blamed(what: str, files: list[Path], command: str = "check") -> Iterator[None]:
+def as_user_errors(what: str, files: list[Path], command: str = "check") -> Iterator[None]:
     """Whatever the user's own code raises is a mistake in the input, at their innermost line."""
     try:
         yield
@@ -147,7 +201,7 @@ def blamed(what: str, files: list[Path], command: str = "check") -> Iterator[Non
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) in files]
         where = f"{frames[-1].filename}, line {frames[-1].lineno}," if frames else what
         cause = str(error).split("\n\n")[0].split("\n--")[0]
-        advice = f"\nMend the file, and try it with the `{command}` command." if files else ""
+        advice = f"\nFix the file, and try it with the `{command}` command." if files else ""
         raise UserError(f"{where} raised {type(error).__name__}: {cause}{advice}") from error
 
 

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from farl_jax.errors import UserError
-from farl_jax.tasks.batching import over_worlds
+from farl_jax.tasks.batching import vmap_envs
 from farl_jax.tasks.dynamics import PRECISION, Mujoco, Physics, Sim, Start
 from farl_jax.tasks.interface import Actions
 from farl_jax.tasks.solver import SolverCounts, fit_solver, model_for_mjx
@@ -55,7 +55,7 @@ class MjxSimulator:
             limits = mjx_warp.mjwp_types.OverflowType.ITERATIONS | mjx_warp.mjwp_types.OverflowType.LS_ITERATIONS
             warnings = self._model.opt._impl.warn_overflow & ~int(limits)
             self._model = self._model.tree_replace({"opt._impl.warn_overflow": warnings})
-        self.world_bytes = _WORKING_COPIES * sum(x.nbytes for x in jax.tree.leaves(self._blank))
+        self.bytes_per_env = _WORKING_COPIES * sum(x.nbytes for x in jax.tree.leaves(self._blank))
         self._initial = np.empty(mujoco.mj_stateSize(model, _STATE))
         mujoco.mj_getState(model, dynamics.initial or mujoco.MjData(model), self._initial, _STATE)
         # Training and evaluation share this trace, which takes seconds.
@@ -74,10 +74,10 @@ class MjxSimulator:
             return Physics(self._read(placed)._replace(extra=start.extra), Hidden(row, dict(start.model)))
 
         with jax.default_matmul_precision(PRECISION):
-            return over_worlds(one, starts, active)  # `active` gives the batch's size where no start varies
+            return vmap_envs(one, starts, active)  # `active` gives the batch's size where no start varies
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
-        return over_worlds(self._step, physics, actions, keys)
+        return vmap_envs(self._step, physics, actions, keys)
 
     def _step_one(self, physics: Physics, action: jax.Array, key: jax.Array) -> Physics:
         dynamics, model = self.dynamics, self._model.replace(**physics.hidden.edits)

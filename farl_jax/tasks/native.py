@@ -47,7 +47,7 @@ class NativeSimulator:
         mujoco.mj_getState(self._model, dynamics.initial or mujoco.MjData(self._model), self._initial, _STATE)
         # The state and what is read of it are held by the batch, by the carry, and on their way between the two.
         data = mujoco.MjData(self._model)
-        self.world_bytes = 4 * (self._initial.nbytes + sum(getattr(data, name).nbytes for name in dynamics.read))
+        self.bytes_per_env = 4 * (self._initial.nbytes + sum(getattr(data, name).nbytes for name in dynamics.read))
         self._idle: dict[tuple[int, int], list[Any]] = {}
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:

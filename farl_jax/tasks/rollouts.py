@@ -10,7 +10,7 @@ import numpy as np
 
 from farl_jax.errors import UserError
 from farl_jax.tasks.batching import LIGHT, compiler_options
-from farl_jax.tasks.episodes import Transition, advance, begin, blank_transitions, diverged, select
+from farl_jax.tasks.episodes import Transition, diverged, init_envs, select, step_envs, zero_transitions
 from farl_jax.tasks.task import LoadedTask
 
 
@@ -60,16 +60,16 @@ def roll_out(
     recorded: np.ndarray,
 ) -> Rollouts:
     """One episode for each key, under `act(obs, keys)`. `steps` holds the `recorded` episodes only."""
-    first, horizon = begin(task, keys, active), task.definition.horizon
+    first, horizon = init_envs(task, keys, active), task.definition.horizon
 
     def step(carry: Any) -> Any:
-        t, worlds, running, steps = carry
+        t, env_state, running, steps = carry
         now = step_keys(keys, t)
-        after, transition, ended = advance(task, worlds, act(worlds.obs, now[:, 0]), now[:, 1], running)
+        after, transition, ended = step_envs(task, env_state, act(env_state.obs, now[:, 0]), now[:, 1], running)
         steps = jax.tree.map(lambda kept, new: kept.at[:, t].set(new[recorded]), steps, transition)
-        return t + 1, select(running, after, worlds), running & ~ended & ~diverged(after), steps
+        return t + 1, select(running, after, env_state), running & ~ended & ~diverged(after), steps
 
-    steps = blank_transitions(task.interface, (len(recorded), horizon))
+    steps = zero_transitions(task.interface, (len(recorded), horizon))
     _, last, _, steps = jax.lax.while_loop(lambda carry: carry[2].any(), step, (0, first, active, steps))
     return Rollouts(last.t, last.outcome, last.milestones, diverged(last), steps)
 

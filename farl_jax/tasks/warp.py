@@ -26,7 +26,7 @@ class WarpSimulator:
         # The counts are fitted once, here, because the simulators below are made while a step is being traced.
         self.solver_counts = fit_solver(dynamics, actions)
         self._for = functools.cache(functools.partial(_simulator, dynamics, self.solver_counts))
-        self.world_bytes = self._for(1).world_bytes
+        self.bytes_per_env = self._for(1).bytes_per_env
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
         return self._for(len(active)).reset(keys, active)

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from farl_jax.benchmarks import peers, split
+from farl_jax.benchmarks.work import Work
 from farl_jax.cli import bench
-from farl_jax.cli.bench import peers, split
-from farl_jax.cli.bench.work import Work
 from farl_jax.learners import PPO
 
 
@@ -22,7 +22,7 @@ def test_a_ratio_is_ours_over_the_peers_and_a_missing_peer_is_unmeasured(monkeyp
         monkeypatch.setattr(peers, "_PACKAGES", {"sb3": packages})
         rows.append(next(peers.peer_rows(sys.executable)))
     monkeypatch.setattr(bench, "peer_rows", lambda python: rows)
-    bench.bench(out=tmp_path)
+    bench.bench(dict(out=tmp_path))
     stored = json.loads((tmp_path / "bench.json").read_text())
     assert [(row["ratio"], row["target"]) for row in stored] == [(15, 10), (None, 10)]
     assert "lacks no_such_peer; install the `bench` extra" in capsys.readouterr().out
@@ -39,7 +39,7 @@ def test_the_split_times_every_part():
 @pytest.mark.long
 def test_the_gpu_suite_runs_to_its_end(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    bench.bench(suite="gpu", out=tmp_path)
+    bench.bench(dict(suite="gpu", out=tmp_path))
     cartpole, _, parity, *_, champion = json.loads((tmp_path / "bench.json").read_text())
     assert cartpole["balanced"] >= 0.9
     assert 0 < parity["median_error"] < 1e-5 and champion["compile_share"] > 0

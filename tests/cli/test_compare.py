@@ -11,10 +11,10 @@ import pytest
 from claude_mock import designs, serve
 
 import farl_jax
-from farl_jax.cli.compare import compare
 from farl_jax.cli.main import run
 from farl_jax.report.figures import figure
 from farl_jax.runs.ledger import read_ledger
+from farl_jax.studies.compare import compare
 
 CHOOSE = "reward = lambda step: {'choice': step.obs.kind[3] * (step.action == %d), '_number': %d}"
 SEARCHES = ["farl", "r2e", "eureka", "limen", "revolve", "rf_agent", "independent"]
@@ -50,9 +50,9 @@ def test_every_method_runs_with_an_llm_and_a_comparison_resumes(tiny, tmp_path, 
         keys = tiny | {"llm": "openai", "llm.model": "small", "llm.base_url": server.url, "repeats": 1, "out": out}
         for method in SEARCHES:  # the same programs for each, which then share their compiled steps
             write = writer()
-            compare(**keys, methods=[method])
+            compare(dict(**keys, methods=[method]))
         asked, before = len(server.requests), (out / "r2e-0/result.json").read_text()
-        compare(**keys, sparse=tmp_path / "sparse.py")
+        compare(dict(**keys, sparse=tmp_path / "sparse.py"))
     assert len(server.requests) == asked and (out / "r2e-0/result.json").read_text() == before
     assert not any(loopback.KEY.encode() in path.read_bytes() for path in out.rglob("*") if path.is_file())
 
@@ -80,7 +80,7 @@ def test_every_method_runs_with_an_llm_and_a_comparison_resumes(tiny, tmp_path, 
         assert len({call.prompt for call in ledger.calls().values()}) == 1 and not ledger.episodes(9)
         assert [[lane.seed for lane in entry.lanes] for entry in ledger.entries()] == [[0]] * 4 + [[1, 2]]
     with pytest.raises(farl_jax.UserError, match="another hint"):
-        compare(**keys, methods=["native"], hint="Hurry.")
+        compare(dict(**keys, methods=["native"], hint="Hurry."))
 
 
 def test_a_baseline_outlives_a_failed_generation_stops_on_money_and_goes_on_with_a_raised_budget(

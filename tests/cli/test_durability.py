@@ -18,7 +18,7 @@ import pytest
 from claude_mock import designs
 
 from farl_jax import RunError
-from farl_jax.runs.files import write_whole
+from farl_jax.runs.files import write_atomically
 from farl_jax.runs.ledger import open_ledger, read_ledger
 
 RUNGS = "[{steps:1e5,promoted:0,proposed:3,seeds:2,episodes:8},{steps:3e5,promoted:2,proposed:1,seeds:2,episodes:8}]"
@@ -72,16 +72,16 @@ def test_a_full_ledger_is_a_clear_error_that_loses_nothing(tmp_path):
         pytest.raises(RunError, match=r"disk is full\. What was saved is kept") as caught,
         open_ledger(tmp_path) as ledger,
     ):
-        ledger.set_fact("kept", 1)
+        ledger.set_metadata("kept", 1)
         ledger._db.execute("PRAGMA max_page_count = 1")
-        ledger.set_fact("lost", "x" * 10**6)
+        ledger.set_metadata("lost", "x" * 10**6)
     assert isinstance(caught.value.__cause__, sqlite3.OperationalError)
     with open_ledger(tmp_path) as ledger:
-        assert (ledger.fact("kept"), ledger.fact("lost")) == (1, None)
+        assert (ledger.metadata("kept"), ledger.metadata("lost")) == (1, None)
 
 
 def test_a_file_that_cannot_be_written_whole_stays_as_it_was(tmp_path, monkeypatch):
-    write_whole(tmp_path / "file", b"old")
+    write_atomically(tmp_path / "file", b"old")
 
     def half(path, content):
         path.write_text("ne")
@@ -89,7 +89,7 @@ def test_a_file_that_cannot_be_written_whole_stays_as_it_was(tmp_path, monkeypat
 
     monkeypatch.setattr(type(tmp_path), "write_bytes", half)
     with pytest.raises(RunError, match="No space left"), open_ledger(tmp_path):
-        write_whole(tmp_path / "file", b"new")
+        write_atomically(tmp_path / "file", b"new")
     assert [path.read_text() for path in tmp_path.glob("*file*")] == ["old"]
 
 
@@ -141,7 +141,7 @@ def test_a_search_killed_ten_times_ends_as_an_unbroken_one_and_buys_no_reply_twi
                 kept = {call.prompt for call in ledger.calls().values()}
         assert started(EAGER, *keys, f"out={broken}", env=environment).wait() == 0
         assert kept and kept <= every and not asked() & kept
-    assert "go on from where they were saved" in printed and scores(broken) == scores(whole)
+    assert "resume from where they were saved" in printed and scores(broken) == scores(whole)
 
 
 @pytest.mark.long

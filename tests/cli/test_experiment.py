@@ -9,10 +9,10 @@ import pytest
 from claude_mock import designs, hypotheses, serve
 
 import farl_jax
-from farl_jax.cli import experiment
 from farl_jax.cli.main import run
-from farl_jax.cli.protocols import read_protocol
 from farl_jax.report.experiment import table
+from farl_jax.studies import experiment
+from farl_jax.studies.protocols import read_protocol
 
 ROOT = Path(__file__).parents[2]
 CHOOSE = "reward = lambda step: 1.0 * (step.obs.kind[3] * (step.action == %d))"
@@ -74,7 +74,7 @@ def test_the_bundled_protocols_keys_pass(path, monkeypatch, tmp_path):
     monkeypatch.setattr(experiment, "_write", lambda *_: "")
     stamps = []
     monkeypatch.setattr(experiment, "run_once", lambda path, stamp, _: stamps.append(json.dumps(stamp)))
-    experiment.experiment(protocol=path, repeats=1, out=tmp_path)
+    experiment.experiment(dict(protocol=path, repeats=1, out=tmp_path))
     protocol = read_protocol(path)
     assert len(set(stamps)) == len(protocol.rows) * max(1, len(protocol.columns))
 

@@ -6,12 +6,16 @@ import sys
 import pytest
 
 from farl_jax import UserError, load_task
+from farl_jax.api import evolve, pretrain, search_inputs
+from farl_jax.api import keys as settings
+from farl_jax.api.budgets import load_budget
+from farl_jax.api.methods import load_method
 from farl_jax.bundled import bundled
-from farl_jax.cli import compare, draft, evolve, experiment, pretrain, report, search_keys, settings, usage
-from farl_jax.cli.methods import load_method
+from farl_jax.cli import draft, report, usage
 from farl_jax.cli.overrides import parse_overrides
 from farl_jax.learners import LEARNERS
 from farl_jax.programs.source import read_source
+from farl_jax.studies import compare, experiment
 
 SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -51,9 +55,9 @@ def test_a_budget_or_a_method_of_ones_own_equals_the_bundled_one(saved):
         kind: bundled("experiments") / f"{kind}/{name}.yaml" for kind, name in (("budget", "cpu"), ("method", "r2e"))
     }
     keys = parse_overrides([f"{kind}={saved(f'{kind}.yaml', path.read_text())}" for kind, path in paths.items()])
-    budget = settings.load_budget("cpu", {}, interface)
-    assert settings.load_budget(keys["budget"], {}, interface) == budget
-    assert load_method(keys["method"], {}, budget) == load_method("r2e", {}, budget)
+    budget = load_budget("cpu", {}, interface)
+    assert load_budget(keys["budget"], {}, interface) == budget
+    assert load_method(keys["method"], {}, budget)[1] == load_method("r2e", {}, budget)[1]
 
 
 def test_a_task_file_or_a_program_is_the_same_however_it_was_saved(saved, probe_tasks):
@@ -90,7 +94,7 @@ def test_help_names_every_key():
     for command, record in records.items():
         text = usage.help_for(command)
         assert [key for key in settings.field_names(record) if f"{key}=" not in text and f"{key}." not in text] == []
-    groups = {f"{group}.KEY": keys for group, keys in search_keys.GROUPS.items()} | {
+    groups = {f"{group}.KEY": keys for group, keys in search_inputs.GROUPS.items() if keys} | {
         "budget.PART": pretrain.BUDGET_KEYS
     }
     groups["learner.KEY"] = settings.field_names(*LEARNERS.values())

@@ -13,8 +13,8 @@ from claude_mock import designs, serve
 
 import farl_jax
 from farl_jax.bundled import bundled
-from farl_jax.cli.display import Display
 from farl_jax.cli.main import run
+from farl_jax.console.display import Display
 
 CHOOSE = "def reward(step):\n    return {'choice': step.obs.kind[3] * (step.action == %d)}\n"
 
@@ -79,10 +79,10 @@ def test_a_search_resumes_to_the_result_of_an_unbroken_one(tiny, tmp_path, monke
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Display, "trained", interrupt)
+        patch.setattr(Display, "on_steps", interrupt)
         farl_jax.search(**tiny, out=broken)
     waves = []
-    monkeypatch.setattr(Display, "wave_begins", lambda _, wave, outlook: waves.append(wave))
+    monkeypatch.setattr(Display, "on_wave_start", lambda _, wave, outlook: waves.append(wave))
     assert "not finished" in (broken / "report.html").read_text()
     broken = broken.rename(tmp_path / "moved élsewhere")
     resumed = farl_jax.search(**tiny, out=broken, tensorboard=True)

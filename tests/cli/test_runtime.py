@@ -11,7 +11,8 @@ from jax._src import distributed, xla_bridge
 from jaxlib import xla_client
 
 from farl_jax import UserError
-from farl_jax.cli import cluster, runtime
+from farl_jax.api import runtime
+from farl_jax.cli import cluster
 
 THRESHOLD = "jax_persistent_cache_min_compile_time_secs"
 
@@ -34,8 +35,8 @@ def settings(monkeypatch):
 def test_the_cpu_is_added_behind_the_platforms_that_the_user_chose(settings, monkeypatch, given, expected):
     monkeypatch.setattr(runtime.hardware_utils, "has_visible_nvidia_gpu", lambda: True)
     settings["jax_platforms"] = given
-    runtime.set_up_jax()
-    runtime.set_up_devices()
+    runtime.configure_jax()
+    runtime.configure_devices()
     assert settings["jax_platforms"] == expected
 
 
@@ -43,13 +44,13 @@ def test_cuda_without_a_gpu_does_not_fall_to_the_cpu(settings, monkeypatch):
     monkeypatch.setattr(runtime.hardware_utils, "has_visible_nvidia_gpu", lambda: False)
     settings["jax_platforms"] = "cuda"
     with pytest.raises(UserError, match="no NVIDIA GPU"):
-        runtime.set_up_jax()
+        runtime.configure_jax()
 
 
 # A second CPU client under another name stands in for an accelerator.
 CALLBACK = """import jax, numpy as np
 from jax._src import xla_bridge
-from farl_jax.cli import runtime
+from farl_jax.api import runtime
 xla_bridge.register_backend_factory("other", xla_bridge.make_cpu_client)
 {}
 print(jax.pure_callback(np.negative, jax.ShapeDtypeStruct((), "float32"), np.float32(2)))
@@ -57,7 +58,7 @@ assert xla_bridge.get_backend() is xla_bridge.backends()["other"]"""
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("set_up", "expected"), [("", "local CPU device"), ("runtime.set_up_devices()", "-2.0")])
+@pytest.mark.parametrize(("set_up", "expected"), [("", "local CPU device"), ("runtime.configure_devices()", "-2.0")])
 def test_a_callback_runs_when_the_user_names_only_an_accelerator(set_up, expected):
     line, environment = [sys.executable, "-c", CALLBACK.format(set_up)], os.environ | {"JAX_PLATFORMS": "other"}
     done = subprocess.run(line, env=environment, capture_output=True, text=True, timeout=120)
@@ -77,7 +78,7 @@ def test_a_callback_runs_when_the_user_names_only_an_accelerator(set_up, expecte
 )
 def test_jax_leaves_half_of_a_gpu_to_warp_unless_the_user_decides(settings, physics, environment, fraction):
     os.environ.update(environment)
-    runtime.set_up_jax(physics)
+    runtime.configure_jax(physics)
     assert xla_client.generate_pjrt_gpu_plugin_options().get("memory_fraction") == fraction
 
 
@@ -93,7 +94,7 @@ def test_jax_leaves_half_of_a_gpu_to_warp_unless_the_user_decides(settings, phys
 def test_quick_compiles_are_cached_unless_the_user_decides(settings, changes, environment, expected):
     settings.update(changes)
     os.environ.update(environment)
-    runtime.set_up_jax()
+    runtime.configure_jax()
     assert settings[THRESHOLD] == expected
 
 

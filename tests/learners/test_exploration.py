@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 from farl_jax.learners import A2C, DDPG, DQN, PPO, SAC, TD3, with_network
-from farl_jax.learners.experience import Experience, Replayed
-from farl_jax.learners.off_policy import OffPolicy
-from farl_jax.learners.profiles import explored
+from farl_jax.learners.experience import Experience, ReplayBatch
 from farl_jax.tasks import Box, Discrete
 
 
@@ -31,7 +29,7 @@ from farl_jax.tasks import Box, Discrete
     ],
 )
 def test_the_profiles_of_table_a9(learner, profile, steps, changes):
-    assert explored(learner, profile, steps) == dataclasses.replace(learner, **changes)
+    assert learner.with_profile(profile, steps) == dataclasses.replace(learner, **changes)
 
 
 def test_networks():
@@ -55,12 +53,8 @@ def test_nothing_is_learned_from_steps_that_are_not_valid(learner):
     def trained(shift, valid):
         obs, moved = jax.random.normal(key, (8, 2, 3)), shift * opening
         steps = (obs + moved[..., None], space.sample(key, (8, 2)), obs[..., 0] + moved, -obs + moved[..., None])
-        data = (
-            Replayed(*steps, 0.9 + moved, valid)
-            if isinstance(learner, OffPolicy)
-            else Experience(*steps, never, never, valid)
-        )
-        state, _ = learner.update(learner.init(key, space, 3, 3), space, data, key, 0.5)
+        data = ReplayBatch(*steps, 0.9 + moved, valid) if learner.replay else Experience(*steps, never, never, valid)
+        state, _ = learner.update(learner.init(key, space, jnp.ones(3)), space, data, key, 0.5)
         return jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(state)])
 
     np.testing.assert_array_equal(trained(0.0, ~opening), trained(5.0, ~opening))

@@ -32,8 +32,10 @@ def test_128_lanes_with_16_rewards_balance_on_mjx(tmp_path, compiles, learner, s
 
 
 def test_a_search_with_an_accelerators_batching_balances_on_one_compile_of_mjx(tmp_path, monkeypatch):
-    traced, advance = [], simulation.advance
-    monkeypatch.setattr(simulation, "advance", lambda task, *rest: traced.append(task.physics) or advance(task, *rest))
+    traced, step_envs = [], simulation.step_envs
+    monkeypatch.setattr(
+        simulation, "advance", lambda task, *rest: traced.append(task.physics) or step_envs(task, *rest)
+    )
     result = farl_jax.search(task="cartpole", physics="mjx", batching="parallel", budget="cpu", out=tmp_path)
     print(f"held out {result.outcome['mean']:.3f}, on native MuJoCo {result.native_outcome['mean']:.3f}")
     assert min(result.outcome["mean"], result.native_outcome["mean"]) >= 0.9

@@ -5,9 +5,9 @@ import dataclasses
 import pytest
 from entries import CONDITIONS, entry, hypothesis, with_results
 
+from farl_jax.designs.design import RAW_OBSERVATION, Design, Exploration, Relay
 from farl_jax.learners import A2C, PPO, SAC
-from farl_jax.methods.farl import memory, verdicts
-from farl_jax.population.design import RAW_OBSERVATION, Design, Exploration, Relay
+from farl_jax.methods.farl import scientific_memory, verdicts
 from farl_jax.runs.hypotheses import Comparison, Conditions
 
 
@@ -103,20 +103,23 @@ def test_retrieval_is_by_state_then_recency_within_one_access_setting():
         dataclasses.replace(stored[1], conditions=Conditions("task", "available", "jax")),
         dataclasses.replace(stored[5], conditions=Conditions("other", "withheld", "jax")),
     ]
-    lessons = memory.retrieve(stored, CONDITIONS, 16)
+    lessons = scientific_memory.retrieve(stored, CONDITIONS, 16)
     assert "".join(found.explanation.kind + "*" * (not same) for found, same in lessons) == "615*543720"
-    assert memory.retrieve(stored, CONDITIONS, 2) == lessons[:2]
+    assert scientific_memory.retrieve(stored, CONDITIONS, 2) == lessons[:2]
 
 
 def test_the_minimum_depth_guard_and_consumed_requests():
     found = hypothesis(min_steps=100)
     assert (
-        memory.is_due(found, 100, (0, 1))
-        and not memory.is_due(found, 99, (0, 1))
-        and not memory.is_due(found, 100, (0,))
+        scientific_memory.is_due(found, 100, (0, 1))
+        and not scientific_memory.is_due(found, 99, (0, 1))
+        and not scientific_memory.is_due(found, 100, (0,))
     )
     tested = dataclasses.replace(found, tests=(Comparison(0, 200, (0, 1), (), (), "inconclusive"),))
-    due = [memory.is_due(tested, *asked) for asked in [(200, (0, 1)), (100, (0, 1)), (201, (0, 1)), (200, (5, 6))]]
+    due = [
+        scientific_memory.is_due(tested, *asked)
+        for asked in [(200, (0, 1)), (100, (0, 1)), (201, (0, 1)), (200, (5, 6))]
+    ]
     assert due == [False, False, True, True]
 
 
@@ -131,7 +134,7 @@ def test_tests_rank_by_value_then_explanations_then_cost_then_order():
         hypothesis("hyperparameters", {"learner": PPO(gamma=0.5)}, kind="g", value=10, metric="milestone:lift"),
         hypothesis("observation", {"observation": "o"}, kind="h", metric="milestone:lift"),
     ]
-    tests = memory.by_priority(requests, {requests[0].reference.id: "lift"})
+    tests = scientific_memory.by_priority(requests, {requests[0].reference.id: "lift"})
     assert ["".join(found.explanation.kind for found in test) for test in tests] == ["h", "g", "ef", "d", "b", "c", "a"]
 
 
@@ -148,4 +151,6 @@ def test_tests_rank_by_value_then_explanations_then_cost_then_order():
     ],
 )
 def test_the_fallback_score(stated, expected):
-    assert memory.fallback_score(hypothesis(**{"change": {"weights": {"t": 2.0}}} | stated)) == pytest.approx(expected)
+    assert scientific_memory.fallback_score(
+        hypothesis(**{"change": {"weights": {"t": 2.0}}} | stated)
+    ) == pytest.approx(expected)

@@ -4,13 +4,13 @@ import pytest
 from entries import entry
 
 from farl_jax import load_task
-from farl_jax.cli.settings import load_budget
+from farl_jax.api.budgets import load_budget
+from farl_jax.designs.design import Design, Exploration, Relay
 from farl_jax.learners import DQN, PPO, SAC
-from farl_jax.methods.course import Course
+from farl_jax.methods.budget import Budget, Rung
 from farl_jax.methods.farl.generation import operators, shares
 from farl_jax.methods.farl.ladder import Ladder
-from farl_jax.methods.plan import Budget, Rung
-from farl_jax.population.design import Design, Exploration, Relay
+from farl_jax.methods.rung_settings import RungSettings
 from farl_jax.runs.entries import ranked, trimmed_mean
 
 RUNGS = (Rung(10, 0, 4, 1, 1), Rung(30, 2, 1, 2, 1))  # waves of 40 and 180 steps
@@ -59,39 +59,49 @@ def test_new_places_are_shared_by_the_proposer_tpe_and_coverage():
     ("steps", "waves", "total"), [(40, 1, 40), (219, 1, 40), (220, 2, 220), (700, 7, 700), (879, 7, 700)]
 )
 def test_the_schedule_stays_within_the_budget(steps, waves, total):
-    ladder = Ladder(Budget(steps, 1, RUNGS, 1))
-    assert (ladder.outlook(0), ladder.outlook(1)) == ((waves, total), (waves, total - 40))
+    ladder = Ladder(Budget(steps, RUNGS))
+    assert (ladder.progress(0), ladder.progress(1)) == ((waves, total), (waves, total - 40))
 
 
 def test_the_rung_after_validity_has_a_place_for_every_design():
-    ladder = Ladder(Budget(900, 1, (Rung(10, 0, 4, 1, 1, validity=True), RUNGS[1]), 1), given=6)
+    ladder = Ladder(Budget(900, (Rung(10, 0, 4, 1, 1, validity=True), RUNGS[1])), given=6)
     assert [ladder.size(wave) for wave in range(4)] == [6, 7, 4, 5]
-    assert ladder.outlook(0) == (5, 60 + 420 + 40 + 300 + 40)
+    assert ladder.progress(0) == (5, 60 + 420 + 40 + 300 + 40)
 
 
 @pytest.mark.parametrize("task", ["ant", "cartpole"])
 @pytest.mark.parametrize("name", ["smoke", "cpu", "gpu", "paper"])
 def test_each_budget_is_one_whole_climb(name, task):
     budget = load_budget(name, {}, load_task(task).interface)
-    assert Ladder(budget).outlook(0) == (len(budget.rungs), budget.steps)
+    assert Ladder(budget).progress(0) == (len(budget.rungs), budget.steps)
 
 
 def test_lanes_go_on_up_the_rungs_that_have_as_many_environments():
     rungs = tuple(Rung(steps, 1, 1, 1, 1, envs_factor=factor) for steps, factor in [(1, 1), (2, 1), (3, 4), (4, 4)])
-    budget = Budget(100, 1, rungs, 1)
-    courses = [Course(1, (2,)), Course(1, ()), Course(4, (4,)), Course(4, ()), Course(1, (2,))]
-    assert [Ladder(budget).course(wave) for wave in range(5)] == courses
-    assert Ladder(dataclasses.replace(budget, restart=True)).course(0) == Course(1, ())
+    budget = Budget(100, rungs)
+    courses = [
+        RungSettings(1, (2,)),
+        RungSettings(1, ()),
+        RungSettings(4, (4,)),
+        RungSettings(4, ()),
+        RungSettings(1, (2,)),
+    ]
+    assert [Ladder(budget).rung_settings(wave) for wave in range(5)] == courses
+    assert Ladder(dataclasses.replace(budget, restart=True)).rung_settings(0) == RungSettings(1, ())
 
 
 def test_a_shallow_lane_is_the_first_part_of_the_deepest():
-    assert Course(1, (6400, 12_800)).changes(SAC(), 3200) == {"learning_rate_decay": 0.2}
-    assert Course(4).changes(SAC(), 3200) == {"envs": 32, "updates": 32}
-    assert Course(4).changes(PPO(), 3200) == {"envs": 32} and Course().changes(PPO(), 3200) == {}
+    assert RungSettings(1, (6400, 12_800)).changes(SAC(), 3200) == {"learning_rate_decay": 0.2}
+    assert RungSettings(4).changes(SAC(), 3200) == {"envs": 32, "updates": 32}
+    assert RungSettings(4).changes(PPO(), 3200) == {"envs": 32} and RungSettings().changes(PPO(), 3200) == {}
 
 
 def test_a_lane_whose_exploration_follows_its_depth_starts_again():
-    plain, course = Design("", "", SAC()), Course(1, (40_000,))
+    plain, rung_settings = Design("", "", SAC()), RungSettings(1, (40_000,))
     others = [{"learner": DQN()}, {"exploration": Exploration("coverage")}, {"relay": Relay("", "", "a", "", SAC())}]
-    assert course.goes_on(plain, 2000) and not Course().goes_on(plain, 2000) and not course.goes_on(plain, 400)
-    assert not any(course.goes_on(dataclasses.replace(plain, **other), 2000) for other in others)
+    assert (
+        rung_settings.can_resume(plain, 2000)
+        and not RungSettings().can_resume(plain, 2000)
+        and not rung_settings.can_resume(plain, 400)
+    )
+    assert not any(rung_settings.can_resume(dataclasses.replace(plain, **other), 2000) for other in others)

@@ -9,8 +9,8 @@ import pytest
 from entries import entry, learning, with_results
 
 from farl_jax.learners import PPO, SAC
-from farl_jax.methods.farl import bank, coverage, dynamics, frontier, retention, sensing, tuning
-from farl_jax.methods.farl.slate import Slate
+from farl_jax.methods.farl import bank, coverage, frontier, learning_curves, retention, sensing, tuning
+from farl_jax.methods.farl.slots import WaveSlots
 from farl_jax.runs.entries import Origin, Prediction
 
 FLAT, RISING = [1, 1, 1, 1], [0, 1, 2, 3]
@@ -31,16 +31,16 @@ def test_sensing_stops_when_a_chunk_after_the_second_changes_little(last, stable
 
 
 def test_training_improvement():
-    assert dynamics.gain([0, 2, 9, 9, 9, 9, 4, 6]) == pytest.approx((5 - 1) / 9)
-    assert dynamics.gain([0.1, 0, 0, 0.3]) == pytest.approx(0.2)
-    assert dynamics.gain([-200, -200, -190, -190]) == pytest.approx(0.05)
-    assert dynamics.gain([1, None, math.inf, 2, 3]) is None
+    assert learning_curves.gain([0, 2, 9, 9, 9, 9, 4, 6]) == pytest.approx((5 - 1) / 9)
+    assert learning_curves.gain([0.1, 0, 0, 0.3]) == pytest.approx(0.2)
+    assert learning_curves.gain([-200, -200, -190, -190]) == pytest.approx(0.05)
+    assert learning_curves.gain([1, None, math.inf, 2, 3]) is None
 
 
 def test_windows():
-    assert [dynamics.window(n) for n in (1, 8, 30, 40, 400)] == [1, 4, 10, 10, 100]
+    assert [learning_curves.window(n) for n in (1, 8, 30, 40, 400)] == [1, 4, 10, 10, 100]
     curve = learning("a", 0, [0] * 10, m=[0, 0.1, 0.2, 0, 0, 0, 0, 0.6, 0.8, 1]).results[0].curve
-    assert dynamics.window_rates(curve, "m") == pytest.approx((20 / 250, 210 / 250, 1000))
+    assert learning_curves.window_rates(curve, "m") == pytest.approx((20 / 250, 210 / 250, 1000))
 
 
 @pytest.mark.parametrize(
@@ -57,28 +57,28 @@ def test_windows():
     ],
 )
 def test_milestone_dynamics(early, late, episodes, expected):
-    assert dynamics.trend(early, late, episodes) == expected
+    assert learning_curves.trend(early, late, episodes) == expected
 
 
 def test_a_wide_range_of_seeds_comes_before_their_majority():
-    assert dynamics.across_seeds(["rising"] * 3, [0.3, 0.5, 0.65]) == "high_variance"
-    assert dynamics.across_seeds(["rising", "rising", "plateau"], [0.3, 0.5, 0.64]) == "rising"
-    assert dynamics.across_seeds(["rising", "plateau"], [0.3, 0.3]) == "inconclusive"
+    assert learning_curves.across_seeds(["rising"] * 3, [0.3, 0.5, 0.65]) == "high_variance"
+    assert learning_curves.across_seeds(["rising", "rising", "plateau"], [0.3, 0.5, 0.64]) == "rising"
+    assert learning_curves.across_seeds(["rising", "plateau"], [0.3, 0.3]) == "inconclusive"
 
 
 def test_a_reward_is_farmed_when_it_pays_without_outcome_or_stage():
-    assert dynamics.is_farmed(learning("a", 0, RISING, m=[0.5] * 4))
-    assert not dynamics.is_farmed(learning("a", 0, RISING, m=[0, 0, 0.5, 0.9]))
-    assert not dynamics.is_farmed(learning("a", 0.1, RISING))
-    assert not dynamics.is_farmed(learning("a", 0, [-4, -3, -2, -1]))
+    assert learning_curves.is_farmed(learning("a", 0, RISING, m=[0.5] * 4))
+    assert not learning_curves.is_farmed(learning("a", 0, RISING, m=[0, 0, 0.5, 0.9]))
+    assert not learning_curves.is_farmed(learning("a", 0.1, RISING))
+    assert not learning_curves.is_farmed(learning("a", 0, [-4, -3, -2, -1]))
 
 
 def test_a_learner_is_at_fault_when_it_diverges_or_stands_still():
     sound = entry("a", 10, [1])
-    assert dynamics.learner_fault(with_results(sound, drift=0.01)) is None
-    assert "did not move" in dynamics.learner_fault(with_results(sound, drift=1e-6))
-    assert "no update" in dynamics.learner_fault(with_results(sound, drift=0.0, curve=[]))
-    assert "diverged" in dynamics.learner_fault(entry("a", 10, [1, None]))
+    assert learning_curves.learner_fault(with_results(sound, drift=0.01)) is None
+    assert "did not move" in learning_curves.learner_fault(with_results(sound, drift=1e-6))
+    assert "no update" in learning_curves.learner_fault(with_results(sound, drift=0.0, curve=[]))
+    assert "diverged" in learning_curves.learner_fault(entry("a", 10, [1, None]))
 
 
 def test_unbounded_scores_compete_by_half_a_standard_error():
@@ -138,18 +138,18 @@ def test_a_depleted_pool_is_replenished_with_the_best_archived_components():
 
 
 def test_a_slate_takes_both_arms_or_neither():
-    slate = Slate(size=3, populations=2)
+    slots = WaveSlots(size=3, populations=2)
     a, b, c, d = (
         (entry(n, 1, [0], x).candidate, "")
         for n, x in zip("abcd", [PPO(), SAC(), PPO(hidden=(8,)), PPO()], strict=True)
     )
-    assert slate.add(a) and not slate.add(b, c) and slate.free == 2
-    assert slate.add(a, b) and not slate.add(c) and slate.add(d) and slate.free == 0
+    assert slots.add(a) and not slots.add(b, c) and slots.free == 2
+    assert slots.add(a, b) and not slots.add(c) and slots.add(d) and slots.free == 0
 
 
 def test_contraction_halves_the_support_around_the_best_trial():
-    assert tuning.contracted(tuning.Span(1e-4, 1, True), 1e-2)[:2] == pytest.approx((1e-3, 1e-1))
-    assert tuning.contracted(tuning.Span(0.9, 0.98, False), 0.97)[:2] == pytest.approx((0.95, 0.98))
+    assert tuning.contracted(tuning.SearchRange(1e-4, 1, True), 1e-2)[:2] == pytest.approx((1e-3, 1e-1))
+    assert tuning.contracted(tuning.SearchRange(0.9, 0.98, False), 0.97)[:2] == pytest.approx((0.95, 0.98))
 
 
 @pytest.mark.parametrize(

@@ -8,20 +8,22 @@ from claude_mock import designs, hypotheses, proposer, serve
 from entries import CONDITIONS, entry, hypothesis, learning, with_results
 
 from farl_jax import UserError, load_task
-from farl_jax.cli.methods import load_method
+from farl_jax.api.methods import load_method
+from farl_jax.designs.results import Score
 from farl_jax.learners import A2C, DQN, PPO, SAC
-from farl_jax.learners.moments import Moments
+from farl_jax.learners.normalization import RunningStatistics
+from farl_jax.methods.budget import Budget, Rung
 from farl_jax.methods.farl.inheritance import read_inheritance
-from farl_jax.methods.farl.method import Farl
+from farl_jax.methods.farl.planner import Planner
 from farl_jax.methods.farl.recombination import pools
-from farl_jax.methods.farl.turn import FarlSetup, Turn
 from farl_jax.methods.farl.verdicts import changed_axes
-from farl_jax.methods.plan import Budget, Plan, Rung
-from farl_jax.population.design import Score
-from farl_jax.population.layout import shape_of
+from farl_jax.methods.plan import Plan
+from farl_jax.methods.setup import Setup
+from farl_jax.population.layout import static_signature
 from farl_jax.population.policy import Policy
 from farl_jax.proposers.builtin import BuiltinProposer
-from farl_jax.proposers.request import Brief
+from farl_jax.proposers.proposer import CheckedProposer
+from farl_jax.proposers.request import TaskDescription
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.ledger import open_ledger
 from farl_jax.runs.policies import load_sources, save_policies
@@ -46,31 +48,49 @@ def stuck(i, outcome=0.0, **design):
 @pytest.fixture
 def ledger(tmp_path):
     with open_ledger(tmp_path / "run") as ledger:
-        save_policies(ledger.folder / "policies/none", Policy(np.arange(2.0), Moments(*np.ones((3, 2)))))
+        save_policies(ledger.folder / "policies/none", Policy(np.arange(2.0), RunningStatistics(*np.ones((3, 2)))))
         yield ledger
 
 
 @pytest.fixture
 def farl(checker, ledger):
     def make(*rungs, method="farl", llm=False, target=None, learners=LEARNERS, keys=(), **setup):
-        task, budget = load_task("doorkey"), Budget(10**7, 1, rungs, 1, target=target)
-        given = (Brief.of(task), random_rollouts(task, 0, 192), budget, learners, 0, checker("doorkey"))
-        setup |= {"conditions": CONDITIONS, "mechanisms": load_method(method, dict(keys), budget)}
-        return Farl(FarlSetup(*given, **setup), proposer(ledger) if llm else BuiltinProposer(), lambda text: None)
+        task, budget = load_task("doorkey"), Budget(10**7, rungs, target=target)
+        probe = random_rollouts(task, 0, 192)
+        given = (TaskDescription.of(task), probe, budget, learners, 0, checker("doorkey"), CONDITIONS)
+        strategy = load_method(method, dict(keys), budget)[1].start(Setup(*given, **setup))
+        return Search(strategy, proposer(ledger) if llm else BuiltinProposer())
 
     return make
+
+
+class Search:
+    """A strategy with its proposer, joined as the host loop joins them."""
+
+    def __init__(self, strategy, writer):
+        self.strategy, self.writer, self.setup = strategy, writer, strategy.setup
+        self.stop_reason, self.tell = strategy.stop_reason, strategy.tell
+
+    def checked(self, ledger):
+        known = [design for design, _ in ledger.candidates().values()]
+        return CheckedProposer(self.writer, self.setup.checker, self.setup.probe, known)
+
+    def ask(self, ledger):
+        checked = self.checked(ledger)
+        self.refusals = checked.refusals
+        return self.strategy.ask(ledger, checked)
 
 
 def purposes(plan):
     return list(plan.purposes.values())
 
 
-def test_the_first_wave_has_controls_first_and_covers_within_three_populations(farl, ledger):
+def test_the_first_wave_has_controls_first_and_covers_within_three_populations(farl, ledger, checker):
     control = stuck(1).design
-    plan = farl(Rung(20_000, 0, 13, 1, 1), controls=(control,)).ask(ledger)
+    plan = farl(Rung(20_000, 0, 13, 1, 1), starts=(checker("doorkey").check(control.reward),)).ask(ledger)
     chosen = [candidate.design for candidate in plan.candidates]
     assert chosen[0] == control and purposes(plan) == ["control", *["new"] * 9, *["coverage"] * 3]
-    assert len({shape_of(design.learner) for design in chosen}) == 3
+    assert len({static_signature(design.learner) for design in chosen}) == 3
     assert len({design.exploration.profile for design in chosen}) == 4
     assert all(origin.operator == "recombine" and origin.parents for _, origin in plan.candidates[-3:])
 
@@ -81,7 +101,7 @@ def test_a_validity_rung_drops_no_design_for_its_score_and_a_still_learner_is_re
     ledger.add_wave(10, [stuck(1, 0.9), learning(reward(2), 0, [0] * 4), still, broken], [], None)
     method = farl(Rung(10, 0, 4, 2, 1, validity=True), Rung(20, 1, 0, 1, 1), target=0.5)
     plan = method.ask(ledger)
-    assert purposes(plan) == ["valid", "valid", "repair", "new"] and method.stopped(ledger) is None
+    assert purposes(plan) == ["valid", "valid", "repair", "new"] and method.stop_reason(ledger) is None
     design, origin = plan.candidates[2]
     assert (design.reward, design.learner, origin.parents) == (reward(3), PPO(gamma=0.7), (still.design.id,))
 
@@ -89,7 +109,7 @@ def test_a_validity_rung_drops_no_design_for_its_score_and_a_still_learner_is_re
 @pytest.mark.parametrize(("target", "reason"), [(0.9, "target"), (0.91, None)])
 def test_a_reached_target_stops_the_search(farl, ledger, target, reason):
     ledger.add_wave(10, [stuck(1, 0.9)], [], None)
-    assert farl(FIRST, TESTING, target=target).stopped(ledger) == reason
+    assert farl(FIRST, TESTING, target=target).stop_reason(ledger) == reason
 
 
 def test_the_built_in_rules_bind_one_axis_each_and_a_relay_to_the_frontier(farl, ledger):
@@ -134,7 +154,7 @@ def test_the_transport_comparison_of_table_a24_is_falsified_and_both_representat
     assert [round(100 * np.mean(rates), 2) for rates in (test.reference, test.treatment)] == [60.11, 38.44]
     assert judged.state == "falsified"
     ledger.add_wave(10, arms, [], None, hypotheses=[judged])
-    kept = pools(Turn(method.setup, ledger, BuiltinProposer(), print))["observation"]
+    kept = pools(Planner(method.setup, ledger, method.checked(ledger)))["observation"]
     assert [(component.source, component.status) for component in kept] == [
         (VIEW % 111, "active"),
         (VIEW % 104, "active"),
@@ -186,16 +206,16 @@ def test_an_llms_hypotheses_are_checked_ranked_and_bound(farl, ledger, monkeypat
         stated("network", "deep", 0),
     ]
     critic = [stated("hyperparameters", value=5, settings=[{"name": "gamma", "value": 0.5}])]
-    mended = designs(reward(7), gamma=0.1, extras={"observation": VIEW % 9})
-    bodies = serve(monkeypatch, hypotheses(*planner), hypotheses(*diagnosis), hypotheses(*critic), mended)
-    plan = farl(FIRST, dataclasses.replace(TESTING, promoted=1), llm=True).ask(ledger)
+    check_and_repair = designs(reward(7), gamma=0.1, extras={"observation": VIEW % 9})
+    bodies = serve(monkeypatch, hypotheses(*planner), hypotheses(*diagnosis), hypotheses(*critic), check_and_repair)
+    plan = (search := farl(FIRST, dataclasses.replace(TESTING, promoted=1), llm=True)).ask(ledger)
     first, second, third = (design for design, _ in plan.candidates[1:])
     assert first == dataclasses.replace(subject.design, learner=PPO(gamma=0.5))
     assert second == dataclasses.replace(
         subject.design, observation=VIEW % 9
     )  # the repair's other changes are left out
     assert third.relay.readiness == planner[1]["change"]
-    causes = " | ".join(refusal.cause for refusal in plan.refusals)
+    causes = " | ".join(refusal.cause for refusal in search.refusals)
     assert all(cause in causes for cause in ("'veiw'", "differ in nothing", "unknown subject", "unknown metric"))
     prompts = [body["messages"][0]["content"] for body in bodies]
     assert "on relay" in prompts[2] and "on relay" not in prompts[1] and "milestone door: 0, 0.8 (rising)" in prompts[0]
@@ -245,16 +265,16 @@ def test_an_earlier_runs_bank_and_findings_start_a_search(farl, ledger, tmp_path
     foreign = entry("reward = lambda step: step.obs.height", 10, [9])
     finding = hypothesis("hyperparameters", {"learner": PPO(epochs=9)}, "supported")
     with open_ledger(tmp_path / "earlier") as earlier:
-        earlier.set_fact("settings", {"access": "withheld"})
+        earlier.set_metadata("settings", {"access": "withheld"})
         earlier.add_wave(10, [stuck(1, 0.1), stuck(2, 0.9), stuck(3, 0.5), foreign], [], None, hypotheses=[finding])
     with pytest.raises(UserError, match="was made with access=withheld"):
         read_inheritance(tmp_path / "earlier", "available")
-    inheritance = read_inheritance(tmp_path / "earlier", "withheld")
-    plan = farl(Rung(10, 0, 4, 1, 1), inheritance=inheritance, learners=(PPO(),)).ask(ledger)
+    plan = (search := farl(Rung(10, 0, 4, 1, 1), memory=tmp_path / "earlier", learners=(PPO(),))).ask(ledger)
     assert purposes(plan) == ["memory", "new", "new", "coverage"]
     assert [plan.candidates[i].design for i in (0, 3)] == [stuck(2).design, stuck(3).design]
     assert (
-        stuck(1).design in [design for design, _ in plan.banked] and "unknown field 'height'" in plan.refusals[0].cause
+        stuck(1).design in [design for design, _ in plan.banked]
+        and "unknown field 'height'" in search.refusals[0].cause
     )
     assert 9 in [design.learner.epochs for design, _ in plan.candidates[1:3]]
     assert plan.hypotheses == [dataclasses.replace(finding, inherited=True)]

@@ -9,11 +9,11 @@ import planted
 import pytest
 
 from farl_jax import load_task
+from farl_jax.designs.design import RAW_OBSERVATION, Design, Exploration, Lane, Novelty, Relay
 from farl_jax.learners import A2C, DQN
-from farl_jax.learners.moments import init_moments
-from farl_jax.population.data import lay_out
-from farl_jax.population.design import RAW_OBSERVATION, Design, Exploration, Lane, Novelty, Relay
-from farl_jax.population.evaluation import Trial
+from farl_jax.learners.normalization import init_statistics
+from farl_jax.population.evaluation import EvaluationSpec
+from farl_jax.population.lane_data import build_population
 from farl_jax.population.layout import EngineSettings
 from farl_jax.population.mesh import fetch
 from farl_jax.population.novelty import CELLS, novelty_data, visit
@@ -65,7 +65,7 @@ READY = "reward = lambda step: step.next_obs.cell >= %d"
 def walker():
     """A source that knows the way, as a network without hidden layers."""
     layer = {"w": 50 * np.eye(5, dtype=np.float32)[np.arange(16) % 3], "b": np.zeros(5, np.float32)}
-    return Policy({"layers": [layer]}, jax.device_get(init_moments((16,))))
+    return Policy({"layers": [layer]}, jax.device_get(init_statistics((16,))))
 
 
 @pytest.fixture(params=["serial", "parallel"])
@@ -89,11 +89,14 @@ def setting(tmp_path_factory, checker):
 def test_the_sources_steps_are_counted_but_are_not_the_learners(setting, engine):
     task, lanes, traced = setting
     assert [part.members for part in populations(task, lanes, STEPS, traced, engine)] == [[0, 1, 2, 3]]
-    training = Training(lay_out(task, lanes, STEPS, traced, {"walker": walker()}, engine))
+    training = Training(build_population(task, lanes, STEPS, traced, {"walker": walker()}, engine))
     layout = training.population.layout
     training.finish()
     replay = jax.tree.map(lambda x: x[:, : STEPS // 8], fetch(layout.mesh, 4, training.carry.groups[0].replay))
-    samples, curves = [policy.moments.samples for policy in training.policies], list(map(training.curve, range(4)))
+    samples, curves = (
+        [policy.obs_statistics.samples for policy in training.policies],
+        list(map(training.curve, range(4))),
+    )
     for i, curve in enumerate(curves):
         source_steps = sum(point.source_steps for point in curve)
         assert curve[-1].steps == STEPS and replay.valid[i].sum() == samples[i] == STEPS - source_steps
@@ -110,12 +113,14 @@ def test_the_sources_steps_are_counted_but_are_not_the_learners(setting, engine)
 
 def test_aids_change_their_own_lanes_alone_and_never_the_evaluation(setting, engine):
     task, lanes, traced = setting
-    trial = Trial(0, Stream.SELECTION, 2)
-    (among,) = train_wave(task, Wave(lanes, STEPS, trial, {"walker": walker()}, settings=engine), traced)
-    (alone,) = train_wave(task, Wave(lanes[:1], STEPS, trial, settings=engine), traced)
+    evaluation = EvaluationSpec(0, Stream.SELECTION, 2)
+    (among,) = train_wave(task, Wave(lanes, STEPS, evaluation, {"walker": walker()}, settings=engine), traced)
+    (alone,) = train_wave(task, Wave(lanes[:1], STEPS, evaluation, settings=engine), traced)
     first, weights = alone.policy.actor["layers"][0]["w"][0], among.policy.actor["layers"][0]["w"]
     distances = np.abs(weights - first[None]).max(axis=(1, 2))
     assert distances[0] < 1e-3 < 1e-2 < distances[1:].min()
     assert among.results[3].curve[0].episode_return == 0  # the bonus is no part of the logged return
-    untrained = next(train_wave(task, Wave(lanes, 32, trial, {"walker": walker()}, settings=engine), traced)).results[2]
+    untrained = next(
+        train_wave(task, Wave(lanes, 32, evaluation, {"walker": walker()}, settings=engine), traced)
+    ).results[2]
     assert untrained.source_steps > 0 == untrained.score.mean

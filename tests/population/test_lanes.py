@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from farl_jax import load_task
-from farl_jax.cli.bench.work import fused_bytes
+from farl_jax.benchmarks.work import fused_bytes
+from farl_jax.designs.design import RAW_OBSERVATION, Design, Lane
 from farl_jax.learners import A2C, PPO, SAC
-from farl_jax.methods.course import Course
+from farl_jax.methods.rung_settings import RungSettings
 from farl_jax.population import acting, stages, training, wave
-from farl_jax.population.data import lay_out
-from farl_jax.population.design import RAW_OBSERVATION, Design, Lane
-from farl_jax.population.evaluation import Trial, score_policies
+from farl_jax.population.evaluation import EvaluationSpec, score_policies
+from farl_jax.population.footprint import population_bytes
+from farl_jax.population.lane_data import build_population
 from farl_jax.population.layout import EngineSettings, bucket
-from farl_jax.population.memory import population_bytes
 from farl_jax.population.mesh import by_device
 from farl_jax.population.step import Step, train_chunk
 from farl_jax.population.training import Training
@@ -33,7 +33,7 @@ remember = lambda step: {"n": step.memory["n"] + 1}
 # Finite on the checker's random episodes, which are shorter; NaN once a policy has learned to last.
 LATE_NAN = JNP + "def reward(step):\n    return {'alive': 1 + 0 * jnp.sqrt(70.0 - step.t)}"
 WIDE = JNP + "def observe(obs):\n    return jnp.tile(obs.vector, 9)"
-TRIAL = Trial(0, Stream.SELECTION, 2)
+TRIAL = EvaluationSpec(0, Stream.SELECTION, 2)
 
 
 def lane(learner, reward=UPRIGHT, seed=0, observation=RAW_OBSERVATION, **weights):
@@ -101,7 +101,7 @@ def test_curves_hold_terms_weights_memory_and_optimiser_statistics(run):
     assert plain.terms == weighted.terms and plain.terms["alive"] == 1  # the same first rollout, logged unweighted
     assert weighted.episode_return == pytest.approx(3 * (plain.episode_return - plain.length), rel=1e-4)
     assert plain.outcome == pytest.approx((plain.length - 1) / 200, rel=1e-4)
-    assert set(plain.optimiser) == set(PPO.statistics) and plain.optimiser["gradient_norm"] > 0
+    assert set(plain.learner_metrics) == set(PPO.statistics) and plain.learner_metrics["gradient_norm"] > 0
 
 
 @pytest.mark.parametrize("learner", [PPO(), pytest.param(SAC(warmup=200), marks=pytest.mark.long)], ids=["ppo", "sac"])
@@ -201,9 +201,9 @@ def test_new_programs_compile_neither_the_physics_nor_a_learner(run_all, compile
 
 
 def test_a_score_does_not_depend_on_how_its_episodes_are_batched(run, checker, batching):
-    lanes, trial = crowd(PPO())[2:4], Trial(0, Stream.SELECTION, 28, recorded=9)
+    lanes, evaluation = crowd(PPO())[2:4], EvaluationSpec(0, Stream.SELECTION, 28, recorded=9)
     policies = [policy for _, policy in by_index([run(lanes, 512)]).values()]
-    given = load_task("cartpole"), lanes, policies, checker("cartpole").check, trial
+    given = load_task("cartpole"), lanes, policies, checker("cartpole").check, evaluation
     in_two_rounds, at_once = (score_policies(*given, own) for own in (engine(batching), EngineSettings(batching)))
     for (ours, episodes), (theirs, same) in zip(in_two_rounds, at_once, strict=True):
         assert ours == theirs and len(ours.outcomes) == 28 and len(set(ours.outcomes)) > 1
@@ -225,7 +225,9 @@ def test_the_step_lowers_with_no_traffic_and_only_native_physics_calls_the_host(
 ):
     task = dataclasses.replace(load_task("cartpole", physics=physics))  # a copy, which no other test has traced
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    population = lay_out(task, mixed(), 512, checker("cartpole").check, settings=EngineSettings(fusion="whole"))
+    population = build_population(
+        task, mixed(), 512, checker("cartpole").check, settings=EngineSettings(fusion="whole")
+    )
     text = abstract_step(population).lower(lowering_platforms=(platform,)).as_text()
     assert ("callback" in text) == (physics == "native") and ("lapack" in text) <= (platform == "cpu")
     assert "manual_computation" in text and not re.search("all_reduce|all_gather|all_to_all|collective", text)
@@ -241,8 +243,8 @@ def test_buckets():
 def test_a_lane_that_goes_on_ends_as_one_that_never_stopped(run, tmp_path, learner, first, last):
     """It leaves a narrow population of one, passes through a file, and joins a wide one on two devices."""
     whole, steps = run(crowd(learner), last), []
-    early = lane(dataclasses.replace(learner, **Course(1, (last,)).changes(learner, first)), seed=7)
-    save_snapshots(tmp_path, "wave0", [early], run([early], first, resumable={0}, ahead=(last,)).snapshots)
+    early = lane(dataclasses.replace(learner, **RungSettings(1, (last,)).changes(learner, first)), seed=7)
+    save_snapshots(tmp_path, "wave0", [early], run([early], first, resumable={0}, later_steps=(last,)).snapshots)
     joined = run(
         crowd(learner),
         last,
@@ -300,7 +302,9 @@ def test_lanes_of_one_population_make_their_own_numbers_of_updates(run):
 def test_compiled_programs_are_released_as_new_ones_arrive(checker):
     def compile_one(number):
         lanes = [lane(PPO(), f"reward = lambda step: {number}.5")]
-        Training(lay_out(load_task("cartpole"), lanes, 512, checker("cartpole").check, settings=engine("serial")))
+        Training(
+            build_population(load_task("cartpole"), lanes, 512, checker("cartpole").check, settings=engine("serial"))
+        )
         gc.collect()
         return len(jax.devices()[0].client.live_executables())
 
@@ -311,6 +315,6 @@ def test_compiled_programs_are_released_as_new_ones_arrive(checker):
 @pytest.mark.parametrize("learner", [PPO(), SAC(warmup=200)], ids=["ppo", "sac"])
 def test_the_planned_memory_holds_the_compiled_step(checker, learner, batching):
     given = load_task("cartpole"), crowd(learner), 512, checker("cartpole").check
-    population = lay_out(*given, settings=engine(batching, fusion="whole"))
+    population = build_population(*given, settings=engine(batching, fusion="whole"))
     planned, compiled = population_bytes(population.layout, [learner]), fused_bytes(Training(population))
     assert compiled < planned < 20 * compiled

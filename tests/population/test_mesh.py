@@ -8,10 +8,10 @@ from farl_jax.population.mesh import by_device, fetch, mesh_for, place
 
 
 def test_lanes_are_dealt_out_in_turn_with_their_worlds():
-    mesh, worlds = mesh_for(load_task("doorkey"), 4), np.arange(8)
-    placed = place(mesh, 4, worlds)
+    mesh, env_state = mesh_for(load_task("doorkey"), 4), np.arange(8)
+    placed = place(mesh, 4, env_state)
     assert [shard.data.tolist() for shard in placed.addressable_shards] == [[0, 1, 4, 5], [2, 3, 6, 7]]
-    assert fetch(mesh, 4, placed).tolist() == worlds.tolist()
+    assert fetch(mesh, 4, placed).tolist() == env_state.tolist()
 
 
 def test_no_empty_array_is_an_input_of_the_devices():

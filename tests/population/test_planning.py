@@ -4,11 +4,11 @@ import jax
 import pytest
 
 from farl_jax import UserError, load_task
-from farl_jax.cli.settings import automatic_budget, budget_learner, load_budget
+from farl_jax.api.budgets import automatic_budget, load_budget
+from farl_jax.designs.design import RAW_OBSERVATION, Design, Lane
 from farl_jax.learners import PPO, SAC, learners_for
-from farl_jax.methods.forecast import Planned, largest_waves
-from farl_jax.population import memory
-from farl_jax.population.design import RAW_OBSERVATION, Design, Lane
+from farl_jax.methods.forecast import PlannedWave, largest_waves
+from farl_jax.population import footprint
 from farl_jax.population.layout import EngineSettings, iterations
 from farl_jax.population.planning import populations, reserve
 
@@ -22,7 +22,7 @@ def test_a_wave_is_one_population_unless_its_environments_differ_or_memory_is_sh
     learners = [PPO(), SAC(), PPO(gamma=0.5), PPO(hidden=(8,)), SAC(), SAC(updates=2), PPO(envs=4)]
 
     def split(steps, gibibytes):
-        monkeypatch.setattr(memory, "host_bytes", lambda: gibibytes * 2**30)
+        monkeypatch.setattr(footprint, "host_bytes", lambda: gibibytes * 2**30)
         return [part.members for part in planned(learners, steps, EngineSettings("serial", {8: 6}))]
 
     assert split(1000, 1) == [[0, 2, 1, 4, 5, 3], [6]]
@@ -58,8 +58,10 @@ def test_a_run_reserves_its_largest_wave_but_a_cpu_takes_a_far_larger_one_in_tur
 def test_the_gpu_budget_has_one_physics_shape_and_at_most_10_000_sequential_steps_on_ant():
     task = load_task("ant")
     budget = load_budget("gpu", {}, task.interface)
-    learners = [budget_learner(budget, name) for name in learners_for(task.interface.actions)]
-    waves = [Planned(r.steps, r.promoted + r.proposed + r.tests, r.seeds, 0, 0, r.envs_factor) for r in budget.rungs]
+    learners = [budget.learner(name) for name in learners_for(task.interface.actions)]
+    waves = [
+        PlannedWave(r.steps, r.promoted + r.proposed + r.tests, r.seeds, 0, 0, r.envs_factor) for r in budget.rungs
+    ]
     assert sum(wave.steps * wave.designs * wave.seeds for wave in waves) == budget.steps  # so it climbs once
     assert {learner.envs for _, learner in largest_waves(waves, learners)} == {256}
     longest = [max(iterations(own, w.steps) * own.rollout for _, own in largest_waves([w], learners)) for w in waves]
@@ -94,9 +96,9 @@ def test_a_cgroups_limit_replaces_the_machines_memory(monkeypatch, tmp_path, own
     for name, text in {"own": own, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
-    assert memory.host_bytes() == limit
+    monkeypatch.setattr(footprint, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(footprint, "_OWN_CGROUPS", tmp_path / "own")
+    assert footprint.host_bytes() == limit
 
 
 @pytest.mark.parametrize(
@@ -108,4 +110,4 @@ def test_every_engine_counts_at_least_the_state_of_a_world(name, physics):
     state = jax.eval_shape(
         lambda: task.simulator.reset(jax.random.split(jax.random.key(0), 1), jax.numpy.ones(1, bool))
     )
-    assert task.simulator.world_bytes >= sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state)) > 0
+    assert task.simulator.bytes_per_env >= sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state)) > 0

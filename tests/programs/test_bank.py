@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from farl_jax.programs.bank import dispatch
+from farl_jax.programs.dispatch import dispatch
 
 
 @pytest.mark.parametrize("counts", [None, (2, 1, 1), (3, 2, 1)])

@@ -12,8 +12,8 @@ import pytest
 from farl_jax import ProgramError, UserError, load_task, testing
 from farl_jax.bundled import bundled
 from farl_jax.programs import checker as checker_module
-from farl_jax.programs.bank import Bank, reward_lanes
 from farl_jax.programs.checker import Checker
+from farl_jax.programs.dispatch import ProgramSet, reward_lanes
 from farl_jax.programs.program import starting_memory
 from farl_jax.programs.source import read_source
 from farl_jax.tasks.episodes import Transition
@@ -109,8 +109,8 @@ REFUSED = [
     (reward("jax.pure_callback(abs, x[0], x[0])"), "line 6: .*callbacks"),
     (reward("jax.lax.while_loop(lambda v: v < 1, lambda v: v + 1, x[0])"), "line 6: .*while_loop"),
     (reward("jax.lax.fori_loop(0, step.t, lambda i, v: v + 1, 0)"), "line 6: while_loop, and fori_loop with traced"),
-    (reward("jax.lax.fori_loop(0, 10**7, lambda i, v: v * 0.5, x[0])"), "operations a transition; the limit"),
-    (reward("jnp.outer(jnp.tile(x, 100), jnp.tile(x, 100)).sum()"), "operations a transition; the limit"),
+    (reward("jax.lax.fori_loop(0, 10**7, lambda i, v: v * 0.5, x[0])"), "operations per transition; the limit"),
+    (reward("jnp.outer(jnp.tile(x, 100), jnp.tile(x, 100)).sum()"), "operations per transition; the limit"),
     (reward("0", "raise SystemExit(0)"), "line 4: SystemExit"),
 ]
 
@@ -188,7 +188,7 @@ def run(program, actions):
     for t, action in enumerate(actions):
         action, t = np.broadcast_to(np.float32(action), (1, 1, 8)), np.full((1, 1), t, np.int32)
         step = Transition(obs, action, obs, t, np.ones((1, 1), "f"), np.zeros((1, 1), bool), info)
-        terms, memory = reward_lanes(Bank((program,)), np.zeros(1), step, memory, len(program.terms))
+        terms, memory = reward_lanes(ProgramSet((program,)), np.zeros(1), step, memory, len(program.terms))
         rows.append(dict(zip(program.terms, terms[0, 0].tolist(), strict=True)))
     return rows
 

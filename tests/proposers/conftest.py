@@ -4,8 +4,8 @@ import pytest
 
 from farl_jax import load_task
 from farl_jax.learners import PPO, SAC
-from farl_jax.proposers.request import Brief, Evidence, Request
-from farl_jax.proposers.workshop import Workshop
+from farl_jax.proposers.proposer import CheckedProposer
+from farl_jax.proposers.request import Evidence, Request, TaskDescription
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.ledger import open_ledger
 from farl_jax.tasks.rollouts import random_rollouts
@@ -21,20 +21,20 @@ def ask():
     """`ask(task, operator, count, parents)`: a request whose evidence is a real probe."""
 
     def request(task, operator="fresh", count=1, parents=(), seed=0, hint="", lessons=()):
-        brief = Brief.of(load_task(task), hint)
-        evidence = Evidence(brief, Episodes.public(probe(task)), [], list(parents), lessons=list(lessons))
+        description = TaskDescription.of(load_task(task), hint)
+        evidence = Evidence(description, Episodes.public(probe(task)), [], list(parents), lessons=list(lessons))
         return Request(operator, count, evidence, (PPO(), SAC()), 1000, (seed,), tuple(parents))
 
     return request
 
 
 @pytest.fixture(scope="session")
-def fulfil(checker):
-    """`fulfil(task, request, proposer)`: the candidates and the refusals."""
+def propose(checker):
+    """`propose(task, request, proposer)`: the candidates and the refusals."""
 
     def run(task, request, proposer, known=()):
-        workshop = Workshop(proposer, checker(task), probe(task), known)
-        return workshop.fulfil([request])[0], workshop.refusals
+        checked_proposer = CheckedProposer(proposer, checker(task), probe(task), known)
+        return checked_proposer.propose([request])[0], checked_proposer.refusals
 
     return run
 

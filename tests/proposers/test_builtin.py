@@ -61,7 +61,7 @@ def test_evidence_holds_nothing_that_is_withheld():
 @pytest.mark.parametrize("task", ["ant", "doorkey"])
 def test_each_signals_source_computes_its_values(ask, task):
     evidence = ask(task).evidence
-    analysis, probe, interface = analyse(evidence), evidence.probe, evidence.brief.interface
+    analysis, probe, interface = analyse(evidence), evidence.probe, evidence.description.interface
     ranked = [*analysis.drivers, *analysis.postures, *(event for stage in analysis.stages for event in stage)]
     found = [signal for signal, _ in ranked][::4] + signals.events(interface, probe)[::6]
     step = as_step(
@@ -73,9 +73,9 @@ def test_each_signals_source_computes_its_values(ask, task):
 
 
 @pytest.mark.parametrize("task", ["ant", "doorkey", "cartpole"])
-def test_every_operator_gives_new_designs_that_pass_the_check(ask, checker, fulfil, task):
+def test_every_operator_gives_new_designs_that_pass_the_check(ask, checker, propose, task):
     def designs(*args):
-        candidates, refusals = fulfil(task, ask(task, *args), BuiltinProposer())
+        candidates, refusals = propose(task, ask(task, *args), BuiltinProposer())
         assert refusals == []
         return [candidate.design for candidate in candidates]
 
@@ -109,26 +109,26 @@ def test_rebalancing_keeps_terms_and_signs(ask):
     assert all(0 < weight != 1 for weight in child.weights.values())
 
 
-def test_a_probe_with_no_signal_still_gives_rewards(ask, fulfil):
+def test_a_probe_with_no_signal_still_gives_rewards(ask, propose):
     request = ask("cartpole", count=3)
     flat = dataclasses.replace(request, evidence=with_outcome(request, np.zeros(48)))
-    assert len(fulfil("cartpole", flat, BuiltinProposer())[0]) == 3
+    assert len(propose("cartpole", flat, BuiltinProposer())[0]) == 3
 
 
-def test_a_repeated_design_is_drawn_anew(ask, fulfil):
-    (first,), _ = fulfil("cartpole", ask("cartpole"), BuiltinProposer())
-    (second,), (refusal,) = fulfil("cartpole", ask("cartpole"), BuiltinProposer(), known=[first.design])
+def test_a_repeated_design_is_drawn_anew(ask, propose):
+    (first,), _ = propose("cartpole", ask("cartpole"), BuiltinProposer())
+    (second,), (refusal,) = propose("cartpole", ask("cartpole"), BuiltinProposer(), known=[first.design])
     assert second.design.reward != first.design.reward and first.design.id in refusal.cause
 
 
-def test_a_reversed_term_is_turned_and_the_rest_kept(ask, fulfil):
+def test_a_reversed_term_is_turned_and_the_rest_kept(ask, propose):
     terms = [recipe.Term("speed", -2.0, "step.next_obs.velocity[0]"), recipe.Term("alive", 0.5)]
 
     class Backwards(BuiltinProposer):
         def propose(self, requests):
             return super().propose(requests) if requests[0].repair else [[Proposal(recipe.render(terms), "ppo")]]
 
-    (candidate,), (refusal,) = fulfil("ant", ask("ant"), Backwards())
+    (candidate,), (refusal,) = propose("ant", ask("ant"), Backwards())
     assert "direction is reversed" in refusal.cause and refusal.cause.endswith("by speed")
     assert [term.weight for term in recipe.parse(candidate.design.reward)] == [2.0, 0.5]
 
@@ -144,7 +144,7 @@ def test_a_hint_brings_the_field_that_it_names_into_the_rewards(ask):
 
 def test_a_subset_keeps_the_field_that_drives_the_outcome(ask, checker):
     evidence = ask("ant").evidence
-    source = observations.subset(analyse(evidence), evidence.brief.interface, np.random.default_rng(2))
+    source = observations.subset(analyse(evidence), evidence.description.interface, np.random.default_rng(2))
     assert "obs.velocity," in source and checker("ant").check(source).width < 27
 
 

@@ -5,16 +5,16 @@ import pytest
 from claude_mock import GOOD, designs, proposer, serve, stream
 from entries import entry
 
-from farl_jax.population.design import NATIVE_REWARD
+from farl_jax.designs.design import NATIVE_REWARD
 
 BAD = "def reward(step):\n    return step.next_obs.angel\n"
 
 
 @pytest.fixture
-def run(ask, fulfil, ledger):
+def run(ask, propose, ledger):
     def run(count=1, known=(), request=(), **settings):
         asked = dataclasses.replace(ask("cartpole", count=count), **dict(request))
-        return fulfil("cartpole", asked, proposer(ledger, **settings), known)
+        return propose("cartpole", asked, proposer(ledger, **settings), known)
 
     return run
 

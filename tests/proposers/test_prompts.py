@@ -6,7 +6,7 @@ from claude_mock import GOOD
 from entries import entry, hypothesis
 
 from farl_jax.methods.farl.reports import report
-from farl_jax.proposers.inquiry import Inquiry, Suggestion
+from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
 from farl_jax.proposers.prompting import MOST_PROMPT, inquiry_prompt, request_prompt, system_prompt
 from farl_jax.proposers.request import Lesson, Operator, Proposal, Repair
 from farl_jax.runs.entries import Origin, Prediction, Refusal
@@ -61,7 +61,7 @@ def test_a_prompt_stays_within_its_size_however_long_the_run(ask, kind):
     if kind == "inquiry":
         reports, others = (report(large, []),) * 3, (Suggestion("a", found.explanation, None),) * 500
         asked = (request.evidence, request.learners, ("learner",), 1, (0,), others)
-        prompt = inquiry_prompt(Inquiry("critic", 6, reports, *asked))
+        prompt = inquiry_prompt(DiagnosisRequest("critic", 6, reports, *asked))
     else:
         repair = Repair(Proposal(source, source, source), source) if kind == "repair" else None
         prompt = request_prompt(dataclasses.replace(request, repair=repair))

@@ -13,8 +13,8 @@ from loopback import Reply, Status, in_turn
 
 from farl_jax import RunError, UserError
 from farl_jax.cli.main import run
-from farl_jax.proposers.providers import exchange
-from farl_jax.proposers.workshop import LimitReached
+from farl_jax.proposers.proposer import LimitReached
+from farl_jax.proposers.providers import client
 from farl_jax.runs.ledger import open_ledger
 
 MODELS = ["claude-opus-5-6", "claude-haiku-5-5"]
@@ -22,7 +22,7 @@ MODELS = ["claude-opus-5-6", "claude-haiku-5-5"]
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(exchange, "BACK_OFF", lambda state: 0)
+    monkeypatch.setattr(client, "BACK_OFF", lambda state: 0)
     with loopback.serving(monkeypatch) as server:
         yield server
 

@@ -13,9 +13,9 @@ from PIL import Image
 
 import farl_jax
 from farl_jax.cli.main import run
-from farl_jax.cli.printing import say
+from farl_jax.console.printing import say
+from farl_jax.designs.results import Checkpoint, LaneResult, Score
 from farl_jax.learners import PPO, SAC, TD3
-from farl_jax.population.design import Checkpoint, LaneResult, Score
 from farl_jax.report import film
 from farl_jax.report.charts import Series, banded, chart
 from farl_jax.report.lineage import change
@@ -50,10 +50,12 @@ def made_up(folder, designs):
     ]
     with open_ledger(folder) as ledger:
         settings = dict.fromkeys(("task", "hint", "llm"), HOSTILE) | {"llm_settings": {"model": HOSTILE}}
-        ledger.set_fact("settings", settings | {"method": "farl", "access": "withheld", "physics": "jax", "seed": 0})
+        ledger.set_metadata(
+            "settings", settings | {"method": "farl", "access": "withheld", "physics": "jax", "seed": 0}
+        )
         interface = dataclasses.asdict(Interface(1, (Field("height", 0, HOSTILE),), Box(("a",)), "withheld"))
         told = {"goal": HOSTILE, "outcome": HOSTILE, "milestones": {HOSTILE: HOSTILE}, "interface": interface}
-        ledger.set_fact("task", told)
+        ledger.set_metadata("task", told)
         for wave, steps in enumerate((1000, 10_000, 100_000)):
             levels = [(wave + 1) / 3 * (1 if i == 0 else 0.99 * rng.random()) for i in range(designs // 3**wave)]
             lanes = [[lane(seed, steps, level) for seed in range(3)] for level in levels]

@@ -12,9 +12,9 @@ import pytest
 import references
 
 import farl_jax
+from farl_jax.designs.design import RAW_OBSERVATION
 from farl_jax.learners import LEARNERS, PPO, learners_for
-from farl_jax.learners.moments import Moments, standardize
-from farl_jax.population.design import RAW_OBSERVATION
+from farl_jax.learners.normalization import RunningStatistics, normalize
 from farl_jax.population.policy import Policy
 from farl_jax.runs import network
 from farl_jax.runs.export import export_network
@@ -43,10 +43,10 @@ def reward(step):
 def exported(folder, name, actions):
     """Two seeds' random networks, padded from 5 inputs to 8. The second does not scale its input."""
     learner, rng = LEARNERS[name](hidden=(6, 7)), np.random.default_rng(0)
-    shapes = jax.eval_shape(lambda: learner.init(jax.random.key(0), actions, 8, 5).actor)
+    shapes = jax.eval_shape(lambda: learner.init(jax.random.key(0), actions, np.arange(8) < 5).actor)
     actor = jax.tree.map(lambda x: rng.normal(0, 0.4, (2, *x.shape)).astype(np.float32), shapes)
-    moments = Moments(np.array([9.0, 0]), *np.pad(rng.random((2, 2, 5)), ((0, 0), (0, 0), (0, 3))))
-    policy = Policy(actor, moments._replace(mean=moments.mean * [[1], [0]]))
+    obs_statistics = RunningStatistics(np.array([9.0, 0]), *np.pad(rng.random((2, 2, 5)), ((0, 0), (0, 0), (0, 3))))
+    policy = Policy(actor, obs_statistics._replace(mean=obs_statistics.mean * [[1], [0]]))
     export_network(folder, learner, policy, actions, 5)
     return learner, policy
 
@@ -59,8 +59,8 @@ def test_the_numpy_network_acts_as_the_learner_does(tmp_path, actions, name):
     @jax.jit
     @jax.vmap
     def theirs(policy):
-        inputs = standardize(policy.moments, np.pad(obs, ((0, 0), (0, 3))))
-        return actions.from_policy(learner.mode(policy.actor, actions, inputs))
+        inputs = normalize(policy.obs_statistics, np.pad(obs, ((0, 0), (0, 3))))
+        return actions.from_policy(learner.greedy_action(policy.actor, actions, inputs))
 
     ours = [network.act(obs, seed, tmp_path / "network.npz") for seed in (0, 1)]
     np.testing.assert_allclose(ours, theirs(policy), atol=1e-4)

@@ -5,8 +5,8 @@ import pytest
 from entries import entry, hypothesis
 
 from farl_jax import UserError
+from farl_jax.designs.design import Exploration, Novelty, Relay
 from farl_jax.learners import SAC
-from farl_jax.population.design import Exploration, Novelty, Relay
 from farl_jax.runs.entries import Candidate, Origin, Prediction, Refusal
 from farl_jax.runs.hypotheses import Comparison
 from farl_jax.runs.ledger import open_ledger, read_ledger

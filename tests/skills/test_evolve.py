@@ -14,14 +14,14 @@ import pytest
 from lane_world import BELL, FLAG, POST
 
 import farl_jax
-from farl_jax.cli import evolve as command
+from farl_jax.api import evolve as command
 from farl_jax.cli.main import run
 from farl_jax.runs.ledger import read_ledger
 from farl_jax.skills import adaptation, bottlenecks, rounds
 from farl_jax.skills.execution import rows_of
 from farl_jax.skills.handoff import write_bottleneck
 from farl_jax.skills.loading import load_benchmark
-from farl_jax.skills.storage import BACKBONE, load_backbone, load_tree
+from farl_jax.skills.storage import BACKBONE, load_arrays, load_backbone
 from farl_jax.tasks.rollouts import random_rollouts
 
 BUDGET = {
@@ -80,17 +80,15 @@ def test_the_backbone_and_the_other_families_do_not_change_by_a_bit(done, tmp_pa
 
 
 def test_a_lane_does_not_depend_on_the_lane_beside_it(done):
-    world, frozen, learner, (lane,), *_ = done[2]
+    env, frozen, learner, (lane,), *_ = done[2]
     others = [lane._replace(key=jax.random.key(seed)) for seed in (1, 2)]
-    first, second = (list(adaptation.practise(world, frozen, learner, [lane, o], 512, 1))[-1].adapters for o in others)
+    first, second = (list(adaptation.practise(env, frozen, learner, [lane, o], 512, 1))[-1].adapters for o in others)
     assert same(first[0], second[0]) and not same(first[1], second[1]) and not same(first[0], lane.adapter)
 
 
 def test_only_the_value_head_learns_in_the_warm_up(done):
-    world, frozen, learner, (lane,), *_ = done[2]
-    ((_, (trained,), *_),) = adaptation.practise(
-        world, frozen, dataclasses.replace(learner, warmup=1.0), [lane], 512, 1
-    )
+    env, frozen, learner, (lane,), *_ = done[2]
+    ((_, (trained,), *_),) = adaptation.practise(env, frozen, dataclasses.replace(learner, warmup=1.0), [lane], 512, 1)
     assert [name for name in trained if not same(trained[name], lane.adapter[name])] == ["value"]
 
 
@@ -104,8 +102,8 @@ def test_a_harmful_update_is_not_registered(done, tmp_path, monkeypatch):
         task.validation.state[0, 1] = -99
         return task
 
-    def ruinous(world, frozen, learner, *rest):
-        return real(world, frozen, dataclasses.replace(learner, learning_rate=1.0), *rest)
+    def ruinous(env, frozen, learner, *rest):
+        return real(env, frozen, dataclasses.replace(learner, learning_rate=1.0), *rest)
 
     monkeypatch.setattr(adaptation, "practise", ruinous)
     monkeypatch.setattr(rounds, "practice_task", with_room)
@@ -209,4 +207,4 @@ def test_a_bottleneck_that_is_never_paid_is_learned_with_the_design_searchs_rewa
     assert alone["practice"][0]["tasks"][0]["paid"] == 0 and alone["seen"] == 0
     assert (tmp_path / "alone/bottlenecks/task1/bottleneck.py").is_file()
     assert helped["practice"][0]["tasks"][0]["shaped"] and helped["seen"] > 0.9
-    assert load_tree(tmp_path / "helped" / helped["registry"]["go"]).keys() >= {"lora", "termination", "value"}
+    assert load_arrays(tmp_path / "helped" / helped["registry"]["go"]).keys() >= {"lora", "termination", "value"}

@@ -46,7 +46,7 @@ def table(request):
     definition = benchmark.definition
     stages = [definition.instructions.index(stage) for stage in definition.composites[1].stages]
     backbone = Demonstrators(tuple(definition.atomics[i] for i in stages), definition.fields)
-    executor = Executor(benchmark.world, Frozen(backbone, {}, np.arange(3)), 3, 2)
+    executor = Executor(benchmark.env, Frozen(backbone, {}, np.arange(3)), 3, 2)
 
     def run(plan, starts=None, sureness=3.0):
         starts = starts or executor.fresh_starts(KEY, 2)
@@ -81,7 +81,7 @@ def test_a_solved_stage_does_not_end_unless_the_head_is_sure_of_it(table):
 @pytest.mark.parametrize("architecture", ["mlp", "transformer"])
 def test_a_new_lora_changes_nothing_and_a_trained_one_does(architecture):
     benchmark = load_benchmark("rooms")
-    backbone = SmallBackbone.of(architecture, benchmark.world.interface, benchmark.definition.instructions)
+    backbone = SmallBackbone.of(architecture, benchmark.env.interface, benchmark.definition.instructions)
     obs, told = np.random.default_rng(0).normal(size=(4, 26)), backbone.encode(benchmark.definition.instructions[:4])
 
     @jax.jit

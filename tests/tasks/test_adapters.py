@@ -8,7 +8,7 @@ import pytest
 import farl_jax
 from farl_jax import load_task
 from farl_jax.tasks.adapters.naming import named_fields
-from farl_jax.tasks.episodes import advance, begin, diverged
+from farl_jax.tasks.episodes import diverged, init_envs, step_envs
 from farl_jax.tasks.rollouts import Stream, numbered_keys, random_rollouts, stream_key
 
 
@@ -45,10 +45,10 @@ def test_a_gymnasium_task_replays_in_the_environment_itself():
 
 def test_a_world_whose_environment_was_taken_fails_and_does_not_go_on_in_another_episode():
     task, keys, active = load_task("gymnasium:CartPole-v1"), jax.random.split(jax.random.key(0), 2), jnp.ones(2, bool)
-    worlds = begin(task, keys, active)
-    begin(task, keys, jnp.array([False, True]))
+    worlds = init_envs(task, keys, active)
+    init_envs(task, keys, jnp.array([False, True]))
     with pytest.warns(UserWarning, match="another batch"):
-        assert diverged(advance(task, worlds, jnp.zeros(2, int), keys, active)[0]).tolist() == [False, True]
+        assert diverged(step_envs(task, worlds, jnp.zeros(2, int), keys, active)[0]).tolist() == [False, True]
 
 
 def test_a_gymnax_task_keeps_the_true_last_state_and_the_limit():

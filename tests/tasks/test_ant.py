@@ -6,13 +6,13 @@ import references
 
 from farl_jax import load_task
 from farl_jax.tasks import Start
-from farl_jax.tasks.episodes import advance, begin, diverged
+from farl_jax.tasks.episodes import diverged, init_envs, step_envs
 
 
 def stepper(task, n):
     keys = jax.random.split(jax.random.key(0), n)
-    step = jax.jit(lambda worlds, actions: advance(task, worlds, actions, keys, jnp.ones(n, bool)))
-    return begin(task, keys, jnp.ones(n, bool)), step
+    step = jax.jit(lambda worlds, actions: step_envs(task, worlds, actions, keys, jnp.ones(n, bool)))
+    return init_envs(task, keys, jnp.ones(n, bool)), step
 
 
 def test_native_physics_matches_gymnasium_step_for_step():

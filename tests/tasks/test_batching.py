@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from farl_jax.tasks.batching import over_worlds
+from farl_jax.tasks.batching import vmap_envs
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU takes worlds in groups")
@@ -15,8 +15,8 @@ def test_a_cpu_never_gets_a_batch_of_matrices_that_jaxlib_would_split(size, worl
         return jax.lax.scan(lambda x, _: (jnp.linalg.cholesky(x), None), scale * jnp.eye(size), length=2)[0][0, 0]
 
     scales = jnp.arange(1.0, worlds + 1)
-    np.testing.assert_allclose(over_worlds(root, scales**4), scales, rtol=1e-6)
-    traced = str(jax.make_jaxpr(lambda scales: over_worlds(root, scales))(scales))
+    np.testing.assert_allclose(vmap_envs(root, scales**4), scales, rtol=1e-6)
+    traced = str(jax.make_jaxpr(lambda scales: vmap_envs(root, scales))(scales))
     assert re.findall(r"f32\[([\d,]+)\] = cholesky", traced) == [f"{group},{size},{size}"]
 
 
@@ -25,7 +25,7 @@ def test_groups_take_keys_and_empty_arrays():
         return jax.random.uniform(key) * jnp.linalg.cholesky(jnp.eye(40))[0, 0], nothing
 
     given = jax.random.split(jax.random.key(0), 6), jnp.zeros((6, 0, 3))
-    jax.tree.map(np.testing.assert_array_equal, over_worlds(draw, *given), jax.vmap(draw)(*given))
+    jax.tree.map(np.testing.assert_array_equal, vmap_envs(draw, *given), jax.vmap(draw)(*given))
 
 
 def test_a_function_is_traced_once_for_batches_of_any_size():
@@ -35,5 +35,5 @@ def test_a_function_is_traced_once_for_batches_of_any_size():
         traces.append(x)
         return 2 * x
 
-    assert [jax.jit(lambda x: over_worlds(double, x))(jnp.ones(n)).sum() for n in (3, 5)] == [6, 10]
+    assert [jax.jit(lambda x: vmap_envs(double, x))(jnp.ones(n)).sum() for n in (3, 5)] == [6, 10]
     assert len(traces) == 1

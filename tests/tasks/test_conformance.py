@@ -14,7 +14,7 @@ from farl_jax.bundled import builtin_tasks, bundled
 from farl_jax.programs.contract import as_step
 from farl_jax.tasks.audit import audit
 from farl_jax.tasks.dynamics import Start
-from farl_jax.tasks.episodes import advance, begin
+from farl_jax.tasks.episodes import init_envs, step_envs
 from farl_jax.tasks.rollouts import random_rollouts
 from farl_jax.testing import total
 
@@ -105,10 +105,10 @@ def test_a_sparse_reward_pays_exactly_where_the_evaluator_scores_above_a_half(na
     keys, active = jax.random.split(jax.random.key(0), 256), jnp.ones(256, bool)
 
     def step(worlds, key):
-        after, transition, _ = advance(task, worlds, task.interface.actions.sample(key, (256,)), keys, active)
+        after, transition, _ = step_envs(task, worlds, task.interface.actions.sample(key, (256,)), keys, active)
         actions = transition.action
         score = jax.vmap(task.definition.feedback)(worlds.physics.state, actions, after.physics.state).score
         return after, (score > 0.5, jax.vmap(lambda one: total(reward(as_step(task.interface, one, {}))))(transition))
 
-    scored, paid = jax.lax.scan(step, begin(task, keys, active), jax.random.split(jax.random.key(1), 100))[1]
+    scored, paid = jax.lax.scan(step, init_envs(task, keys, active), jax.random.split(jax.random.key(1), 100))[1]
     assert scored.any() and (scored == paid).all()

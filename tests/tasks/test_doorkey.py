@@ -5,7 +5,7 @@ import planted
 import references
 
 from farl_jax import load_task
-from farl_jax.tasks.episodes import advance, begin
+from farl_jax.tasks.episodes import init_envs, step_envs
 
 
 def starts():
@@ -25,7 +25,7 @@ def layout(state):
 
 
 def test_resets_draw_minigrids_48_layouts_uniformly():
-    worlds = begin(load_task("doorkey"), jax.random.split(jax.random.key(0), 9600), jnp.ones(9600, bool))
+    worlds = init_envs(load_task("doorkey"), jax.random.split(jax.random.key(0), 9600), jnp.ones(9600, bool))
     drawn, counts = np.unique(layout(worlds.physics.state), axis=0, return_counts=True)
     assert set(map(tuple, drawn.tolist())) == set(starts()) and len(drawn) == 48
     assert counts.min() > 140 and counts.max() < 260
@@ -34,7 +34,7 @@ def test_resets_draw_minigrids_48_layouts_uniformly():
 def test_matches_minigrid_step_for_step_from_every_start():
     task, seeds, repeats = load_task("doorkey"), starts(), 3
     keys = jax.random.split(jax.random.key(0), 2000)
-    pool = begin(task, keys, jnp.ones(2000, bool))
+    pool = init_envs(task, keys, jnp.ones(2000, bool))
     drawn = list(map(tuple, layout(pool.physics.state).tolist()))
     rows = np.array([drawn.index(start) for start in seeds] * repeats)
     worlds, keys = jax.tree.map(lambda x: x[rows], pool), keys[rows]
@@ -44,7 +44,7 @@ def test_matches_minigrid_step_for_step_from_every_start():
     ]
     np.testing.assert_array_equal(worlds.obs, first)
 
-    step = jax.jit(lambda worlds, actions: advance(task, worlds, actions, keys, jnp.ones(len(rows), bool)))
+    step = jax.jit(lambda worlds, actions: step_envs(task, worlds, actions, keys, jnp.ones(len(rows), bool)))
     rng, running, successes, closed_seen = np.random.default_rng(0), set(range(len(rows))), 0, False
     while running:
         actions = rng.choice(7, len(rows), p=[0.15, 0.15, 0.28, 0.17, 0.05, 0.18, 0.02])
@@ -65,7 +65,7 @@ def test_matches_minigrid_step_for_step_from_every_start():
 
 def test_available_access_shows_minigrids_whole_grid():
     task, env = load_task("doorkey", "available"), references.doorkey()
-    worlds = begin(task, jax.random.split(jax.random.key(1), 1), jnp.ones(1, bool))
+    worlds = init_envs(task, jax.random.split(jax.random.key(1), 1), jnp.ones(1, bool))
     env.reset(seed=starts()[tuple(layout(worlds.physics.state)[0].tolist())])
     fields = {field.name: field.read(np.asarray(worlds.obs[0])) for field in task.interface.fields}
     assert task.interface.size == 83 and set(task.interface.info) == {"has_key", "door_open", "success"}
@@ -77,7 +77,7 @@ def test_available_access_shows_minigrids_whole_grid():
 def test_a_larger_grid_draws_minigrids_layouts_and_matches_its_steps(tmp_path):
     task, n = load_task(planted.long_doorkey(tmp_path)), 24
     keys, everyone = jax.random.split(jax.random.key(0), 4000), jnp.ones(4000, bool)
-    drawn = jax.device_get(begin(task, keys, everyone))
+    drawn = jax.device_get(init_envs(task, keys, everyone))
     state = drawn.physics.state
     assert (set(state.wall_x), set(state.door_y)) == ({2, 3, 4, 5}, {1, 2, 3, 4, 5})
     for cell in (state.agent, state.key):
@@ -95,7 +95,7 @@ def test_a_larger_grid_draws_minigrids_layouts_and_matches_its_steps(tmp_path):
     )
     worlds = jax.tree.map(lambda x: x[:n], drawn)
     worlds = worlds._replace(physics=worlds.physics._replace(state=worlds.physics.state._replace(**placed)))
-    step, rng = jax.jit(lambda w, a: advance(task, w, a, keys[:n], everyone[:n])), np.random.default_rng(0)
+    step, rng = jax.jit(lambda w, a: step_envs(task, w, a, keys[:n], everyone[:n])), np.random.default_rng(0)
     running = set(range(n))
     while running:
         actions = rng.choice(6, n, p=[0.15, 0.15, 0.33, 0.17, 0.02, 0.18])

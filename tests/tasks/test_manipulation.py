@@ -7,17 +7,19 @@ import pytest
 import references
 
 from farl_jax import load_task
-from farl_jax.tasks.episodes import advance, begin
+from farl_jax.tasks.episodes import init_envs, step_envs
 
 
 def replayed(name, access="withheld"):
     """The recording, and our first observations, transitions and worlds under its actions, as [episode, time]."""
     task, keys, active = load_task(name, access, "native"), jax.random.split(jax.random.key(0), 3), jnp.ones(3, bool)
     recorded, physics = references.recorded_start(name, task)
-    first = begin(task, keys, active)._replace(physics=physics, obs=jax.vmap(task.definition.observe)(physics.state))
+    first = init_envs(task, keys, active)._replace(
+        physics=physics, obs=jax.vmap(task.definition.observe)(physics.state)
+    )
 
     def step(worlds, actions):
-        after, transition, ended = advance(task, worlds, actions, keys, active)
+        after, transition, ended = step_envs(task, worlds, actions, keys, active)
         return after, (transition, after, ended)
 
     steps = jax.lax.scan(step, first, recorded["action"].swapaxes(0, 1))[1]

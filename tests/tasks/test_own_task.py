@@ -12,7 +12,7 @@ import farl_jax
 from farl_jax import ProgramError, UserError, load_task
 from farl_jax.cli.main import run
 from farl_jax.tasks import Evaluator, mujoco_task
-from farl_jax.tasks.loading import ready
+from farl_jax.tasks.loading import build_task
 from farl_jax.tasks.rollouts import random_rollouts
 
 BOX = """<mujoco><option timestep="0.003"/><worldbody><site name="mark"/>
@@ -25,7 +25,7 @@ def box(total="sum", **arguments):
     task = mujoco_task(
         BOX, goal="", evaluator=evaluator, seconds=0.2, control_hz=20, **{"control": "torque"} | arguments
     )
-    return ready("box", "", task, "withheld", "native")
+    return build_task("box", "", task, "withheld", "native")
 
 
 @pytest.mark.long

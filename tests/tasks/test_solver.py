@@ -12,7 +12,7 @@ import pytest
 
 from farl_jax import UserError, load_task
 from farl_jax.tasks import Discrete, Evaluator, Start, mujoco_task, solver
-from farl_jax.tasks.loading import ready
+from farl_jax.tasks.loading import build_task
 from farl_jax.tasks.mjx import MjxSimulator
 from farl_jax.tasks.native import NativeSimulator
 from farl_jax.tasks.solver import DEFAULT_COUNTS, LADDER, fit_solver
@@ -84,7 +84,7 @@ def test_a_task_with_its_own_control_is_fitted_with_its_own_actions():
 def test_a_faulty_reset_is_still_explained():
     task = dataclasses.replace(task_on(BALL.format("")), dynamics=ball(reset=lambda key: Start({"qpos": jnp.zeros(5)})))
     with pytest.raises(UserError, match=r"reset gives qpos the shape \(5,\)"):
-        ready("ball", "", task, "withheld", "mjx")
+        build_task("ball", "", task, "withheld", "mjx")
 
 
 def velocity_errors(task, simulators, worlds):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from farl_jax.methods.farl.dynamics import late_rate, milestones_of
-from farl_jax.population.design import Relay
+from farl_jax.designs.design import Relay
+from farl_jax.methods.farl.learning_curves import late_rate, milestones_of
 from farl_jax.runs.entries import Entry, LaneEntry
 from farl_jax.runs.policies import keep_source
 
@@ -56,8 +56,8 @@ def sources(entries: Sequence[Entry], milestone: str, routine: bool) -> list[Sou
 
 def rotated(families: int, allocation: int) -> int:
     """The rank of an allocation's source: the best, except that every fourth goes to the weaker ones in turn."""
-    turn, place = divmod(allocation, ROTATION)
-    return 1 + turn % (families - 1) if families > 1 and place == ROTATION - 1 else 0
+    cycle, place = divmod(allocation, ROTATION)
+    return 1 + cycle % (families - 1) if families > 1 and place == ROTATION - 1 else 0
 
 
 def relay_from(source: Source, milestone: str, readiness: str, folder: Path) -> Relay:

@@ -8,19 +8,19 @@ import numpy as np
 
 from farl_jax.errors import UserError
 from farl_jax.learners import Learner
-from farl_jax.learners.settings import settings_of
-from farl_jax.methods.farl.dynamics import learner_fault
+from farl_jax.learners.settings import tunable_settings
 from farl_jax.methods.farl.frontier import frontier, relay_from, relay_stage, rotated, sources
-from farl_jax.methods.farl.memory import GENERATOR_VIEW
+from farl_jax.methods.farl.learning_curves import learner_fault
+from farl_jax.methods.farl.planner import Planner
+from farl_jax.methods.farl.scientific_memory import GENERATOR_VIEW
 from farl_jax.methods.farl.tuning import tuned
-from farl_jax.methods.farl.turn import Turn
 from farl_jax.methods.farl.verdicts import changed_axes
-from farl_jax.methods.generations.scheme import Ask, grouped
-from farl_jax.methods.r2e import dynamic_roles, role_asks
-from farl_jax.population.layout import shape_of
+from farl_jax.methods.generations.scheme import Assignment, grouped
+from farl_jax.methods.r2e import dynamic_roles, role_assignments
+from farl_jax.population.layout import static_signature
 from farl_jax.proposers.checking import checked_design
+from farl_jax.proposers.proposer import LARGEST_REQUEST
 from farl_jax.proposers.request import OUTCOME, Operator, Proposal, Request
-from farl_jax.proposers.workshop import LARGEST_REQUEST
 from farl_jax.runs.entries import Candidate, Entry, Origin, Refusal
 from farl_jax.runs.hypotheses import Explanation, Hypothesis
 
@@ -58,45 +58,49 @@ def shares(places: int, can_tune: bool) -> tuple[int, int]:
     return (dealt["proposer"], dealt["tuning"]) if can_tune else (dealt["proposer"] + dealt["tuning"], 0)
 
 
-def generate(turn: Turn) -> None:
+def generate(planner: Planner) -> None:
     # On the way up the leaders of this climb are revised; at the foot of a new one, the best of all.
-    parents = turn.climbing or turn.best
-    written, tuning = shares(turn.slate.free, bool(parents) and turn.setup.mechanisms.solver_search)
+    parents = planner.climbing or planner.best
+    written, tuning = shares(planner.slots.free, bool(parents) and planner.setup.mechanisms.solver_search)
     if tuning:
         best, stage = parents[0], frontier(parents[0])
         origin = dataclasses.replace(best.origin, operator="tune", parents=(best.design.id,), rationale="drawn by TPE")
-        for design in tuned(best, turn.entries, stage is not None and best.score <= 0, turn.wave, tuning):
-            turn.offer(Candidate(design, origin), "tuning")
-    requests = [_request(turn, ask, count) for ask, count in _asks(turn, parents, written)]
-    for i, candidate in enumerate(itertools.chain(*turn.workshop.fulfil(requests))):
-        turn.offer(new := _assisted(turn, candidate) if i % 2 else candidate, "new")
-        _remember_prediction(turn, new)
+        for design in tuned(best, planner.entries, stage is not None and best.score <= 0, planner.wave, tuning):
+            planner.offer(Candidate(design, origin), "tuning")
+    requests = [_request(planner, ask, count) for ask, count in _assignments(planner, parents, written)]
+    for i, candidate in enumerate(itertools.chain(*planner.proposer.propose(requests))):
+        planner.offer(new := _assisted(planner, candidate) if i % 2 else candidate, "new")
+        _remember_prediction(planner, new)
 
 
-def _asks(turn: Turn, parents: list[Entry], places: int) -> list[tuple[Ask, int]]:
+def _assignments(planner: Planner, parents: list[Entry], places: int) -> list[tuple[Assignment, int]]:
     """With R2E's roles, a rung of the ladder stands for an iteration of their schedule."""
-    if turn.setup.mechanisms.r2e_roles:
-        height, rng = len(turn.setup.budget.rungs), np.random.default_rng(turn.next_seed())
-        return grouped(role_asks(dynamic_roles(places, turn.wave % height + 1, height), parents[:_ELITES], rng))
+    if planner.setup.mechanisms.r2e_roles:
+        height, rng = len(planner.setup.budget.rungs), np.random.default_rng(planner.next_seed())
+        return grouped(
+            role_assignments(dynamic_roles(places, planner.wave % height + 1, height), parents[:_ELITES], rng)
+        )
     dealt = operators(places, len(parents))
-    return [(Ask(operator, tuple(parents[rank] for rank in ranks)), count) for operator, ranks, count in dealt]
+    return [(Assignment(operator, tuple(parents[rank] for rank in ranks)), count) for operator, ranks, count in dealt]
 
 
-def _request(turn: Turn, ask: Ask, count: int) -> Request:
-    learners = _offered(turn, [parent.design.learner for parent in ask.parents])
-    return dataclasses.replace(turn.request(ask.operator, count, GENERATOR_VIEW, ask.parents), learners=learners)
+def _request(planner: Planner, ask: Assignment, count: int) -> Request:
+    learners = _offered(planner, [parent.design.learner for parent in ask.parents])
+    return dataclasses.replace(planner.request(ask.operator, count, GENERATOR_VIEW, ask.parents), learners=learners)
 
 
-def enter_starts(turn: Turn) -> None:
+def enter_starts(planner: Planner) -> None:
     """The user's programs, and then an earlier run's bank, whose best take a quarter of the places that are left."""
-    setup = turn.setup
+    setup = planner.setup
     for design in setup.controls:
-        turn.offer(Candidate(design, Origin("start")), "control")
-    turn.memory |= {found.id: found for found in setup.inheritance.hypotheses}
-    requests = [dataclasses.replace(_request(turn, Ask("fresh"), 1), observation=view) for view in setup.observations]
-    for candidate in itertools.chain(*turn.workshop.fulfil(requests)):
-        turn.offer(candidate, "control")
-    places, request = -(-turn.slate.free // 4), turn.request("fresh", 1, GENERATOR_VIEW)
+        planner.offer(Candidate(design, Origin("start")), "control")
+    planner.memory |= {found.id: found for found in setup.inheritance.hypotheses}
+    requests = [
+        dataclasses.replace(_request(planner, Assignment("fresh"), 1), observation=view) for view in setup.observations
+    ]
+    for candidate in itertools.chain(*planner.proposer.propose(requests)):
+        planner.offer(candidate, "control")
+    places, request = -(-planner.slots.free // 4), planner.request("fresh", 1, GENERATOR_VIEW)
     for earlier, origin in setup.inheritance.designs:
         proposal = dataclasses.replace(Proposal.of(earlier, setup.learners), prediction=origin.prediction)
         if proposal.learner not in [learner.name for learner in setup.learners]:
@@ -104,63 +108,71 @@ def enter_starts(turn: Turn) -> None:
         try:
             design = checked_design(proposal, request, setup.checker)
         except UserError as error:
-            turn.workshop.refusals.append(Refusal(f"{earlier.id} of the earlier run: {error}", earlier.reward))
+            planner.proposer.refusals.append(Refusal(f"{earlier.id} of the earlier run: {error}", earlier.reward))
             continue
         domain = origin.domain if design.learner.name == earlier.learner.name else {}
         candidate = Candidate(design, Origin("memory", (earlier.id,), origin.rationale, origin.prediction, domain))
-        turn.bank.setdefault(design.id, candidate)
-        turn.workshop.learn(design)
-        places -= places > 0 and turn.offer(candidate, "memory")
+        planner.bank.setdefault(design.id, candidate)
+        planner.proposer.remember_design(design)
+        places -= places > 0 and planner.offer(candidate, "memory")
 
 
-def repair_learners(turn: Turn) -> None:
+def repair_learners(planner: Planner) -> None:
     """A design whose learner did not learn in the last wave comes back with the budget's own optimiser settings."""
-    for entry in turn.entries:
-        if entry.wave == turn.wave - 1 and (fault := learner_fault(entry)):
+    for entry in planner.entries:
+        if entry.wave == planner.wave - 1 and (fault := learner_fault(entry)):
             broken = entry.design.learner
-            template = next(learner for learner in turn.setup.learners if learner.name == broken.name)
-            settings = {name: value for name, value in settings_of(template).items() if name not in _KEPT_IN_REPAIR}
+            template = next(learner for learner in planner.setup.learners if learner.name == broken.name)
+            settings = {
+                name: value for name, value in tunable_settings(template).items() if name not in _KEPT_IN_REPAIR
+            }
             design = dataclasses.replace(entry.design, learner=dataclasses.replace(broken, **settings))
-            if design.id not in turn.bank:
+            if design.id not in planner.bank:
                 origin = Origin("repair", (entry.design.id,), fault, entry.origin.prediction)
-                turn.offer(Candidate(design, origin), "repair")
+                planner.offer(Candidate(design, origin), "repair")
 
 
-def _offered(turn: Turn, needed: list[Learner]) -> tuple[Learner, ...]:
+def _offered(planner: Planner, needed: list[Learner]) -> tuple[Learner, ...]:
     """The parents' learners and those in the wave, and then others for as long as there is room."""
-    names = {learner.name for learner in [*needed, *(design.learner for design, _ in turn.slate.candidates.values())]}
-    offered = [learner for learner in turn.setup.learners if learner.name in names]
-    for learner in turn.setup.learners:
+    names = {
+        learner.name for learner in [*needed, *(design.learner for design, _ in planner.slots.candidates.values())]
+    }
+    offered = [learner for learner in planner.setup.learners if learner.name in names]
+    for learner in planner.setup.learners:
         if (
             learner not in offered
-            and len({*turn.slate.shapes, *map(shape_of, offered)}) < turn.setup.budget.populations
+            and len({*planner.slots.shapes, *map(static_signature, offered)}) < planner.setup.budget.populations
         ):
             offered.append(learner)
     return tuple(offered)
 
 
-def _assisted(turn: Turn, candidate: Candidate) -> Candidate:
+def _assisted(planner: Planner, candidate: Candidate) -> Candidate:
     """With a relay to the incumbent's frontier, if memory has a readiness for it and a source is qualified."""
-    milestone = relay_stage(turn.best[0], turn.best) if turn.best and turn.setup.mechanisms.solver_search else None
-    lessons = (found for found, same_task in turn.evidence(GENERATOR_VIEW).lessons if same_task)
+    milestone = (
+        relay_stage(planner.best[0], planner.best) if planner.best and planner.setup.mechanisms.solver_search else None
+    )
+    lessons = (found for found, same_task in planner.evidence(GENERATOR_VIEW).lessons if same_task)
     relays = (
         found.treatment.relay for found in lessons if found.explanation.axis == "relay" and found.state == "supported"
     )
     known = next((relay for relay in relays if relay and relay.milestone == milestone), None)
-    if known is None or not (qualified := sources(turn.best, known.milestone, routine=True)):
+    if known is None or not (qualified := sources(planner.best, known.milestone, routine=True)):
         return candidate
-    allocations = sum(design.relay is not None for design, _ in turn.bank.values())
-    relay = relay_from(qualified[rotated(len(qualified), allocations)], known.milestone, known.readiness, turn.folder)
+    allocations = sum(design.relay is not None for design, _ in planner.bank.values())
+    relay = relay_from(
+        qualified[rotated(len(qualified), allocations)], known.milestone, known.readiness, planner.folder
+    )
     return candidate._replace(design=dataclasses.replace(candidate.design, relay=relay))
 
 
-def _remember_prediction(turn: Turn, candidate: Candidate) -> None:
+def _remember_prediction(planner: Planner, candidate: Candidate) -> None:
     """A revised reward's prediction is a hypothesis about its parent, if nothing else was changed."""
     (design, origin), record = candidate, candidate.origin.prediction
     if record is None or len(origin.parents) != 1:
         return
-    parent = turn.bank[origin.parents[0]].design
-    if changed_axes(parent, design, turn.rung.steps) == {"reward"}:
+    parent = planner.bank[origin.parents[0]].design
+    if changed_axes(parent, design, planner.rung.steps) == {"reward"}:
         told = Explanation(
             kind=record.family,
             claim=f"A better reward: {origin.rationale}",
@@ -171,5 +183,5 @@ def _remember_prediction(turn: Turn, candidate: Candidate) -> None:
             alternative=record.distinguishing,
             min_steps=record.min_steps,
         )
-        found = Hypothesis(told, "proposal", parent, design, turn.setup.conditions, "proposed")
-        turn.memory.setdefault(found.id, found)
+        found = Hypothesis(told, "proposal", parent, design, planner.setup.conditions, "proposed")
+        planner.memory.setdefault(found.id, found)

@@ -24,7 +24,7 @@ def read_inheritance(folder: Path, access: str) -> Inheritance:
     with read_ledger(folder) as ledger:
         if not ledger.waves():
             raise UserError(f"memory={folder} has finished no wave, so there is nothing to start from")
-        if (earlier := ledger.fact("settings")["access"]) != access:
+        if (earlier := ledger.metadata("settings")["access"]) != access:
             raise UserError(
                 f"memory={folder} was made with access={earlier}, and this search has access={access}; "
                 "what one setting may see must not pass into the other"

@@ -3,8 +3,9 @@
 import itertools
 from dataclasses import dataclass
 
-from farl_jax.methods.course import Course
-from farl_jax.methods.plan import Budget, Outlook, Rung
+from farl_jax.methods.budget import Budget, Rung
+from farl_jax.methods.plan import RunProgress
+from farl_jax.methods.rung_settings import RungSettings
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,11 @@ class Ladder:
     def rung(self, wave: int) -> Rung:
         return self.budget.rungs[wave % len(self.budget.rungs)]
 
-    def course(self, wave: int) -> Course:
+    def rung_settings(self, wave: int) -> RungSettings:
         """Lanes can go on up the rungs that have as many environments."""
         factor, above = self.rung(wave).envs_factor, self.budget.rungs[wave % len(self.budget.rungs) + 1 :]
         alike = itertools.takewhile(lambda rung: rung.envs_factor == factor and not self.budget.restart, above)
-        return Course(factor, tuple(rung.steps for rung in alike))
+        return RungSettings(factor, tuple(rung.steps for rung in alike))
 
     def follows_validity(self, wave: int) -> bool:
         return wave % len(self.budget.rungs) > 0 and self.rung(wave - 1).validity
@@ -37,7 +38,7 @@ class Ladder:
     def cost(self, wave: int) -> int:
         return self.size(wave) * self.rung(wave).seeds * self.rung(wave).steps
 
-    def outlook(self, done: int) -> Outlook:
+    def progress(self, done: int) -> RunProgress:
         """A wave is charged in full even if some of its places stay empty, so the schedule never shifts."""
         height, waves, left = len(self.budget.rungs), 0, self.budget.steps
         while self.cost(waves) <= left:
@@ -45,4 +46,4 @@ class Ladder:
             if waves == height:  # the first climb stands apart, since given designs can enlarge it
                 climbs, left = divmod(left, sum(map(self.cost, range(height, 2 * height))))
                 waves += climbs * height
-        return Outlook(waves, self.budget.steps - left - sum(map(self.cost, range(done))))
+        return RunProgress(waves, self.budget.steps - left - sum(map(self.cost, range(done))))

@@ -5,11 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from farl_jax.methods.farl.dynamics import is_farmed, milestone_dynamics, milestones_of, quarter_means, window_rates
+from farl_jax.designs.results import Checkpoint, LaneResult
 from farl_jax.methods.farl.frontier import frontier, relay_stage
-from farl_jax.population.design import Checkpoint, LaneResult
+from farl_jax.methods.farl.learning_curves import (
+    is_farmed,
+    milestone_dynamics,
+    milestones_of,
+    quarter_means,
+    window_rates,
+)
+from farl_jax.proposers.diagnosis_request import Change, Report, Stage
 from farl_jax.proposers.direction import correlation
-from farl_jax.proposers.inquiry import Change, Report, Stage
 from farl_jax.runs.entries import Entry
 
 
@@ -40,7 +46,7 @@ def report(entry: Entry, others: list[Entry]) -> Report:
         frontier=frontier(entry),
         relay_from=relay_stage(entry, others),
         terms={name: named("terms", name, entry.design.weights.get(name, 1.0)) for name in last.terms},
-        optimiser={name: named("optimiser", name) for name in last.optimiser},
+        learner_metrics={name: named("learner_metrics", name) for name in last.learner_metrics},
         agreement=float(correlation(*pairs.T)) if len(pairs) > 2 else None,
         farmed=is_farmed(entry),
     )

@@ -5,7 +5,7 @@ import math
 import statistics
 from collections.abc import Collection, Sequence
 
-from farl_jax.methods.farl.dynamics import (
+from farl_jax.methods.farl.learning_curves import (
     IMPROVING,
     is_farmed,
     late_rate,

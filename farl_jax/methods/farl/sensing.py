@@ -1,21 +1,26 @@
 """Sensing (B.1): after the random probe, miniRL explores until the evidence that it gathers is stable."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from farl_jax.designs.design import NATIVE_REWARD, RAW_OBSERVATION, Design, Lane
+from farl_jax.designs.results import Checkpoint
 from farl_jax.learners import Learner
-from farl_jax.methods.plan import Sensing
-from farl_jax.population.data import lay_out
-from farl_jax.population.design import NATIVE_REWARD, RAW_OBSERVATION, Checkpoint, Design, Lane
-from farl_jax.population.evaluation import Trial, score_policies
-from farl_jax.population.layout import EngineSettings, Traced
-from farl_jax.population.tally import Fault
+from farl_jax.methods.budget import Sensing
+from farl_jax.methods.loop import HostLoop
+from farl_jax.methods.setup import Setup
+from farl_jax.population.evaluation import EvaluationSpec, score_policies
+from farl_jax.population.lane_data import build_population
+from farl_jax.population.layout import EngineSettings, ProgramLoader
+from farl_jax.population.metrics import Fault
 from farl_jax.population.training import Progress, Training
 from farl_jax.proposers.checking import exploration_for
 from farl_jax.proposers.request import Evidence
 from farl_jax.runs.episodes import Episodes
+from farl_jax.tasks.interface import Discrete
+from farl_jax.tasks.loading import on_native_mujoco
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.task import LoadedTask
 
@@ -33,7 +38,7 @@ class Summary(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sensed:
+class SensingSummary:
     """What sensing did. `steps` counts the explorer's training and its episodes."""
 
     learner: str
@@ -58,16 +63,42 @@ def is_stable(summaries: list[Summary]) -> bool:
 
 def explorer(evidence: Evidence, learner: Learner) -> Design:
     """It learns from the native reward where that is permitted, and else from novelty alone."""
-    if evidence.brief.interface.access == "available":
+    if evidence.description.interface.access == "available":
         return Design(RAW_OBSERVATION, NATIVE_REWARD, learner)
     return Design(RAW_OBSERVATION, NO_REWARD, learner, exploration=exploration_for("novelty", evidence, 1.0))
 
 
+def run_sensing(setup: Setup, loop: HostLoop) -> None:
+    """Train the explorer, if the budget has steps for it, and store its episodes and a summary in the ledger."""
+    summary = episodes = None
+    if setup.budget.sensing.chunks:
+        learner = setup.budget.learner("dqn" if isinstance(setup.description.interface.actions, Discrete) else "sac")
+        loop.callback.on_status(f"sensing: a {learner.name.upper()} explorer gathers evidence")
+        lane = Lane(explorer(Evidence(setup.description, Episodes.public(setup.probe)), learner), *setup.seeds(1))
+        task = on_native_mujoco(loop.task)
+        # On the search's own engine, the explorer shares the compiled stages of the waves.
+        engine = loop.settings if task is loop.task else EngineSettings(loop.settings.batching)
+        sensed, episodes = sense(
+            task, lane, setup.budget.sensing, setup.checker.check, lambda _, seconds: loop.progress(0, seconds), engine
+        )
+        summary = asdict(sensed)
+    loop.ledger.set_sensed(episodes)
+    loop.ledger.set_metadata("sensing", summary)
+
+
 def sense(
-    task: LoadedTask, lane: Lane, plan: Sensing, traced: Traced, progress: Progress, settings: EngineSettings
-) -> tuple[Sensed, Episodes | None]:
+    task: LoadedTask,
+    lane: Lane,
+    plan: Sensing,
+    load_program: ProgramLoader,
+    progress: Progress,
+    settings: EngineSettings,
+) -> tuple[SensingSummary, Episodes | None]:
     """An explorer that fails gives no episodes, which leaves the random probe as the evidence."""
-    training, summaries = Training(lay_out(task, [lane], plan.steps * plan.chunks, traced, {}, settings), progress), []
+    training, summaries = (
+        Training(build_population(task, [lane], plan.steps * plan.chunks, load_program, {}, settings), progress),
+        [],
+    )
     for _ in training.checkpoints(plan.chunks):
         if training.faults[0] != Fault.OK:
             break
@@ -75,11 +106,11 @@ def sense(
         summaries.append(_summary(seen.reshape(-1, seen.shape[-1]), training.curve(0)[-1]))
         if is_stable(summaries):
             break
-    trial, scored = Trial(lane.seed, Stream.SENSING, plan.episodes, plan.episodes, sampled=True), None
+    trial, scored = EvaluationSpec(lane.seed, Stream.SENSING, plan.episodes, plan.episodes, sampled=True), None
     if training.faults[0] == Fault.OK:
-        (scored,) = score_policies(task, [lane], training.policies, traced, trial, settings)
+        (scored,) = score_policies(task, [lane], training.policies, load_program, trial, settings)
     curve = training.curve(0)
-    sensed = Sensed(
+    sensed = SensingSummary(
         learner=lane.design.learner.name,
         feedback="novelty" if lane.design.exploration.novelty else "native",
         chunks=len(summaries),

@@ -3,14 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import optuna
 
-from farl_jax.learners.off_policy import OffPolicy
-from farl_jax.learners.settings import settings_of
-from farl_jax.methods.farl.dynamics import learner_fault
-from farl_jax.population.design import Design
+from farl_jax.designs.design import Design
+from farl_jax.learners import SearchRange
+from farl_jax.learners.settings import tunable_settings
+from farl_jax.methods.farl.learning_curves import learner_fault
 from farl_jax.programs.contract import is_summed
 from farl_jax.runs.entries import Entry
 
@@ -18,35 +17,22 @@ _RANDOM_TRIALS = 3
 _WEIGHT = "weight of "
 
 
-class Span(NamedTuple):
-    low: float
-    high: float
-    log: bool
+WEIGHTS = SearchRange(1 / 3, 3, True)  # positive, so that no term changes its sign
 
 
-ON_POLICY = {
-    "learning_rate": Span(1e-4, 3e-3, True),
-    "gamma": Span(0.95, 0.999, False),
-    "entropy_coefficient": Span(1e-4, 0.05, True),
-    "gae_lambda": Span(0.9, 0.99, False),
-}
-OFF_POLICY = {"learning_rate": Span(1e-4, 1e-3, True), "gamma": ON_POLICY["gamma"], "tau": Span(0.005, 0.02, True)}
-WEIGHTS = Span(1 / 3, 3, True)  # positive, so that no term changes its sign
-
-
-def domain_of(entry: Entry) -> dict[str, Span]:
+def domain_of(entry: Entry) -> dict[str, SearchRange]:
     """The proposer's domain, or else the paper's for that kind of learner; and each term that is switched on."""
-    proposed = {name: Span(low, high, 0 < 3 * low < high) for name, (low, high) in entry.origin.domain.items()}
-    domain = proposed or (OFF_POLICY if isinstance(entry.design.learner, OffPolicy) else ON_POLICY)
+    proposed = {name: SearchRange(low, high, 0 < 3 * low < high) for name, (low, high) in entry.origin.domain.items()}
+    domain = proposed or dict(entry.design.learner.search_space)
     terms = [name for name in entry.results[0].curve[-1].terms if is_summed(name) and entry.design.weights.get(name, 1)]
     return domain | {_WEIGHT + name: WEIGHTS for name in terms}
 
 
-def contracted(span: Span, best: float) -> Span:
+def contracted(span: SearchRange, best: float) -> SearchRange:
     """Half the support in the sampling coordinate, around the best trial and clipped to the original."""
     forth, back = (math.log, math.exp) if span.log else (float, float)
     centre, reach = forth(min(max(best, span.low), span.high)), (forth(span.high) - forth(span.low)) / 4
-    return Span(max(span.low, back(centre - reach)), min(span.high, back(centre + reach)), span.log)
+    return SearchRange(max(span.low, back(centre - reach)), min(span.high, back(centre + reach)), span.log)
 
 
 def may_contract(scores: Sequence[float], frontier_open: bool) -> bool:
@@ -84,15 +70,15 @@ def tuned(best: Entry, history: Sequence[Entry], frontier_open: bool, iteration:
     return [_with_values(design, study.ask(dict(space)).params, domain) for _ in range(count)]
 
 
-def _values(design: Design, tuned: Design, domain: Mapping[str, Span]) -> dict[str, float]:
-    values = {name: value for name, value in settings_of(design.learner).items() if name in domain}
+def _values(design: Design, tuned: Design, domain: Mapping[str, SearchRange]) -> dict[str, float]:
+    values = {name: value for name, value in tunable_settings(design.learner).items() if name in domain}
     if design.reward == tuned.reward:
         values |= {n: design.weights.get(n.removeprefix(_WEIGHT), 1.0) for n in domain if n.startswith(_WEIGHT)}
     return values
 
 
-def _with_values(design: Design, drawn: Mapping[str, float], domain: Mapping[str, Span]) -> Design:
+def _with_values(design: Design, drawn: Mapping[str, float], domain: Mapping[str, SearchRange]) -> Design:
     values = {name: min(max(float(f"{v:.4g}"), domain[name].low), domain[name].high) for name, v in drawn.items()}
     weights = {name.removeprefix(_WEIGHT): values.pop(name) for name in list(values) if name.startswith(_WEIGHT)}
-    learner = dataclasses.replace(design.learner, **values)  # type: ignore[arg-type]
+    learner = design.learner.replace(**values)
     return dataclasses.replace(design, learner=learner, weights=design.weights | weights)

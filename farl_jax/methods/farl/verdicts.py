@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Sequence
 
-from farl_jax.learners.profiles import explored
-from farl_jax.learners.settings import settings_of
-from farl_jax.methods.farl.dynamics import learner_fault
-from farl_jax.population.design import Design, LaneResult
+from farl_jax.designs.design import Design
+from farl_jax.designs.results import LaneResult
+from farl_jax.learners.settings import tunable_settings
+from farl_jax.methods.farl.learning_curves import learner_fault
 from farl_jax.proposers.request import MILESTONE, OUTCOME, TRAINING_OUTCOME
 from farl_jax.runs.entries import Entry
 from farl_jax.runs.hypotheses import Axis, Comparison, Explanation, Hypothesis, State, Verdict
@@ -40,7 +40,7 @@ def changed_axes(reference: Design, treatment: Design, steps: int) -> set[Axis]:
         return {name: weight for name, weight in design.weights.items() if weight != 1}
 
     def exploration(design: Design) -> object:
-        return explored(reference.learner, design.exploration.profile, steps), design.exploration.novelty
+        return reference.learner.with_profile(design.exploration.profile, steps), design.exploration.novelty
 
     before, after = reference.learner, treatment.learner
     differs: dict[Axis, bool] = {
@@ -48,7 +48,7 @@ def changed_axes(reference: Design, treatment: Design, steps: int) -> set[Axis]:
         "reward": (reference.reward, weights(reference)) != (treatment.reward, weights(treatment)),
         "learner": before.name != after.name,
         "network": before.name == after.name and before.hidden != after.hidden,
-        "hyperparameters": before.name == after.name and settings_of(before) != settings_of(after),
+        "hyperparameters": before.name == after.name and tunable_settings(before) != tunable_settings(after),
         "exploration": exploration(reference) != exploration(treatment),
         "relay": reference.relay != treatment.relay,
     }
@@ -103,4 +103,4 @@ def judged(hypothesis: Hypothesis, reference: Entry, treatment: Entry) -> Hypoth
 
 
 def _course(entry: Entry) -> list[object]:
-    return [(point.outcome, point.length, point.optimiser) for result in entry.results for point in result.curve]
+    return [(point.outcome, point.length, point.learner_metrics) for result in entry.results for point in result.curve]

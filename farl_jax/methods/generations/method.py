@@ -1,22 +1,22 @@
 """A scheme as a method: its generations, any cascade, and the winner's confirmation on fresh seeds."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from farl_jax.designs.design import RAW_OBSERVATION
+from farl_jax.methods.forecast import Forecast, of_schedule
 from farl_jax.methods.generations.schedule import Schedule
-from farl_jax.methods.generations.scheme import Past, grouped
-from farl_jax.methods.plan import RECORDED_EPISODES, Outlook, Plan, lane_seeds
-from farl_jax.methods.setup import EVIDENCE_WAVES, Setup
-from farl_jax.population.design import RAW_OBSERVATION
+from farl_jax.methods.generations.scheme import History, grouped
+from farl_jax.methods.method import Strategy
+from farl_jax.methods.plan import RECORDED_EPISODES, Plan, RunProgress, lane_seeds
+from farl_jax.methods.setup import EVIDENCE_WAVES
+from farl_jax.proposers.proposer import CheckedProposer
 from farl_jax.proposers.request import Evidence, Request
-from farl_jax.proposers.workshop import Proposer, Workshop
 from farl_jax.runs.entries import Candidate, Entry, Origin, ranked
 from farl_jax.runs.episodes import Episodes
-from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 
 CONFIRMATION = "confirmation"
@@ -47,25 +47,30 @@ class Position(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Generational:
-    setup: Setup
-    schedule: Schedule
-    proposer: Proposer
-    activity: Callable[[str], None]
+class GenerationalStrategy(Strategy):
+    """Trains a scheme's generations one after another, and then confirms the winner on fresh seeds."""
 
-    def stopped(self, ledger: Ledger) -> str | None:
+    schedule: Schedule
+
+    def planned_waves(self) -> Forecast:
+        return of_schedule(self.schedule, len(self.setup.controls))
+
+    def resolved_settings(self) -> dict[str, Any]:
+        return {"steps": self.schedule.confirmation.steps}
+
+    def stop_reason(self, ledger: Ledger) -> str | None:
         position = Position.of(ledger)
         if self._waves_left(position) or (position.winner and not position.confirmed):
             return None
         return "target" if self._on_target(position) else "budget"
 
-    def outlook(self, ledger: Ledger) -> Outlook:
+    def progress(self, ledger: Ledger) -> RunProgress:
         position, schedule = Position.of(ledger), self.schedule
         left, done = self._waves_left(position), len(position.waves) // len(schedule.stages)
         steps = schedule.cost(done - -left // len(schedule.stages)) - schedule.cost(done)
-        return Outlook(len(ledger.waves()) + left + 1, steps + schedule.confirmation.cost)
+        return RunProgress(len(ledger.waves()) + left + 1, steps + schedule.confirmation.cost)
 
-    def ask(self, ledger: Ledger) -> Plan:
+    def ask(self, ledger: Ledger, proposer: CheckedProposer) -> Plan:
         position, schedule, episodes = Position.of(ledger), self.schedule, self.setup.budget.baselines.episodes
         if not self._waves_left(position):
             winner = position.winner
@@ -77,7 +82,7 @@ class Generational:
         steps, count = schedule.stages[stage := len(position.waves) % len(schedule.stages)]
         plan = Plan(steps, lane_seeds(self.setup.seed, count), episodes, [])
         if stage == 0:
-            plan = self._generation(ledger, position, plan)
+            plan = self._generation(ledger, proposer, position, plan)
         else:
             threshold = schedule.scheme.cascade().threshold
             passed = [entry for entry in ranked(position.waves[-1]) if entry.score >= threshold]
@@ -85,9 +90,6 @@ class Generational:
             plan = dataclasses.replace(plan, candidates=[entry.candidate for entry in passed], purposes=purposes)
         recorded = max(1, RECORDED_EPISODES // max(1, len(plan.candidates) * count))
         return dataclasses.replace(plan, recorded=0 if schedule.scheme.blind else recorded)
-
-    def tell(self, ledger: Ledger, plan: Plan, entries: list[Entry]) -> list[Hypothesis]:
-        return []
 
     def champion(self, ledger: Ledger) -> Entry | None:
         position = Position.of(ledger)
@@ -103,15 +105,15 @@ class Generational:
             return -len(position.waves) % stages
         return max(0, stages * self.schedule.generations(len(position.confirmations)) - len(position.waves))
 
-    def _generation(self, ledger: Ledger, position: Position, plan: Plan) -> Plan:
+    def _generation(self, ledger: Ledger, proposer: CheckedProposer, position: Position, plan: Plan) -> Plan:
         """The user's programs take the first places of the first one."""
         setup, scheme, past = self.setup, self.schedule.scheme, self._past(position)
         wave, number = len(ledger.waves()), len(past.generations)
-        asks = scheme.asks(past, scheme.size(number), np.random.default_rng([setup.seed, number]))
+        assignments = scheme.assignments(past, scheme.size(number), np.random.default_rng([setup.seed, number]))
         starts = [Candidate(design, Origin("start")) for design in setup.controls if number == 0]
-        places = [(candidate, ask.purpose) for candidate, ask in zip(starts, asks, strict=False)]
-        evidence = Evidence(setup.brief, Episodes.public(setup.probe), ledger.episodes(EVIDENCE_WAVES))
-        groups = grouped(asks[len(starts) :])
+        places = [(candidate, ask.purpose) for candidate, ask in zip(starts, assignments, strict=False)]
+        evidence = Evidence(setup.description, Episodes.public(setup.probe), ledger.episodes(EVIDENCE_WAVES))
+        groups = grouped(assignments[len(starts) :])
         requests = [
             Request(
                 *(ask.operator, count, evidence, setup.learners, self.schedule.confirmation.steps),
@@ -126,15 +128,15 @@ class Generational:
             )
             for i, (ask, count) in enumerate(groups)
         ]
-        known = [design for design, _ in [*ledger.candidates().values(), *starts]]
-        workshop = Workshop(self.proposer, setup.checker, setup.probe, known, self.activity)
-        for (ask, _), candidates in zip(groups, workshop.fulfil(requests), strict=True):
+        for design, _ in starts:
+            proposer.remember_design(design)
+        for (ask, _), candidates in zip(groups, proposer.propose(requests), strict=True):
             places += [(candidate, ask.purpose) for candidate in candidates]
         purposes = {candidate.design.id: purpose for candidate, purpose in places}
         candidates = [candidate for candidate, _ in places]
-        return dataclasses.replace(plan, candidates=candidates, purposes=purposes, refusals=workshop.refusals)
+        return dataclasses.replace(plan, candidates=candidates, purposes=purposes)
 
-    def _past(self, position: Position) -> Past:
+    def _past(self, position: Position) -> History:
         stages, setup = len(self.schedule.stages), self.setup
         generations = [
             {e.design.id: e for wave in position.waves[first : first + stages] for e in wave}.values()
@@ -142,6 +144,8 @@ class Generational:
         ]
 
         def width(source: str) -> int:
-            return setup.brief.interface.visible if source == RAW_OBSERVATION else setup.checker.check(source).width
+            return (
+                setup.description.interface.visible if source == RAW_OBSERVATION else setup.checker.check(source).width
+            )
 
-        return Past([[e for e in generation if e.status == "ok"] for generation in generations], setup.seed, width)
+        return History([[e for e in generation if e.status == "ok"] for generation in generations], setup.seed, width)

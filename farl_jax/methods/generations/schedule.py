@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from farl_jax.errors import UserError
 from farl_jax.learners import Learner
+from farl_jax.methods.budget import Budget
 from farl_jax.methods.generations.scheme import Scheme
-from farl_jax.methods.plan import Budget
 
 
 class Stage(NamedTuple):

@@ -8,16 +8,20 @@ from typing import Annotated, ClassVar, NamedTuple, Self
 import numpy as np
 from annotated_types import Ge, Le
 
-from farl_jax.methods.plan import Baselines, Steps
+from farl_jax.errors import UserError
+from farl_jax.methods.budget import Baselines, Steps
+from farl_jax.methods.method import Capabilities, Strategy
+from farl_jax.methods.setup import Setup
+from farl_jax.proposers.proposer import LARGEST_REQUEST
 from farl_jax.proposers.request import Operator
-from farl_jax.proposers.workshop import LARGEST_REQUEST
 from farl_jax.runs.entries import Entry
+from farl_jax.runs.episodes import Episodes
 
 Size = Annotated[int, Ge(1), Le(4096)]
 Share = Annotated[float, Ge(0), Le(1)]
 
 
-class Ask(NamedTuple):
+class Assignment(NamedTuple):
     """One place in a generation. `purpose` is stored with the design that takes it."""
 
     operator: Operator
@@ -27,7 +31,7 @@ class Ask(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Past:
+class History:
     """The sound designs of each generation, in order and at their deepest. `width` is of an observation program."""
 
     generations: list[list[Entry]]
@@ -61,7 +65,25 @@ class Scheme:
     rated: ClassVar[bool] = False
     uniform: ClassVar[bool] = False  # a generation's asks are all equal
 
-    def asks(self, past: Past, count: int, rng: np.random.Generator) -> list[Ask]:
+    capabilities: ClassVar[Capabilities] = Capabilities(several_learners=False, start=True)
+
+    def start(self, setup: Setup) -> Strategy:
+        """Return the strategy for one search. A resumed run keeps its steps per design, and gains generations."""
+        # These two modules import this one.
+        from farl_jax.methods.generations.method import GenerationalStrategy
+        from farl_jax.methods.generations.schedule import schedule_for
+
+        if setup.observations:
+            raise UserError("this method takes only `start` files that define a reward")
+        if len(setup.controls) > self.size(0):
+            raise UserError(
+                f"`start` has more files than the {self.size(0)} places of a generation; raise method.first"
+            )
+        scheme = dataclasses.replace(self, steps=self.steps or setup.stored_settings.get("steps"))
+        graded = Episodes.public(setup.probe).graded
+        return GenerationalStrategy(setup, schedule_for(scheme, setup.budget, setup.learners[0], graded))
+
+    def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
         raise NotImplementedError
 
     def cascade(self) -> Cascade:
@@ -85,10 +107,10 @@ class Scheme:
         return dataclasses.replace(self, candidates=candidates, population=population, first=first)
 
 
-def grouped(asks: list[Ask]) -> list[tuple[Ask, int]]:
+def grouped(assignments: list[Assignment]) -> list[tuple[Assignment, int]]:
     """Equal asks share a request."""
-    groups: list[tuple[Ask, int]] = []
-    for ask in asks:
+    groups: list[tuple[Assignment, int]] = []
+    for ask in assignments:
         for i, (other, count) in enumerate(groups):
             if other == ask and count < LARGEST_REQUEST:
                 groups[i] = ask, count + 1

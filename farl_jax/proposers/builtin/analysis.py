@@ -62,20 +62,20 @@ class Analysis:
 
 @functools.lru_cache(maxsize=1)  # a wave's requests share their evidence
 def analyse(evidence: Evidence) -> Analysis:
-    brief = evidence.brief
+    description = evidence.description
     probe = evidence.probe.first(_MAX_STEPS // 2)
     sensed = [evidence.sensed.first(_MAX_STEPS // 8)] if evidence.sensed else []
     episodes = Episodes.joined([probe, *_later_successes(evidence.probe, probe), *sensed, *evidence.recent]).first(
         _MAX_STEPS
     )
-    interface = without_echoes(brief.interface, episodes)
+    interface = without_echoes(description.interface, episodes)
     features = [f for f in signals.continuous_features(interface) if _varies(f, episodes)]
     graded, target = episodes.graded, episodes.progress
 
     flags = [*episodes.milestones.T, *([] if graded else [episodes.outcome > 0])]
     events = signals.events(interface, episodes) if flags else []
     distinct = {flag.tobytes(): flag for flag in flags}
-    matches = {key: rank_events(events, flag, episodes, brief.horizon) for key, flag in distinct.items()}
+    matches = {key: rank_events(events, flag, episodes, description.horizon) for key, flag in distinct.items()}
 
     changes = [signals.progress(feature, episodes) for feature in features]
     levels = [signals.level(feature, episodes) for feature in features]
@@ -95,14 +95,14 @@ def analyse(evidence: Evidence) -> Analysis:
         drivers=drivers,
         stages=[ranked for ranked in matches.values() if ranked],
         postures=sorted(rank(deviations, target, episodes, per_step=True), key=lambda ranked: ranked.correlation),
-        endings=early_endings(features, episodes, brief.horizon),
-        effort=signals.effort(episodes) if isinstance(brief.interface.actions, Box) else None,
-        ends_early=bool(np.any(episodes.length < brief.horizon)),
+        endings=early_endings(features, episodes, description.horizon),
+        effort=signals.effort(episodes) if isinstance(description.interface.actions, Box) else None,
+        ends_early=bool(np.any(episodes.length < description.horizon)),
         longevity=rank([steps], episodes.outcome, episodes, per_step=False)[0].correlation,
         graded=graded,
         probe_steps=len(probe.obs),
-        milestones={name: matches[flag.tobytes()] for name, flag in zip(brief.milestones, flags, strict=False)},
-        hinted=hinted_fields(brief),
+        milestones={name: matches[flag.tobytes()] for name, flag in zip(description.milestones, flags, strict=False)},
+        hinted=hinted_fields(description),
         blind=bool(np.ptp(target) == 0),
         chains=[
             Approach(

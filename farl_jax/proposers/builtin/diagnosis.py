@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from farl_jax.learners.profiles import Profile, takes_effect
-from farl_jax.population.design import Design
+from farl_jax.designs.design import Design
+from farl_jax.learners import Profile, profile_has_effect
 from farl_jax.programs.contract import is_summed
 from farl_jax.proposers.builtin import observations, recipe, rewards, solvers
 from farl_jax.proposers.builtin.analysis import Analysis, analyse
 from farl_jax.proposers.builtin.lessons import carried_over, ruled_out
 from farl_jax.proposers.builtin.signals import number
-from farl_jax.proposers.inquiry import Inquiry, Report, Role, Suggestion
+from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Report, Role, Suggestion
 from farl_jax.proposers.request import MILESTONE, OUTCOME, TRAINING_OUTCOME, Proposal
 from farl_jax.runs.hypotheses import Axis, Explanation
 
@@ -23,7 +23,7 @@ Suggestions = Iterator[Suggestion]
 
 @dataclass(frozen=True)
 class Case:
-    inquiry: Inquiry
+    inquiry: DiagnosisRequest
     report: Report
     analysis: Analysis
     rng: np.random.Generator
@@ -81,7 +81,7 @@ def farmed_reward(case: Case) -> Suggestions:
     observed = f"{term} pays {case.paid[term]:.3g} a step, while the outcome stays at {case.report.entry.score:.3g}"
     change: dict[str, Any] = {"weights": case.scaled({term: 0.0})}
     if not any(change["weights"].get(name, 1.0) for name in case.paid):
-        terms = rewards.fresh(case.analysis, case.inquiry.evidence.brief.horizon, case.rng)
+        terms = rewards.fresh(case.analysis, case.inquiry.evidence.description.horizon, case.rng)
         change = {"reward": recipe.render(terms), "weights": {}}
     claim = f"The term {term} can be farmed without progress, and the policy does that in place of the task."
     yield case.suggest("farmed reward", claim, "reward", 4, observed, **change)
@@ -99,7 +99,7 @@ def heavy_penalties(case: Case) -> Suggestions:
 
 def unsteady_policy(case: Case) -> Suggestions:
     """The optimiser overshoots, or training's progress is absent from the evaluation."""
-    report, kl = case.report, case.report.optimiser.get("approx_kl")
+    report, kl = case.report, case.report.learner_metrics.get("approx_kl")
     collapsed = [name for name, stage in report.stages.items() if stage.dynamics == "collapse"]
     if collapsed or (kl and kl.late > 0.05):
         observed = f"the rate of {collapsed[0]} collapses" if collapsed else "updates move the policy by over 0.05 nats"
@@ -134,7 +134,9 @@ def unseen_frontier(case: Case) -> Suggestions:
     observed = f"{frontier} is reached in {rate:.1%} of late training episodes"
     profiles: tuple[Profile, ...] = ("novelty", "coverage", "targeted_novelty")
     for profile in profiles:
-        if profile != case.unchanged.exploration and takes_effect(case.design.learner, profile, case.inquiry.steps):
+        if profile != case.unchanged.exploration and profile_has_effect(
+            case.design.learner, profile, case.inquiry.steps
+        ):
             claim = f"Exploration is too narrow to find {frontier}, and the {profile} profile widens it."
             yield case.suggest(
                 f"narrow exploration ({profile})", claim, "exploration", 2, observed, exploration=profile
@@ -156,7 +158,7 @@ def rare_practice(case: Case) -> Suggestions:
 
 def poor_representation(case: Case) -> Suggestions:
     """Useful events occur, but the policy may not be able to tell them apart."""
-    report, interface = case.report, case.inquiry.evidence.brief.interface
+    report, interface = case.report, case.inquiry.evidence.description.interface
     if report.frontier is None or report.stages[report.frontier].training.late > 0:
         observation = observations.augmented(case.analysis, interface, case.rng)
         claim = "The policy's input hides the relations that mark better episodes, and derived features expose them."
@@ -167,7 +169,7 @@ def poor_representation(case: Case) -> Suggestions:
 def missing_incentive(case: Case) -> Suggestions:
     """Better and worse trajectories differ in something that the reward ignores."""
     if (terms := recipe.parse(case.design.reward)) and not case.report.farmed:
-        offers = rewards.offers(terms, case.analysis, case.inquiry.evidence.brief.horizon, case.rng)
+        offers = rewards.offers(terms, case.analysis, case.inquiry.evidence.description.horizon, case.rng)
         if term := next(iter(offers), None):
             claim, reward = f"The reward lacks a term for {term.name}.", recipe.render([*terms, term])
             yield case.suggest(f"missing term ({term.name})", claim, "reward", 1.5, reward=reward)
@@ -207,7 +209,7 @@ RULES: dict[Role, tuple[Callable[[Case], Suggestions], ...]] = {
 }
 
 
-def diagnose(inquiry: Inquiry) -> list[Suggestion]:
+def diagnose(inquiry: DiagnosisRequest) -> list[Suggestion]:
     """The role's suggestions, the most telling first."""
     analysis, found = analyse(inquiry.evidence), []
     for i, report in enumerate(inquiry.reports):

@@ -2,13 +2,13 @@
 
 import re
 
-from farl_jax.proposers.request import Brief
+from farl_jax.proposers.request import TaskDescription
 
 
-def hinted_fields(brief: Brief) -> list[str]:
+def hinted_fields(description: TaskDescription) -> list[str]:
     """The fields that the hint names. `angular velocity` does not also name `velocity`."""
-    hint, found = brief.hint, []
-    for name in sorted((field.name for field in brief.interface.fields), key=len, reverse=True):
+    hint, found = description.hint, []
+    for name in sorted((field.name for field in description.interface.fields), key=len, reverse=True):
         hint, count = re.subn(rf"\b{'[ _]'.join(map(re.escape, name.split('_')))}\b", "", hint, flags=re.IGNORECASE)
         found += [name] * bool(count)
     return found

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from farl_jax.learners.settings import settings_of
+from farl_jax.learners.settings import tunable_settings
 from farl_jax.proposers.request import Lesson, Proposal
 
 
@@ -20,7 +20,7 @@ def carried_over(proposal: Proposal, lesson: Lesson) -> Proposal | None:
     if axis == "exploration" and same_learner:
         changed = dataclasses.replace(proposal, exploration=after.exploration.profile)
     if axis == "hyperparameters" and same_learner:
-        moved = dict(settings_of(after.learner).items() - settings_of(before.learner).items())
+        moved = dict(tunable_settings(after.learner).items() - tunable_settings(before.learner).items())
         changed = dataclasses.replace(proposal, hyperparameters=proposal.hyperparameters | moved)
     return None if changed == proposal else changed
 

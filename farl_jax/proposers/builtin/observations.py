@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from farl_jax.population.design import RAW_OBSERVATION
+from farl_jax.designs.design import RAW_OBSERVATION
 from farl_jax.programs.contract import MAX_OBSERVATION
 from farl_jax.proposers.builtin import signals
 from farl_jax.proposers.builtin.analysis import Analysis

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from farl_jax.population.design import RAW_OBSERVATION
+from farl_jax.designs.design import RAW_OBSERVATION
 from farl_jax.programs.contract import is_summed
 from farl_jax.proposers.builtin import diagnosis, observations, recipe, rewards, solvers
 from farl_jax.proposers.builtin.analysis import analyse
 from farl_jax.proposers.builtin.lessons import carried_over
 from farl_jax.proposers.builtin.signals import number
-from farl_jax.proposers.inquiry import Inquiry, Suggestion
+from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
 from farl_jax.proposers.request import Operator, Proposal, Repair, Request
 from farl_jax.runs.entries import Entry, Refusal
 
@@ -24,7 +24,7 @@ class BuiltinProposer:
     def propose(self, requests: Sequence[Request]) -> list[list[Proposal | Refusal]]:
         return [answer(request) for request in requests]
 
-    def diagnose(self, inquiries: Sequence[Inquiry]) -> list[list[Suggestion | Refusal]]:
+    def diagnose(self, inquiries: Sequence[DiagnosisRequest]) -> list[list[Suggestion | Refusal]]:
         return [list(diagnosis.diagnose(inquiry)) for inquiry in inquiries]
 
 
@@ -46,20 +46,20 @@ def _described(proposal: Proposal, request: Request) -> Proposal:
 
 def _turned(repair: Repair) -> Proposal | Refusal:
     if not (repair.reversed_terms and (terms := recipe.parse(repair.proposal.reward))):
-        return Refusal("the built-in proposer can mend only a reversed reward of its own")
+        return Refusal("the built-in proposer can repair only a reversed reward of its own")
     turned = [term._replace(weight=-term.weight) if term.name in repair.reversed_terms else term for term in terms]
     return dataclasses.replace(repair.proposal, reward=recipe.render(turned))
 
 
 def _fresh(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
-    brief, analysis = request.evidence.brief, analyse(request.evidence)
-    terms, learner = rewards.fresh(analysis, brief.horizon, rng), solvers.learner_for(slot, request.learners)
+    description, analysis = request.evidence.description, analyse(request.evidence)
+    terms, learner = rewards.fresh(analysis, description.horizon, rng), solvers.learner_for(slot, request.learners)
     view = {2: observations.augmented, 5: observations.augmented, 7: observations.subset}.get(slot % 8)
     proposal = Proposal(
         reward=recipe.render(terms),
         learner=learner.name,
-        observation=view(analysis, brief.interface, rng) if view else RAW_OBSERVATION,
-        hyperparameters=solvers.drawn(learner, analysis, brief.horizon, rng),
+        observation=view(analysis, description.interface, rng) if view else RAW_OBSERVATION,
+        hyperparameters=solvers.drawn(learner, analysis, description.horizon, rng),
         rationale=f"drawn from the signals that go with the outcome, led by {terms[0].name}",
         exploration="novelty" if analysis.blind and rng.random() < 0.5 else "native",
     )
@@ -81,7 +81,7 @@ def _mutate(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
 
 def _view(request: Request, rng: np.random.Generator) -> str:
     view = observations.subset if rng.random() < 0.3 else observations.augmented
-    return view(analyse(request.evidence), request.evidence.brief.interface, rng)
+    return view(analyse(request.evidence), request.evidence.description.interface, rng)
 
 
 def _one_term(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
@@ -92,7 +92,7 @@ def _changed(child: Proposal, request: Request, rng: np.random.Generator) -> Pro
     """With a term more or less; None for a reward that another hand wrote."""
     if (terms := recipe.parse(child.reward)) is None:
         return None
-    changed = rewards.mutated(terms, analyse(request.evidence), request.evidence.brief.horizon, rng)
+    changed = rewards.mutated(terms, analyse(request.evidence), request.evidence.description.horizon, rng)
     names = ", ".join(sorted({term.name for term in changed} ^ {term.name for term in terms}))
     rationale = f"the parent {'with' if len(changed) > len(terms) else 'without'} {names}"
     weights = {term.name: child.weights[term.name] for term in changed if term.name in child.weights}

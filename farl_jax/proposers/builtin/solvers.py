@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from farl_jax.learners import Learner
-from farl_jax.learners.off_policy import MANY_ENVIRONMENTS, OffPolicy
-from farl_jax.learners.settings import settings_of
+from farl_jax.learners.off_policy import MANY_ENVIRONMENTS, max_updates
+from farl_jax.learners.settings import tunable_settings
 from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.rewards import log_uniform
 
@@ -32,24 +32,24 @@ def perturbed(learner: Learner, rng: np.random.Generator) -> dict[str, Any]:
     def moved(value: float, factor: float) -> float:
         return _times(value, log_uniform(rng, 1 / factor, factor))
 
-    settings = settings_of(learner)
+    settings = tunable_settings(learner)
     changes = {name: moved(settings[name], factor) for name, factor in _FACTORS.items() if name in settings}
     changes["gamma"] = round(1 - moved(1 - learner.gamma, _HORIZON_FACTOR), 5)
     changes["episode_limit"] = round(learner.episode_limit * log_uniform(rng, 0.75, 1.5))
-    if isinstance(learner, OffPolicy) and learner.envs >= MANY_ENVIRONMENTS:
+    if learner.replay and learner.envs >= MANY_ENVIRONMENTS:
         changes["updates"] = moved_updates(learner, rng)
     return settings | changes
 
 
-def moved_updates(learner: OffPolicy, rng: np.random.Generator) -> int:
+def moved_updates(learner: Any, rng: np.random.Generator) -> int:
     """Half, as many or twice as many."""
     delay, wanted = getattr(learner, "policy_delay", 1), learner.updates * rng.choice([0.5, 1, 2])
-    return delay * max(1, int(min(wanted, learner.most_updates) // delay))
+    return delay * max(1, int(min(wanted, max_updates(learner) or 0) // delay))
 
 
 def domain(template: Learner) -> dict[str, tuple[float, float]]:
     """Half as wide again as the draws, around the budget's own settings."""
-    settings = settings_of(template)
+    settings = tunable_settings(template)
 
     def around(value: float, factor: float) -> tuple[float, float]:
         return _times(value, 1 / (1.5 * factor)), _times(value, 1.5 * factor)

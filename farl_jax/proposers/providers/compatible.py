@@ -55,7 +55,7 @@ class Compatible:
         level = self._accepted[model]
         while True:
             try:
-                call = self._streamed(question.spelt_out(), model, {name: optional[name] for name in _OPTIONS[level]})
+                call = self._streamed(question.with_schema(), model, {name: optional[name] for name in _OPTIONS[level]})
             except (openai.APIError, json.JSONDecodeError) as error:
                 if getattr(error, "status_code", None) not in _REJECTED or (level := level + 1) == len(_OPTIONS):
                     raise failure(_SERVER, error) from error

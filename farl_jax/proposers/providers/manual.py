@@ -21,7 +21,7 @@ class Manual:
         """A reply counts once it has text, and is the same at two looks."""
         prompt, reply = (self._folder / f"{question.key}{end}" for end in (".prompt.md", REPLY))
         self._folder.mkdir(exist_ok=True)
-        prompt.write_text(text := question.spelt_out().text, encoding="utf-8")
+        prompt.write_text(text := question.with_schema().text, encoding="utf-8")
         self._say(f"waiting: give {prompt} to a model, and save its answer as {reply}")
         seen = None
         while not stop.wait(_POLL_SECONDS):

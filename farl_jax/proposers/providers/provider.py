@@ -33,14 +33,22 @@ class Question(NamedTuple):
     def text(self) -> str:
         return f"{self.system}\n\n{self.prompt}"
 
-    def spelt_out(self) -> "Question":
+    def with_schema(self) -> "Question":
         """With the form in the prompt, for a model that is not given it otherwise."""
         return self._replace(prompt=f"{self.prompt.rstrip()}\n\n{render('form.md', form=self.form)}")
 
 
 class Provider(Protocol):
+    """Carries a question to an LLM. The search writes the prompts, reads the replies, and stores both."""
+
     def send(self, question: Question, model: str, stop: threading.Event) -> Call:
-        """One attempt, on a thread of its own. It may give up once `stop` is set."""
+        """Make one attempt at a reply. It runs on a thread of its own, and may give up once `stop` is set.
+
+        Args:
+            question: The system prompt, the prompt, and the schema of the reply.
+            model: The value of `llm.model`.
+            stop: Set when the search no longer waits for the reply.
+        """
 
 
 class Transient(RunError):

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from annotated_types import Ge, Le, MinLen
@@ -12,6 +12,7 @@ from pydantic import HttpUrl
 from farl_jax.errors import UserError, unknown
 from farl_jax.learners.settings import NonNegative
 from farl_jax.records import validated
+from farl_jax.references import is_reference, reference_to
 
 Llm = Literal["builtin", "anthropic", "openai", "manual", "replay"]
 # US dollars for a million input and output tokens. The SDK carries no prices.
@@ -25,6 +26,7 @@ PRICES = {
 _UNSTORED = ("base_url", "concurrency", "retries")
 _SERVED = ("model", "effort", "max_tokens", "repairs", "max_usd", "max_tokens_total", "usd_per_million", *_UNSTORED)
 _KEYS = {"anthropic": _SERVED, "openai": _SERVED, "manual": ("model", "repairs"), "replay": ("replies", "repairs")}
+_CUSTOM_KEYS = ("model", "repairs", "max_usd", "max_tokens_total", "concurrency", "retries")
 _DEFAULT_MODELS = {"anthropic": "claude-opus-5-6", "manual": "unnamed", "replay": "recorded"}
 Name = Annotated[str, MinLen(1)]
 
@@ -58,9 +60,24 @@ class LlmSettings:
         return {name: value for name, value in vars(self).items() if name not in _UNSTORED}
 
 
-def llm_settings(llm: str, given: Mapping[str, Any]) -> LlmSettings | None:
-    """None for the built-in proposer."""
-    settings = validated(LlmSettings, given, "llm.")
+def llm_name(llm: Any) -> str:
+    """Return the name of a built-in provider, or the reference to a user's own."""
+    return llm if isinstance(llm, str) else reference_to(llm if isinstance(llm, type) else type(llm))
+
+
+def llm_settings(provider: Any, given: Mapping[str, Any]) -> LlmSettings | None:
+    """Return the checked `llm.KEY` settings for a provider, or None for the built-in proposer."""
+    llm, settings = llm_name(provider), validated(LlmSettings, given, "llm.")
+    if is_reference(llm):  # A user's own provider reports what each call cost.
+        if unused := sorted(given.keys() - set(_CUSTOM_KEYS)):
+            raise UserError(
+                f"llm.{unused[0]} has no effect on your own provider, which takes {', '.join(_CUSTOM_KEYS)}"
+            )
+        return dataclasses.replace(
+            settings, model=settings.model if "model" in given else "unnamed", usd_per_million=(0.0, 0.0)
+        )
+    if llm not in get_args(Llm):
+        raise UserError(f"{unknown('llm', llm, get_args(Llm))} Or give your own provider as package.module:Name.")
     for key in given:
         if key not in _KEYS.get(llm, ()):
             takers = " or ".join(f"llm={name}" for name, keys in _KEYS.items() if key in keys)

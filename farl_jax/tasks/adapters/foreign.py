@@ -8,7 +8,7 @@ import numpy as np
 
 from farl_jax.errors import UserError
 from farl_jax.tasks.adapters.naming import Named, named_fields
-from farl_jax.tasks.batching import LIGHT, compiler_options, over_worlds
+from farl_jax.tasks.batching import LIGHT, compiler_options, vmap_envs
 from farl_jax.tasks.dynamics import Functions, Simulator, typed, typed_like
 from farl_jax.tasks.interface import Actions, Box, Discrete, Field
 from farl_jax.tasks.task import Feedback, Task
@@ -59,7 +59,7 @@ def jax_task(dynamics: Functions, actions: Actions, horizon: int, named: Callabl
         first = typed(dynamics.reset(key))
         return jax.lax.scan(step, first, jax.random.split(key, SAMPLED_STEPS))[1]
 
-    sample = jax.jit(lambda keys: over_worlds(episode, keys), compiler_options=compiler_options(LIGHT))
+    sample = jax.jit(lambda keys: vmap_envs(episode, keys), compiler_options=compiler_options(LIGHT))
     moments = sample(jax.random.split(jax.random.key(0), SAMPLED_EPISODES))
     moments = jax.tree.map(lambda x: x.reshape(SAMPLED_EPISODES * SAMPLED_STEPS, *x.shape[2:]), moments)
     return task_of(dynamics, actions, horizon, named_fields(np.asarray(moments.obs), named(moments.state)))

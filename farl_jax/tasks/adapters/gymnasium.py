@@ -74,7 +74,7 @@ class HostSimulator:
         self._make, self._info, self._envs = make, info, [make()]
         # Python objects cannot be sized in general, so this is a guess, with MuJoCo's arrays where it has them.
         model, data = (getattr(self._envs[0].unwrapped, name, None) for name in ("model", "data"))
-        self.world_bytes = _ENVIRONMENT_BYTES + sum(getattr(own, "nbuffer", 0) for own in (model, data))
+        self.bytes_per_env = _ENVIRONMENT_BYTES + sum(getattr(own, "nbuffer", 0) for own in (model, data))
         self._tickets: dict[int, int] = {}
         self._counter = itertools.count(1)
 

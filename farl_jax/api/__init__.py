@@ -1,0 +1,1 @@
+"""The functions that users call: `search`, `train`, `evolve` and the population trainer."""

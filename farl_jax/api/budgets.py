@@ -1,0 +1,60 @@
+"""Loads a search's budget from a name, a file or an object, with the user's changes to it."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+
+from farl_jax.api.configs import config_of, merged, with_changes
+from farl_jax.api.keys import field_names
+from farl_jax.errors import UserError
+from farl_jax.learners import LEARNERS
+from farl_jax.methods.budget import Budget
+from farl_jax.records import validated
+from farl_jax.references import to_json
+from farl_jax.tasks.interface import Interface
+from farl_jax.tasks.task import HOST_ENGINES
+
+# In files, in keys and in a run's settings, each learner's hyperparameters stand directly under its name.
+BUDGET_KEYS = [*(name for name in field_names(Budget) if name != "hyperparameters"), *LEARNERS]
+
+
+def automatic_budget(physics: str) -> str:
+    """Return the budget that `auto` stands for. `gpu` needs an accelerator, and an engine that runs on it."""
+    return "cpu" if jax.default_backend() == "cpu" or physics in HOST_ENGINES else "gpu"
+
+
+def load_budget(
+    given: str | Budget, changes: Mapping[str, Any], interface: Interface, learner_names: Iterable[str] = ()
+) -> Budget:
+    """Return a checked budget.
+
+    Args:
+        given: The name of a file in `experiments/budget`, the path of such a file, or a `Budget`.
+        changes: New values by dotted key, such as `rungs.0.steps`.
+        interface: The task's interface, whose size decides whether a file's `small` values apply.
+        learner_names: The names of any learners besides the built-in ones, which may then be keys too.
+    """
+    if not isinstance(given, str | Budget):
+        raise UserError(f"budget must be a name, a file or a farl_jax.Budget, not {type(given).__name__}")
+    values = config_of("budget", given, "auto") if isinstance(given, str) else budget_as_dict(given)
+    small = values.pop("small", None)
+    if small is not None and not (isinstance(small, dict) and isinstance(small.get("size"), int)):
+        raise UserError("budget.small must be a budget's keys, with a whole number as `size`")
+    if small and interface.visible * interface.actions.size <= small.pop("size"):
+        values = merged(values, small)
+    values = with_changes(values, changes)
+    by_learner = {name: values.pop(name) for name in (*LEARNERS, *learner_names) if name in values}
+    budget = validated(Budget, {"hyperparameters": by_learner} | values, "budget.")
+    budget.check()
+    for name in LEARNERS:
+        budget.learner(name)
+    return budget
+
+
+def budget_as_dict(budget: Budget) -> dict[str, Any]:
+    """Return a budget in the form of its file."""
+    values = dataclasses.asdict(dataclasses.replace(budget, hyperparameters={}))
+    del values["hyperparameters"]
+    return values | {name: {} for name in LEARNERS} | to_json(budget.hyperparameters)

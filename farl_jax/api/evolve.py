@@ -1,0 +1,218 @@
+"""`evolve`: runs SEES on a benchmark of composite tasks."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+from annotated_types import Ge, Le
+
+from farl_jax.api.budgets import automatic_budget
+from farl_jax.api.configs import config_of
+from farl_jax.api.keys import Seed, Text, field_names, split_keys
+from farl_jax.api.pretrain import BUDGET_KEYS, PretrainKeys, evolve_budget
+from farl_jax.api.resume import check_and_store_settings
+from farl_jax.api.run import announce, earlier_run, reporting_to, run_folder
+from farl_jax.api.runtime import record_runtime, runtime_row
+from farl_jax.api.search import search
+from farl_jax.errors import UserError
+from farl_jax.learners import make_learner
+from farl_jax.methods.callbacks import Callback
+from farl_jax.programs.checker import Checker
+from farl_jax.programs.contract import CHECK_EPISODES
+from farl_jax.proposers.proposer import LimitReached
+from farl_jax.proposers.providers import connect
+from farl_jax.proposers.providers.client import LlmClient
+from farl_jax.proposers.providers.settings import LlmSettings, llm_name, llm_settings, proposer_name, spending
+from farl_jax.report.figures import duration
+from farl_jax.report.pages import write_run_report
+from farl_jax.runs.cost import Clock, running_clock
+from farl_jax.runs.episodes import Episodes
+from farl_jax.runs.files import write_atomically
+from farl_jax.runs.ledger import Ledger, open_ledger
+from farl_jax.runs.result import write_json_result
+from farl_jax.skills.backbones import Backbone, choose_backbone
+from farl_jax.skills.bottlenecks import Selection
+from farl_jax.skills.builder import BenchmarkDescription, Builder, BuiltinBuilder
+from farl_jax.skills.learner import UNUSED, AdapterPPO
+from farl_jax.skills.llm import LlmBuilder
+from farl_jax.skills.loading import LoadedBenchmark, load_benchmark
+from farl_jax.skills.rounds import Evolution, Row, Sharing
+from farl_jax.skills.settings import Budget
+from farl_jax.skills.storage import BACKBONE, load_backbone, pretrained_backbone
+from farl_jax.tasks.loading import PathLike
+from farl_jax.tasks.rollouts import random_rollouts
+
+
+@dataclass(frozen=True)
+class EvolveKeys(PretrainKeys):
+    rounds: Annotated[int, Ge(0), Le(100)] = 3
+    seed: Seed = 0
+    out: Text | None = None
+    llm: Any = "builtin"
+    selection: Selection = "bottleneck"
+    adapters: Sharing = "family"
+    handoff: Text | None = None
+
+
+def evolve(
+    *,
+    task: PathLike,
+    backbone: str | Backbone = "mlp",
+    rounds: int = 3,
+    seed: int = 0,
+    out: PathLike | None = None,
+    callbacks: Sequence[Callback] = (),
+    verbose: bool = True,
+    **keys: Any,
+) -> dict[str, Any]:
+    """Run SEES: find the stages at which a pretrained policy fails composite tasks, and practise them.
+
+    Args:
+        task: A built-in benchmark's name, or a benchmark file.
+        backbone: `mlp`, `transformer`, or a `Backbone`.
+        rounds: The number of rounds of practice.
+        seed: The run's seed.
+        out: The run's folder. If it holds a run, that run is resumed. By default it is a new folder under `outputs`.
+        callbacks: Objects whose `on_message` receives the run's progress.
+        verbose: As for `search`.
+        **keys: The command's other keys: `budget`, `physics`, `llm`, `selection`, `adapters` and `handoff`.
+
+    Returns:
+        The contents of the run's result.json, and its folder as `out`.
+    """
+    named = {"task": task, "backbone": backbone, "rounds": rounds, "seed": seed, "out": out}
+    return evolve_from_keys(named | keys, callbacks, verbose)
+
+
+def evolve_from_keys(
+    given: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True
+) -> dict[str, Any]:
+    """Run SEES from the keys of the `evolve` command."""
+    with reporting_to(callbacks, verbose, given.get("physics")) as callback:
+        folder = _run(given, callback, verbose)
+    return json.loads((folder / "result.json").read_bytes()) | {"out": folder}
+
+
+def _run(given: Mapping[str, Any], callback: Callback, verbose: bool) -> Path:
+    keys, nested = split_keys(EvolveKeys, given, {"budget": BUDGET_KEYS, "llm": field_names(LlmSettings)})
+    earlier, llm = earlier_run(keys.out), llm_settings(keys.llm, nested["llm"])
+    stored_budget = earlier.settings.get("budget", {}).get("name", automatic_budget(keys.physics))
+    budget = evolve_budget(name := stored_budget if keys.budget == "auto" else keys.budget, nested["budget"])
+    learner, say = _learner(budget), callback.on_message
+    backbone_name, backbone = choose_backbone(keys.backbone)
+    if keys.handoff:
+        config_of("handoff", keys.handoff, folder="budget")
+    benchmark = load_benchmark(keys.task, earlier.engine(keys.physics))
+    env, folder = benchmark.env, run_folder(keys.out, benchmark.env)
+    settings = {
+        **{key: value for key, value in vars(keys).items() if key != "out"},
+        **{"method": "sees", "task": env.name, "task_file_hash": env.digest, "physics": env.physics},
+        **{"backbone": backbone_name, "llm": llm_name(keys.llm)},
+        **({} if isinstance(backbone, str) else {"backbone_settings": backbone["fields"]}),
+        "llm_settings": llm.stored() if llm else {},
+        "budget": {"name": name, **dataclasses.asdict(budget)},
+    }
+    builder_name = f"{proposer_name(llm_name(keys.llm), llm)}{spending(llm)}"
+    announce(callback, env, f"method sees | backbone {backbone_name} | builder {builder_name} | budget {name}")
+    provider = connect(keys.llm, llm, folder / "manual", say) if llm else None
+    with running_clock(earlier.clock) as clock, open_ledger(folder) as ledger:
+        settings, done = check_and_store_settings(ledger, settings), len(ledger.metadata("rounds", []))
+        record_runtime(ledger, env.physics)
+        say(f"resuming {folder} after round {done - 1}" if done else f"writing to {folder}")
+        if not done:
+            write_atomically(folder / BACKBONE, pretrained_backbone(benchmark, backbone, budget.pretraining, say))
+        pretrained, probe = load_backbone(folder / BACKBONE).pretrained, random_rollouts(env, 0, CHECK_EPISODES)
+        told = benchmark.definition.scene, env.interface, dict(benchmark.definition.families)
+        brief = BenchmarkDescription(*told, benchmark.definition.instructions, Episodes.public(probe), *pretrained[2:])
+        with Checker.on(env.interface, probe) as checker:
+            builder: Builder = BuiltinBuilder(brief, checker)
+            if provider and llm:
+                builder = LlmBuilder(brief, checker, LlmClient(provider, llm, ledger, say))
+            write = functools.partial(_write_result, benchmark, ledger, clock)
+            try:
+                if not done:
+                    ledger.set_metadata(
+                        "plans", builder.plans([c.instruction for c in benchmark.definition.composites])
+                    )
+                    ledger.set_metadata("families", builder.routes())
+                evolution = Evolution(
+                    benchmark=benchmark,
+                    pretrained=pretrained,
+                    plans=ledger.metadata("plans"),
+                    families=ledger.metadata("families"),
+                    builder=builder,
+                    checker=checker,
+                    ledger=ledger,
+                    budget=budget,
+                    learner=learner,
+                    selection=keys.selection,
+                    sharing=keys.adapters,
+                    seed=keys.seed,
+                    search=_search(keys, verbose),
+                    say=say,
+                )
+                for _ in range(done, keys.rounds + 1):
+                    row = evolution.next_round()
+                    write(None)
+                    say(_summary(row))
+                stopped = "rounds"
+            except LimitReached as limit:
+                stopped = str(limit)
+            write(stopped)
+        say(f"stopped on {stopped} after {duration(clock.read()['wall_s'])}")
+        say(f"result: {folder / 'result.json'}\nreport: {folder / 'report.html'}")
+    return folder
+
+
+def _learner(budget: Budget) -> AdapterPPO:
+    if unused := [name for name in budget.ppo if name in UNUSED]:
+        raise UserError(f"budget.ppo.{unused[0]} has no effect on an adapter; leave it out")
+    return cast(AdapterPPO, make_learner(AdapterPPO, budget.ppo, "budget.ppo."))
+
+
+def _search(keys: EvolveKeys, verbose: bool) -> Callable[[Path, Path], None] | None:
+    def run(task: Path, out: Path) -> None:
+        search(task=task, out=out, budget=str(keys.handoff), learners=["ppo"], seed=keys.seed, verbose=verbose)
+
+    return run if keys.handoff else None
+
+
+def _write_result(benchmark: LoadedBenchmark, ledger: Ledger, clock: Clock, stopped: str | None) -> None:
+    """`stopped` is None while rounds remain."""
+    ledger.set_metadata("clock", seconds := clock.read())
+    settings, rounds, names = (
+        ledger.metadata("settings"),
+        ledger.metadata("rounds", []),
+        benchmark.definition.instructions,
+    )
+    steps = {name: sum(row[name] for row in rounds) for name in ("env_steps", "training_steps")}
+    tokens, usd = ledger.spent()
+    plans = zip(benchmark.definition.composites, ledger.metadata("plans", []), strict=False)
+    result = {
+        **{name: settings[name] for name in ("task", "method", "llm")},
+        "stopped": stopped,
+        "rounds": rounds,
+        "plans": {composite.instruction: [names[i] for i in plan] for composite, plan in plans},
+        "families": dict(zip(names, ledger.metadata("families", []), strict=False)),
+        "cost": steps | {"tokens": tokens, "usd": usd} | {name: seconds[name] for name in ("wall_s", "compile_s")},
+        "settings": settings,
+        "runtime": runtime_row(benchmark.env.physics),
+    }
+    write_json_result(ledger.folder, result)
+    write_run_report(ledger)
+
+
+def _summary(row: Row) -> str:
+    lines = [
+        f"  {lane['adapter']}: gain {lane['gain']:+.0%}, {'registered' if lane['registered'] else 'not registered'}"
+        for lane in row["practice"]
+    ]
+    unseen = "" if row["unseen"] is None else f", unseen {row['unseen']:.1%}"
+    bottlenecks = "; ".join(dict.fromkeys(found["task"] for found in row["bottlenecks"])) or "none"
+    headline = f"round {row['round']}: held-out success: seen {row['seen']:.1%}{unseen}"
+    audit = "  the head blamed the right stage for {correct} of {failures} held-out failures"
+    return "\n".join([headline, *lines, audit.format(**row["attribution"]), f"  bottlenecks: {bottlenecks}"])

@@ -1,0 +1,42 @@
+"""The `pretrain` command, and the keys that `evolve` shares with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from farl_jax.api.budgets import automatic_budget
+from farl_jax.api.configs import config_of, with_changes
+from farl_jax.api.keys import Text, field_names, split_keys
+from farl_jax.api.runtime import configure_jax
+from farl_jax.console.printing import say
+from farl_jax.errors import UserError
+from farl_jax.records import validated
+from farl_jax.skills.backbones import choose_backbone
+from farl_jax.skills.loading import load_benchmark
+from farl_jax.skills.settings import Budget
+from farl_jax.skills.storage import cache_path, pretrained_backbone
+from farl_jax.tasks.loading import Engine
+
+BUDGET_KEYS = field_names(Budget)
+
+
+@dataclass(frozen=True)
+class PretrainKeys:
+    task: Text
+    backbone: Any = "mlp"
+    budget: str = "auto"
+    physics: Engine = "auto"
+
+
+def pretrain(given: Mapping[str, Any]) -> None:
+    configure_jax(given.get("physics"))
+    keys, nested = split_keys(PretrainKeys, given, {"budget": BUDGET_KEYS})
+    budget = evolve_budget(automatic_budget(keys.physics) if keys.budget == "auto" else keys.budget, nested["budget"])
+    if not isinstance(backbone := choose_backbone(keys.backbone)[1], str):
+        raise UserError("only a built-in backbone is cached; `evolve` pretrains your own as part of each run")
+    pretrained_backbone(benchmark := load_benchmark(keys.task, keys.physics), backbone, budget.pretraining, say)
+    say(f"`evolve` with the same keys will use {cache_path(benchmark, backbone, budget.pretraining)}")
+
+
+def evolve_budget(name: str, changes: Mapping[str, Any]) -> Budget:
+    return validated(Budget, with_changes(config_of("budget", name, "auto", folder="evolve"), changes), "budget.")

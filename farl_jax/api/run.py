@@ -1,0 +1,204 @@
+"""What `search` and `train` share: opening a run, and closing it with its champion and result."""
+
+import contextlib
+import math
+import re
+import secrets
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from farl_jax.api.keys import RunKeys
+from farl_jax.api.resume import check_and_store_settings
+from farl_jax.api.runtime import configure_jax, record_runtime, require_cpu_backend, runtime_row, task_line, unused_gpu
+from farl_jax.console.display import Display
+from farl_jax.learners import Learner
+from farl_jax.methods.callbacks import Callback, combine_callbacks
+from farl_jax.methods.forecast import largest_waves
+from farl_jax.methods.loop import HostLoop
+from farl_jax.methods.method import Strategy
+from farl_jax.methods.setup import Setup
+from farl_jax.population.batching import default_batching
+from farl_jax.population.cluster import process_count
+from farl_jax.population.layout import EngineSettings
+from farl_jax.population.planning import reserve
+from farl_jax.proposers.proposer import Proposer
+from farl_jax.report.film import film
+from farl_jax.report.pages import write_run_report
+from farl_jax.report.scalars import write_scalars
+from farl_jax.runs.champion import write_champion
+from farl_jax.runs.cost import Clock, cost_row
+from farl_jax.runs.entries import Entry
+from farl_jax.runs.exported import save_exported
+from farl_jax.runs.ledger import FILENAME, Ledger, open_ledger
+from farl_jax.runs.policies import policies_of
+from farl_jax.runs.result import (
+    Result,
+    champion_row,
+    design_row,
+    hypothesis_rows,
+    outcome_row,
+    refusal_rows,
+    write_result,
+)
+from farl_jax.tasks.dynamics import Mujoco
+from farl_jax.tasks.loading import is_adapted, load_task, on_native_mujoco
+from farl_jax.tasks.task import LoadedTask
+
+
+class EarlierRun(NamedTuple):
+    settings: dict[str, Any]
+    clock: dict[str, float] | None
+    waves: int
+
+    def engine(self, physics: str) -> str:
+        """`physics=auto` means what it meant when the run began."""
+        stored = self.settings.get("physics")
+        return str(stored) if physics == "auto" and stored in ("native", "mjx") else physics
+
+
+def earlier_run(out: str | None) -> EarlierRun:
+    """The run that `out` already holds, if it does."""
+    if out is None or not (Path(out).expanduser() / FILENAME).exists():
+        return EarlierRun({}, None, 0)
+    with open_ledger(Path(out).expanduser()) as ledger:
+        return EarlierRun(ledger.metadata("settings", {}), ledger.metadata("clock"), len(ledger.waves()))
+
+
+def task_for(keys: RunKeys, earlier: EarlierRun) -> LoadedTask:
+    """Load the task that the keys name, on the engine that the run began with."""
+    physics = (
+        keys.physics if is_adapted(keys.task) or isinstance(keys.task, LoadedTask) else earlier.engine(keys.physics)
+    )
+    task = load_task(keys.task, keys.access, physics, goal=keys.goal, evaluator=keys.evaluator)
+    require_cpu_backend(task)
+    return task
+
+
+@contextlib.contextmanager
+def reporting_to(callbacks: Sequence[Callback], verbose: bool, physics: Any) -> Iterator[Callback]:
+    """Yield one callback for the user's. With `verbose`, it also prints, and JAX is set up as for a command."""
+    combined = combine_callbacks(callbacks)
+    if not verbose:
+        yield combined
+        return
+    configure_jax(physics)
+    with Display() as display:
+        yield combine_callbacks([display, combined])
+
+
+def announce(callback: Callback, task: LoadedTask, summary: str) -> None:
+    """Report the task, the device and a `summary` of the work, and warn of a GPU that JAX cannot use."""
+    callback.on_message(f"{task_line(task)} | {summary}", "heading")
+    if card := unused_gpu():
+        callback.on_message(f"JAX cannot use the {card}; install the `cuda` extra", "warning")
+
+
+def engine_settings(keys: RunKeys, task: LoadedTask, waves: Iterable[tuple[int, Learner]]) -> EngineSettings:
+    """The settings for a run whose `waves` each have so many lanes of a learner, over all its processes."""
+    shares = [(math.ceil(lanes / process_count()), learner) for lanes, learner in waves]
+    return reserve(task, shares, default_batching() if keys.batching == "auto" else keys.batching)
+
+
+def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
+    return {
+        "task": task.name,
+        "goal": keys.goal,
+        "task_file_hash": task.digest,
+        "access": task.interface.access,
+        "physics": task.physics,
+        "seed": keys.seed,
+    }
+
+
+def run_folder(out: str | None, task: LoadedTask) -> Path:
+    stem = re.sub(r"[:/]", "-", task.name)
+    return Path(out or f"outputs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}").expanduser()
+
+
+@contextlib.contextmanager
+def open_run(
+    folder: Path, settings: dict[str, Any], task: LoadedTask, setup: Setup, callback: Callback
+) -> Iterator[Ledger]:
+    """Open a new or earlier run. It is called after the input has been checked, so a mistake leaves no folder."""
+    with open_ledger(folder) as ledger:
+        check_and_store_settings(ledger, settings)
+        ledger.set_metadata("probe_steps", int(setup.probe.length.sum()))
+        words = {name: getattr(task.definition, name) for name in ("goal", "outcome")}
+        ledger.set_metadata(
+            "task", words | {"milestones": dict(task.definition.milestones), "interface": asdict(task.interface)}
+        )
+        record_runtime(ledger, task.physics)
+        save_exported(folder, setup.checker, task.interface, setup.checker.exported)
+        callback.on_run_start(ledger)
+        yield ledger
+
+
+def run_strategy(
+    keys: RunKeys,
+    task: LoadedTask,
+    ledger: Ledger,
+    strategy: Strategy,
+    proposer: Proposer,
+    clock: Clock,
+    callback: Callback,
+) -> Result:
+    """Train a strategy's waves in an open run, and finish the run."""
+
+    def write_reports() -> None:
+        write_run_report(ledger)
+        if keys.tensorboard:
+            write_scalars(ledger)
+
+    setup = strategy.setup
+    engine = engine_settings(keys, task, largest_waves(strategy.planned_waves(), setup.learners))
+    loop = HostLoop(task, ledger, setup.checker, clock, callback, keys.seed, engine, write_reports)
+    if not ledger.waves():
+        strategy.prepare(loop)
+    stopped = loop.run(strategy, proposer, setup.budget.minutes)
+    result = _finish(loop, setup, stopped, strategy.champion(ledger))
+    write_reports()
+    callback.on_run_end(result)
+    return result
+
+
+def _finish(loop: HostLoop, setup: Setup, stopped: str, champion: Entry | None) -> Result:
+    """Score the champion on held-out episodes, and write its folder and result.json."""
+    ledger, task = loop.ledger, loop.task
+    entries, settings = ledger.entries(), ledger.metadata("settings")
+    outcome = native = None
+    if champion:
+        outcome = outcome_row(loop.held_out(task, champion, setup.budget.held_out_episodes))
+        if isinstance(task.definition.dynamics, Mujoco):
+            if (native_task := on_native_mujoco(task)) is not task:
+                native = outcome_row(loop.held_out(native_task, champion, setup.budget.held_out_episodes))
+            if (clip := ledger.clip(champion.key)) and not clip.film and clip.physics == "native":
+                frames = film(
+                    native_task, loop.seed, clip.episode.action, lambda text: loop.callback.on_message(text, "warning")
+                )
+                ledger.set_clip(champion.key, clip._replace(film=frames))
+        policies, example = policies_of(ledger.folder, champion.lanes), setup.probe.steps.obs[0, 0]
+        write_champion(ledger.folder, champion, policies, task.interface, example, loop.checker)
+    ledger.set_metadata("clock", loop.clock.read())
+    result = Result(
+        out=ledger.folder,
+        task=task.name,
+        method=settings["method"],
+        llm=settings.get("llm"),
+        stopped=stopped,
+        champion=champion_row(champion) if champion else None,
+        outcome=outcome,
+        native_outcome=native,
+        designs=list(map(design_row, entries)),
+        cost=cost_row(ledger, loop.clock),
+        settings=settings,
+        hypotheses=hypothesis_rows(ledger.hypotheses()),
+        sensing=ledger.metadata("sensing"),
+        refusals=refusal_rows(ledger.refusals()),
+        fully_withheld=task.fully_withheld,
+        runtime=runtime_row(task.physics),
+    )
+    write_result(result)
+    return result

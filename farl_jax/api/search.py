@@ -1,0 +1,190 @@
+"""`search`: from a task to the design that solves it."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from farl_jax.api.run import announce, open_run, reporting_to, run_folder, run_strategy, task_settings
+from farl_jax.api.search_inputs import SearchInputs, load_inputs
+from farl_jax.console.dry_run import show_forecast
+from farl_jax.errors import RunError, UserError
+from farl_jax.learners import LearnerLike
+from farl_jax.methods.budget import Budget
+from farl_jax.methods.callbacks import Callback
+from farl_jax.methods.method import Method, Strategy
+from farl_jax.methods.setup import Setup
+from farl_jax.programs.checker import Checker
+from farl_jax.programs.functions import ProgramLike
+from farl_jax.proposers.builtin.hints import hinted_fields
+from farl_jax.proposers.checking import require
+from farl_jax.proposers.llm import LlmProposer
+from farl_jax.proposers.proposer import Proposer
+from farl_jax.proposers.providers import connect
+from farl_jax.proposers.providers.client import LlmClient
+from farl_jax.proposers.providers.provider import Provider
+from farl_jax.proposers.providers.settings import spending
+from farl_jax.proposers.request import TaskDescription
+from farl_jax.references import field_values, to_json
+from farl_jax.runs.cost import running_clock
+from farl_jax.runs.hypotheses import Conditions
+from farl_jax.runs.ledger import Ledger
+from farl_jax.runs.result import Result
+from farl_jax.tasks.loading import PathLike, TaskLike, on_native_mujoco
+from farl_jax.tasks.rollouts import random_rollouts
+
+
+class NoChampion(RunError):
+    """The search ended and wrote its result, but no design trained."""
+
+
+def search(
+    *,
+    task: TaskLike,
+    method: PathLike | Method = "farl",
+    proposer: str | Proposer | None = None,
+    llm: str | Provider = "builtin",
+    budget: PathLike | Budget = "auto",
+    learners: LearnerLike | Sequence[LearnerLike] | None = None,
+    start: ProgramLike | Sequence[ProgramLike] = (),
+    hint: str = "",
+    seed: int = 0,
+    out: PathLike | None = None,
+    callbacks: Sequence[Callback] = (),
+    verbose: bool = True,
+    **keys: Any,
+) -> Result:
+    """Search for the observation program, reward, learner and settings that solve a task.
+
+    Args:
+        task: A `Task`, or anything else that `load_task` takes.
+        method: A built-in method's name or file, or a `Method`.
+        proposer: Your own `Proposer`. Without one, and without an `llm`, the built-in proposer writes the designs.
+        llm: The name of an LLM provider, or a `Provider`.
+        budget: A `Budget`, or a budget's name or file. `auto` is `gpu` on an accelerator, and otherwise `cpu`.
+        learners: The learners to try, as names, classes or objects. By default, all built-in ones that fit the task.
+        start: Your own programs, as files or functions, which enter the first wave. A function is taken as a reward
+            unless it is named `observe`.
+        hint: Advice for the proposer, in words.
+        seed: The search's seed.
+        out: The run's folder. If it holds a run, that run is resumed. By default it is a new folder under `outputs`.
+        callbacks: Objects that receive the run's progress.
+        verbose: If true, the call behaves like the command: it prints its progress, and calls `configure_jax`. If
+            false, it prints nothing and leaves JAX's configuration as it is.
+        **keys: The command's other keys: `access`, `physics`, `goal`, `evaluator`, `memory`, `tensorboard` and
+            `batching`, and dotted ones as `**{"budget.steps": 5e6}`. With `dry_run=True` the call only checks its
+            input and prints the plan, and returns None.
+
+    Returns:
+        The champion, its outcome on held-out episodes, and a row for every design that was trained.
+
+    Raises:
+        UserError: If the input has a mistake.
+        RunError: If the run cannot go on, or no design trained.
+    """
+    named: dict[str, Any] = {
+        "task": task,
+        "method": method,
+        "proposer": proposer,
+        "llm": llm,
+        "budget": budget,
+        "learners": learners,
+    }
+    named |= {"start": start, "hint": hint, "seed": seed, "out": out}
+    return search_from_keys(named | keys, callbacks, verbose)  # type: ignore[return-value]
+
+
+def search_from_keys(
+    given: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True
+) -> Result | None:
+    """Run a search, or its dry run, from the keys of the `search` command."""
+    with reporting_to(callbacks, verbose, given.get("physics")) as callback:
+        inputs = load_inputs(given)
+        if not inputs.keys.dry_run:
+            return _run(inputs, callback)
+        with _started(inputs, _announce(inputs, callback), callback) as strategy:
+            forecast = Counter(strategy.planned_waves())
+    if verbose:
+        show_forecast(forecast, inputs.task, inputs.learners, asks_llm=inputs.llm is not None)
+    return None
+
+
+def _run(inputs: SearchInputs, callback: Callback) -> Result:
+    keys, task, llm = inputs.keys, inputs.task, inputs.llm
+    folder, notify = run_folder(keys.out, task), lambda text: callback.on_message(text, "notice")
+    with running_clock(inputs.earlier.clock) as clock:
+        description = _announce(inputs, callback)
+        provider = connect(keys.llm, llm, folder / "manual", notify) if llm else None
+        with (
+            _started(inputs, description, callback) as strategy,
+            open_run(folder, _settings(inputs, strategy), task, strategy.setup, callback) as ledger,
+        ):
+            proposer = LlmProposer(LlmClient(provider, llm, ledger, notify)) if provider and llm else inputs.proposer
+            result = run_strategy(keys, task, ledger, strategy, proposer, clock, callback)
+            if result.champion is None:
+                raise NoChampion(
+                    f"the search stopped ({result.stopped}) with no design that trained. {_causes(ledger)}"
+                )
+            return result
+
+
+def _announce(inputs: SearchInputs, callback: Callback) -> TaskDescription:
+    """Tell the user what will be searched, and return what the proposer is told of the task."""
+    description = TaskDescription.of(inputs.task, inputs.keys.hint)
+    budget = f"budget {inputs.budget_name} ({inputs.budget.steps:,} training steps)"
+    proposer = f"proposer {inputs.proposer_name}{spending(inputs.llm)}"
+    announce(callback, inputs.task, f"method {inputs.method_name} | {proposer} | {budget}")
+    is_builtin = inputs.capabilities.proposer and not (inputs.llm or inputs.proposer_settings)
+    if inputs.keys.hint and is_builtin and not hinted_fields(description):
+        fields = ", ".join(field.name for field in inputs.task.interface.fields)
+        warning = f"the built-in proposer takes only field names from a hint, and this has none of: {fields}"
+        callback.on_message(warning, "warning")
+    return description
+
+
+@contextlib.contextmanager
+def _started(inputs: SearchInputs, description: TaskDescription, callback: Callback) -> Iterator[Strategy]:
+    """Probe the task, check the user's programs and start the method. The checker's worker lives until the exit."""
+    task, earlier = inputs.task, inputs.earlier
+    callback.on_status("probing the task with random actions")
+    probe = random_rollouts(on_native_mujoco(task), inputs.keys.seed, inputs.budget.probe_episodes)
+    with Checker.on(task.interface, probe) as checker:
+        programs = {}
+        for label, given in inputs.starts:
+            source = checker.source_of(given, "observe" if label == "observe" else "reward")
+            programs[label if isinstance(given, str) else source] = require(checker, source, None, label)
+        setup = Setup(
+            description=description,
+            probe=probe,
+            budget=inputs.budget,
+            learners=inputs.learners,
+            seed=inputs.keys.seed,
+            checker=checker,
+            conditions=Conditions(task.digest, task.interface.access, task.physics),
+            starts=tuple(programs.values()),
+            memory=inputs.memory,
+            stored_settings=earlier.settings.get("method_settings", {}) if earlier.waves else {},
+        )
+        if not isinstance(strategy := inputs.method.start(setup), Strategy):
+            raise UserError(f"the `start` of method={inputs.method_name} must return a farl_jax.methods.Strategy")
+        planned = sum(times * wave.cost for wave, times in Counter(strategy.planned_waves()).items())
+        if not 0 < planned <= inputs.budget.steps:
+            raise UserError(
+                f"method={inputs.method_name} plans {planned:,} steps, and budget.steps={inputs.budget.steps:,}"
+            )
+        yield strategy
+
+
+def _settings(inputs: SearchInputs, strategy: Strategy) -> dict[str, Any]:
+    return {
+        "method": inputs.method_name,
+        "method_settings": to_json(field_values(inputs.method) | strategy.resolved_settings()),
+        **task_settings(inputs.keys, inputs.task),
+        **inputs.stored_settings(),
+        "start": [program.id for program in strategy.setup.starts],
+    }
+
+
+def _causes(ledger: Ledger) -> str:
+    causes = Counter([*(refusal.cause for refusal in ledger.refusals()), *(entry.status for entry in ledger.entries())])
+    return " ".join(f"{times} x: {cause[:300]}." for cause, times in causes.most_common(5))

@@ -1,0 +1,127 @@
+"""Turns a search's keys into its task, budget, method, learners and proposer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from farl_jax.api.budgets import BUDGET_KEYS, automatic_budget, budget_as_dict, load_budget
+from farl_jax.api.keys import SearchKeys, field_names, split_keys
+from farl_jax.api.methods import METHOD_KEYS, load_method, permitted_learners
+from farl_jax.api.run import EarlierRun, earlier_run, task_for
+from farl_jax.errors import UserError
+from farl_jax.learners import Learner, find_learner
+from farl_jax.methods.budget import Budget
+from farl_jax.methods.method import Capabilities, Method
+from farl_jax.programs.functions import label_of
+from farl_jax.programs.source import read_source
+from farl_jax.proposers.builtin import BuiltinProposer
+from farl_jax.proposers.proposer import Proposer
+from farl_jax.proposers.providers.settings import LlmSettings, llm_name, llm_settings, proposer_name
+from farl_jax.references import instantiate, reference_to, to_json
+from farl_jax.tasks.task import LoadedTask
+
+GROUPS = {"budget": BUDGET_KEYS, "llm": field_names(LlmSettings), "method": METHOD_KEYS, "proposer": []}
+CUSTOM_BUDGET = "custom"  # The name under which a run stores a budget that was given as an object.
+
+
+@dataclass(frozen=True)
+class SearchInputs:
+    """A search's keys, loaded and checked as far as that is possible before the task is probed.
+
+    Attributes:
+        llm: The LLM's settings, or None if the search asks no LLM.
+        proposer: The proposer to use if there is no LLM.
+        proposer_settings: What the run stores of a proposer that is the user's own.
+        starts: For each of the `start` programs, its label, and its source or its function.
+    """
+
+    keys: SearchKeys
+    earlier: EarlierRun
+    task: LoadedTask
+    budget_name: str
+    budget: Budget
+    method_name: str
+    method: Method
+    capabilities: Capabilities
+    learners: tuple[Learner, ...]
+    llm: LlmSettings | None
+    proposer: Proposer
+    proposer_settings: dict[str, Any]
+    starts: list[tuple[str, Any]]
+
+    @property
+    def proposer_name(self) -> str:
+        """Who writes the programs, in words for the user."""
+        if not self.capabilities.proposer:
+            return "none"
+        return self.proposer_settings.get("proposer") or proposer_name(llm_name(self.keys.llm), self.llm)
+
+    @property
+    def memory(self) -> Path | None:
+        """The earlier run to learn from. The first wave stores what is inherited, so a resumed run needs none."""
+        return Path(self.keys.memory).expanduser() if self.keys.memory and not self.earlier.waves else None
+
+    def stored_settings(self) -> dict[str, Any]:
+        """Return the part of the run's settings that is known before the method starts."""
+        return {
+            "llm": None if self.proposer_settings else llm_name(self.keys.llm),
+            "llm_settings": self.llm.stored() if self.llm else {},
+            **self.proposer_settings,
+            "budget": {"name": self.budget_name, **budget_as_dict(self.budget)},
+            "learners": {learner.name: learner.hyperparameters() for learner in self.learners},
+            "hint": self.keys.hint,
+            "memory": self.keys.memory,
+        }
+
+
+def load_inputs(given: Mapping[str, Any]) -> SearchInputs:
+    """Check a search's keys and load what they name. Nothing is trained or written."""
+    keys, nested = split_keys(SearchKeys, given, GROUPS)
+    earlier, llm = earlier_run(keys.out), llm_settings(keys.llm, nested["llm"])
+    proposer, proposer_settings = _load_proposer(keys, nested["proposer"])
+    starts = [(label_of(start), read_source(start) if isinstance(start, str) else start) for start in keys.start]
+    task, budget_given = task_for(keys, earlier), keys.budget
+    if budget_given == "auto":
+        budget_given = earlier.settings.get("budget", {}).get("name", automatic_budget(task.physics))
+        if budget_given == CUSTOM_BUDGET:
+            raise UserError(f"{keys.out} holds a run whose budget was given as an object; pass that budget again")
+    learner_names = [find_learner(learner).name for learner in keys.learners or ()]
+    budget = load_budget(budget_given, nested["budget"], task.interface, learner_names)
+    name, method = load_method(keys.method, nested["method"], budget, keys.task)
+    capabilities = getattr(method, "capabilities", Capabilities())
+    if keys.memory and not capabilities.memory:
+        raise UserError(f"method={name} has no memory; leave `memory` out, or use method=farl")
+    if keys.start and not capabilities.start:
+        raise UserError(f"method={name} takes no `start`; use `train` for your own programs")
+    return SearchInputs(
+        keys=keys,
+        earlier=earlier,
+        task=task,
+        budget_name=budget_given if isinstance(budget_given, str) else CUSTOM_BUDGET,
+        budget=budget,
+        method_name=name,
+        method=method,
+        capabilities=capabilities,
+        learners=permitted_learners(keys.learners, name, capabilities.several_learners, budget, task.interface),
+        llm=llm if capabilities.proposer else None,
+        proposer=proposer,
+        proposer_settings=proposer_settings,
+        starts=starts,
+    )
+
+
+def _load_proposer(keys: SearchKeys, changes: dict[str, Any]) -> tuple[Proposer, dict[str, Any]]:
+    """Return the proposer, and what a run stores of it."""
+    if keys.proposer is None:
+        if changes:
+            raise UserError(f"proposer.{next(iter(changes))} needs proposer=package.module:Name")
+        return BuiltinProposer(), {}
+    if keys.llm != "builtin":
+        raise UserError("give either `proposer` or `llm`, since each says who writes the designs")
+    proposer = instantiate(keys.proposer, changes, "proposer", ("propose",))
+    if not (hasattr(proposer, "diagnose") and hasattr(proposer, "repairs")):
+        raise UserError(
+            "a proposer needs `diagnose` and `repairs`; inherit from farl_jax.proposers.Proposer for defaults"
+        )
+    return proposer, {"proposer": reference_to(type(proposer)), "proposer_settings": to_json(changes)}

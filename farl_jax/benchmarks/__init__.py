@@ -1,0 +1,1 @@
+"""Measurements of speed, compile time and memory, which the `bench` command runs."""

@@ -1,0 +1,71 @@
+"""`bench suite=engine`: the three ways of compiling the step, and where its time goes."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, get_args
+
+import jax
+
+from farl_jax.benchmarks.limits import matmul_row
+from farl_jax.benchmarks.work import Row, Work, laid_out, measure
+from farl_jax.learners import PPO, SAC
+from farl_jax.population.lane_data import Population
+from farl_jax.population.layout import Fusion
+from farl_jax.population.stages import Stage, apart
+from farl_jax.population.step import Step
+from farl_jax.population.training import placed
+
+WORKS = [
+    Work("PPO, DoorKey", "doorkey", PPO(), 8, 32768, 8),
+    Work("PPO, DoorKey", "doorkey", PPO(), 256, 4096, 16),
+    Work("PPO, Ant", "ant", PPO(), 16, 4096, 16),
+    Work("SAC, Ant", "ant", SAC(warmup=0), 16, 4096, 16),
+]
+_PARTS = {
+    "physics": ("simulate", "reset_worlds"),
+    "programs": ("run_programs",),
+    "acting": ("begin_step", "act", "record"),
+    "learner": ("sample_replay", "learn"),
+}
+
+
+def split_rows() -> Iterator[Row]:
+    yield matmul_row()
+    yield from map(split, WORKS)
+
+
+def split(work: Work) -> Row:
+    """Each way of compiling starts from empty caches, so that its compile time is all that it needs."""
+    row: Row = {"name": work.name, "lanes": work.lanes}
+    for fusion in reversed(get_args(Fusion)):
+        jax.clear_caches()
+        measured = measure(work._replace(fusion=fusion))
+        row |= {f"{fusion}_{key}": measured[key] for key in ("steps_per_s", "compile_s")}
+    seconds = _stage_seconds(laid_out(work._replace(fusion="none")))
+    parts = {part: sum(seconds[name] for name in names) for part, names in _PARTS.items()}
+    return row | {f"{part}_share": own / sum(parts.values()) for part, own in parts.items()}
+
+
+def _stage_seconds(population: Population) -> dict[str, float]:
+    """Train one group from its start, and wait for each stage in turn. The stages must be compiled already."""
+    layout, data, seconds = population.layout, placed(population), defaultdict[str, float](float)
+
+    def timed(stage: Stage, *static: Hashable) -> Callable[..., Any]:
+        function = apart(layout.mesh)(stage, *static)
+
+        def call(*rows: Any) -> Any:
+            began = time.perf_counter()
+            results = jax.block_until_ready(function(*rows))
+            seconds[stage.function.__name__] += time.perf_counter() - began
+            return results
+
+        return call
+
+    step = Step(layout, data.weights.shape[1], timed)
+    state = step.start(data)
+    for _ in range(population.data.schedule.iterations[0]):
+        for _ in range(layout.rollout):
+            state = step.collect(data, state, {0: state.groups[0].policy})
+        state = step.learn(data, state, 0)
+    return seconds

@@ -1,0 +1,169 @@
+"""Progress: a live panel on a terminal, plain lines elsewhere, and the winning programs at the end."""
+
+import time
+from typing import Any, Self
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+
+from farl_jax.console.printing import console, plain
+from farl_jax.errors import printable
+from farl_jax.methods.callbacks import Callback, Level
+from farl_jax.methods.plan import RunProgress
+from farl_jax.report.figures import duration, figure
+from farl_jax.runs.entries import Entry, Refusal, leaders
+from farl_jax.runs.hypotheses import Hypothesis
+from farl_jax.runs.ledger import Ledger
+from farl_jax.runs.result import Result
+
+_LEADERS = 5
+_STYLES = {"heading": "bold", "info": "", "notice": "yellow", "warning": "yellow"}
+_PLAIN_SECONDS = 20.0  # between progress lines where nothing can be redrawn
+
+
+class Display(Callback):
+    """Prints a run's progress. As a context manager, it takes its live panel down at the end."""
+
+    def __init__(self) -> None:
+        self._console, self._outcome_name = console(), ""
+        self._wave, self._progress, self._activity = 0, RunProgress(0, 0), ""
+        self._leaders: list[Entry] = []
+        self._steps_before, self._steps, self._rate = 0, 0, 0.0
+        self._first_wave_at = self._last_line_at = 0.0
+        animated = self._console.is_terminal and not self._console.is_dumb_terminal
+        self._live = Live(console=self._console, get_renderable=self._panel, transient=True) if animated else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def on_message(self, text: str, level: Level = "info") -> None:
+        self._line(f"warning: {text}" if level == "warning" else text, _STYLES[level])
+
+    def on_run_start(self, ledger: Ledger) -> None:
+        done, self._leaders = len(ledger.waves()), leaders(ledger.entries())[:_LEADERS]
+        self._outcome_name = ledger.metadata("task")["outcome"]
+        self._line(f"resuming {ledger.folder} after wave {done}" if done else f"writing to {ledger.folder}")
+
+    def on_wave_start(self, wave: int, progress: RunProgress) -> None:
+        self._wave, self._progress, self._steps_before = wave + 1, progress, self._steps
+        self._first_wave_at = self._first_wave_at or time.monotonic()
+
+    def on_status(self, text: str) -> None:
+        self._activity = text
+        if self._live:
+            self._live.start()
+        else:
+            self._line(f"{self._wave_name()}{text}")
+
+    def on_steps(self, steps: int, seconds: float) -> None:
+        if self._steps == self._steps_before:
+            self._last_line_at = time.monotonic()  # the first chunk is too short to quote
+        self._steps += steps
+        self._rate = 0.7 * (self._rate or steps / seconds) + 0.3 * steps / seconds
+        if not self._live and time.monotonic() - self._last_line_at > _PLAIN_SECONDS:
+            self._line(f"{self._wave_name()}{self._speed()}")
+
+    def on_wave_end(self, entries: list[Entry], refusals: list[Refusal], hypotheses: list[Hypothesis]) -> None:
+        self._leaders = leaders(entries)[:_LEADERS]
+        wave = [entry for entry in entries if entry.wave == self._wave - 1]
+        for refusal in refusals:
+            self._line(f"{self._wave_name()}refused a proposal: {refusal.cause[:500]}", "dim")
+        for entry in wave:
+            if entry.status != "ok":
+                self._line(f"{self._wave_name()}design {entry.design.id} failed: {entry.status}", "yellow")
+        for found in hypotheses:
+            if found.tests and not (found.inherited and self._wave == 1):
+                self._line(f"{self._wave_name()}{found.state}: {_finding(found)}")
+        best = ", ".join(f"{entry.design.id} {figure(entry.score)}" for entry in self._leaders[:3])
+        self._line(
+            f"{self._wave_name()}{len(wave)} designs done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}"
+        )
+        self._wave = 0
+
+    def on_run_end(self, result: Result) -> None:
+        self.__exit__()
+        if result.champion is None or result.outcome is None:
+            return
+        champion, cost = result.champion, result.cost
+        for path in (result.out / champion[name] for name in ("observation", "reward")):
+            self._line(f"\n{path}", "bold")
+            code = printable(path.read_text(encoding="utf-8").strip())
+            self._console.print(
+                Syntax(code, "python", word_wrap=True) if self._live else Text(code), soft_wrap=not self._live
+            )
+        if champion["weights"]:
+            self._line(f"terms multiplied by {champion['weights']}")
+        aids = f"{champion['exploration']} exploration" + (", with a relay in training" if champion["relay"] else "")
+        learner, steps = champion["learner"].upper(), champion["steps"]
+        self._line(f"\nchampion {champion['id']}: {learner}, {aids}, {steps:,} steps", "bold")
+        self._line(f"held-out {self._outcome_name}: {_outcome(result.outcome)}", "bold green")
+        if result.native_outcome:
+            self._line(f"the same policies on native MuJoCo: {_outcome(result.native_outcome)}")
+        spent = f", {cost['tokens']:,} tokens, ${cost['usd']:.2f}" if cost["tokens"] else ""
+        self._line(
+            f"stopped on {result.stopped} after {cost['env_steps']:,} environment steps{spent} and "
+            f"{duration(cost['wall_s'])} ({duration(cost['compile_s'])} compiling)"
+        )
+        refused = sum(row["times"] for row in result.refusals)
+        if result.llm not in (None, "builtin") and refused > len({row["id"] for row in result.designs}):
+            self.on_message(
+                f"most of what the LLM wrote was of no use: {refused} refusals, listed in result.json", "warning"
+            )
+        self._line(f"result: {result.out / 'result.json'}\nreport: {result.out / 'report.html'}")
+
+    def _line(self, text: str, style: str = "") -> None:
+        self._last_line_at = time.monotonic()
+        self._console.print(plain(text, style), soft_wrap=True)
+
+    def _wave_name(self) -> str:
+        return f"wave {self._wave}/{self._progress.waves}: " if self._wave else ""
+
+    def _steps_left(self) -> int:
+        return max(0, self._progress.steps_left - (self._steps - self._steps_before))
+
+    def _speed(self) -> str:
+        """Time left follows the pace so far, compiling and evaluation included, once a wave has shown it."""
+        if not self._steps:
+            return ""
+        pace = self._steps / (time.monotonic() - self._first_wave_at) if self._steps_before else self._rate
+        return f"{self._rate:,.0f} steps/s | about {duration(self._steps_left() / pace)} left"
+
+    def _panel(self) -> Group:
+        parts: list[Any] = [plain(f"{self._wave_name()}{self._activity}", "cyan")]
+        if self._steps and self._wave:
+            row = Table.grid(padding=(0, 2))
+            row.add_row(ProgressBar(self._steps + self._steps_left(), self._steps, width=30), self._speed())
+            parts.append(row)
+        if self._leaders:
+            table = Table("leader", "learner", "steps", "outcome", "reward terms", box=None)
+            for entry in self._leaders:
+                terms = plain(", ".join(entry.lanes[0].result.curve[-1].terms)[:60])
+                table.add_row(
+                    entry.design.id, entry.design.learner.name, f"{entry.steps:,}", figure(entry.score), terms
+                )
+            parts.append(table)
+        return Group(*parts)
+
+
+def _finding(hypothesis: Hypothesis) -> str:
+    told, test = hypothesis.explanation, hypothesis.tests[-1]
+    if test.fault:
+        return f"{told.claim} (no verdict: {test.fault})"
+    pairs = ", ".join(
+        f"{figure(before)} -> {figure(after)}" for before, after in zip(test.reference, test.treatment, strict=True)
+    )
+    return f"{told.claim} ({told.metric} by seed: {pairs})"
+
+
+def _outcome(outcome: dict[str, Any]) -> str:
+    seeds = ", ".join(figure(mean) for mean in outcome["seeds"])
+    spread = "" if outcome["sd"] is None else f" (SD {figure(outcome['sd'])})"
+    return f"{figure(outcome['mean'])}{spread}; by seed {seeds}; {outcome['episodes']} episodes each"

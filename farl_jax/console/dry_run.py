@@ -1,0 +1,49 @@
+"""What `search dry_run=true` prints."""
+
+from collections.abc import Sequence
+
+from rich.table import Column, Table
+
+from farl_jax.console.printing import console, say
+from farl_jax.learners import Learner
+from farl_jax.methods.forecast import Forecast, PlannedWave, largest_waves
+from farl_jax.population.footprint import lane_bytes, usable_bytes
+from farl_jax.population.layout import padded_width
+from farl_jax.tasks.task import LoadedTask
+
+_HEAD = ("waves", "steps per lane", "designs", "seeds", "training steps", "GiB per wave", "LLM calls")
+
+
+def show_forecast(forecast: Forecast, task: LoadedTask, learners: Sequence[Learner], asks_llm: bool) -> None:
+    table = Table(*(Column(name, justify="right") for name in _HEAD), box=None)
+    for wave, times in forecast.items():
+        counts = (f"{count:,}" for count in (times, wave.steps, wave.designs, wave.seeds, _steps({wave: times})))
+        table.add_row(*counts, f"{_bytes(wave, task, learners) / 2**30:,.2f}", _calls({wave: times}))
+    console().print(table)
+    peak = max(_bytes(wave, task, learners) for wave in forecast)
+    if (calls := _calls(forecast)) != "0":
+        calls = f"{calls}, and more for repairs" if asks_llm else f"0; with an LLM, {calls}, and more for repairs"
+    say(
+        f"steps: at most {_steps(forecast):,} of training, in {forecast.total():,} wave{'s' * (forecast.total() > 1)}; "
+        "the probe, any sensing and the evaluations come on top\n"
+        f"memory: about {peak / 2**30:,.2f} GiB for the largest wave at once; "
+        f"this machine offers {usable_bytes(task) / 2**30:,.1f}, and trains a larger wave in parts\n"
+        f"LLM calls: {calls}\n"
+        "dry run: nothing was trained, asked or written"
+    )
+
+
+def _steps(waves: dict[PlannedWave, int]) -> int:
+    return sum(times * wave.cost for wave, times in waves.items())
+
+
+def _calls(waves: dict[PlannedWave, int]) -> str:
+    fewest = sum(times * wave.fewest_calls for wave, times in waves.items())
+    most = sum(times * wave.most_calls for wave, times in waves.items())
+    return f"{fewest:,} to {most:,}" if fewest < most else f"{most:,}"
+
+
+def _bytes(wave: PlannedWave, task: LoadedTask, learners: Sequence[Learner]) -> int:
+    """With the raw observation, and the hungriest learner in the budget's own shape."""
+    sized = largest_waves([wave], learners)
+    return max(lanes * lane_bytes(task, own, wave.steps, padded_width(task)) for lanes, own in sized)

@@ -1,0 +1,1 @@
+"""Designs, lanes, and the results of training a lane, as plain records."""

@@ -1,0 +1,115 @@
+"""A search's budget: its limits, its ladder of training lengths, and the learners' settings."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from annotated_types import Ge, Gt, Le, MinLen
+
+from farl_jax.errors import UserError
+from farl_jax.learners import Learner, LearnerLike, find_learner, make_learner
+from farl_jax.learners.settings import Positive
+
+MAX_SEEDS = 1000
+Steps = Annotated[int, Ge(1), Le(10**9)]
+Seeds = Annotated[int, Ge(1), Le(MAX_SEEDS)]
+EpisodeCount = Annotated[int, Ge(1), Le(4096)]
+DesignCount = Annotated[int, Ge(0), Le(4096)]
+
+
+@dataclass(frozen=True)
+class Rung:
+    """One step of the ladder: a wave whose designs all train for the same number of steps.
+
+    Attributes:
+        steps: The environment steps for which each lane trains.
+        promoted: The number of designs that come up from the rung below.
+        proposed: The number of new designs.
+        seeds: The number of seeds, and so of lanes, for each design.
+        episodes: The number of episodes on which each lane is scored.
+        tests: The number of designs that test a hypothesis. Tests need at least two seeds.
+        validity: Whether the rung only checks that designs run, in which case all that do are promoted.
+        envs_factor: The factor on each learner's number of environments.
+    """
+
+    steps: Steps
+    promoted: DesignCount = 0
+    proposed: DesignCount = 0
+    seeds: Seeds = 1
+    episodes: EpisodeCount = 10
+    tests: DesignCount = 0
+    validity: bool = False
+    envs_factor: Annotated[int, Ge(1), Le(256)] = 1
+
+
+@dataclass(frozen=True)
+class Sensing:
+    """An explorer trains for up to `chunks` of `steps`, and then gives `episodes` as evidence."""
+
+    steps: Steps = 10_000
+    chunks: Annotated[int, Ge(0), Le(1000)] = 10
+    episodes: EpisodeCount = 16
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """For every method but FARL: factors on the published size and number of generations.
+
+    The winner is confirmed on `seeds`, and each lane is scored on `episodes`.
+    """
+
+    breadth: Annotated[float, Gt(0), Le(4)] = 1.0
+    length: Annotated[float, Gt(0), Le(4)] = 1.0
+    seeds: Annotated[int, Ge(1), Le(MAX_SEEDS // 2)] = 5
+    episodes: EpisodeCount = 10
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How much a search may train, and how it divides that among its waves.
+
+    Attributes:
+        steps: The limit on training steps, summed over all lanes.
+        rungs: The ladder, from the shortest training to the longest.
+        probe_episodes: The number of episodes of random actions from which the first designs are written.
+        held_out_episodes: The number of episodes on which each of the champion's seeds is finally scored.
+        minutes: The time after which no wave starts.
+        target: The score at which the search stops.
+        populations: The most pairs of learner and network in a wave, since each is compiled separately.
+        restart: Whether a promoted lane trains from scratch, instead of resuming.
+        sensing: The size of FARL's exploration before the first wave.
+        baselines: The sizes of the other built-in methods.
+        hyperparameters: By a learner's name, the settings from which proposers start.
+    """
+
+    steps: Annotated[int, Ge(1)]
+    rungs: Annotated[tuple[Rung, ...], MinLen(1)]
+    probe_episodes: EpisodeCount = 64
+    held_out_episodes: EpisodeCount = 10
+    minutes: Positive | None = None
+    target: float | None = None
+    populations: Annotated[int, Ge(1)] = 3
+    restart: bool = False
+    sensing: Sensing = Sensing()
+    baselines: Baselines = Baselines()
+    hyperparameters: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def learner(self, given: LearnerLike) -> Learner:
+        """Return a learner with this budget's settings for it. One that is given as an object keeps its own."""
+        found = find_learner(given)
+        changes = self.hyperparameters.get(found.name, {}) if isinstance(found, type) else {}
+        return make_learner(found, changes, f"budget.{found.name}.")
+
+    def check(self) -> None:
+        """Raise a `UserError` for rungs that cannot form a ladder."""
+        depths = [rung.steps for rung in self.rungs]
+        if depths != sorted(set(depths)):
+            raise UserError(f"each of budget.rungs must be deeper than the one before, but their steps are {depths}")
+        for i, rung in enumerate(self.rungs):
+            if rung.validity and (i > 0 or len(depths) == 1 or rung.tests):
+                raise UserError(
+                    f"budget.rungs.{i} cannot be a validity rung: only the first of several can, without tests"
+                )
+            if rung.tests and rung.seeds < 2:
+                raise UserError(
+                    f"budget.rungs.{i} has tests, which need two seeds or more; raise its seeds, or set tests=0"
+                )

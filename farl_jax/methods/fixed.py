@@ -1,0 +1,60 @@
+"""Training without a search: the designs that `train` is given, and the controls of a comparison."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from farl_jax.designs.design import NATIVE_REWARD, RAW_OBSERVATION, Design
+from farl_jax.errors import UserError
+from farl_jax.methods.method import Capabilities, Strategy
+from farl_jax.methods.plan import Plan, PlannedWave, RunProgress
+from farl_jax.methods.setup import Setup
+from farl_jax.programs.source import program_id
+from farl_jax.proposers.checking import require
+from farl_jax.proposers.proposer import CheckedProposer
+from farl_jax.runs.entries import Candidate, Origin
+from farl_jax.runs.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class FixedDesigns(Strategy):
+    """Trains one given wave. If the run is resumed with more steps, it trains the wave again at that length."""
+
+    plan: Plan
+
+    def planned_waves(self) -> list[PlannedWave]:
+        designs = {candidate.design.id for candidate in self.plan.candidates}
+        return [PlannedWave(self.plan.steps, len(designs), len(self.plan.seeds))]
+
+    def ask(self, ledger: Ledger, proposer: CheckedProposer) -> Plan:
+        return self.plan
+
+    def stop_reason(self, ledger: Ledger) -> str | None:
+        return "budget" if self.plan.steps in ledger.waves() else None
+
+    def progress(self, ledger: Ledger) -> RunProgress:
+        return RunProgress(len(ledger.waves()) + 1, self.planned_waves()[0].cost)
+
+    def resolved_settings(self) -> dict[str, Any]:
+        return {"reward": program_id(self.plan.candidates[0].design.reward)}
+
+
+@dataclass(frozen=True)
+class Control:
+    """The method that trains on one `reward`, for as long as the budget's last rung, so that no champion had longer.
+
+    In a method's file, `reward` is `native`, `sparse` or a path. By the time of `start` it is the program's source.
+    """
+
+    reward: str
+    capabilities: ClassVar[Capabilities] = Capabilities(proposer=False, several_learners=False)
+
+    def start(self, setup: Setup) -> FixedDesigns:
+        budget, learner = setup.budget, setup.learners[0]
+        if self.reward != NATIVE_REWARD:
+            require(setup.checker, self.reward, "reward", "method.reward")
+        unit, seeds = learner.envs * learner.rollout, budget.baselines.seeds
+        if not (steps := min(budget.rungs[-1].steps, budget.steps // seeds // unit * unit)):
+            raise UserError(f"budget.steps={budget.steps:,} is less than the {seeds * unit:,} that this method needs")
+        design = Design(RAW_OBSERVATION, self.reward, learner)
+        candidates, purposes = [Candidate(design, Origin("given"))], {design.id: "control"}
+        return FixedDesigns(setup, Plan(steps, setup.seeds(seeds), budget.baselines.episodes, candidates, 0, purposes))

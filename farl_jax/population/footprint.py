@@ -1,0 +1,88 @@
+"""How much memory a population needs, and how much the machine has."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import psutil
+
+from farl_jax.learners import Learner
+from farl_jax.population.layout import Layout, replay_rows
+from farl_jax.population.mesh import usable_devices
+from farl_jax.tasks.task import LoadedTask
+
+MEMORY_SHARE = 0.6  # of a device's; the rest is for what the estimates here leave out, and for other processes
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def population_bytes(layout: Layout, learners: Sequence[Learner]) -> int:
+    """A bound on what a population takes on all devices. `learners` has the hungriest learner of each group."""
+    task, width = layout.task, layout.width
+    total = layout.lanes * acting_bytes(task, layout.envs, layout.rollout, width)
+    for group, learner in zip(layout.groups, learners, strict=True):
+        total += group.lanes * _learner_bytes(task, learner, group.width)
+        total += group.replay_lanes * group.replay_rows * layout.envs * _transition_bytes(task, width)
+    return total * layout.mesh.size
+
+
+def lane_bytes(task: LoadedTask, learner: Learner, steps: int, width: int) -> int:
+    """A bound on what one lane takes, without any padding."""
+    replay = replay_rows(learner, steps) * learner.envs * _transition_bytes(task, width)
+    networks = _learner_bytes(task, learner, width if learner.accepts_padding() else task.interface.visible)
+    return acting_bytes(task, learner.envs, learner.rollout, width) + networks + replay
+
+
+def acting_bytes(task: LoadedTask, envs: int, rollout: int, width: int) -> int:
+    """What a lane's worlds and its recent steps take."""
+    observations = 4 * 8 * (task.interface.size + width)  # the copies that pass between the stages
+    return envs * (getattr(task.simulator, "world_bytes", 0) + observations + rollout * _transition_bytes(task, width))
+
+
+def _learner_bytes(task: LoadedTask, learner: Learner, width: int) -> int:
+    learned = at_once = learner.envs * learner.rollout
+    if replay := learner.replay:
+        learned, at_once = learned + replay.updates * replay.batch_size, replay.batch_size
+    return (
+        4 * _network_bytes(task, learner, width)  # as kept, as updated, and as selected
+        + 4 * _transition_bytes(task, width) * learned  # as drawn, as kept, as scaled and as shuffled
+        + 48 * at_once * sum(learner.hidden)  # activations and their gradients, in several networks
+    )
+
+
+def _transition_bytes(task: LoadedTask, width: int) -> int:
+    return 4 * (2 * width + task.interface.actions.size + 2)
+
+
+def _network_bytes(task: LoadedTask, learner: Learner, width: int) -> int:
+    """Return a bound on the size of a learner's state, for observations of `width` features."""
+    actions = task.interface.actions
+    if not learner.accepts_padding():
+        state = jax.eval_shape(lambda: learner.init(jax.random.key(0), actions, jnp.ones(width)))
+        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state))
+    # At most three MLPs, each with a target and Adam's two moments. None has more than two outputs per action.
+    sizes = (width + actions.size, *learner.hidden, 2 * actions.size)
+    return 3 * 4 * 4 * sum((rows + 1) * columns for rows, columns in itertools.pairwise(sizes))
+
+
+def usable_bytes(task: LoadedTask, devices: int | None = None) -> float:
+    """What one population may take on so many devices, or on all. A CPU's devices share its memory."""
+    usable = usable_devices(task)
+    own = (usable[0].memory_stats() or {}).get("bytes_limit")
+    return MEMORY_SHARE * (own * (devices or len(usable)) if own else host_bytes())
+
+
+def host_bytes() -> int:
+    """The machine's memory, or less where a container or a Slurm job limits this process through its cgroup."""
+    limits = [psutil.virtual_memory().total]
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        # Version 1 of cgroups names its controllers, and version 2 does not. Any ancestor's limit holds too.
+        root, file = (_CGROUPS / "memory", "memory.limit_in_bytes") if controllers else (_CGROUPS, "memory.max")
+        group = Path(name.lstrip("/"))
+        texts = [path.read_text().strip() for own in (group, *group.parents) if (path := root / own / file).is_file()]
+        limits += [int(text) for text in texts if text.isdigit()]
+    return min(limits)

@@ -1,0 +1,62 @@
+"""The one way in which a run stores arrays: nested dicts and lists of them, as a NumPy .npz archive.
+
+An array's name in the archive is its path, as in `actor/layers/[0]/w`.
+"""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import jax
+import numpy as np
+from flax.traverse_util import unflatten_dict
+
+from farl_jax.errors import UserError
+from farl_jax.runs import format1
+from farl_jax.runs.files import write_atomically
+
+
+def pack_arrays(tree: Any, compress: bool = False) -> bytes:
+    """Return the archive of a tree of arrays."""
+
+    def name(key: Any) -> str:
+        return f"[{key.idx}]" if isinstance(key, jax.tree_util.SequenceKey) else quote(key.key)
+
+    arrays = {"/".join(name(key).replace("/", "%2F") for key in path): x for path, x in jax.tree.leaves_with_path(tree)}
+    (np.savez_compressed if compress else np.savez)(archive := io.BytesIO(), allow_pickle=False, **arrays)
+    return archive.getvalue()
+
+
+def unpack_arrays(archive: bytes) -> Any:
+    """Return the tree that `pack_arrays` was given."""
+
+    def restored(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        if "[0]" in node:
+            return [restored(node[f"[{i}]"]) for i in range(len(node))]
+        return {unquote(name): restored(child) for name, child in node.items()}
+
+    return restored(unflatten_dict(dict(np.load(io.BytesIO(archive))), sep="/"))
+
+
+def save_arrays(path: Path, tree: Any) -> None:
+    """Write a tree of arrays to `path`, which ends in .npz."""
+    write_atomically(path, pack_arrays(tree))
+
+
+def load_arrays(path: Path) -> Any:
+    """Read the tree at `path`, or the one that a run of format 1 keeps in its place."""
+    try:
+        if earlier := format1.stand_in_for(path):
+            return format1.read_arrays(earlier)
+        return unpack_arrays(path.read_bytes())
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"cannot read {path}: {error}") from error
+
+
+def has_arrays(path: Path) -> bool:
+    """Tell whether `load_arrays` would find something at `path`."""
+    return path.is_file() or format1.stand_in_for(path) is not None

@@ -1,0 +1,45 @@
+"""Reads what runs of format 1 store differently: policies in Orbax, SEES's arrays in msgpack, and some names."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import flax.serialization
+
+# From the names in a lane's snapshot to today's, applied in this order.
+_SNAPSHOT_NAMES = (
+    (r"^\.actors\.worlds\.", ".rollout.env_state."),
+    (r"^\.actors\.tally\.", ".rollout.metrics."),
+    (r"^\.actors\.", ".rollout."),
+    (r"^\.moments\.", ".obs_statistics."),
+    (r"^\.state\.return_moments\.", ".state.return_statistics."),
+    (r"^\.state\.(actor_|critic_|)optimiser\b", r".state.\1opt_state"),
+    (r"^(\.rollout\.metrics\.|)optimiser$", r"\1learner_metrics"),
+)
+
+
+def stand_in_for(path: Path) -> Path | None:
+    """Return the msgpack file or the Orbax folder that takes the place of a missing .npz file, if there is one."""
+    if path.suffix == ".npz" and path.exists():
+        return None
+    return next((found for found in (path.with_suffix(".msgpack"), path.with_suffix("")) if found.exists()), None)
+
+
+def read_arrays(path: Path) -> Any:
+    """Read a msgpack file, or a folder with a policy's Orbax checkpoint."""
+    if path.is_file():
+        return flax.serialization.msgpack_restore(path.read_bytes())
+    import orbax.checkpoint as orbax  # It is slow to import, and only these runs need it.
+
+    # With its default options, Orbax would wait for the other processes of a cluster.
+    alone = orbax.options.MultiprocessingOptions(active_processes={0})
+    handler = orbax.PyTreeCheckpointHandler(use_zarr3=True, multiprocessing_options=alone)
+    stored = handler.restore(path.resolve() / "state", args=orbax.args.PyTreeRestore())
+    return {"actor": stored["actor"], "obs_statistics": stored["moments"]}
+
+
+def renamed_snapshot(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Return a snapshot's arrays under today's names. One that has those already is returned as it is."""
+    for old, new in _SNAPSHOT_NAMES if "optimiser" in arrays else ():
+        arrays = {re.sub(old, new, name): array for name, array in arrays.items()}
+    return arrays

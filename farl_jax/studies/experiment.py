@@ -1,0 +1,119 @@
+"""The `experiment` command: a protocol's runs, each an ordinary one in a folder of its own, and their table."""
+
+import itertools
+import json
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from farl_jax.api.keys import Seed, Text, field_names, split_keys
+from farl_jax.api.runtime import configure_jax
+from farl_jax.api.search import search_from_keys
+from farl_jax.api.search_inputs import load_inputs
+from farl_jax.api.train import train_from_keys, train_keys
+from farl_jax.console.printing import console, plain, say
+from farl_jax.errors import UserError, unknown
+from farl_jax.report.experiment import summary, table
+from farl_jax.runs.files import disk_errors, write_atomically
+from farl_jax.runs.ledger import SUMMARY_FORMAT
+from farl_jax.studies.finished import finished, run_once
+from farl_jax.studies.protocols import Keys, Repeats, read_protocol
+from farl_jax.tasks.loading import source_of
+
+_STAMP = "experiment.json"
+
+
+@dataclass(frozen=True)
+class ExperimentKeys:
+    protocol: Text
+    rows: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    repeats: Repeats | None = None
+    seed: Seed = 0
+    out: Text | None = None
+    dry_run: bool = False
+
+
+class Cell(NamedTuple):
+    row: str
+    column: str
+    keys: Keys
+
+
+def experiment(given: Mapping[str, Any]) -> None:
+    """Repeat after repeat, so that one which is cut short is still even. Keys that are not its own go to every run."""
+    own = field_names(ExperimentKeys)
+    keys, _ = split_keys(ExperimentKeys, {key: value for key, value in given.items() if key in own}, {})
+    changes = {key: value for key, value in given.items() if key not in own}
+    protocol = read_protocol(keys.protocol)
+    folder = Path(keys.out or f"outputs/{Path(keys.protocol).stem}").expanduser()
+    seeds, columns = range(keys.seed, keys.seed + (keys.repeats or protocol.repeats)), list(protocol.columns) or [""]
+    cells = [
+        Cell(row, column, protocol.keys_of(row, column, changes) | {"seed": s, "out": folder / column / f"{row}-{s}"})
+        for s, column, row in itertools.product(seeds, columns, protocol.rows)
+    ]
+    pairs = set(itertools.product(_chosen("row", keys.rows, protocol.rows), _chosen("column", keys.columns, columns)))
+    chosen = [cell for cell in cells if cell[:2] in pairs]
+    command, check = (train_from_keys, train_keys) if protocol.command == "train" else (search_from_keys, load_inputs)
+    for cell in chosen[-len(pairs) :]:  # so that a mistake in the last run does not wait for the others
+        try:
+            configure_jax(cell.keys.get("physics"))
+            check(cell.keys | {"out": None})
+        except UserError as error:
+            raise UserError(f"{_title(cell)}: {error}") from error
+    if keys.dry_run:
+        if command is train_from_keys:
+            raise UserError("dry_run=true plans searches, and this protocol has none")
+        for cell in chosen[: len(pairs)]:
+            console().print(plain(f"\n{_title(cell)}", "bold"))
+            search_from_keys(cell.keys | {"out": None, "dry_run": True})
+        say(f"\n{len(chosen)} searches in all: each of these on {len(seeds)} seed(s)")
+        return
+    about = {
+        "format": SUMMARY_FORMAT,
+        "rows": protocol.published,
+        "columns": list(protocol.columns),
+        "changes": changes,
+    }
+    for number, cell in enumerate(chosen, 1):
+        console().print(plain(f"\n{_title(cell)}: run {number} of {len(chosen)}", "bold"))
+        run_once(cell.keys["out"] / _STAMP, _stamp(cell), partial(command, cell.keys))
+        with disk_errors(folder):
+            text = _write(folder, about, cells)
+    say(f"\n{text}\nwrote results.json and results.md in {folder}")
+
+
+def _chosen(what: str, names: tuple[str, ...], valid: Collection[str]) -> Collection[str]:
+    for name in names:
+        if name not in valid:
+            raise UserError(unknown(what, name, valid))
+    return names or valid
+
+
+def _title(cell: Cell) -> str:
+    return ", ".join(filter(None, [cell.row, cell.column, f"seed {cell.keys['seed']}"]))
+
+
+def _stamp(cell: Cell) -> Keys:
+    """The run's keys, with each file's digest in place of its path."""
+
+    def stamped(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(stamped, value))
+        is_file = isinstance(value, str) and os.path.isfile(path := os.path.expanduser(value))  # noqa: PTH111, PTH113 (any text is safe)
+        return source_of(Path(path), "protocol's").digest if is_file else value
+
+    return {key: stamped(value) for key, value in cell.keys.items() if key != "out"}
+
+
+def _write(folder: Path, about: Keys, cells: list[Cell]) -> str:
+    """Of every run that has ended, whichever command ran it."""
+    ended = ((cell, finished(cell.keys["out"] / _STAMP, _stamp(cell))) for cell in cells)
+    runs = [{"row": cell.row, "column": cell.column, **summary(result)} for cell, result in ended if result]
+    results = about | {"runs": runs}
+    write_atomically(folder / "results.json", f"{json.dumps(results, ensure_ascii=False, indent=1)}\n".encode())
+    write_atomically(folder / "results.md", (text := table(results)).encode())
+    return text

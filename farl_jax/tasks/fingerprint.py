@@ -1,0 +1,46 @@
+"""Identifies functions by what they compute, so that a resumed run can tell that an object it was given has changed."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from farl_jax.tasks.dynamics import Functions, Mujoco
+from farl_jax.tasks.task import LoadedTask
+
+
+def fingerprint(function: Callable[..., Any], *example: Any) -> str:
+    """Return a digest of a function's StableHLO, which includes the constants that the function closes over."""
+    text = jax.jit(function).lower(*example).as_text()
+    # A host callback is named by its address, which differs from process to process.
+    return hashlib.sha256(re.sub(r'backend_config = "\d+"|dense<\d{12,}>', "", text).encode()).hexdigest()[:12]
+
+
+def task_fingerprint(task: LoadedTask) -> str:
+    """Return text that changes whenever the task's description, dynamics or evaluator does."""
+    definition, dynamics = task.definition, task.definition.dynamics
+
+    def first_step(key: jax.Array, state: Any, action: jax.Array) -> Any:
+        results = [definition.observe(state), definition.feedback(state, action, state)]
+        if isinstance(dynamics, Functions):
+            results += [dynamics.reset(key), dynamics.step(state, action, key)]
+        elif isinstance(dynamics, Mujoco):
+            results += [
+                dynamics.start(key),
+                dynamics.inputs(state, action),
+                dynamics.followed(state, action, state, key),
+            ]
+        return jax.tree.leaves(results)
+
+    key = jax.random.key(0)
+    state = jax.eval_shape(
+        lambda: jax.tree.map(lambda x: x[0], task.simulator.reset(key[None], jnp.ones(1, bool)).state)
+    )
+    words = [definition.goal, definition.outcome, definition.horizon, definition.total, dict(definition.milestones)]
+    timing = [dynamics.substeps, dynamics.model.opt.timestep] if isinstance(dynamics, Mujoco) else []
+    computed = fingerprint(first_step, key, state, definition.actions.zero())
+    return repr([*words, *timing, dataclasses.asdict(task.interface), computed])
