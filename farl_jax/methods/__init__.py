@@ -1,4 +1,4 @@
-"""Search methods, which decide what to propose and what to train next, and the host loop that carries that out."""
+"""Search methods, which decide what to propose and train next, and the host loop that carries out their plans."""
 
 from farl_jax.designs.design import Design
 from farl_jax.methods.farl.method import Farl

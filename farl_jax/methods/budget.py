@@ -43,7 +43,13 @@ class Rung:
 
 @dataclass(frozen=True)
 class Sensing:
-    """An explorer trains for up to `chunks` of `steps`, and then gives `episodes` as evidence."""
+    """The limits on FARL's sensing, in which an explorer trains before the first wave to gather evidence.
+
+    Attributes:
+        steps: The environment steps in one chunk of the explorer's training.
+        chunks: The largest number of chunks. Zero turns sensing off.
+        episodes: The number of the trained explorer's episodes that the proposer sees.
+    """
 
     steps: Steps = 10_000
     chunks: Annotated[int, Ge(0), Le(1000)] = 10
@@ -52,9 +58,13 @@ class Sensing:
 
 @dataclass(frozen=True)
 class Baselines:
-    """For every method but FARL: factors on the published size and number of generations.
+    """The sizes of every built-in method other than FARL.
 
-    The winner is confirmed on `seeds`, and each lane is scored on `episodes`.
+    Attributes:
+        breadth: The factor on the published size of a generation.
+        length: The factor on the published number of generations.
+        seeds: The number of fresh seeds on which the winner is trained again, to confirm it.
+        episodes: The number of episodes on which each lane is scored.
     """
 
     breadth: Annotated[float, Gt(0), Le(4)] = 1.0
@@ -93,19 +103,25 @@ class Budget:
     baselines: Baselines = Baselines()
     hyperparameters: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def learner(self, given: LearnerLike) -> Learner:
-        """Return a learner with this budget's settings for it. One that is given as an object keeps its own."""
-        found = find_learner(given)
-        changes = self.hyperparameters.get(found.name, {}) if isinstance(found, type) else {}
-        return make_learner(found, changes, f"budget.{found.name}.")
+    def learner(self, learner: LearnerLike) -> Learner:
+        """Return a learner with this budget's hyperparameters for it.
+
+        Args:
+            learner: A learner's name, class or object. An object keeps its own hyperparameters.
+        """
+        resolved = find_learner(learner)
+        changes = self.hyperparameters.get(resolved.name, {}) if isinstance(resolved, type) else {}
+        return make_learner(resolved, changes, f"budget.{resolved.name}.")
 
     def check(self) -> None:
         """Raise a `UserError` for rungs that cannot form a ladder."""
-        depths = [rung.steps for rung in self.rungs]
-        if depths != sorted(set(depths)):
-            raise UserError(f"each of budget.rungs must be deeper than the one before, but their steps are {depths}")
+        rung_steps = [rung.steps for rung in self.rungs]
+        if rung_steps != sorted(set(rung_steps)):
+            raise UserError(
+                f"each of budget.rungs must be deeper than the one before, but their steps are {rung_steps}"
+            )
         for i, rung in enumerate(self.rungs):
-            if rung.validity and (i > 0 or len(depths) == 1 or rung.tests):
+            if rung.validity and (i > 0 or len(rung_steps) == 1 or rung.tests):
                 raise UserError(
                     f"budget.rungs.{i} cannot be a validity rung: only the first of several can, without tests"
                 )

@@ -20,25 +20,58 @@ class Callback:
     """
 
     def on_run_start(self, ledger: Ledger) -> None:
-        """Called once the run's folder is open. The ledger of a resumed run has its finished waves."""
+        """Called once the run's folder is open.
+
+        Args:
+            ledger: The run's record. If the run is being resumed, it holds the finished waves.
+        """
 
     def on_wave_start(self, wave: int, progress: RunProgress) -> None:
-        """Called before the designs of wave number `wave`, counted from 0, are proposed."""
+        """Called before a wave's designs are proposed.
+
+        Args:
+            wave: The wave's number, counted from 0.
+            progress: The run's total number of waves, and the training steps that are still to come.
+        """
 
     def on_steps(self, steps: int, seconds: float) -> None:
-        """Called about once a second during training, with the environment steps since the last call and their time."""
+        """Called about once a second during training.
+
+        Args:
+            steps: The environment steps taken since the last call.
+            seconds: The time that those steps took.
+        """
 
     def on_wave_end(self, entries: list[Entry], refusals: list[Refusal], hypotheses: list[Hypothesis]) -> None:
-        """Called when a wave is stored, with the entries of all waves so far and this one's refusals and hypotheses."""
+        """Called when a wave has been stored.
+
+        Args:
+            entries: The entries of all waves so far.
+            refusals: This wave's proposals that could not be used.
+            hypotheses: The hypotheses that this wave added or changed.
+        """
 
     def on_run_end(self, result: Result) -> None:
-        """Called when the champion and result.json have been written."""
+        """Called when the champion and result.json have been written.
+
+        Args:
+            result: The run's result.
+        """
 
     def on_status(self, text: str) -> None:
-        """Called when the run turns to other work, such as proposing or training, with a description of it."""
+        """Called when the run starts another kind of work, such as proposing or training.
+
+        Args:
+            text: A description of that work.
+        """
 
     def on_message(self, text: str, level: Level = "info") -> None:
-        """Called with a line for the user, such as a warning or a prompt that is waiting for an answer."""
+        """Called with a message for the user, such as a warning or a prompt that is waiting for an answer.
+
+        Args:
+            text: The message.
+            level: The kind of message: "heading", "info", "notice" or "warning".
+        """
 
 
 def combine_callbacks(callbacks: Sequence[Callback]) -> Callback:

@@ -1,4 +1,4 @@
-"""Eureka (Ma et al., 2024): each generation revises the last one's winner, from a reflection on its training."""
+"""The Eureka baseline (Ma et al., 2024), in which each generation revises the previous generation's best reward."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,12 +10,14 @@ from farl_jax.runs.entries import Entry, ranked
 
 
 def carried_forward(generations: list[list[Entry]]) -> Entry | None:
-    """The winner of the latest generation that had one, even if an earlier one did better."""
+    """Return the best entry of the latest generation that has any, even if an earlier generation did better."""
     return next((ranked(generation)[0] for generation in reversed(generations) if generation), None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Eureka(Scheme):
+    """The Eureka method. The proposer reflects on the parent's training curves, and then revises its reward."""
+
     uniform: ClassVar[bool] = True
 
     def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:

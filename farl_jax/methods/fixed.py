@@ -1,4 +1,4 @@
-"""Training without a search: the designs that `train` is given, and the controls of a comparison."""
+"""Trains fixed designs without a search: those given to `train`, and the `native` and `sparse` controls."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -40,9 +40,13 @@ class FixedDesigns(Strategy):
 
 @dataclass(frozen=True)
 class Control:
-    """The method that trains on one `reward`, for as long as the budget's last rung, so that no champion had longer.
+    """The method that trains a single reward on the raw observation, as a control for a comparison.
 
-    In a method's file, `reward` is `native`, `sparse` or a path. By the time of `start` it is the program's source.
+    It trains for as long as the budget's last rung, so that no search's champion has trained for longer. It trains for
+    less only if the budget's steps do not cover that on all seeds.
+
+    Attributes:
+        reward: In a method's file, `native`, `sparse` or a path. When `start` is called it is the program's source.
     """
 
     reward: str
@@ -52,9 +56,11 @@ class Control:
         budget, learner = setup.budget, setup.learners[0]
         if self.reward != NATIVE_REWARD:
             require(setup.checker, self.reward, "reward", "method.reward")
-        unit, seeds = learner.envs * learner.rollout, budget.baselines.seeds
-        if not (steps := min(budget.rungs[-1].steps, budget.steps // seeds // unit * unit)):
-            raise UserError(f"budget.steps={budget.steps:,} is less than the {seeds * unit:,} that this method needs")
+        iteration_steps, seeds = learner.envs * learner.rollout, budget.baselines.seeds
+        if not (steps := min(budget.rungs[-1].steps, budget.steps // seeds // iteration_steps * iteration_steps)):
+            raise UserError(
+                f"budget.steps={budget.steps:,} is less than the {seeds * iteration_steps:,} that this method needs"
+            )
         design = Design(RAW_OBSERVATION, self.reward, learner)
         candidates, purposes = [Candidate(design, Origin("given"))], {design.id: "control"}
         return FixedDesigns(setup, Plan(steps, setup.seeds(seeds), budget.baselines.episodes, candidates, 0, purposes))

@@ -1,4 +1,7 @@
-"""The waves that a method will ask for, as far as they follow from its budget alone."""
+"""Predicts the sizes of a method's waves from its budget, before anything has trained.
+
+A dry run prints the forecast, and a search uses it to choose the sizes for which the engine is compiled.
+"""
 
 import dataclasses
 import math
@@ -15,20 +18,27 @@ from farl_jax.methods.rung_settings import RungSettings
 from farl_jax.proposers.diagnosis_request import Role
 from farl_jax.proposers.proposer import LARGEST_REQUEST
 
-Forecast = Counter[PlannedWave]
+Forecast = Counter[PlannedWave]  # Maps each kind of wave to the number of times that it occurs.
 
 
 def largest_waves(waves: Iterable[PlannedWave], learners: Sequence[Learner]) -> list[tuple[int, Learner]]:
-    """Each wave's number of lanes, with each learner as it would train there."""
+    """Return, for every pair of wave and learner, the wave's most lanes and the learner as it would train there."""
     return [
-        (wave.designs * wave.seeds, dataclasses.replace(own, **RungSettings(wave.envs_factor).changes(own, wave.steps)))
+        (
+            wave.designs * wave.seeds,
+            dataclasses.replace(learner, **RungSettings(wave.envs_factor).changes(learner, wave.steps)),
+        )
         for wave in waves
-        for own in learners
+        for learner in learners
     ]
 
 
 def of_ladder(setup: FarlSetup) -> Forecast:
-    """The first climb stands apart, since given designs can enlarge it."""
+    """Return the forecast for FARL.
+
+    The first climb of the ladder is counted separately, since the user's own designs can enlarge it. All later climbs
+    are alike.
+    """
     height, waves, forecast = len(setup.budget.rungs), setup.ladder.progress(0).waves, Forecast()
     for wave in range(min(waves, 2 * height)):
         forecast[_on_rung(setup, wave)] += len(range(wave, waves, height)) if wave >= height else 1
@@ -36,29 +46,40 @@ def of_ladder(setup: FarlSetup) -> Forecast:
 
 
 def _on_rung(setup: FarlSetup, wave: int) -> PlannedWave:
-    """The proposer has the fewest places when promotions and tests fill theirs, and the most when they fill none."""
+    """Return the size of one of FARL's waves, with the range of its number of requests to the proposer.
+
+    The proposer has the fewest slots when promotions and tests fill all of theirs, and the most when they fill none.
+    """
     rung, size = setup.ladder.rung(wave), setup.ladder.size(wave)
-    given, asked = (setup.ladder.given, len(setup.observations)) if wave == 0 else (0, 0)
-    least = shares(rung.proposed if wave else size - given, wave > 0 and setup.mechanisms.solver_search)[0]
-    most = shares(size - given, False)[0]
+    user_designs, fixed_calls = (setup.ladder.given, len(setup.observations)) if wave == 0 else (0, 0)
+    fewest_slots = shares(rung.proposed if wave else size - user_designs, wave > 0 and setup.mechanisms.solver_search)[
+        0
+    ]
+    most = shares(size - user_designs, False)[0]
     if not (wave and setup.mechanisms.r2e_roles):
         most = max(len(operators(most, parents)) for parents in range(4 if wave else 1))
-    asked += len(get_args(Role)) if wave and rung.tests else 0
-    return PlannedWave(rung.steps, size, rung.seeds, asked + _requests(least), asked + most, rung.envs_factor)
+    fixed_calls += len(get_args(Role)) if wave and rung.tests else 0
+    return PlannedWave(
+        rung.steps, size, rung.seeds, fixed_calls + _requests(fewest_slots), fixed_calls + most, rung.envs_factor
+    )
 
 
-def of_schedule(schedule: Schedule, given: int) -> Forecast:
-    """Places with the same operator and parents share a request."""
+def of_schedule(schedule: Schedule, user_designs: int) -> Forecast:
+    """Return the forecast for a generational method whose first generation includes `user_designs` from the user.
+
+    Slots with the same operator and parents share a request, so the number of requests is a range.
+    """
     scheme, count, forecast = schedule.scheme, schedule.generations(0), Forecast()
     sizes = scheme.sizes[:count]
     for number, (size, times) in enumerate([*((size, 1) for size in sizes), (scheme.population, count - len(sizes))]):
-        places = size - (0 if number else given)
-        calls = _requests(places), _requests(places) if scheme.uniform else places
+        slots = size - (0 if number else user_designs)
+        calls = _requests(slots), _requests(slots) if scheme.uniform else slots
         for stage, (steps, seeds) in enumerate(schedule.stages):
             forecast[PlannedWave(steps, size, seeds, *(() if stage else calls))] += times
     forecast[PlannedWave(schedule.confirmation.steps, 1, schedule.confirmation.seeds)] += 1
     return +forecast
 
 
-def _requests(places: int) -> int:
-    return math.ceil(places / LARGEST_REQUEST)
+def _requests(slots: int) -> int:
+    """Return the fewest requests that can fill this many slots."""
+    return math.ceil(slots / LARGEST_REQUEST)

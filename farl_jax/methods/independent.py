@@ -1,4 +1,4 @@
-"""The control for every search: as many designs, each written with no feedback."""
+"""A control for the search methods, which trains as many designs as they do but gives the proposer no feedback."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,6 +10,8 @@ from farl_jax.methods.generations.scheme import Assignment, History, Scheme
 
 @dataclass(frozen=True, kw_only=True)
 class Independent(Scheme):
+    """The method that writes every design from scratch, from the probe alone."""
+
     blind: ClassVar[bool] = True
     uniform: ClassVar[bool] = True
 

@@ -1,4 +1,7 @@
-"""The host loop: ask, train, evaluate, tell, record. It ends with the held-out evaluation."""
+"""The host loop, which asks a strategy for each wave, trains and scores it, and records it in the ledger.
+
+`farl_jax.api` builds one loop per run, and also uses it to score the champion on held-out episodes.
+"""
 
 import dataclasses
 import operator
@@ -35,6 +38,19 @@ from farl_jax.tasks.task import LoadedTask
 
 @dataclass(frozen=True)
 class HostLoop:
+    """Carries out a strategy's plans on one task.
+
+    Attributes:
+        task: The task on which all lanes train.
+        ledger: The run's record.
+        checker: Checks and traces programs.
+        clock: Measures the run's time.
+        callback: Receives the run's progress.
+        seed: The run's seed, from which the evaluation episodes are drawn.
+        settings: How the engine batches and pads lanes.
+        after_wave: Called after each wave has been stored.
+    """
+
     task: LoadedTask
     ledger: Ledger
     checker: Checker
@@ -45,44 +61,51 @@ class HostLoop:
     after_wave: Callable[[], None] = lambda: None
 
     def run(self, strategy: Strategy, proposer: Proposer, minutes: float | None = None) -> str:
-        """Train the method's waves. Returns the reason for stopping."""
+        """Train waves until the strategy stops, `minutes` have passed or the proposer reaches one of its limits.
+
+        Returns:
+            The reason for stopping.
+        """
         while not (reason := strategy.stop_reason(self.ledger)):
             wave = len(self.ledger.waves())
             if wave and minutes is not None and self.clock.read()["wall_s"] >= 60 * minutes:
                 return "time"
             self.callback.on_wave_start(wave, strategy.progress(self.ledger))
-            known = [design for design, _ in self.ledger.candidates().values()]
-            checked = CheckedProposer(proposer, self.checker, strategy.setup.probe, known, self.callback.on_status)
+            known_designs = [design for design, _ in self.ledger.candidates().values()]
+            checked_proposer = CheckedProposer(
+                proposer, self.checker, strategy.setup.probe, known_designs, self.callback.on_status
+            )
             try:
-                plan = strategy.ask(self.ledger, checked)
+                plan = strategy.ask(self.ledger, checked_proposer)
             except LimitReached as limit:
                 return str(limit)
             entries, episodes = self._train(wave, plan)
             hypotheses = strategy.tell(self.ledger, plan, entries)
-            self.ledger.add_wave(plan.steps, entries, checked.refusals, episodes, plan.banked, hypotheses)
+            self.ledger.add_wave(plan.steps, entries, checked_proposer.refusals, episodes, plan.banked, hypotheses)
             drop_snapshots(self.ledger.folder, but=f"wave{wave}")
             self.ledger.set_metadata("clock", clock := self.clock.read())
             self.ledger.set_metadata("wave_ends", [*self.ledger.metadata("wave_ends", []), clock["wall_s"]])
-            self.callback.on_wave_end(self.ledger.entries(), checked.refusals, hypotheses)
+            self.callback.on_wave_end(self.ledger.entries(), checked_proposer.refusals, hypotheses)
             self.after_wave()
         return reason
 
     def held_out(self, task: LoadedTask, champion: Entry, episodes: int) -> list[Score]:
-        """Each seed's score on episodes that nothing was selected by. It runs once a champion and engine.
+        """Return the score of each of the champion's seeds on held-out episodes, which selection never uses.
 
-        The first seed's first episode is kept as the run's clip.
+        The scores are computed once per champion and physics engine, and then read from the ledger. The first seed's
+        first episode is stored as the run's clip.
         """
         stored: dict[str, Any] = self.ledger.metadata("held_out", {})
         key = f"{champion.key}/{task.physics}"
         if key not in stored or self.ledger.clip(champion.key) is None:
             self.callback.on_status(f"scoring the champion on held-out episodes ({task.physics} physics)")
             lanes = [Lane(champion.as_trained, lane.seed) for lane in champion.lanes]
-            policy = policies_of(self.ledger.folder, champion.lanes)
-            trial = EvaluationSpec(self.seed, Stream.HELD_OUT, episodes, recorded=1)
-            policies = [jax.tree.map(operator.itemgetter(row), policy) for row in range(len(lanes))]
-            # Another engine is compiled for these episodes alone, so it takes no padding.
+            stacked_policies = policies_of(self.ledger.folder, champion.lanes)
+            spec = EvaluationSpec(self.seed, Stream.HELD_OUT, episodes, recorded=1)
+            policies = [jax.tree.map(operator.itemgetter(row), stacked_policies) for row in range(len(lanes))]
+            # Another physics engine is compiled for these episodes alone, so padding would save no compilation.
             settings = self.settings if task is self.task else EngineSettings(self.settings.batching)
-            scored = list(filter(None, score_policies(task, lanes, policies, self._load_program, trial, settings)))
+            scored = list(filter(None, score_policies(task, lanes, policies, self._load_program, spec, settings)))
             if len(scored) < len(lanes):
                 raise RunError(f"the champion {champion.design.id} turned non-finite on a held-out episode")
             stored[key] = [dataclasses.asdict(score) for score, _ in scored]
@@ -91,49 +114,66 @@ class HostLoop:
         return [Score(**score) for score in stored[key]]
 
     def progress(self, steps: int, seconds: float) -> None:
+        """Add `seconds` of training to the clock, and report any `steps` to the callback."""
         self.clock.spent_on_lanes(seconds)
         if steps:
             self.callback.on_steps(steps, seconds)
 
     def _train(self, wave: int, plan: Plan) -> tuple[list[Entry], Episodes | None]:
+        """Train and score a plan, and return an entry per candidate and the recorded episodes, if there are any.
+
+        Lanes resume from the previous wave's snapshots, or from those of an interrupted attempt at this wave.
+        """
         designs, folder = {candidate.design.id: candidate.design for candidate in plan.candidates}, self.ledger.folder
         lanes = [Lane(design, seed) for design in designs.values() for seed in plan.seeds]
         changes = [plan.rung_settings.changes(lane.design.learner, plan.steps) for lane in lanes]
-        actual = [Lane(design.with_settings(own), seed) for (design, seed), own in zip(lanes, changes, strict=True)]
-        # Until its first wave is done a run may change in any way, so the name says what was being trained.
-        about = self.task.digest, self.task.interface.access, self.task.physics, plan.steps
+        adjusted_lanes = [
+            Lane(design.with_settings(change), seed) for (design, seed), change in zip(lanes, changes, strict=True)
+        ]
+        # A run's settings may change in any way until its first wave is done. The snapshots of an attempt are
+        # therefore named after what was being trained, so that different settings do not resume from them.
+        identity = self.task.digest, self.task.interface.access, self.task.physics, plan.steps
         # The words in this text are part of the run format, since a saved wave is found by its digest.
-        rung = "Course(envs_factor={}, ahead={})".format(*dataclasses.astuple(plan.rung_settings))
-        attempt = f"wave{wave}-{program_id(f'{repr(about)[:-1]}, {rung})')}"
+        rung_text = "Course(envs_factor={}, ahead={})".format(*dataclasses.astuple(plan.rung_settings))
+        attempt = f"wave{wave}-{program_id(f'{repr(identity)[:-1]}, {rung_text})')}"
 
         def save(snapshots: dict[int, Snapshot]) -> None:
-            save_snapshots(folder, attempt, actual, snapshots)
+            save_snapshots(folder, attempt, adjusted_lanes, snapshots)
             self.ledger.set_metadata("clock", self.clock.read())
 
         work = Wave(
-            actual,
+            adjusted_lanes,
             plan.steps,
             EvaluationSpec(self.seed, Stream.SELECTION, plan.episodes, plan.recorded),
             load_sources(folder, designs.values()),
             load_snapshots(folder, f"wave{wave - 1}", lanes),
             frozenset(i for i, lane in enumerate(lanes) if plan.rung_settings.can_resume(lane.design, plan.steps)),
             plan.rung_settings.later_steps,
-            load_snapshots(folder, attempt, actual),
+            load_snapshots(folder, attempt, adjusted_lanes),
             self.settings,
         )
         if work.saved:
             self.callback.on_status(f"{len(work.saved)} of {len(lanes)} lanes resume from where they were saved")
-        done: dict[tuple[str, int], LaneEntry] = {}
+        lane_entries: dict[tuple[str, int], LaneEntry] = {}
         episodes: dict[int, Episodes] = {}
         groups = train_shared(self.task, work, self._load_program, self.progress, self.callback.on_status, save)
         for number, trained in enumerate(groups):
             save_policies(folder / (name := f"policies/wave{wave}-{number}"), trained.policy)
             for row, (i, result) in enumerate(zip(trained.members, trained.results, strict=True)):
-                done[lanes[i].design.id, lanes[i].seed] = LaneEntry(lanes[i].seed, result, name, row, changes[i])
+                lane_entries[lanes[i].design.id, lanes[i].seed] = LaneEntry(
+                    lanes[i].seed, result, name, row, changes[i]
+                )
             episodes |= {i: Episodes.public(rollouts) for i, rollouts in trained.rollouts.items() if plan.recorded}
             save_snapshots(folder, f"wave{wave}", lanes, trained.snapshots)
         entries = [
-            Entry(wave, d, origin, plan.steps, [done[d.id, seed] for seed in plan.seeds], plan.purposes.get(d.id, ""))
+            Entry(
+                wave,
+                d,
+                origin,
+                plan.steps,
+                [lane_entries[d.id, seed] for seed in plan.seeds],
+                plan.purposes.get(d.id, ""),
+            )
             for d, origin in plan.candidates
         ]
         return entries, Episodes.joined([episodes[i] for i in sorted(episodes)]) if episodes else None

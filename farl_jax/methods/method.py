@@ -23,7 +23,14 @@ class Method(Protocol):
     """
 
     def start(self, setup: Setup) -> "Strategy":
-        """Return the strategy for one search, or raise a `UserError`. It is called again when a run is resumed."""
+        """Return the strategy for one search. It is called again when a run is resumed.
+
+        Args:
+            setup: The inputs of the search.
+
+        Raises:
+            UserError: If the method cannot run with these inputs.
+        """
 
 
 class Capabilities(NamedTuple):
@@ -59,31 +66,70 @@ class Strategy:
         raise NotImplementedError
 
     def ask(self, ledger: Ledger, proposer: CheckedProposer) -> Plan:
-        """Return the next wave, given the finished waves in the `ledger`."""
+        """Plan the next wave.
+
+        Args:
+            ledger: The run's record, which holds the finished waves.
+            proposer: Writes new designs, and checks and repairs them.
+
+        Returns:
+            The designs to train, with their seeds and training steps.
+        """
         raise NotImplementedError
 
     def tell(self, ledger: Ledger, plan: Plan, entries: list[Entry]) -> list[Hypothesis]:
-        """Read a wave's results before they enter the ledger, and return the hypotheses that are new or changed."""
+        """Read a wave's results before they enter the ledger.
+
+        Args:
+            ledger: The run's record, without this wave.
+            plan: The plan that `ask` returned.
+            entries: The result of each of the plan's candidates.
+
+        Returns:
+            The hypotheses that are new or changed. The ledger stores them with the wave.
+        """
         return []
 
     def stop_reason(self, ledger: Ledger) -> str | None:
-        """Return why there is no next wave, or None. By default the search stops after the planned waves."""
+        """Tell whether the search should stop. By default it stops at the budget's target or after the planned waves.
+
+        Args:
+            ledger: The run's record.
+
+        Returns:
+            The reason for stopping, such as "target" or "budget", or None if there is another wave.
+        """
         target, best = self.setup.budget.target, self.champion(ledger)
         if target is not None and best and best.score >= target:
             return "target"
         return "budget" if len(ledger.waves()) >= len(self.planned_waves()) else None
 
     def champion(self, ledger: Ledger) -> Entry | None:
-        """Return the entry to deliver. By default it is the best of those that trained for longest."""
+        """Choose the entry that the search delivers. By default it is the best of those that trained for longest.
+
+        Args:
+            ledger: The run's record.
+
+        Returns:
+            The champion, or None if no design has trained without a fault.
+        """
         return next(iter(ranked(ledger.entries())), None)
 
     def progress(self, ledger: Ledger) -> RunProgress:
-        """Return the number of waves in all, and the training steps that are still to come."""
+        """Return the run's total number of waves, and the training steps that are still to come.
+
+        Args:
+            ledger: The run's record.
+        """
         waves = list(self.planned_waves())
         return RunProgress(len(waves), sum(wave.cost for wave in waves[len(ledger.waves()) :]))
 
     def prepare(self, loop: "HostLoop") -> None:
-        """Do any work that comes before the first wave."""
+        """Do any work that comes before the first wave.
+
+        Args:
+            loop: The host loop, which gives access to the task, the ledger and the callbacks.
+        """
 
     def resolved_settings(self) -> dict[str, Any]:
         """Return settings that were decided at the start, which the run stores beside the method's fields."""

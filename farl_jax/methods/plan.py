@@ -1,4 +1,4 @@
-"""What a method asks the host loop to train."""
+"""The records in which a method tells the host loop what to train."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,7 +8,8 @@ from farl_jax.methods.rung_settings import RungSettings
 from farl_jax.runs.entries import Candidate
 from farl_jax.runs.hypotheses import Hypothesis
 
-RECORDED_EPISODES = 32  # a wave, or one a lane if that is more
+# The built-in methods keep up to this many episodes per wave as evidence, but at least one per lane.
+RECORDED_EPISODES = 32
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Plan:
         purposes: By design id, why the design is in the wave.
         banked: Designs that enter the ledger without being trained.
         hypotheses: New hypotheses, which the strategy's `tell` gets back.
-        rung_settings: How the wave's place on a ladder changes its lanes.
+        rung_settings: How the wave's rung changes its lanes' hyperparameters, and whether they can resume later.
     """
 
     steps: int
@@ -64,12 +65,12 @@ class PlannedWave(NamedTuple):
 
 
 class RunProgress(NamedTuple):
-    """The waves that a run has in all, and the training steps that are still to come."""
+    """A run's total number of waves, and the training steps that are still to come."""
 
     waves: int
     steps_left: int
 
 
 def lane_seeds(seed: int, count: int) -> tuple[int, ...]:
-    """Runs with different seeds share no lane seed."""
+    """Return `count` lane seeds for the run with this `seed`. Runs with different seeds share no lane seed."""
     return tuple(range(seed * MAX_SEEDS, seed * MAX_SEEDS + count))

@@ -1,4 +1,8 @@
-"""R2E (Chang et al., 2026): explorers, guardians and evolvers work from an elite pool, in shares that shift."""
+"""The R2E baseline (Chang et al., 2026), in which three roles write new rewards from a pool of the best designs.
+
+The roles' shares of a generation shift from explorers to guardians and evolvers as the search proceeds. FARL uses the
+same roles if its `r2e_roles` is set.
+"""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -10,29 +14,43 @@ from farl_jax.runs.entries import Entry
 
 
 class Roles(NamedTuple):
+    """The number of slots for each of R2E's roles. `prompts/operators.md.jinja` has each role's instructions."""
+
     explorers: int
     guardians: int
     evolvers: int
 
 
 def dynamic_roles(count: int, t: int, iterations: int) -> Roles:
-    """E = ceil(N (1 - (t - 1) / (T - 1))), G = floor((N - E) / 2), for t from 1. Past T it stays as at T."""
+    """Divide N = `count` slots among the roles in iteration `t` of T = `iterations`, where `t` counts from 1.
+
+    There are E = ceil(N (1 - (t - 1) / (T - 1))) explorers and G = floor((N - E) / 2) guardians, and the rest are
+    evolvers. After iteration T the shares stay as they are at T.
+    """
     explorers = -(-count * max(0, iterations - t) // max(1, iterations - 1))
     guardians = (count - explorers) // 2
     return Roles(explorers, guardians, count - explorers - guardians)
 
 
 def fixed_roles(count: int) -> Roles:
+    """Divide `count` slots equally among the roles. The evolvers get any remainder."""
     return Roles(count // 3, count // 3, count - 2 * (count // 3))
 
 
 def elite_pool(entries: list[Entry], size: int) -> list[Entry]:
-    """Best first. Once it is full, only a strictly better newcomer replaces the worst, as a stable sort has it."""
+    """Return the `size` best entries, best first.
+
+    The sort is stable, so a later entry displaces the worst of a full pool only if it is strictly better.
+    """
     return sorted(entries, key=lambda entry: -entry.score)[:size]
 
 
 def role_assignments(roles: Roles, elite: list[Entry], rng: np.random.Generator) -> list[Assignment]:
-    """All see rank 1; explorers and evolvers also one of the other ranks. With none, an evolver explores."""
+    """Return an assignment for each slot of each role.
+
+    Every role has the best design as a parent. Explorers and evolvers also get a random other member of the `elite`; if
+    there is none, an evolver explores instead. If the pool is empty, all designs are written from scratch.
+    """
     if not elite:
         return [Assignment("fresh")] * sum(roles)
 
@@ -48,6 +66,13 @@ def role_assignments(roles: Roles, elite: list[Entry], rng: np.random.Generator)
 
 @dataclass(frozen=True, kw_only=True)
 class R2e(Scheme):
+    """The R2E method.
+
+    Attributes:
+        elites: The size of the pool of best designs.
+        schedule: Whether the roles' shares shift with each generation, or stay equal.
+    """
+
     elites: Size
     schedule: Literal["dynamic", "fixed"]
 

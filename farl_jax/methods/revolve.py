@@ -1,4 +1,7 @@
-"""REvolve (Hazra et al., 2025): one-term mutations and crossovers, on islands that admit only the fit."""
+"""The REvolve baseline (Hazra et al., 2025), which evolves rewards by one-term mutations and crossovers.
+
+Designs live on islands, which are separate subpopulations. An island admits only a child that reaches its mean score.
+"""
 
 import statistics
 from dataclasses import dataclass
@@ -18,65 +21,82 @@ from farl_jax.methods.generations.scheme import (
 )
 from farl_jax.runs.entries import Entry
 
-Island = list[Entry]  # best first
+Island = list[Entry]  # An island's members are ordered best first.
 
 
 def fitness(island: Island) -> float:
+    """Return the mean score of an island's members."""
     return statistics.fmean(entry.score for entry in island)
 
 
 def admitted(island: Island, child: Entry, capacity: int) -> Island:
-    """A child joins if it reaches the island's mean, and the worst leaves a full one."""
-    return island if island and child.score < fitness(island) else _with(island, child, capacity)
+    """Return the island with the child added if it reaches the mean score. A full island drops its worst member."""
+    return island if island and child.score < fitness(island) else _inserted(island, child, capacity)
 
 
 def reset(islands: list[Island], capacity: int, rng: np.random.Generator) -> list[Island]:
-    """The weaker half keep only their best, and each takes one migrant from a stronger island."""
+    """Return the islands after a reset, in which each of the weaker half keeps only its best member.
+
+    Each of those islands also receives one random migrant from a random island of the stronger half.
+    """
     order = sorted(range(len(islands)), key=lambda i: -fitness(islands[i]) if islands[i] else np.inf)
     split = len(order) - len(order) // 2
-    stronger, after = [islands[i] for i in order[:split] if islands[i]], list(islands)
+    stronger, new_islands = [islands[i] for i in order[:split] if islands[i]], list(islands)
     for i in order[split:] if stronger else ():
         source = stronger[rng.integers(len(stronger))]
-        after[i] = _with(islands[i][:1], source[rng.integers(len(source))], capacity)
-    return after
+        new_islands[i] = _inserted(islands[i][:1], source[rng.integers(len(source))], capacity)
+    return new_islands
 
 
 def odds(scores: list[float], among: list[float]) -> np.ndarray:
-    """A softmax of fitness, which is first scaled to the paper's range of 0 to 1."""
+    """Return selection probabilities: the softmax of `scores`, scaled to the paper's 0 to 1 by the range of `among`."""
     return softmax(normalised(scores, among))
 
 
-def _with(island: Island, entry: Entry, capacity: int) -> Island:
+def _inserted(island: Island, entry: Entry, capacity: int) -> Island:
+    """Return the island with the entry in it, sorted best first and cut to `capacity`."""
     return sorted([*island, *[entry] * (entry not in island)], key=lambda member: -member.score)[:capacity]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Revolve(Scheme):
+    """The REvolve method. Slots alternate between a one-term mutation and a crossover within one island.
+
+    Attributes:
+        islands: The number of islands.
+        capacity: The most designs on one island.
+        reset_chance: The probability that the weaker islands are reset after a generation other than the first.
+    """
+
     islands: Size
     capacity: Size
     reset_chance: Share
 
     def settled(self, past: History) -> list[Island]:
-        """The first generation founds the islands, whatever it scores."""
+        """Rebuild the islands from the history. The first generation's designs are admitted whatever they score."""
         islands: list[Island] = [[] for _ in range(self.islands)]
         for number, generation in enumerate(past.generations):
             for child in generation:
                 home = island_of(child)
-                islands[home] = (admitted if number else _with)(islands[home], child, self.capacity)
+                islands[home] = (admitted if number else _inserted)(islands[home], child, self.capacity)
             if number and (rng := np.random.default_rng([past.seed, number, 1])).random() < self.reset_chance:
                 islands = reset(islands, self.capacity, rng)
         return islands
 
     def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
-        peopled = {i: island for i, island in enumerate(self.settled(past)) if island}
-        if not peopled:
-            return [Assignment("fresh", purpose=island_name(place % self.islands)) for place in range(count)]
+        occupied = {i: island for i, island in enumerate(self.settled(past)) if island}
+        if not occupied:
+            return [Assignment("fresh", purpose=island_name(slot % self.islands)) for slot in range(count)]
         scores, assignments = [entry.score for entry in past.entries], []
-        for place in range(count):
-            home = int(rng.choice(list(peopled), p=odds(list(map(fitness, peopled.values())), scores)))
-            island = peopled[home]
-            wanted = min(len(island), 1 + place % 2)
-            drawn = rng.choice(len(island), wanted, replace=False, p=odds([entry.score for entry in island], scores))
+        for slot in range(count):
+            home = int(rng.choice(list(occupied), p=odds(list(map(fitness, occupied.values())), scores)))
+            island = occupied[home]
+            parent_count = min(len(island), 1 + slot % 2)
+            drawn = rng.choice(
+                len(island), parent_count, replace=False, p=odds([entry.score for entry in island], scores)
+            )
             parents = tuple(island[i] for i in drawn)
-            assignments.append(Assignment("cross" if wanted == 2 else "one_term", parents, purpose=island_name(home)))
+            assignments.append(
+                Assignment("cross" if parent_count == 2 else "one_term", parents, purpose=island_name(home))
+            )
         return assignments

@@ -1,4 +1,4 @@
-"""How a wave's place on a ladder changes its lanes, and which of them can go on to the next rung."""
+"""Adjusts a lane's hyperparameters to its rung of the ladder, and decides whether it can resume on a later rung."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,15 +10,21 @@ from farl_jax.population.layout import iterations
 
 @dataclass(frozen=True)
 class RungSettings:
-    """Lanes have `envs_factor` times their learner's environments, and may go on to the depths `later_steps`."""
+    """The settings that a rung applies to all of its lanes.
+
+    Attributes:
+        envs_factor: The factor on each learner's number of environments.
+        later_steps: The training lengths of the later rungs on which these lanes may resume, in increasing order.
+    """
 
     envs_factor: int = 1
     later_steps: tuple[int, ...] = ()
 
     def changes(self, learner: Learner, steps: int) -> dict[str, Any]:
-        """The hyperparameters with which a lane of `steps` is the first part of the deepest one.
+        """Return the hyperparameters to change so that a training of `steps` is the first part of the longest one.
 
-        Updates keep their ratio to steps, and the learning rate falls as it would on the way to the last depth.
+        The ratio of updates to environment steps stays the same, and the learning rate decays as it would in a training
+        of `later_steps[-1]` steps.
         """
         changes: dict[str, Any] = {}
         if self.envs_factor > 1:
@@ -26,15 +32,19 @@ class RungSettings:
             if learner.replay:
                 changes["updates"] = learner.replay.updates * self.envs_factor
         if self.later_steps:
-            now, last = (iterations(learner, depth / self.envs_factor) for depth in (steps, self.later_steps[-1]))
-            changes["learning_rate_decay"] = learner.learning_rate_decay * now / last
+            current, last = (iterations(learner, length / self.envs_factor) for length in (steps, self.later_steps[-1]))
+            changes["learning_rate_decay"] = learner.learning_rate_decay * current / last
         return changes
 
     def can_resume(self, design: Design, steps: int) -> bool:
-        """A relay's help, DQN's random actions and some warm-ups follow a lane's own depth, so those start again."""
+        """Tell whether a lane of this design that trains for `steps` can resume on a later rung.
+
+        A relay's assistance, DQN's random actions and some profiles' warm-ups are scheduled over the lane's own
+        training length, so such lanes must train from scratch.
+        """
         if not self.later_steps or design.relay or not design.learner.resumable:
             return False
-        now, last = (
-            design.learner.with_profile(design.exploration.profile, depth) for depth in (steps, self.later_steps[-1])
+        current, last = (
+            design.learner.with_profile(design.exploration.profile, length) for length in (steps, self.later_steps[-1])
         )
-        return now == last
+        return current == last

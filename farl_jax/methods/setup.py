@@ -1,4 +1,4 @@
-"""What a method is given when a search starts."""
+"""The inputs that a method is given when a search starts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from farl_jax.runs.hypotheses import Conditions
 from farl_jax.runs.ledger import Ledger
 from farl_jax.tasks.rollouts import Rollouts
 
-EVIDENCE_WAVES = 3  # A proposer sees the recorded episodes of this many latest waves.
+EVIDENCE_WAVES = 3  # A proposer sees the recorded episodes of this many of the most recent waves.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Setup:
         checker: Checks and traces programs.
         conditions: The task, access setting and engine, as a finding records them.
         starts: The user's own programs.
-        memory: The folder of an earlier run to learn from, until the first wave has finished.
+        memory: The folder of an earlier run to learn from. It is None once the first wave has finished.
         stored_settings: The method's settings as the run stored them, if it is being resumed.
     """
 
@@ -51,17 +51,21 @@ class Setup:
 
     @property
     def controls(self) -> list[Design]:
-        """A design with the first learner for each of the user's programs that has a reward."""
+        """The user's programs that define a reward, each as a design that uses the first learner."""
         rewards = [program for program in dict.fromkeys(self.starts) if program.terms]
         return [Design(p.source if p.width else RAW_OBSERVATION, p.source, self.learners[0]) for p in rewards]
 
     @property
     def observations(self) -> list[str]:
-        """The sources of the user's programs that have no reward."""
+        """The sources of the user's programs that define only an observation."""
         return [program.source for program in dict.fromkeys(self.starts) if not program.terms]
 
     def seeds(self, count: int) -> tuple[int, ...]:
-        """Return the first `count` seeds for this search's lanes."""
+        """Return the seeds for this search's lanes.
+
+        Args:
+            count: The number of seeds. A larger count extends the same sequence.
+        """
         return lane_seeds(self.seed, count)
 
     def request(
@@ -76,6 +80,9 @@ class Setup:
             steps: The steps for which they will train.
             parents: The entries that the operator works from.
             number: Sets the request apart from others in the same wave, which would otherwise get the same answers.
+
+        Returns:
+            A request to pass to `CheckedProposer.propose`.
         """
         recent, best = ledger.episodes(EVIDENCE_WAVES), leaders(ledger.entries())
         evidence = Evidence(self.description, Episodes.public(self.probe), recent, best)

@@ -1,1 +1,4 @@
-"""FARL: Algorithm 1 in `method`, and the rules of Appendices B to D, one subject a module."""
+"""The FARL method. `method` has the paper's Algorithm 1, and the other modules have the rules of Appendices B to D.
+
+Section numbers such as (C.1) are the FARL paper's. docs/farl.md maps the paper to the code.
+"""

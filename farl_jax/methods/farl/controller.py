@@ -1,4 +1,9 @@
-"""The controller (D.1, D.4): takes the planner's, the diagnosis's and the critic's proposals, and binds their tests."""
+"""FARL's controller (FARL paper, D.1 and D.4), which chooses the hypotheses that a wave tests.
+
+The proposer suggests explanations in three roles: "planner" (unrelated to the class `Planner`), "diagnosis" and
+"critic". The controller binds each explanation to two designs, its arms: a reference, and a treatment that differs from
+it on one axis. It then gives slots to the tests with the highest priority.
+"""
 
 import dataclasses
 from typing import get_args
@@ -20,11 +25,15 @@ from farl_jax.runs.entries import Candidate, Entry, Origin, Refusal
 from farl_jax.runs.hypotheses import Axis, Hypothesis
 from farl_jax.runs.policies import has_source
 
-_MOST_SUGGESTIONS = 6  # from one role, so that one LLM reply holds them
+_MOST_SUGGESTIONS = 6  # The limit per role, so that the suggestions fit in one LLM reply.
 
 
 def subjects(planner: Planner) -> list[Entry]:
-    """The best design on the way up, one that farms its reward, and the incumbent if it can be a reference here."""
+    """Return the entries to diagnose, at most three.
+
+    They are the best design on the rung below; one design there that farms its reward (see `is_farmed`), preferably the
+    user's own; and the best design overall, if it trained for this rung's steps and so can be a reference.
+    """
     climbing = planner.climbing
     farmed = sorted((entry for entry in climbing if is_farmed(entry)), key=lambda e: e.origin.operator != "start")
     incumbent = [entry for entry in planner.best[:1] if entry.steps == planner.rung.steps]
@@ -32,32 +41,43 @@ def subjects(planner: Planner) -> list[Entry]:
 
 
 def reserve_tests(planner: Planner) -> None:
-    """Place both arms of as many tests as the rung has: fresh requests by priority, then open questions from memory."""
-    rich = planner.setup.mechanisms.rich_evidence
-    reports = {e.design.id: report(e, planner.best) if rich else Report(planner.shown(e)) for e in subjects(planner)}
-    requests = _requests(planner, reports) if reports else []
+    """Add both arms of up to `rung.tests` tests to the wave.
+
+    Newly suggested hypotheses come first, by priority, and then the open ones from the scientific memory.
+    """
+    rich_evidence = planner.setup.mechanisms.rich_evidence
+    reports = {
+        e.design.id: report(e, planner.best) if rich_evidence else Report(planner.shown(e)) for e in subjects(planner)
+    }
+    suggested = _suggested_hypotheses(planner, reports) if reports else []
     remembered = [lesson.hypothesis for lesson in planner.evidence(CONTROLLER_VIEW).lessons]
-    open_questions = sorted((found for found in remembered if fallback_score(found)), key=fallback_score, reverse=True)
-    tests = by_priority(requests, {name: found.frontier for name, found in reports.items()})
+    open_questions = sorted(
+        (hypothesis for hypothesis in remembered if fallback_score(hypothesis)), key=fallback_score, reverse=True
+    )
+    tests = by_priority(suggested, {design_id: subject.frontier for design_id, subject in reports.items()})
     placed = 0
-    for test in [*tests, *([found] for found in open_questions)]:
-        due = [found for found in test if is_due(found, planner.rung.steps, planner.seeds)]
+    for test in [*tests, *([hypothesis] for hypothesis in open_questions)]:
+        due = [hypothesis for hypothesis in test if is_due(hypothesis, planner.rung.steps, planner.seeds)]
         if (
             placed < planner.rung.tests
             and due
             and _can_run(planner, due[0])
             and not all(map(planner.slots.holds, due[0].arms))
         ):
-            placed += _place(planner, due[0])
+            placed += _add_test(planner, due[0])
 
 
-def _requests(planner: Planner, reports: dict[str, Report]) -> list[Hypothesis]:
-    """What the three roles propose, bound and remembered. A question that is settled is not opened again."""
+def _suggested_hypotheses(planner: Planner, reports: dict[str, Report]) -> list[Hypothesis]:
+    """Ask the three roles for suggestions, store them as hypotheses in the scientific memory, and return them.
+
+    A hypothesis that is already falsified or exhausted is not returned. A suggestion that cannot be tested is recorded
+    as a refusal.
+    """
     axes: tuple[Axis, ...] = get_args(Axis) if planner.setup.mechanisms.solver_search else ("observation", "reward")
     count, evidence = min(_MOST_SUGGESTIONS, planner.rung.tests + 1), planner.evidence(CONTROLLER_VIEW)
 
-    def inquiry(role: Role, others: tuple[Suggestion, ...] = ()) -> DiagnosisRequest:
-        asked = (
+    def request_for(role: Role, others: tuple[Suggestion, ...] = ()) -> DiagnosisRequest:
+        arguments = (
             tuple(reports.values()),
             evidence,
             planner.setup.learners,
@@ -65,45 +85,53 @@ def _requests(planner: Planner, reports: dict[str, Report]) -> list[Hypothesis]:
             planner.rung.steps,
             planner.next_seed(),
         )
-        return DiagnosisRequest(role, count, *asked, others)
+        return DiagnosisRequest(role, count, *arguments, others)
 
-    # The critic answers the other two, so it alone must wait.
-    heard = planner.proposer.diagnose([inquiry("planner"), inquiry("diagnosis")])
-    heard += planner.proposer.diagnose([inquiry("critic", (*heard[0], *heard[1]))])
-    requests: dict[str, Hypothesis] = {}
-    for role, suggestions in zip(get_args(Role), heard, strict=True):
+    # The critic responds to the other two roles, so it is asked after them.
+    replies = planner.proposer.diagnose([request_for("planner"), request_for("diagnosis")])
+    replies += planner.proposer.diagnose([request_for("critic", (*replies[0], *replies[1]))])
+    hypotheses: dict[str, Hypothesis] = {}
+    for role, suggestions in zip(get_args(Role), replies, strict=True):
         for suggestion in suggestions:
             try:
                 if suggestion.explanation.axis not in axes:
                     raise UserError(unknown("axis", suggestion.explanation.axis, axes))
-                if bound := _bound(planner, suggestion, role, reports[suggestion.subject]):
-                    requests[bound.id] = planner.memory.setdefault(bound.id, bound)
+                if bound := _bind_hypothesis(planner, suggestion, role, reports[suggestion.subject]):
+                    hypotheses[bound.id] = planner.memory.setdefault(bound.id, bound)
             except UserError as error:
                 planner.proposer.refusals.append(Refusal(f"the {role}'s hypothesis cannot be tested: {error}"))
-    return [found for found in requests.values() if found.state in STATE_WEIGHTS]
+    return [hypothesis for hypothesis in hypotheses.values() if hypothesis.state in STATE_WEIGHTS]
 
 
-def _bound(planner: Planner, suggestion: Suggestion, author: str, subject: Report) -> Hypothesis | None:
-    """The treatment takes the change on the declared axis, and all else from the reference."""
-    told, reference = suggestion.explanation, subject.entry.design
-    check_metric(told.metric, planner.evidence(CONTROLLER_VIEW))
-    if told.axis == "relay":
+def _bind_hypothesis(planner: Planner, suggestion: Suggestion, author: str, subject: Report) -> Hypothesis | None:
+    """Turn a suggestion into a hypothesis whose reference is the subject's design.
+
+    The treatment takes the suggested change on the declared axis, and everything else from the reference. The result is
+    None if the change fails its checks and cannot be repaired. A `UserError` says why the arms cannot test the
+    explanation.
+    """
+    explanation, reference = suggestion.explanation, subject.entry.design
+    check_metric(explanation.metric, planner.evidence(CONTROLLER_VIEW))
+    if explanation.axis == "relay":
         treatment = _with_relay(planner, subject, suggestion.readiness)
     elif passed := planner.proposer.check_and_repair(
         [(suggestion.change, planner.request("mutate", 1, CONTROLLER_VIEW))], False
     )[0]:
         fields = {"observation": ["observation"], "reward": ["reward", "weights"], "exploration": ["exploration"]}
-        changes = {name: getattr(passed[0], name) for name in fields.get(told.axis, ["learner"])}
+        changes = {name: getattr(passed[0], name) for name in fields.get(explanation.axis, ["learner"])}
         treatment = dataclasses.replace(reference, **changes)
     else:
         return None
-    if fault := binding_fault(told, reference, treatment, planner.rung.steps):
+    if fault := binding_fault(explanation, reference, treatment, planner.rung.steps):
         raise UserError(fault)
     conditions = planner.setup.conditions
-    return Hypothesis(told, author, reference, treatment, conditions, "suspected" if told.observed else "proposed")
+    return Hypothesis(
+        explanation, author, reference, treatment, conditions, "suspected" if explanation.observed else "proposed"
+    )
 
 
 def _with_relay(planner: Planner, subject: Report, readiness: str) -> Design:
+    """Return the subject's design with a relay from the policy that most often reaches the relay's milestone."""
     if subject.relay_from is None:
         raise UserError("its subject has no milestone from which a relay could start")
     if len(require(planner.proposer.checker, readiness, "reward", "the readiness program").terms) != 1:
@@ -115,7 +143,11 @@ def _with_relay(planner: Planner, subject: Report, readiness: str) -> Design:
 
 
 def _can_run(planner: Planner, hypothesis: Hypothesis) -> bool:
-    """An earlier run's question can be taken up under the same conditions, if this search permits its arms."""
+    """Tell whether this search can test the hypothesis. It can always test its own.
+
+    One from an earlier run needs the same conditions, and arms whose programs, learners and relay sources this search
+    can use.
+    """
     if not hypothesis.inherited:
         return True
     setup, arms = planner.setup, (hypothesis.reference, hypothesis.treatment)
@@ -130,16 +162,17 @@ def _can_run(planner: Planner, hypothesis: Hypothesis) -> bool:
     return all(static_signature(arm.learner) in shapes and has_source(planner.folder, arm) for arm in arms)
 
 
-def _place(planner: Planner, hypothesis: Hypothesis) -> bool:
+def _add_test(planner: Planner, hypothesis: Hypothesis) -> bool:
+    """Add both arms of the hypothesis to the wave and the bank. Return False, and add neither, if they do not fit."""
     reference = planner.bank.get(hypothesis.reference.id, Candidate(hypothesis.reference, Origin("memory")))
-    axis, earlier = hypothesis.explanation.axis, reference.origin
+    axis, reference_origin = hypothesis.explanation.axis, reference.origin
     origin = Origin(
         "test",
         (reference.design.id,),
         hypothesis.explanation.claim,
-        prediction=earlier.prediction,
-        domain={} if axis == "learner" else earlier.domain,
+        prediction=reference_origin.prediction,
+        domain={} if axis == "learner" else reference_origin.domain,
     )
     treatment = planner.bank.get(hypothesis.treatment.id, Candidate(hypothesis.treatment, origin))
-    places = [(reference, "reference"), (treatment, "treatment")]
-    return planner.slots.add(*places) and all(planner.offer(*place) for place in places)
+    arms = [(reference, "reference"), (treatment, "treatment")]
+    return planner.slots.add(*arms) and all(planner.offer(*arm) for arm in arms)

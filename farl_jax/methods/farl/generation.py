@@ -1,4 +1,8 @@
-"""Co-design (B.2): a wave's new designs, from the proposer, from TPE, from repairs and from an earlier run."""
+"""Adds new designs to a wave, which is the FARL paper's co-design (B.2).
+
+They come from the proposer, from tuning by TPE, from repairs of failed learners, from the user and from an earlier run.
+`FarlStrategy.ask` calls `enter_starts`, `repair_learners` and `generate`.
+"""
 
 import dataclasses
 import itertools
@@ -24,7 +28,7 @@ from farl_jax.proposers.request import OUTCOME, Operator, Proposal, Request
 from farl_jax.runs.entries import Candidate, Entry, Origin, Refusal
 from farl_jax.runs.hypotheses import Explanation, Hypothesis
 
-# Operators and the ranks of their parents, in the order in which the proposer's places are dealt to them.
+# The proposer's slots cycle through these operators. Each comes with its parents' ranks, where 0 is the best design.
 REVISIONS: tuple[tuple[Operator, tuple[int, ...]], ...] = (
     ("mutate", (0,)),
     ("cross", (0, 1)),
@@ -35,16 +39,20 @@ REVISIONS: tuple[tuple[Operator, tuple[int, ...]], ...] = (
     ("rebalance", (1,)),
     ("fresh", ()),
 )
-_ELITES = 5
-_SHARES = ("proposer", "tuning", "coverage", "proposer")
-_KEPT_IN_REPAIR = ("gamma", "episode_limit")
+_ELITES = 5  # The size of the pool of best designs from which R2E's roles work.
+# A wave's free slots cycle through these uses.
+_SLOT_USES = ("proposer", "tuning", "coverage", "proposer")
+_KEPT_IN_REPAIR = ("gamma", "episode_limit")  # The tunable hyperparameters that a repair does not reset.
 
 
-def operators(places: int, parents: int) -> list[tuple[Operator, tuple[int, ...], int]]:
-    """Requests as (operator, parents' ranks, count). A place whose parents do not exist starts afresh."""
-    dealt = (REVISIONS[place % len(REVISIONS)] for place in range(places))
+def operators(slots: int, parents: int) -> list[tuple[Operator, tuple[int, ...], int]]:
+    """Divide the proposer's slots among `REVISIONS`, and return the requests as (operator, parents' ranks, count).
+
+    `parents` is the number of designs that can be parents. A slot that needs more gets the operator `fresh`.
+    """
+    revisions = (REVISIONS[slot % len(REVISIONS)] for slot in range(slots))
     fresh: tuple[Operator, tuple[int, ...]] = ("fresh", ())
-    counts = Counter(kind if max(kind[1], default=-1) < parents else fresh for kind in dealt)
+    counts = Counter(revision if max(revision[1], default=-1) < parents else fresh for revision in revisions)
     return [
         (operator, ranks, min(LARGEST_REQUEST, count - start))
         for (operator, ranks), count in counts.items()
@@ -52,55 +60,76 @@ def operators(places: int, parents: int) -> list[tuple[Operator, tuple[int, ...]
     ]
 
 
-def shares(places: int, can_tune: bool) -> tuple[int, int]:
-    """The places for the proposer and for TPE. The rest are left to coverage."""
-    dealt = Counter(_SHARES[place % len(_SHARES)] for place in range(places))
-    return (dealt["proposer"], dealt["tuning"]) if can_tune else (dealt["proposer"] + dealt["tuning"], 0)
+def shares(slots: int, can_tune: bool) -> tuple[int, int]:
+    """Return how many of the free slots go to the proposer and how many to TPE. The rest are left for coverage."""
+    counts = Counter(_SLOT_USES[slot % len(_SLOT_USES)] for slot in range(slots))
+    return (counts["proposer"], counts["tuning"]) if can_tune else (counts["proposer"] + counts["tuning"], 0)
 
 
 def generate(planner: Planner) -> None:
-    # On the way up the leaders of this climb are revised; at the foot of a new one, the best of all.
+    """Add variants of the best design that TPE has tuned, and then the proposer's new designs, to the wave.
+
+    Every second design from the proposer gets a relay, if an earlier test supports one.
+    """
+    # The parents are the best designs on the rung below. If there are none, as on the lowest rung, they are the best
+    # designs overall.
     parents = planner.climbing or planner.best
-    written, tuning = shares(planner.slots.free, bool(parents) and planner.setup.mechanisms.solver_search)
-    if tuning:
-        best, stage = parents[0], frontier(parents[0])
+    proposer_slots, tuning_slots = shares(planner.slots.free, bool(parents) and planner.setup.mechanisms.solver_search)
+    if tuning_slots:
+        best, milestone = parents[0], frontier(parents[0])
         origin = dataclasses.replace(best.origin, operator="tune", parents=(best.design.id,), rationale="drawn by TPE")
-        for design in tuned(best, planner.entries, stage is not None and best.score <= 0, planner.wave, tuning):
+        for design in tuned(
+            best, planner.entries, milestone is not None and best.score <= 0, planner.wave, tuning_slots
+        ):
             planner.offer(Candidate(design, origin), "tuning")
-    requests = [_request(planner, ask, count) for ask, count in _assignments(planner, parents, written)]
+    requests = [
+        _request(planner, assignment, count) for assignment, count in _assignments(planner, parents, proposer_slots)
+    ]
     for i, candidate in enumerate(itertools.chain(*planner.proposer.propose(requests))):
         planner.offer(new := _assisted(planner, candidate) if i % 2 else candidate, "new")
         _remember_prediction(planner, new)
 
 
-def _assignments(planner: Planner, parents: list[Entry], places: int) -> list[tuple[Assignment, int]]:
-    """With R2E's roles, a rung of the ladder stands for an iteration of their schedule."""
+def _assignments(planner: Planner, parents: list[Entry], slots: int) -> list[tuple[Assignment, int]]:
+    """Return what to ask the proposer for, as one assignment and its count per request.
+
+    With `r2e_roles`, each rung of the ladder counts as one iteration of R2E's schedule.
+    """
     if planner.setup.mechanisms.r2e_roles:
         height, rng = len(planner.setup.budget.rungs), np.random.default_rng(planner.next_seed())
         return grouped(
-            role_assignments(dynamic_roles(places, planner.wave % height + 1, height), parents[:_ELITES], rng)
+            role_assignments(dynamic_roles(slots, planner.wave % height + 1, height), parents[:_ELITES], rng)
         )
-    dealt = operators(places, len(parents))
-    return [(Assignment(operator, tuple(parents[rank] for rank in ranks)), count) for operator, ranks, count in dealt]
+    requests = operators(slots, len(parents))
+    return [
+        (Assignment(operator, tuple(parents[rank] for rank in ranks)), count) for operator, ranks, count in requests
+    ]
 
 
-def _request(planner: Planner, ask: Assignment, count: int) -> Request:
-    learners = _offered(planner, [parent.design.learner for parent in ask.parents])
-    return dataclasses.replace(planner.request(ask.operator, count, GENERATOR_VIEW, ask.parents), learners=learners)
+def _request(planner: Planner, assignment: Assignment, count: int) -> Request:
+    learners = _offered_learners(planner, [parent.design.learner for parent in assignment.parents])
+    return dataclasses.replace(
+        planner.request(assignment.operator, count, GENERATOR_VIEW, assignment.parents), learners=learners
+    )
 
 
 def enter_starts(planner: Planner) -> None:
-    """The user's programs, and then an earlier run's bank, whose best take a quarter of the places that are left."""
+    """Add the user's programs to the first wave, and then the designs and hypotheses of an earlier run.
+
+    The proposer writes a reward for each user's program that has only an observation. All inherited designs that pass
+    this task's checks enter the bank, and the best of them take a quarter of the wave's remaining slots.
+    """
     setup = planner.setup
     for design in setup.controls:
         planner.offer(Candidate(design, Origin("start")), "control")
-    planner.memory |= {found.id: found for found in setup.inheritance.hypotheses}
+    planner.memory |= {hypothesis.id: hypothesis for hypothesis in setup.inheritance.hypotheses}
     requests = [
-        dataclasses.replace(_request(planner, Assignment("fresh"), 1), observation=view) for view in setup.observations
+        dataclasses.replace(_request(planner, Assignment("fresh"), 1), observation=source)
+        for source in setup.observations
     ]
     for candidate in itertools.chain(*planner.proposer.propose(requests)):
         planner.offer(candidate, "control")
-    places, request = -(-planner.slots.free // 4), planner.request("fresh", 1, GENERATOR_VIEW)
+    slots_left, request = -(-planner.slots.free // 4), planner.request("fresh", 1, GENERATOR_VIEW)
     for earlier, origin in setup.inheritance.designs:
         proposal = dataclasses.replace(Proposal.of(earlier, setup.learners), prediction=origin.prediction)
         if proposal.learner not in [learner.name for learner in setup.learners]:
@@ -114,11 +143,11 @@ def enter_starts(planner: Planner) -> None:
         candidate = Candidate(design, Origin("memory", (earlier.id,), origin.rationale, origin.prediction, domain))
         planner.bank.setdefault(design.id, candidate)
         planner.proposer.remember_design(design)
-        places -= places > 0 and planner.offer(candidate, "memory")
+        slots_left -= slots_left > 0 and planner.offer(candidate, "memory")
 
 
 def repair_learners(planner: Planner) -> None:
-    """A design whose learner did not learn in the last wave comes back with the budget's own optimiser settings."""
+    """Retry each design whose learner did not learn in the previous wave, with the budget's own optimiser settings."""
     for entry in planner.entries:
         if entry.wave == planner.wave - 1 and (fault := learner_fault(entry)):
             broken = entry.design.learner
@@ -132,8 +161,12 @@ def repair_learners(planner: Planner) -> None:
                 planner.offer(Candidate(design, origin), "repair")
 
 
-def _offered(planner: Planner, needed: list[Learner]) -> tuple[Learner, ...]:
-    """The parents' learners and those in the wave, and then others for as long as there is room."""
+def _offered_learners(planner: Planner, needed: list[Learner]) -> tuple[Learner, ...]:
+    """Return the learners that a request lets the proposer choose from.
+
+    They are the `needed` ones and those already in the wave, and then others until the wave's limit on learner shapes
+    is reached.
+    """
     names = {
         learner.name for learner in [*needed, *(design.learner for design, _ in planner.slots.candidates.values())]
     }
@@ -148,40 +181,46 @@ def _offered(planner: Planner, needed: list[Learner]) -> tuple[Learner, ...]:
 
 
 def _assisted(planner: Planner, candidate: Candidate) -> Candidate:
-    """With a relay to the incumbent's frontier, if memory has a readiness for it and a source is qualified."""
+    """Return the candidate with a relay towards the best design's frontier, or unchanged if none is available.
+
+    It needs a supported hypothesis about a relay at that milestone, whose readiness program it reuses, and a qualified
+    source policy.
+    """
     milestone = (
         relay_stage(planner.best[0], planner.best) if planner.best and planner.setup.mechanisms.solver_search else None
     )
-    lessons = (found for found, same_task in planner.evidence(GENERATOR_VIEW).lessons if same_task)
+    findings = (hypothesis for hypothesis, same_task in planner.evidence(GENERATOR_VIEW).lessons if same_task)
     relays = (
-        found.treatment.relay for found in lessons if found.explanation.axis == "relay" and found.state == "supported"
+        hypothesis.treatment.relay
+        for hypothesis in findings
+        if hypothesis.explanation.axis == "relay" and hypothesis.state == "supported"
     )
-    known = next((relay for relay in relays if relay and relay.milestone == milestone), None)
-    if known is None or not (qualified := sources(planner.best, known.milestone, routine=True)):
+    supported = next((relay for relay in relays if relay and relay.milestone == milestone), None)
+    if supported is None or not (qualified := sources(planner.best, supported.milestone, routine=True)):
         return candidate
-    allocations = sum(design.relay is not None for design, _ in planner.bank.values())
+    earlier_relays = sum(design.relay is not None for design, _ in planner.bank.values())
     relay = relay_from(
-        qualified[rotated(len(qualified), allocations)], known.milestone, known.readiness, planner.folder
+        qualified[rotated(len(qualified), earlier_relays)], supported.milestone, supported.readiness, planner.folder
     )
     return candidate._replace(design=dataclasses.replace(candidate.design, relay=relay))
 
 
 def _remember_prediction(planner: Planner, candidate: Candidate) -> None:
-    """A revised reward's prediction is a hypothesis about its parent, if nothing else was changed."""
-    (design, origin), record = candidate, candidate.origin.prediction
-    if record is None or len(origin.parents) != 1:
+    """Store a design's prediction as a hypothesis, if the design has one parent and differs only in its reward."""
+    (design, origin), prediction = candidate, candidate.origin.prediction
+    if prediction is None or len(origin.parents) != 1:
         return
     parent = planner.bank[origin.parents[0]].design
     if changed_axes(parent, design, planner.rung.steps) == {"reward"}:
-        told = Explanation(
-            kind=record.family,
+        explanation = Explanation(
+            kind=prediction.family,
             claim=f"A better reward: {origin.rationale}",
             axis="reward",
-            metric=record.metric or OUTCOME,
-            prediction=record.behaviour,
-            falsifier=record.falsifier,
-            alternative=record.distinguishing,
-            min_steps=record.min_steps,
+            metric=prediction.metric or OUTCOME,
+            prediction=prediction.behaviour,
+            falsifier=prediction.falsifier,
+            alternative=prediction.distinguishing,
+            min_steps=prediction.min_steps,
         )
-        found = Hypothesis(told, "proposal", parent, design, planner.setup.conditions, "proposed")
-        planner.memory.setdefault(found.id, found)
+        hypothesis = Hypothesis(explanation, "proposal", parent, design, planner.setup.conditions, "proposed")
+        planner.memory.setdefault(hypothesis.id, hypothesis)

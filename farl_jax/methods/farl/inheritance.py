@@ -1,4 +1,4 @@
-"""What `memory=EARLIER_RUN` takes from another run: its findings and its bank."""
+"""Reads the designs and hypotheses of an earlier run, for a FARL search that is given `memory=EARLIER_RUN`."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -9,25 +9,28 @@ from farl_jax.runs.entries import Candidate, leaders
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import read_ledger
 
-_MOST_DESIGNS = 32  # each is checked anew
+_MOST_DESIGNS = 32  # The number is limited because each design must be checked again on this task.
 
 
 @dataclass(frozen=True)
 class Inheritance:
-    """`designs` come best first."""
+    """An earlier run's best designs, best first, and all of its hypotheses."""
 
     designs: list[Candidate] = field(default_factory=list)
     hypotheses: list[Hypothesis] = field(default_factory=list)
 
 
 def read_inheritance(folder: Path, access: str) -> Inheritance:
+    """Read the earlier run in `folder`. Raise a `UserError` if it has no finished wave, or another `access` setting."""
     with read_ledger(folder) as ledger:
         if not ledger.waves():
             raise UserError(f"memory={folder} has finished no wave, so there is nothing to start from")
-        if (earlier := ledger.metadata("settings")["access"]) != access:
+        if (earlier_access := ledger.metadata("settings")["access"]) != access:
             raise UserError(
-                f"memory={folder} was made with access={earlier}, and this search has access={access}; "
+                f"memory={folder} was made with access={earlier_access}, and this search has access={access}; "
                 "what one setting may see must not pass into the other"
             )
         designs = [entry.candidate for entry in leaders(ledger.entries())[:_MOST_DESIGNS]]
-        return Inheritance(designs, [dataclasses.replace(found, inherited=True) for found in ledger.hypotheses()])
+        return Inheritance(
+            designs, [dataclasses.replace(hypothesis, inherited=True) for hypothesis in ledger.hypotheses()]
+        )

@@ -1,4 +1,8 @@
-"""FARL's experimental loop (Algorithm 1), as the plan for each wave and the reading of its results."""
+"""FARL's experimental loop (Algorithm 1 of the FARL paper), as a method that the host loop runs.
+
+It plans each wave with the rules in the other modules of this package, and then reads the verdicts on its hypotheses
+from the wave's results.
+"""
 
 from dataclasses import dataclass
 
@@ -37,20 +41,29 @@ class Farl(Mechanisms):
 
     @property
     def capabilities(self) -> Capabilities:
+        """The inputs that FARL uses. It takes several learners only with `solver_search`."""
         return Capabilities(several_learners=self.solver_search, start=True, memory=True)
 
     def start(self, setup: Setup) -> "FarlStrategy":
-        """Return the strategy for one search."""
+        """Return the strategy for one search.
+
+        Args:
+            setup: The inputs of the search.
+
+        Raises:
+            UserError: If the first wave does not fit the budget, the earlier run in `setup.memory` cannot be used, or
+                `solver_search` is off and the learner is not PPO.
+        """
         if not self.solver_search and setup.learners[0].name != "ppo":
             raise UserError("without solver_search, FARL fixes the learner to ppo, so it takes no other `learners`")
         inheritance = read_inheritance(setup.memory, setup.conditions.access) if setup.memory else Inheritance()
-        farl = FarlSetup(**vars(setup), mechanisms=self, inheritance=inheritance)
-        if (first_wave := farl.ladder.cost(0)) > setup.budget.steps:
+        farl_setup = FarlSetup(**vars(setup), mechanisms=self, inheritance=inheritance)
+        if (first_cost := farl_setup.ladder.cost(0)) > setup.budget.steps:
             raise UserError(
-                f"budget.steps={setup.budget.steps:,} is less than the first wave's {first_wave:,}; "
+                f"budget.steps={setup.budget.steps:,} is less than the first wave's {first_cost:,}; "
                 "raise it, or choose a smaller budget such as budget=smoke"
             )
-        return FarlStrategy(farl)
+        return FarlStrategy(farl_setup)
 
 
 @dataclass(frozen=True)
@@ -77,13 +90,17 @@ class FarlStrategy(Strategy):
         return self.setup.ladder.progress(len(ledger.waves()))
 
     def ask(self, ledger: Ledger, proposer: CheckedProposer) -> Plan:
-        """Places go to controls first, then to retained designs, repairs, new designs and coverage."""
+        """Fill the next wave's slots.
+
+        They go in this order to the user's programs, the leader, tests of hypotheses, other promoted designs, repairs,
+        new designs and coverage.
+        """
         planner = Planner(self.setup, ledger, proposer)
         stored_designs, stored_hypotheses = set(planner.bank), set(planner.memory)
         promotions = _promotions(planner)
         if planner.wave == 0:
             enter_starts(planner)
-        # The leader has its place before any test, and so has every design that passed a validity rung.
+        # The leader gets its slot before any test does, and so does every design that passed a validity rung.
         _promote(planner, promotions if self.setup.ladder.follows_validity(planner.wave) else promotions[:1])
         if planner.rung.tests:
             reserve_tests(planner)
@@ -100,32 +117,41 @@ class FarlStrategy(Strategy):
             candidates=list(slots.candidates.values()),
             recorded=max(1, RECORDED_EPISODES // (self.setup.ladder.size(planner.wave) * rung.seeds)),
             purposes=slots.purposes,
-            banked=[candidate for name, candidate in planner.bank.items() if name not in stored_designs],
-            hypotheses=[found for name, found in planner.memory.items() if name not in stored_hypotheses],
+            banked=[candidate for key, candidate in planner.bank.items() if key not in stored_designs],
+            hypotheses=[hypothesis for key, hypothesis in planner.memory.items() if key not in stored_hypotheses],
             rung_settings=self.setup.ladder.rung_settings(planner.wave),
         )
 
     def tell(self, ledger: Ledger, plan: Plan, entries: list[Entry]) -> list[Hypothesis]:
-        """Judge every hypothesis whose arms now both stand at this depth, whatever brought them there."""
-        changed = {found.id: found for found in plan.hypotheses}
+        """Give a verdict on every hypothesis that is due for a test and whose two arms have trained for `plan.steps`.
+
+        It does not matter why, or in which wave, the arms were trained. A validity rung gives no verdicts.
+        """
+        changed = {hypothesis.id: hypothesis for hypothesis in plan.hypotheses}
         if not self.setup.ladder.rung(len(ledger.waves())).validity:
-            arms = {entry.design.id: entry for entry in [*ledger.entries(), *entries] if entry.steps == plan.steps}
-            for found in [*ledger.hypotheses(), *plan.hypotheses]:
-                ran = found.conditions == self.setup.conditions and all(arm in arms for arm in found.arms)
-                if ran and is_due(found, plan.steps, plan.seeds):
-                    changed[found.id] = judged(found, *(arms[arm] for arm in found.arms))
+            trained = {entry.design.id: entry for entry in [*ledger.entries(), *entries] if entry.steps == plan.steps}
+            for hypothesis in [*ledger.hypotheses(), *plan.hypotheses]:
+                comparable = hypothesis.conditions == self.setup.conditions and all(
+                    arm in trained for arm in hypothesis.arms
+                )
+                if comparable and is_due(hypothesis, plan.steps, plan.seeds):
+                    changed[hypothesis.id] = judged(hypothesis, *(trained[arm] for arm in hypothesis.arms))
         return list(changed.values())
 
 
 def _promotions(planner: Planner) -> list[tuple[Entry, str]]:
-    """The designs with a claim to go deeper, and the reason for each."""
+    """Return the entries that qualify for this wave's longer training, in order of priority, each with its reason."""
     if planner.setup.ladder.follows_validity(planner.wave):
-        last = [entry for entry in planner.entries if entry.wave == planner.wave - 1]
-        return [(entry, "valid") for entry in last if entry.status == "ok" and not learner_fault(entry)]
+        last_wave = [entry for entry in planner.entries if entry.wave == planner.wave - 1]
+        return [(entry, "valid") for entry in last_wave if entry.status == "ok" and not learner_fault(entry)]
     if not planner.setup.mechanisms.diversity:
         return top_third(planner.climbing)
-    unsettled = [found for found in planner.memory.values() if found.state in ("inconclusive", "weakened")]
-    needed = {arm for found in unsettled for arm in found.arms} | {design.id for design in planner.setup.controls}
+    unsettled = [
+        hypothesis for hypothesis in planner.memory.values() if hypothesis.state in ("inconclusive", "weakened")
+    ]
+    needed = {arm for hypothesis in unsettled for arm in hypothesis.arms} | {
+        design.id for design in planner.setup.controls
+    }
     outcomes = [
         o for entry in planner.entries for result in entry.results if result.score for o in result.score.outcomes
     ]
@@ -133,7 +159,10 @@ def _promotions(planner: Planner) -> list[tuple[Entry, str]]:
 
 
 def _promote(planner: Planner, promotions: list[tuple[Entry, str]]) -> None:
-    """References count among the promoted, since they are earlier designs too."""
+    """Add the designs to the wave in order, until the rung's slots for promotions are full.
+
+    A test's reference arm uses up one of these slots, since it is an earlier design too.
+    """
     for entry, reason in promotions:
         taken = sum(purpose != "treatment" for purpose in planner.slots.purposes.values())
         if taken < planner.setup.ladder.promoted(planner.wave):

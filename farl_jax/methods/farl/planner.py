@@ -1,4 +1,7 @@
-"""One turn of the search: what it was set up with, and what the ledger says as the next wave is planned."""
+"""The state that FARL's rules share while they plan one wave, and the settings of a FARL search.
+
+`FarlStrategy.ask` builds a `Planner` from the ledger for each wave, and passes it to the functions that fill the slots.
+"""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -21,9 +24,10 @@ from farl_jax.runs.ledger import Ledger
 
 @dataclass(frozen=True)
 class Mechanisms:
-    """The groups that the ablations A1, A2 and A3 switch off, in that order (E.1).
+    """Switches for FARL's groups of mechanisms, which `Farl` describes one by one.
 
-    With `r2e_roles`, R2E's explorers, guardians and evolvers write the new designs.
+    The ablations A1, A2 and A3 (FARL paper, E.1) switch off the first three, in that order. With `r2e_roles`, R2E's
+    explorers, guardians and evolvers write the new designs.
     """
 
     solver_search: bool = True
@@ -34,6 +38,8 @@ class Mechanisms:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FarlSetup(Setup):
+    """The inputs of a search, with FARL's switches and whatever it inherits from an earlier run."""
+
     mechanisms: Mechanisms = Mechanisms()
     inheritance: Inheritance = field(default_factory=Inheritance)
 
@@ -43,7 +49,22 @@ class FarlSetup(Setup):
 
 
 class Planner:
-    """`bank` and `memory` gain what the turn brings. `best` has each healthy design's deepest entry, best first."""
+    """Holds what is known so far and the slots filled so far, while one wave is planned.
+
+    Attributes:
+        setup: The inputs of the search.
+        folder: The run's folder.
+        wave: The number of the wave being planned, counted from 0.
+        entries: The entries of all finished waves.
+        rung: The wave's rung of the ladder.
+        seeds: The seeds on which the wave's designs will train.
+        bank: Every design so far, trained or not, by id. Planning adds the wave's new designs.
+        memory: The scientific memory: every hypothesis, by id. Planning adds the wave's new hypotheses.
+        best: Each design's longest-trained entry without a fault, best first. Validity rungs do not count, and designs
+            whose learner did not learn are left out.
+        slots: The designs that are in the wave so far.
+        proposer: Writes new designs and diagnoses.
+    """
 
     def __init__(self, setup: FarlSetup, ledger: Ledger, proposer: CheckedProposer) -> None:
         self.setup, self.folder, ladder = setup, ledger.folder, setup.ladder
@@ -51,47 +72,64 @@ class Planner:
         self.rung = ladder.rung(self.wave)
         self.seeds = lane_seeds(setup.seed, self.rung.seeds)
         self.bank: dict[str, Candidate] = ledger.candidates()
-        self.memory: dict[str, Hypothesis] = {found.id: found for found in ledger.hypotheses()}
-        judged = [entry for entry in self.entries if not ladder.rung(entry.wave).validity]
-        self.best = [entry for entry in leaders(judged) if not learner_fault(entry)]
-        done = {entry.design.id for entry in self.entries if entry.steps == self.rung.steps}
-        self.slots = WaveSlots(ladder.size(self.wave), setup.budget.populations, done)
+        self.memory: dict[str, Hypothesis] = {hypothesis.id: hypothesis for hypothesis in ledger.hypotheses()}
+        rankable = [entry for entry in self.entries if not ladder.rung(entry.wave).validity]
+        self.best = [entry for entry in leaders(rankable) if not learner_fault(entry)]
+        already_trained = {entry.design.id for entry in self.entries if entry.steps == self.rung.steps}
+        self.slots = WaveSlots(ladder.size(self.wave), setup.budget.populations, already_trained)
         self.proposer = proposer
         self._evidence = Evidence(setup.description, Episodes.public(setup.probe), sensed=ledger.sensed())
-        self._recent, self._views, self._calls = ledger.episodes(EVIDENCE_WAVES), dict[int, Evidence](), 0
+        self._recent, self._evidence_cache, self._calls = ledger.episodes(EVIDENCE_WAVES), dict[int, Evidence](), 0
 
     @property
     def climbing(self) -> list[Entry]:
-        """The designs that stand on the rung below, best first. Without diversity, only the last wave's."""
-        below = self.setup.ladder.rung(self.wave - 1).steps
-        recent = [e for e in self.best if self.setup.mechanisms.diversity or e.wave == self.wave - 1]
-        return [entry for entry in recent if entry.steps == below < self.rung.steps]
+        """The entries of `best` that have reached the rung below this one, best first. The lowest rung has none.
+
+        Without the `diversity` mechanism, only the previous wave's entries count.
+        """
+        steps_below = self.setup.ladder.rung(self.wave - 1).steps
+        eligible = [e for e in self.best if self.setup.mechanisms.diversity or e.wave == self.wave - 1]
+        return [entry for entry in eligible if entry.steps == steps_below < self.rung.steps]
 
     def shown(self, entry: Entry) -> Entry:
+        """Return the entry as a proposer may see it: whole, or only its final scores without `rich_evidence`."""
         return entry if self.setup.mechanisms.rich_evidence else final_scores_only(entry)
 
     def evidence(self, lessons: int) -> Evidence:
-        """What a proposer may see, with so many findings."""
-        if lessons not in self._views:
-            view = dataclasses.replace(self._evidence, entries=list(map(self.shown, self.best)))
+        """Return what a proposer may see, with up to `lessons` findings from the scientific memory.
+
+        The result is cached for each value of `lessons`, so it lacks hypotheses that are added after the first call.
+        """
+        if lessons not in self._evidence_cache:
+            evidence = dataclasses.replace(self._evidence, entries=list(map(self.shown, self.best)))
             if self.setup.mechanisms.rich_evidence:
-                found = retrieve(list(self.memory.values()), self.setup.conditions, lessons)
-                view = dataclasses.replace(view, recent=self._recent, lessons=found)
-            self._views[lessons] = view
-        return self._views[lessons]
+                findings = retrieve(list(self.memory.values()), self.setup.conditions, lessons)
+                evidence = dataclasses.replace(evidence, recent=self._recent, lessons=findings)
+            self._evidence_cache[lessons] = evidence
+        return self._evidence_cache[lessons]
 
     def next_seed(self) -> tuple[int, ...]:
+        """Return a random seed that no earlier call in this search has returned."""
         self._calls += 1
         return self.setup.seed, self.wave, self._calls - 1
 
     def request(self, operator: Operator, count: int, lessons: int, parents: tuple[Entry, ...] = ()) -> Request:
-        mechanisms, shown = self.setup.mechanisms, tuple(map(self.shown, parents))
-        # A validity rung says nothing of learning, so designs are written for the depth that will judge them.
+        """Return a request for `count` designs that shows the proposer up to `lessons` findings."""
+        mechanisms, shown_parents = self.setup.mechanisms, tuple(map(self.shown, parents))
+        # A validity rung does not rank designs, so they are written for the steps of the next rung that does.
         steps = next(r.steps for r in self.setup.budget.rungs if r.steps >= self.rung.steps and not r.validity)
-        asked = (operator, count, self.evidence(lessons), self.setup.learners, steps, self.next_seed(), shown)
-        return Request(*asked, fixed_solver=not mechanisms.solver_search, diverse=mechanisms.diversity)
+        arguments = (
+            operator,
+            count,
+            self.evidence(lessons),
+            self.setup.learners,
+            steps,
+            self.next_seed(),
+            shown_parents,
+        )
+        return Request(*arguments, fixed_solver=not mechanisms.solver_search, diverse=mechanisms.diversity)
 
     def offer(self, candidate: Candidate, purpose: str) -> bool:
-        """Bank a design, and give it a place if there is room."""
+        """Add a design to the bank, and to the wave if there is room. Return False if there was no room."""
         self.proposer.remember_design(candidate.design)
         return self.slots.add((self.bank.setdefault(candidate.design.id, candidate), purpose))

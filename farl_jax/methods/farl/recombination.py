@@ -1,4 +1,7 @@
-"""New designs from the bank's components, chosen for coverage, or at random in ablation A3."""
+"""Fills a wave's last slots with untrained designs from the bank, and with new combinations of the bank's programs.
+
+The designs are chosen by the rule in `coverage`, or at random in the FARL paper's ablation A3 (`diversity=false`).
+"""
 
 import dataclasses
 import itertools
@@ -17,10 +20,11 @@ from farl_jax.programs.source import program_id
 from farl_jax.proposers.checking import exploration_for, reward_size
 from farl_jax.runs.entries import Candidate, Origin
 
-_POOL = 8  # of each kind of program, so that the combinations stay few enough to list
+_MAX_POOL_SIZE = 8  # The limit for each kind of program, so that the combinations stay few enough to list.
 
 
 def traits(planner: Planner, candidate: Candidate) -> Traits:
+    """Return the components of a candidate that coverage counts."""
     (design, origin), setup = candidate, planner.setup
     view = "raw"
     if design.observation != RAW_OBSERVATION:
@@ -34,75 +38,97 @@ def traits(planner: Planner, candidate: Candidate) -> Traits:
 
 
 def pools(planner: Planner) -> dict[Kind, list[Component]]:
-    """Active are the programs of this wave, of the incumbent and of both arms of every test, whichever won."""
+    """Return the observation programs and the reward programs that may be recombined, each best first.
+
+    The active programs are those of this wave, of the best design, and of both arms of every finished test, whichever
+    arm won. Without the `diversity` mechanism, tests do not count and no program is revived.
+    """
     diverse = planner.setup.mechanisms.diversity
     order = [*(entry.design.id for entry in planner.best), *planner.slots.candidates, *planner.bank]
     failed = {entry.design.id for entry in planner.entries if entry.status != "ok"}
-    designs = [planner.bank[name] for name in dict.fromkeys(order) if name not in failed]
-    tested = [arm for found in planner.memory.values() if found.tests and diverse for arm in found.arms]
+    designs = [planner.bank[design_id] for design_id in dict.fromkeys(order) if design_id not in failed]
+    tested = [arm for hypothesis in planner.memory.values() if hypothesis.tests and diverse for arm in hypothesis.arms]
     active = {*planner.slots.candidates, *order[:1], *tested}
-    return {kind: pool(components(kind, designs, active), revive=diverse)[:_POOL] for kind in get_args(Kind)}
+    return {kind: pool(components(kind, designs, active), revive=diverse)[:_MAX_POOL_SIZE] for kind in get_args(Kind)}
 
 
 def cover(planner: Planner) -> None:
-    """Fill the free places: with proposals that are still waiting for one, and then with recombinations."""
+    """Fill the free slots, first with banked designs that have never trained, and then with recombinations."""
     trained = {entry.design.id for entry in planner.entries}
     if planner.setup.mechanisms.diversity and planner.slots.free:
-        _fill(planner, [candidate for name, candidate in planner.bank.items() if name not in trained])
+        _fill(planner, [candidate for design_id, candidate in planner.bank.items() if design_id not in trained])
     if planner.slots.free:
         _fill(planner, [candidate for candidate in _combinations(planner) if candidate.design.id not in planner.bank])
 
 
 def _fill(planner: Planner, options: list[Candidate]) -> None:
+    """Add options to the wave one at a time, until it is full or none of them fits."""
     used = {entry.design.id: entry.candidate for entry in planner.entries} | planner.slots.candidates
     counts: Counter[Key] = Counter(key for candidate in used.values() for key in keys(traits(planner, candidate)))
     options = [candidate for candidate in options if candidate.design.id not in used]
-    covers, rng = [keys(traits(planner, option)) for option in options], np.random.default_rng(planner.next_seed())
+    option_keys, rng = [keys(traits(planner, option)) for option in options], np.random.default_rng(planner.next_seed())
     while planner.slots.free and options:
-        i = next_to_cover(covers, counts) if planner.setup.mechanisms.diversity else int(rng.integers(len(options)))
-        option, covered, shapes = options.pop(i), covers.pop(i), len(planner.slots.shapes)
+        i = (
+            next_to_cover(option_keys, counts)
+            if planner.setup.mechanisms.diversity
+            else int(rng.integers(len(options)))
+        )
+        option, covered, shape_count = options.pop(i), option_keys.pop(i), len(planner.slots.shapes)
         if placed := planner.slots.has_room(option.design.learner) and planner.offer(option, "coverage"):
             counts.update(covered)
-        if not placed or len(planner.slots.shapes) > shapes:
-            room = {learner: planner.slots.has_room(learner) for learner in {o.design.learner for o in options}}
-            kept = [j for j, other in enumerate(options) if room[other.design.learner]]
-            options, covers = [options[j] for j in kept], [covers[j] for j in kept]
+        # The wave may have reached its limit on learner shapes, so drop the options that no longer fit.
+        if not placed or len(planner.slots.shapes) > shape_count:
+            has_room = {learner: planner.slots.has_room(learner) for learner in {o.design.learner for o in options}}
+            fitting = [j for j, other in enumerate(options) if has_room[other.design.learner]]
+            options, option_keys = [options[j] for j in fitting], [option_keys[j] for j in fitting]
 
 
 def _combinations(planner: Planner) -> list[Candidate]:
-    """Best components first, so that ties in coverage go to them."""
-    setup, found, options = planner.setup, pools(planner), []
+    """Return the combinations of a pooled reward, a pooled observation, a learner and an exploration profile.
+
+    The best components come first, so that they win ties in coverage. Profiles that would not affect the learner are
+    left out.
+    """
+    setup, programs, options = planner.setup, pools(planner), []
     evidence, steps = planner.evidence(GENERATOR_VIEW), planner.request("fresh", 0, GENERATOR_VIEW).steps
     profiles = get_args(Profile) if setup.mechanisms.solver_search else ("native",)
     explorations = [exploration_for(profile, evidence, 1.0) for profile in profiles]
-    for reward in found["reward"]:
+    for reward in programs["reward"]:
         holder, origin = reward.holder
-        size = reward_size(setup.checker.check(holder.reward), holder.weights)
-        for view, learner, exploration in itertools.product(
-            found["observation"], _solvers(planner, holder), explorations
+        reward_scale = reward_size(setup.checker.check(holder.reward), holder.weights)
+        for observation, learner, exploration in itertools.product(
+            programs["observation"], _learner_options(planner, holder), explorations
         ):
             if exploration == Exploration() or profile_has_effect(learner, exploration.profile, steps):
-                novelty = exploration.novelty and dataclasses.replace(exploration.novelty, weight=size)
+                novelty = exploration.novelty and dataclasses.replace(exploration.novelty, weight=reward_scale)
                 design = Design(
-                    view.source, reward.source, learner, holder.weights, Exploration(exploration.profile, novelty)
+                    observation.source,
+                    reward.source,
+                    learner,
+                    holder.weights,
+                    Exploration(exploration.profile, novelty),
                 )
-                parents = tuple(dict.fromkeys([holder.id, view.holder.design.id]))
-                operator = "revive" if "revived" in (reward.status, view.status) else "recombine"
+                parents = tuple(dict.fromkeys([holder.id, observation.holder.design.id]))
+                operator = "revive" if "revived" in (reward.status, observation.status) else "recombine"
                 domain = origin.domain if learner.name == holder.learner.name else {}
                 rationale = "the first parent's reward with the last one's observation"
                 options.append(Candidate(design, Origin(operator, parents, rationale, origin.prediction, domain)))
     return options
 
 
-def _solvers(planner: Planner, holder: Design) -> list[Learner]:
-    """The reward's own learner on each network, and the others with its discount and episode limit."""
+def _learner_options(planner: Planner, holder: Design) -> list[Learner]:
+    """Return the learners to combine with the reward of the design `holder`, among those that fit the wave.
+
+    They are the holder's own learner on each network, and the other learners with its discount and episode limit.
+    Without `solver_search`, only the search's fixed learner is returned.
+    """
     if not planner.setup.mechanisms.solver_search:
         return list(planner.setup.learners)
-    own, solvers = holder.learner, []
+    original, options = holder.learner, []
     for template in planner.setup.learners:
-        if template.name == own.name:
-            solvers += [dataclasses.replace(own, hidden=with_network(template, name).hidden) for name in NETWORKS]
+        if template.name == original.name:
+            options += [dataclasses.replace(original, hidden=with_network(template, name).hidden) for name in NETWORKS]
         else:
-            solvers.append(dataclasses.replace(template, gamma=own.gamma, episode_limit=own.episode_limit))
-    solvers.sort(key=lambda learner: learner != own)
-    return [learner for learner in solvers if planner.slots.has_room(learner)]
+            options.append(dataclasses.replace(template, gamma=original.gamma, episode_limit=original.episode_limit))
+    options.sort(key=lambda learner: learner != original)
+    return [learner for learner in options if planner.slots.has_room(learner)]

@@ -1,4 +1,7 @@
-"""The evidence on one design, gathered for diagnosis (D.1), and what ablation A2 leaves of it."""
+"""Summarises one design's training as the evidence from which a proposer diagnoses it (FARL paper, D.1).
+
+It also strips an entry down to its final scores, for the paper's ablation A2 (`rich_evidence=false`).
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -20,7 +23,7 @@ from farl_jax.runs.entries import Entry
 
 
 def report(entry: Entry, others: list[Entry]) -> Report:
-    """The `others` are where a relay could find its source."""
+    """Return the report on an entry, averaged over its seeds. A relay's source is looked for among the `others`."""
     results, last = entry.results, entry.results[0].curve[-1]
 
     def change(read: Callable[[Checkpoint], float | None]) -> Change | None:
@@ -28,11 +31,11 @@ def report(entry: Entry, others: list[Entry]) -> Report:
         means = [quarter_means(values) for values in curves if values]
         return Change(*np.mean(means, axis=0).tolist()) if means else None
 
-    def named(group: str, name: str, factor: float = 1.0) -> Change:
+    def change_of(group: str, name: str, factor: float = 1.0) -> Change:
         early, late = change(lambda point: getattr(point, group).get(name)) or (0.0, 0.0)
         return Change(factor * early, factor * late)
 
-    def stage(name: str) -> Stage:
+    def milestone_summary(name: str) -> Stage:
         early, late, _ = np.mean([window_rates(result.curve, name) for result in results], axis=0).tolist()
         rate = float(np.mean([result.score.rate(name) for result in results if result.score]))
         return Stage(rate, Change(early, late), milestone_dynamics(results, name))
@@ -42,20 +45,22 @@ def report(entry: Entry, others: list[Entry]) -> Report:
         entry=entry,
         outcome=change(lambda point: point.outcome),
         episode_return=change(lambda point: point.episode_return),
-        stages={name: stage(name) for name in milestones_of(entry)},
+        stages={name: milestone_summary(name) for name in milestones_of(entry)},
         frontier=frontier(entry),
         relay_from=relay_stage(entry, others),
-        terms={name: named("terms", name, entry.design.weights.get(name, 1.0)) for name in last.terms},
-        learner_metrics={name: named("learner_metrics", name) for name in last.learner_metrics},
+        terms={name: change_of("terms", name, entry.design.weights.get(name, 1.0)) for name in last.terms},
+        learner_metrics={name: change_of("learner_metrics", name) for name in last.learner_metrics},
         agreement=float(correlation(*pairs.T)) if len(pairs) > 2 else None,
         farmed=is_farmed(entry),
     )
 
 
 def final_scores_only(entry: Entry) -> Entry:
-    def bare(result: LaneResult) -> LaneResult:
+    """Return the entry without its learning curves, milestones and other diagnostics."""
+
+    def stripped(result: LaneResult) -> LaneResult:
         score = result.score and dataclasses.replace(result.score, milestones={})
         return LaneResult(result.status, result.trained_steps, [], score)
 
-    lanes = [dataclasses.replace(lane, result=bare(lane.result)) for lane in entry.lanes]
+    lanes = [dataclasses.replace(lane, result=stripped(lane.result)) for lane in entry.lanes]
     return dataclasses.replace(entry, lanes=lanes)

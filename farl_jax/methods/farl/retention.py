@@ -1,4 +1,8 @@
-"""Retention (C.1): which designs train deeper, for competitiveness, learning potential or experimental value."""
+"""Chooses the designs that are promoted to the next rung, which the FARL paper calls retention (C.1).
+
+A design is promoted because its score is competitive, because it has the potential to keep learning, or because it has
+experimental value, such as being an arm of an undecided test.
+"""
 
 import itertools
 import math
@@ -16,12 +20,16 @@ from farl_jax.methods.farl.learning_curves import (
 from farl_jax.proposers.request import MILESTONE
 from farl_jax.runs.entries import Entry
 
-# The paper keeps every design that has a reason. A wave has fixed places, which go to the reasons in this order.
-_TURNS = ("competitive", "competitive", "potential", "experimental")
+# The paper keeps every design that has a reason. Here a wave has a fixed number of slots, which cycle through the
+# reasons in this order.
+_REASON_CYCLE = ("competitive", "competitive", "potential", "experimental")
 
 
 def band(scores: Sequence[float]) -> tuple[float, float]:
-    """The mean, less and plus half a standard error. Fewer than three scores cannot rule a design out."""
+    """Return the interval of half a standard error on either side of the mean score.
+
+    With fewer than three scores it runs from the mean to infinity, so that so few seeds cannot rule a design out.
+    """
     mean = statistics.fmean(scores)
     if len(scores) < 3:
         return mean, math.inf
@@ -30,7 +38,11 @@ def band(scores: Sequence[float]) -> tuple[float, float]:
 
 
 def competitive(scores: Sequence[Sequence[float]], bounded: bool) -> list[bool]:
-    """On a bounded task any positive score counts; otherwise a band must reach the best lower end."""
+    """Tell for each design, given its score on each seed, whether it is competitive.
+
+    On a `bounded` task, whose outcomes lie in [0, 1], any positive score is enough. Otherwise the upper end of the
+    design's `band` must reach the highest lower end of all designs.
+    """
     if bounded:
         return [max(seeds) > 1e-12 for seeds in scores]
     bands = list(map(band, scores))
@@ -38,7 +50,7 @@ def competitive(scores: Sequence[Sequence[float]], bounded: bool) -> list[bool]:
 
 
 def followed_stage(entry: Entry) -> str | None:
-    """The milestone that the design's prediction names, or else the furthest that it has reached."""
+    """Return the milestone that the design's prediction names, or else the furthest that it has reached, if any."""
     metric = entry.origin.prediction.metric if entry.origin.prediction else ""
     if metric.startswith(MILESTONE):
         return metric.removeprefix(MILESTONE)
@@ -47,43 +59,56 @@ def followed_stage(entry: Entry) -> str | None:
 
 
 def potential(entry: Entry) -> tuple[float, ...] | None:
-    """None without any. Otherwise larger for more: the furthest rising milestone first, then a rising outcome."""
-    stage, training = followed_stage(entry), median_gain(entry, "episode_return")
-    live = (
-        stage is not None
-        and any(late_rate(result, stage) > 1e-6 for result in entry.results)
-        and milestone_dynamics(entry.results, stage) not in ("plateau", "collapse")
+    """Return a sort key that is larger for a design with more learning potential, or None if it has no potential.
+
+    It has potential if it does not farm its reward, and either its return is improving or it reaches its
+    `followed_stage` at a rate that has not stalled or collapsed. The key compares the furthest rising milestone first,
+    and then the gain in outcome.
+    """
+    milestone, return_gain = followed_stage(entry), median_gain(entry, "episode_return")
+    progressing = (
+        milestone is not None
+        and any(late_rate(result, milestone) > 1e-6 for result in entry.results)
+        and milestone_dynamics(entry.results, milestone) not in ("plateau", "collapse")
     )
-    improving = training is None or training > IMPROVING  # a curve that is too short is no evidence against
-    if is_farmed(entry) or not (live or improving):
+    # A curve that is too short to have a gain counts as improving.
+    improving = return_gain is None or return_gain > IMPROVING
+    if is_farmed(entry) or not (progressing or improving):
         return None
-    stages = enumerate(milestones_of(entry), 1)
-    rising = max((i for i, name in stages if milestone_dynamics(entry.results, name) == "rising"), default=0)
-    return rising, median_gain(entry, "outcome") or 0.0, live, training or 0.0
+    numbered = enumerate(milestones_of(entry), 1)
+    rising = max((i for i, name in numbered if milestone_dynamics(entry.results, name) == "rising"), default=0)
+    return rising, median_gain(entry, "outcome") or 0.0, progressing, return_gain or 0.0
 
 
 def too_shallow(entry: Entry) -> bool:
+    """Tell whether the design has trained for fewer steps than its prediction says that it needs."""
     return bool(entry.origin.prediction and entry.steps < entry.origin.prediction.min_steps)
 
 
 def retained(entries: list[Entry], bounded: bool, needed: Collection[str]) -> list[tuple[Entry, str]]:
-    """Of sound entries of one depth, best first, those with a reason to go on, in the order of their claims."""
-    strong = competitive([entry.outcomes for entry in entries], bounded)
-    promise = {entry.design.id: value for entry in entries if (value := potential(entry))}
+    """Return the entries that have a reason to be promoted, each with that reason, in order of priority.
+
+    Args:
+        entries: Entries without a fault that trained for the same number of steps, best first.
+        bounded: Whether every outcome so far lies in [0, 1].
+        needed: The ids of the designs that have experimental value. Those that are `too_shallow` have it too.
+    """
+    is_competitive = competitive([entry.outcomes for entry in entries], bounded)
+    potentials = {entry.design.id: value for entry in entries if (value := potential(entry))}
     queues = {
-        "competitive": list(itertools.compress(entries, strong)),
+        "competitive": list(itertools.compress(entries, is_competitive)),
         "potential": sorted(
-            (e for e in entries if e.design.id in promise), key=lambda e: promise[e.design.id], reverse=True
+            (e for e in entries if e.design.id in potentials), key=lambda e: potentials[e.design.id], reverse=True
         ),
         "experimental": [entry for entry in entries if entry.design.id in needed or too_shallow(entry)],
     }
-    kept: dict[str, tuple[Entry, str]] = {}
-    for reason in _TURNS * len(entries):
-        if entry := next((entry for entry in queues[reason] if entry.design.id not in kept), None):
-            kept[entry.design.id] = entry, reason
-    return list(kept.values())
+    promoted: dict[str, tuple[Entry, str]] = {}
+    for reason in _REASON_CYCLE * len(entries):
+        if entry := next((entry for entry in queues[reason] if entry.design.id not in promoted), None):
+            promoted[entry.design.id] = entry, reason
+    return list(promoted.values())
 
 
 def top_third(entries: list[Entry]) -> list[tuple[Entry, str]]:
-    """Ablation A3's rule, on entries that come best first."""
+    """Return the best third of entries that are ordered best first. This is the promotion rule of ablation A3."""
     return [(entry, "competitive") for entry in entries[: math.ceil(len(entries) / 3)]]

@@ -1,4 +1,8 @@
-"""Sensing (B.1): after the random probe, miniRL explores until the evidence that it gathers is stable."""
+"""Sensing (FARL paper, B.1), which gathers evidence for the proposer between the random probe and the first wave.
+
+An explorer, the paper's miniRL, trains in chunks until what it observes stops changing. Its episodes are then stored in
+the ledger.
+"""
 
 from dataclasses import asdict, dataclass
 from typing import Literal, NamedTuple
@@ -30,7 +34,13 @@ _TOLERANCE = 0.05
 
 
 class Summary(NamedTuple):
-    """The evidence after a chunk: each coordinate's range so far, and the chunk's feedback and milestone rates."""
+    """The statistics after one chunk of the explorer's training, from which `is_stable` decides when to stop.
+
+    Attributes:
+        ranges: The range of each observation coordinate in the replay buffer, of shape [features].
+        feedback: The explorer's mean reward per step in this chunk, summed over the terms.
+        rates: The rate at which each milestone was reached in this chunk.
+    """
 
     ranges: np.ndarray
     feedback: float
@@ -39,7 +49,15 @@ class Summary(NamedTuple):
 
 @dataclass(frozen=True)
 class SensingSummary:
-    """What sensing did. `steps` counts the explorer's training and its episodes."""
+    """The record of sensing that the ledger stores.
+
+    Attributes:
+        learner: The name of the explorer's learner.
+        feedback: Whether the explorer learned from a novelty bonus or from the native reward.
+        chunks: The number of chunks that it finished without a fault.
+        steps: The environment steps of its training and of its recorded episodes.
+        stopped: Why it stopped: the evidence was stable, it reached the limit on chunks, or it had a fault.
+    """
 
     learner: str
     feedback: Literal["novelty", "native"]
@@ -49,7 +67,11 @@ class SensingSummary:
 
 
 def is_stable(summaries: list[Summary]) -> bool:
-    """From the third chunk on: the last one moved neither the mean range nor the feedback by 5%, nor a rate by 0.05."""
+    """Tell whether the last chunk changed the evidence so little that sensing can stop. It needs at least three chunks.
+
+    The coordinates' ranges must have grown by at most 5% on average, the feedback must have changed by at most 5% (or
+    0.05, if that is more), and each milestone's rate by at most 0.05.
+    """
     if len(summaries) < FEWEST_CHUNKS:
         return False
     before, now = summaries[-2:]
@@ -62,7 +84,7 @@ def is_stable(summaries: list[Summary]) -> bool:
 
 
 def explorer(evidence: Evidence, learner: Learner) -> Design:
-    """It learns from the native reward where that is permitted, and else from novelty alone."""
+    """Return the explorer's design, which learns from the native reward if permitted, and otherwise from novelty."""
     if evidence.description.interface.access == "available":
         return Design(RAW_OBSERVATION, NATIVE_REWARD, learner)
     return Design(RAW_OBSERVATION, NO_REWARD, learner, exploration=exploration_for("novelty", evidence, 1.0))
@@ -76,12 +98,12 @@ def run_sensing(setup: Setup, loop: HostLoop) -> None:
         loop.callback.on_status(f"sensing: a {learner.name.upper()} explorer gathers evidence")
         lane = Lane(explorer(Evidence(setup.description, Episodes.public(setup.probe)), learner), *setup.seeds(1))
         task = on_native_mujoco(loop.task)
-        # On the search's own engine, the explorer shares the compiled stages of the waves.
+        # If the explorer uses the search's physics engine, the same settings let it share the waves' compiled stages.
         engine = loop.settings if task is loop.task else EngineSettings(loop.settings.batching)
-        sensed, episodes = sense(
+        record, episodes = sense(
             task, lane, setup.budget.sensing, setup.checker.check, lambda _, seconds: loop.progress(0, seconds), engine
         )
-        summary = asdict(sensed)
+        summary = asdict(record)
     loop.ledger.set_sensed(episodes)
     loop.ledger.set_metadata("sensing", summary)
 
@@ -89,36 +111,39 @@ def run_sensing(setup: Setup, loop: HostLoop) -> None:
 def sense(
     task: LoadedTask,
     lane: Lane,
-    plan: Sensing,
+    limits: Sensing,
     load_program: ProgramLoader,
     progress: Progress,
     settings: EngineSettings,
 ) -> tuple[SensingSummary, Episodes | None]:
-    """An explorer that fails gives no episodes, which leaves the random probe as the evidence."""
+    """Train the explorer's lane until the evidence is stable, and return a summary and its recorded episodes.
+
+    If the explorer has a fault, the episodes are None, and the random probe remains the only evidence.
+    """
     training, summaries = (
-        Training(build_population(task, [lane], plan.steps * plan.chunks, load_program, {}, settings), progress),
+        Training(build_population(task, [lane], limits.steps * limits.chunks, load_program, {}, settings), progress),
         [],
     )
-    for _ in training.checkpoints(plan.chunks):
+    for _ in training.checkpoints(limits.chunks):
         if training.faults[0] != Fault.OK:
             break
-        seen = training.snapshots()[0].arrays[".replay.next_obs"][..., : task.interface.visible]
-        summaries.append(_summary(seen.reshape(-1, seen.shape[-1]), training.curve(0)[-1]))
+        observations = training.snapshots()[0].arrays[".replay.next_obs"][..., : task.interface.visible]
+        summaries.append(_summary(observations.reshape(-1, observations.shape[-1]), training.curve(0)[-1]))
         if is_stable(summaries):
             break
-    trial, scored = EvaluationSpec(lane.seed, Stream.SENSING, plan.episodes, plan.episodes, sampled=True), None
+    spec, scored = EvaluationSpec(lane.seed, Stream.SENSING, limits.episodes, limits.episodes, sampled=True), None
     if training.faults[0] == Fault.OK:
-        (scored,) = score_policies(task, [lane], training.policies, load_program, trial, settings)
+        (scored,) = score_policies(task, [lane], training.policies, load_program, spec, settings)
     curve = training.curve(0)
-    sensed = SensingSummary(
+    summary = SensingSummary(
         learner=lane.design.learner.name,
         feedback="novelty" if lane.design.exploration.novelty else "native",
         chunks=len(summaries),
         steps=(curve[-1].steps if curve else 0) + (scored[0].steps if scored else 0),
         stopped="fault" if scored is None else "stable" if is_stable(summaries) else "limit",
     )
-    return sensed, Episodes.public(scored[1]) if scored else None
+    return summary, Episodes.public(scored[1]) if scored else None
 
 
-def _summary(seen: np.ndarray, point: Checkpoint) -> Summary:
-    return Summary(np.ptp(seen, axis=0), sum(point.terms.values()), tuple(point.milestones.values()))
+def _summary(observations: np.ndarray, point: Checkpoint) -> Summary:
+    return Summary(np.ptp(observations, axis=0), sum(point.terms.values()), tuple(point.milestones.values()))

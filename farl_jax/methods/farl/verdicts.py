@@ -1,4 +1,8 @@
-"""Verdicts (D.2, D.4): whether a comparison ran as it was bound, and what it then says."""
+"""Checks that a hypothesis's test is valid, and gives its verdict (FARL paper, D.2 and D.4).
+
+A test compares two designs, its arms, on the same seeds: a reference, and a treatment that differs on one axis. The
+controller checks the arms before they train, and `FarlStrategy.tell` calls `judged` afterwards.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,11 +15,15 @@ from farl_jax.proposers.request import MILESTONE, OUTCOME, TRAINING_OUTCOME
 from farl_jax.runs.entries import Entry
 from farl_jax.runs.hypotheses import Axis, Comparison, Explanation, Hypothesis, State, Verdict
 
-MOST_ATTEMPTS = 3
+MOST_ATTEMPTS = 3  # A hypothesis that is still undecided after this many tests is exhausted.
 
 
 def verdict(reference: Sequence[float], treatment: Sequence[float]) -> Verdict:
-    """The mean difference and a strict majority of at least two paired seeds must agree."""
+    """Return the verdict on the claim that the treatment raises a metric, given both arms' values for each seed.
+
+    It is inconclusive unless a strict majority of the paired differences, and at least two, have the sign of their
+    mean.
+    """
     differences = [round(after - before, 9) for before, after in zip(reference, treatment, strict=True)]
     mean, majority = round(sum(differences), 9), max(2, len(differences) // 2 + 1)
     if mean > 0 and sum(difference > 0 for difference in differences) >= majority:
@@ -26,7 +34,10 @@ def verdict(reference: Sequence[float], treatment: Sequence[float]) -> Verdict:
 
 
 def state_after(verdicts: Sequence[Verdict]) -> State:
-    """Conflicting comparisons leave a question open, and support that fails to repeat is weakened."""
+    """Return a hypothesis's state after these verdicts, which are ordered oldest first.
+
+    Conflicting verdicts leave it undecided. It is weakened if it was supported but its latest test was inconclusive.
+    """
     decided = {verdict for verdict in verdicts if verdict != "inconclusive"}
     if len(decided) != 1:
         return "exhausted" if len(verdicts) >= MOST_ATTEMPTS else "inconclusive"
@@ -34,7 +45,10 @@ def state_after(verdicts: Sequence[Verdict]) -> State:
 
 
 def changed_axes(reference: Design, treatment: Design, steps: int) -> set[Axis]:
-    """Where two designs differ as they would run. Another learner brings its own network and settings."""
+    """Return the axes on which two designs would differ in a training of `steps` steps.
+
+    A different learner counts as one change, although it brings its own network and hyperparameters.
+    """
 
     def weights(design: Design) -> dict[str, float]:
         return {name: weight for name, weight in design.weights.items() if weight != 1}
@@ -56,7 +70,7 @@ def changed_axes(reference: Design, treatment: Design, steps: int) -> set[Axis]:
 
 
 def binding_fault(explanation: Explanation, reference: Design, treatment: Design, steps: int) -> str | None:
-    """Why these two designs cannot test the explanation, if so."""
+    """Return the reason why these two designs cannot test the explanation, or None if they can."""
     axes = changed_axes(reference, treatment, steps)
     if axes != {explanation.axis}:
         return f"the arms differ in {' and '.join(sorted(axes)) or 'nothing'}, not in the {explanation.axis} alone"
@@ -66,7 +80,7 @@ def binding_fault(explanation: Explanation, reference: Design, treatment: Design
 
 
 def execution_fault(reference: Entry, treatment: Entry) -> str | None:
-    """Why the two entries are not the contrast that was asked for, if so."""
+    """Return the reason why the arms' training was not a valid comparison, or None if it was."""
     if [lane.seed for lane in reference.lanes] != [lane.seed for lane in treatment.lanes]:
         return "the arms trained on different seeds"
     for name, entry in (("reference", reference), ("treatment", treatment)):
@@ -78,12 +92,13 @@ def execution_fault(reference: Entry, treatment: Entry) -> str | None:
             return f"in the {name}, {fault}"
         if entry.design.relay and not any(result.handoffs for result in entry.results):
             return f"the {name}'s relay never handed over"
-    if _course(reference) == _course(treatment):
+    if _curve_values(reference) == _curve_values(treatment):
         return "the change left training exactly as it was"
     return None
 
 
 def measure(result: LaneResult, metric: str) -> float | None:
+    """Return a lane's value of a hypothesis's metric, or None if the lane has no score."""
     if result.score is None:
         return None
     if metric in (OUTCOME, TRAINING_OUTCOME):
@@ -92,15 +107,21 @@ def measure(result: LaneResult, metric: str) -> float | None:
 
 
 def judged(hypothesis: Hypothesis, reference: Entry, treatment: Entry) -> Hypothesis:
-    told = hypothesis.explanation
-    fault = binding_fault(told, reference.design, treatment.design, treatment.steps)
+    """Return the hypothesis with this comparison added to its tests, and with its state updated.
+
+    A comparison with a binding or execution fault is recorded as inconclusive.
+    """
+    explanation = hypothesis.explanation
+    fault = binding_fault(explanation, reference.design, treatment.design, treatment.steps)
     fault = fault or execution_fault(reference, treatment)
-    before, after = (tuple(measure(result, told.metric) for result in arm.results) for arm in (reference, treatment))
-    found = "inconclusive" if fault else verdict(before, after)  # type: ignore[arg-type]
+    before, after = (
+        tuple(measure(result, explanation.metric) for result in arm.results) for arm in (reference, treatment)
+    )
+    new_verdict = "inconclusive" if fault else verdict(before, after)  # type: ignore[arg-type]
     wave, seeds = max(reference.wave, treatment.wave), tuple(lane.seed for lane in treatment.lanes)
-    tests = (*hypothesis.tests, Comparison(wave, treatment.steps, seeds, before, after, found, fault))
+    tests = (*hypothesis.tests, Comparison(wave, treatment.steps, seeds, before, after, new_verdict, fault))
     return dataclasses.replace(hypothesis, tests=tests, state=state_after([test.verdict for test in tests]))
 
 
-def _course(entry: Entry) -> list[object]:
+def _curve_values(entry: Entry) -> list[object]:
     return [(point.outcome, point.length, point.learner_metrics) for result in entry.results for point in result.curve]

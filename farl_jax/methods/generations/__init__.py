@@ -1,1 +1,4 @@
-"""What the baselines share: generations of programs under one fixed learner, and a confirmation of the winner."""
+"""The code that the baseline methods share.
+
+Each baseline evolves programs in generations under one fixed learner, and then trains its winner again on fresh seeds.
+"""

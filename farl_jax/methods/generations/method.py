@@ -1,4 +1,8 @@
-"""A scheme as a method: its generations, any cascade, and the winner's confirmation on fresh seeds."""
+"""The strategy that runs every generational baseline, given the baseline's `Scheme`.
+
+A generation is one wave, or two if the scheme has a cascade (a short run that screens designs for the full one). The
+last wave is the confirmation, which trains the winner again on fresh seeds.
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -23,7 +27,12 @@ CONFIRMATION = "confirmation"
 
 
 class Position(NamedTuple):
-    """The waves that generations have had, as their entries, and the confirmations apart."""
+    """How far a generational search has come, as read from its ledger.
+
+    Attributes:
+        waves: The entries of each finished wave that is not a confirmation.
+        confirmations: The entry of each confirmation. A run that was resumed with more steps can have several.
+    """
 
     waves: list[list[Entry]]
     confirmations: list[Entry]
@@ -38,10 +47,12 @@ class Position(NamedTuple):
 
     @property
     def winner(self) -> Entry | None:
+        """The best entry of all generations, or None if no design has trained without a fault."""
         return next(iter(ranked([entry for wave in self.waves for entry in wave])), None)
 
     @property
     def confirmed(self) -> Entry | None:
+        """The confirmation of the current winner, or None if it has none yet."""
         winner = self.winner
         return next((entry for entry in self.confirmations if winner and entry.design.id == winner.design.id), None)
 
@@ -66,18 +77,18 @@ class GenerationalStrategy(Strategy):
 
     def progress(self, ledger: Ledger) -> RunProgress:
         position, schedule = Position.of(ledger), self.schedule
-        left, done = self._waves_left(position), len(position.waves) // len(schedule.stages)
-        steps = schedule.cost(done - -left // len(schedule.stages)) - schedule.cost(done)
-        return RunProgress(len(ledger.waves()) + left + 1, steps + schedule.confirmation.cost)
+        waves_left, generations_done = self._waves_left(position), len(position.waves) // len(schedule.stages)
+        steps = schedule.cost(generations_done - -waves_left // len(schedule.stages)) - schedule.cost(generations_done)
+        return RunProgress(len(ledger.waves()) + waves_left + 1, steps + schedule.confirmation.cost)
 
     def ask(self, ledger: Ledger, proposer: CheckedProposer) -> Plan:
         position, schedule, episodes = Position.of(ledger), self.schedule, self.setup.budget.baselines.episodes
         if not self._waves_left(position):
             winner = position.winner
             assert winner
-            # Not the seeds that it won on, whose luck is what a confirmation is to undo.
-            used, (steps, count) = schedule.stages[-1].seeds, schedule.confirmation
-            seeds = lane_seeds(self.setup.seed, used + count)[used:]
+            # The winner may have been lucky on the seeds that selected it, so the confirmation uses other seeds.
+            used_seeds, (steps, count) = schedule.stages[-1].seeds, schedule.confirmation
+            seeds = lane_seeds(self.setup.seed, used_seeds + count)[used_seeds:]
             return Plan(steps, seeds, episodes, [winner.candidate], purposes={winner.design.id: CONFIRMATION})
         steps, count = schedule.stages[stage := len(position.waves) % len(schedule.stages)]
         plan = Plan(steps, lane_seeds(self.setup.seed, count), episodes, [])
@@ -92,6 +103,7 @@ class GenerationalStrategy(Strategy):
         return dataclasses.replace(plan, recorded=0 if schedule.scheme.blind else recorded)
 
     def champion(self, ledger: Ledger) -> Entry | None:
+        """Return the winner's confirmation, or the winner itself if its confirmation is missing or failed."""
         position = Position.of(ledger)
         return position.confirmed if position.confirmed and position.confirmed.status == "ok" else position.winner
 
@@ -100,43 +112,45 @@ class GenerationalStrategy(Strategy):
         return target is not None and winner is not None and winner.score >= target
 
     def _waves_left(self, position: Position) -> int:
+        """Return the number of waves before the confirmation. At the target, only the current generation finishes."""
         stages = len(self.schedule.stages)
         if self._on_target(position):
             return -len(position.waves) % stages
         return max(0, stages * self.schedule.generations(len(position.confirmations)) - len(position.waves))
 
     def _generation(self, ledger: Ledger, proposer: CheckedProposer, position: Position, plan: Plan) -> Plan:
-        """The user's programs take the first places of the first one."""
-        setup, scheme, past = self.setup, self.schedule.scheme, self._past(position)
+        """Return the plan with a new generation's designs. In the first generation, the user's programs come first."""
+        setup, scheme, past = self.setup, self.schedule.scheme, self._history(position)
         wave, number = len(ledger.waves()), len(past.generations)
         assignments = scheme.assignments(past, scheme.size(number), np.random.default_rng([setup.seed, number]))
         starts = [Candidate(design, Origin("start")) for design in setup.controls if number == 0]
-        places = [(candidate, ask.purpose) for candidate, ask in zip(starts, assignments, strict=False)]
+        slots = [(candidate, assignment.purpose) for candidate, assignment in zip(starts, assignments, strict=False)]
         evidence = Evidence(setup.description, Episodes.public(setup.probe), ledger.episodes(EVIDENCE_WAVES))
         groups = grouped(assignments[len(starts) :])
         requests = [
             Request(
-                *(ask.operator, count, evidence, setup.learners, self.schedule.confirmation.steps),
+                *(assignment.operator, count, evidence, setup.learners, self.schedule.confirmation.steps),
                 seed=(setup.seed, wave, i),
-                parents=ask.parents,
+                parents=assignment.parents,
                 observation=None if scheme.observes else RAW_OBSERVATION,
                 fixed_solver=True,
                 plain=True,
                 rated=scheme.rated,
-                others=ask.others,
+                others=assignment.others,
                 failures=tuple(ledger.refusals()[-2:]) if scheme.observes else (),
             )
-            for i, (ask, count) in enumerate(groups)
+            for i, (assignment, count) in enumerate(groups)
         ]
         for design, _ in starts:
             proposer.remember_design(design)
-        for (ask, _), candidates in zip(groups, proposer.propose(requests), strict=True):
-            places += [(candidate, ask.purpose) for candidate in candidates]
-        purposes = {candidate.design.id: purpose for candidate, purpose in places}
-        candidates = [candidate for candidate, _ in places]
+        for (assignment, _), candidates in zip(groups, proposer.propose(requests), strict=True):
+            slots += [(candidate, assignment.purpose) for candidate in candidates]
+        purposes = {candidate.design.id: purpose for candidate, purpose in slots}
+        candidates = [candidate for candidate, _ in slots]
         return dataclasses.replace(plan, candidates=candidates, purposes=purposes)
 
-    def _past(self, position: Position) -> History:
+    def _history(self, position: Position) -> History:
+        """Group the finished waves into generations, keeping each design's last entry if it has no fault."""
         stages, setup = len(self.schedule.stages), self.setup
         generations = [
             {e.design.id: e for wave in position.waves[first : first + stages] for e in wave}.values()

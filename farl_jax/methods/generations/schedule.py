@@ -1,4 +1,4 @@
-"""How a budget of steps is divided among a scheme's generations and its confirmation."""
+"""Divides a budget of training steps among a baseline's generations and the confirmation of its winner."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from farl_jax.methods.generations.scheme import Scheme
 
 
 class Stage(NamedTuple):
+    """The training that one design gets in one wave: `steps` per lane, on this many `seeds`."""
+
     steps: int
     seeds: int
 
@@ -20,7 +22,16 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    """A generation has a wave for each of the `stages`, and is charged in full even if places stay empty."""
+    """The training lengths of a generational search, and the number of generations that its budget allows.
+
+    A generation is charged in full, even if some of its slots stay empty.
+
+    Attributes:
+        scheme: The baseline, which gives the sizes of the generations.
+        stages: The waves of one generation: the cascade's short run, if there is one, and then the full training.
+        confirmation: The winner's training on fresh seeds.
+        limit: The budget's limit on training steps.
+    """
 
     scheme: Scheme
     stages: tuple[Stage, ...]
@@ -28,17 +39,17 @@ class Schedule:
     limit: int
 
     def cost(self, generations: int) -> int:
-        """Of the first so many."""
+        """Return the training steps of the first `generations` generations."""
         sizes = self.scheme.sizes[:generations]
         return (sum(sizes) + (generations - len(sizes)) * self.scheme.population) * self._design_cost
 
     def generations(self, confirmed: int) -> int:
-        """How many the budget holds, beside the confirmations so far and one more."""
-        places = (self.limit - (confirmed + 1) * self.confirmation.cost) // self._design_cost
+        """Return how many generations fit the budget, besides the `confirmed` confirmations so far and one more."""
+        slots = (self.limit - (confirmed + 1) * self.confirmation.cost) // self._design_cost
         for done, size in enumerate(self.scheme.sizes):
-            if (places := places - size) < 0:
+            if (slots := slots - size) < 0:
                 return done
-        return len(self.scheme.sizes) + places // self.scheme.population
+        return len(self.scheme.sizes) + slots // self.scheme.population
 
     @property
     def _design_cost(self) -> int:
@@ -46,30 +57,36 @@ class Schedule:
 
 
 def schedule_for(scheme: Scheme, budget: Budget, learner: Learner, graded: bool) -> Schedule:
-    """At the scheme's depth, or else the greatest at which its candidates fit. Depths are whole iterations.
+    """Return the schedule for a scheme, or raise a `UserError` if the budget is too small for it.
 
-    A `graded` outcome has no rate of success for a cascade's threshold, so the short run is left out.
+    Each design trains for `scheme.steps` if that is set, and otherwise for the most steps at which all candidates fit
+    the budget. Training lengths are whole numbers of the learner's iterations.
+
+    `graded` says that outcomes are not just success or failure. There is then no success rate to compare with a
+    cascade's threshold, so the short run is left out.
     """
-    unit, (share, _, seeds) = learner.envs * learner.rollout, scheme.cascade()
-    share, seeds, final = share * (not graded), min(seeds, budget.baselines.seeds), budget.baselines.seeds
+    iteration_steps, (share, _, seeds) = learner.envs * learner.rollout, scheme.cascade()
+    share, seeds, confirmation_seeds = share * (not graded), min(seeds, budget.baselines.seeds), budget.baselines.seeds
 
-    def at(iterations: int) -> Schedule:
-        short = [Stage(unit * max(1, int(share * iterations)), 1)] * (share > 0 and iterations > 1)
-        full = Stage(unit * iterations, seeds)
-        return Schedule(scheme, (*short, full), full._replace(seeds=final), budget.steps)
+    def schedule_with(iterations: int) -> Schedule:
+        short = [Stage(iteration_steps * max(1, int(share * iterations)), 1)] * (share > 0 and iterations > 1)
+        full = Stage(iteration_steps * iterations, seeds)
+        return Schedule(scheme, (*short, full), full._replace(seeds=confirmation_seeds), budget.steps)
 
     if scheme.steps:
-        schedule, needed = at(-(-scheme.steps // unit)), 1
+        schedule, min_generations = schedule_with(-(-scheme.steps // iteration_steps)), 1
     else:
-        iterations = max(1, int(budget.steps / (scheme.candidates * (seeds + share) + final) / unit))
-        needed = len(scheme.sizes)
-        while iterations > 1 and at(iterations).generations(0) < needed:
+        iterations = max(
+            1, int(budget.steps / (scheme.candidates * (seeds + share) + confirmation_seeds) / iteration_steps)
+        )
+        min_generations = len(scheme.sizes)
+        while iterations > 1 and schedule_with(iterations).generations(0) < min_generations:
             iterations -= 1
-        schedule = at(iterations)
-    if schedule.generations(0) < needed:
-        least = schedule.cost(needed) + schedule.confirmation.cost
+        schedule = schedule_with(iterations)
+    if schedule.generations(0) < min_generations:
+        min_steps = schedule.cost(min_generations) + schedule.confirmation.cost
         raise UserError(
-            f"budget.steps={budget.steps:,} is less than the {least:,} that this method needs; "
+            f"budget.steps={budget.steps:,} is less than the {min_steps:,} that this method needs; "
             f"raise it, or lower method.{'steps' if scheme.steps else 'candidates'}"
         )
     return schedule

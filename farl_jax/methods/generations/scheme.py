@@ -1,4 +1,8 @@
-"""What sets one baseline apart: its sizes, and whom it asks to revise what."""
+"""The base class of the generational baselines, and the records and functions that they share.
+
+A baseline subclasses `Scheme` to say which operator and parents each slot of a generation gets. `GenerationalStrategy`
+does the rest.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -22,7 +26,14 @@ Share = Annotated[float, Ge(0), Le(1)]
 
 
 class Assignment(NamedTuple):
-    """One place in a generation. `purpose` is stored with the design that takes it."""
+    """What the proposer is asked to write for one slot of a generation.
+
+    Attributes:
+        operator: How to write the design.
+        parents: The entries that the operator works from.
+        others: Further entries that the proposer is shown.
+        purpose: The label that is stored with the design. Methods with islands store the island's name in it.
+    """
 
     operator: Operator
     parents: tuple[Entry, ...] = ()
@@ -32,7 +43,13 @@ class Assignment(NamedTuple):
 
 @dataclass(frozen=True)
 class History:
-    """The sound designs of each generation, in order and at their deepest. `width` is of an observation program."""
+    """The results from which a scheme plans its next generation.
+
+    Attributes:
+        generations: For each finished generation, the last entry of each design, unless that entry has a fault.
+        seed: The search's seed.
+        width: Returns the number of features of an observation program, given its source.
+    """
 
     generations: list[list[Entry]]
     seed: int
@@ -44,7 +61,13 @@ class History:
 
 
 class Cascade(NamedTuple):
-    """A run on one seed for a `share` of the depth must reach `threshold` before a full one on `seeds`."""
+    """A short run on one seed that decides which designs get the full training.
+
+    Attributes:
+        share: The length of the short run, as a share of the full training. Zero means that there is no short run.
+        threshold: The score that a design must reach in the short run.
+        seeds: The number of seeds for the full training.
+    """
 
     share: float
     threshold: float
@@ -53,23 +76,37 @@ class Cascade(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Scheme:
-    """`candidates` in all, `population` a generation but for the `first`, each trained for `steps`."""
+    """A method that evolves programs in generations under one fixed learner. A subclass defines `assignments`.
+
+    Attributes:
+        candidates: The planned number of designs over all generations.
+        population: The number of designs in a generation.
+        first: The number of designs in the first generation, if it differs from `population`.
+        steps: The training steps per lane. By default they are the most that the budget allows.
+        observes: Whether the proposer also writes observation programs, and is shown the last two refusals.
+        blind: Whether the proposer sees the probe alone, so that no episodes are recorded for it.
+        rated: Whether the proposer is asked to rate each of its designs.
+        uniform: Whether all assignments of a generation are equal, so that the number of requests can be forecast.
+    """
 
     candidates: Size
     population: Size
     first: Size | None = None
     steps: Steps | None = None
 
-    observes: ClassVar[bool] = False  # writes observation programs, and is shown the last refusals
-    blind: ClassVar[bool] = False  # sees the probe alone
+    observes: ClassVar[bool] = False
+    blind: ClassVar[bool] = False
     rated: ClassVar[bool] = False
-    uniform: ClassVar[bool] = False  # a generation's asks are all equal
+    uniform: ClassVar[bool] = False
 
     capabilities: ClassVar[Capabilities] = Capabilities(several_learners=False, start=True)
 
     def start(self, setup: Setup) -> Strategy:
-        """Return the strategy for one search. A resumed run keeps its steps per design, and gains generations."""
-        # These two modules import this one.
+        """Return the strategy for one search.
+
+        A resumed run keeps its training steps per lane, so a larger budget gives it more generations.
+        """
+        # These two modules import this one, so importing them at the top would be circular.
         from farl_jax.methods.generations.method import GenerationalStrategy
         from farl_jax.methods.generations.schedule import schedule_for
 
@@ -84,23 +121,26 @@ class Scheme:
         return GenerationalStrategy(setup, schedule_for(scheme, setup.budget, setup.learners[0], graded))
 
     def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
+        """Return what the proposer should write for each of the next generation's `count` slots."""
         raise NotImplementedError
 
     def cascade(self) -> Cascade:
+        """Return the scheme's cascade. By default there is no short run, and designs train on one seed."""
         return Cascade(0.0, 0.0, 1)
 
     @property
     def sizes(self) -> list[int]:
-        """Of the planned generations."""
+        """The number of designs in each planned generation."""
         first = min(self.first or self.population, self.candidates)
         whole, rest = divmod(self.candidates - first, self.population)
         return [first, *[self.population] * whole, *[rest] * (rest > 0)]
 
     def size(self, generation: int) -> int:
+        """Return the number of designs in a generation, counted from 0. One beyond the plan has `population`."""
         return self.sizes[generation] if generation < len(self.sizes) else self.population
 
     def scaled(self, by: Baselines) -> Self:
-        """To no less than two generations of two."""
+        """Return the scheme resized by a budget's factors, to no fewer than two generations of two designs."""
         population = max(2, round(self.population * by.breadth))
         candidates = max(2 * population, round(self.candidates * by.breadth * by.length))
         first = self.first and max(2, round(self.first * by.breadth))
@@ -108,31 +148,33 @@ class Scheme:
 
 
 def grouped(assignments: list[Assignment]) -> list[tuple[Assignment, int]]:
-    """Equal asks share a request."""
+    """Group equal assignments into requests, and return each with its count, which is at most `LARGEST_REQUEST`."""
     groups: list[tuple[Assignment, int]] = []
-    for ask in assignments:
+    for assignment in assignments:
         for i, (other, count) in enumerate(groups):
-            if other == ask and count < LARGEST_REQUEST:
-                groups[i] = ask, count + 1
+            if other == assignment and count < LARGEST_REQUEST:
+                groups[i] = assignment, count + 1
                 break
         else:
-            groups.append((ask, 1))
+            groups.append((assignment, 1))
     return groups
 
 
 def island_name(index: int) -> str:
+    """Return the `purpose` that records a design's island."""
     return f"island {index}"
 
 
 def island_of(entry: Entry) -> int:
+    """Return the index of the entry's island, read from the `purpose` that `island_name` wrote."""
     return int(entry.purpose.split()[-1])
 
 
 def normalised(values: list[float], among: list[float]) -> np.ndarray:
-    """From 0 at the least of `among` to 1 at the most; 0 where those are equal."""
+    """Scale `values` so that the minimum of `among` maps to 0 and its maximum to 1, or to 0 if the two are equal."""
     return (np.array(values, float) - min(among)) / (max(among) - min(among) or 1.0)
 
 
 def softmax(values: np.ndarray) -> np.ndarray:
-    odds = np.exp(values - values.max())
-    return odds / odds.sum()
+    weights = np.exp(values - values.max())
+    return weights / weights.sum()
