@@ -1,1 +1,1 @@
-"""Progress and tables on a terminal, for the commands and for calls with `verbose=True`."""
+"""Prints progress and tables on a terminal, for the commands and for calls with `verbose=True`."""

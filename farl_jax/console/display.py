@@ -1,4 +1,7 @@
-"""Progress: a live panel on a terminal, plain lines elsewhere, and the winning programs at the end."""
+"""The callback that prints a run's progress, and the champion's programs at the end.
+
+On a terminal it shows a live panel. Elsewhere, such as in a log file, it prints plain lines.
+"""
 
 import time
 from typing import Any, Self
@@ -20,18 +23,20 @@ from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.result import Result
 
-_LEADERS = 5
+_LEADERS = 5  # The number of top designs in the live panel.
 _STYLES = {"heading": "bold", "info": "", "notice": "yellow", "warning": "yellow"}
-_PLAIN_SECONDS = 20.0  # between progress lines where nothing can be redrawn
+_PLAIN_SECONDS = 20.0  # The time between progress lines when there is no live panel.
 
 
 class Display(Callback):
-    """Prints a run's progress. As a context manager, it takes its live panel down at the end."""
+    """Prints a run's progress. As a context manager, it removes its live panel on exit."""
 
     def __init__(self) -> None:
         self._console, self._outcome_name = console(), ""
+        # `_wave` counts from 1, and is 0 between waves.
         self._wave, self._progress, self._activity = 0, RunProgress(0, 0), ""
         self._leaders: list[Entry] = []
+        # The steps trained before this wave and up to this moment, and a moving average of the steps per second.
         self._steps_before, self._steps, self._rate = 0, 0, 0.0
         self._first_wave_at = self._last_line_at = 0.0
         animated = self._console.is_terminal and not self._console.is_dumb_terminal
@@ -48,9 +53,11 @@ class Display(Callback):
         self._line(f"warning: {text}" if level == "warning" else text, _STYLES[level])
 
     def on_run_start(self, ledger: Ledger) -> None:
-        done, self._leaders = len(ledger.waves()), leaders(ledger.entries())[:_LEADERS]
+        finished_waves, self._leaders = len(ledger.waves()), leaders(ledger.entries())[:_LEADERS]
         self._outcome_name = ledger.metadata("task")["outcome"]
-        self._line(f"resuming {ledger.folder} after wave {done}" if done else f"writing to {ledger.folder}")
+        self._line(
+            f"resuming {ledger.folder} after wave {finished_waves}" if finished_waves else f"writing to {ledger.folder}"
+        )
 
     def on_wave_start(self, wave: int, progress: RunProgress) -> None:
         self._wave, self._progress, self._steps_before = wave + 1, progress, self._steps
@@ -61,30 +68,30 @@ class Display(Callback):
         if self._live:
             self._live.start()
         else:
-            self._line(f"{self._wave_name()}{text}")
+            self._line(f"{self._wave_prefix()}{text}")
 
     def on_steps(self, steps: int, seconds: float) -> None:
         if self._steps == self._steps_before:
-            self._last_line_at = time.monotonic()  # the first chunk is too short to quote
+            self._last_line_at = time.monotonic()  # A wave's first chunk is too short to give a reliable speed.
         self._steps += steps
         self._rate = 0.7 * (self._rate or steps / seconds) + 0.3 * steps / seconds
         if not self._live and time.monotonic() - self._last_line_at > _PLAIN_SECONDS:
-            self._line(f"{self._wave_name()}{self._speed()}")
+            self._line(f"{self._wave_prefix()}{self._speed()}")
 
     def on_wave_end(self, entries: list[Entry], refusals: list[Refusal], hypotheses: list[Hypothesis]) -> None:
         self._leaders = leaders(entries)[:_LEADERS]
-        wave = [entry for entry in entries if entry.wave == self._wave - 1]
+        trained = [entry for entry in entries if entry.wave == self._wave - 1]
         for refusal in refusals:
-            self._line(f"{self._wave_name()}refused a proposal: {refusal.cause[:500]}", "dim")
-        for entry in wave:
+            self._line(f"{self._wave_prefix()}refused a proposal: {refusal.cause[:500]}", "dim")
+        for entry in trained:
             if entry.status != "ok":
-                self._line(f"{self._wave_name()}design {entry.design.id} failed: {entry.status}", "yellow")
-        for found in hypotheses:
-            if found.tests and not (found.inherited and self._wave == 1):
-                self._line(f"{self._wave_name()}{found.state}: {_finding(found)}")
+                self._line(f"{self._wave_prefix()}design {entry.design.id} failed: {entry.status}", "yellow")
+        for hypothesis in hypotheses:
+            if hypothesis.tests and not (hypothesis.inherited and self._wave == 1):
+                self._line(f"{self._wave_prefix()}{hypothesis.state}: {_finding(hypothesis)}")
         best = ", ".join(f"{entry.design.id} {figure(entry.score)}" for entry in self._leaders[:3])
         self._line(
-            f"{self._wave_name()}{len(wave)} designs done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}"
+            f"{self._wave_prefix()}{len(trained)} designs done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}"
         )
         self._wave = 0
 
@@ -107,9 +114,9 @@ class Display(Callback):
         self._line(f"held-out {self._outcome_name}: {_outcome(result.outcome)}", "bold green")
         if result.native_outcome:
             self._line(f"the same policies on native MuJoCo: {_outcome(result.native_outcome)}")
-        spent = f", {cost['tokens']:,} tokens, ${cost['usd']:.2f}" if cost["tokens"] else ""
+        llm_cost = f", {cost['tokens']:,} tokens, ${cost['usd']:.2f}" if cost["tokens"] else ""
         self._line(
-            f"stopped on {result.stopped} after {cost['env_steps']:,} environment steps{spent} and "
+            f"stopped on {result.stopped} after {cost['env_steps']:,} environment steps{llm_cost} and "
             f"{duration(cost['wall_s'])} ({duration(cost['compile_s'])} compiling)"
         )
         refused = sum(row["times"] for row in result.refusals)
@@ -123,21 +130,25 @@ class Display(Callback):
         self._last_line_at = time.monotonic()
         self._console.print(plain(text, style), soft_wrap=True)
 
-    def _wave_name(self) -> str:
+    def _wave_prefix(self) -> str:
         return f"wave {self._wave}/{self._progress.waves}: " if self._wave else ""
 
     def _steps_left(self) -> int:
         return max(0, self._progress.steps_left - (self._steps - self._steps_before))
 
     def _speed(self) -> str:
-        """Time left follows the pace so far, compiling and evaluation included, once a wave has shown it."""
+        """Return the training speed and the estimated time left, as text.
+
+        After the first wave, the estimate uses the overall pace so far, which includes compiling and evaluation.
+        """
         if not self._steps:
             return ""
         pace = self._steps / (time.monotonic() - self._first_wave_at) if self._steps_before else self._rate
         return f"{self._rate:,.0f} steps/s | about {duration(self._steps_left() / pace)} left"
 
     def _panel(self) -> Group:
-        parts: list[Any] = [plain(f"{self._wave_name()}{self._activity}", "cyan")]
+        """Return the live panel: the current activity, a progress bar and a table of the top designs."""
+        parts: list[Any] = [plain(f"{self._wave_prefix()}{self._activity}", "cyan")]
         if self._steps and self._wave:
             row = Table.grid(padding=(0, 2))
             row.add_row(ProgressBar(self._steps + self._steps_left(), self._steps, width=30), self._speed())
@@ -154,16 +165,18 @@ class Display(Callback):
 
 
 def _finding(hypothesis: Hypothesis) -> str:
-    told, test = hypothesis.explanation, hypothesis.tests[-1]
+    """Return a hypothesis's claim and the result of its latest test, as text."""
+    explanation, test = hypothesis.explanation, hypothesis.tests[-1]
     if test.fault:
-        return f"{told.claim} (no verdict: {test.fault})"
+        return f"{explanation.claim} (no verdict: {test.fault})"
     pairs = ", ".join(
         f"{figure(before)} -> {figure(after)}" for before, after in zip(test.reference, test.treatment, strict=True)
     )
-    return f"{told.claim} ({told.metric} by seed: {pairs})"
+    return f"{explanation.claim} ({explanation.metric} by seed: {pairs})"
 
 
 def _outcome(outcome: dict[str, Any]) -> str:
+    """Format the `outcome` section of a result."""
     seeds = ", ".join(figure(mean) for mean in outcome["seeds"])
     spread = "" if outcome["sd"] is None else f" (SD {figure(outcome['sd'])})"
     return f"{figure(outcome['mean'])}{spread}; by seed {seeds}; {outcome['episodes']} episodes each"

@@ -1,4 +1,4 @@
-"""What `search dry_run=true` prints."""
+"""Prints the forecast of `search dry_run=true`: the planned waves, and what they would cost."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,10 @@ _HEAD = ("waves", "steps per lane", "designs", "seeds", "training steps", "GiB p
 
 
 def show_forecast(forecast: Forecast, task: LoadedTask, learners: Sequence[Learner], asks_llm: bool) -> None:
+    """Print a table of the planned waves, and the totals of training steps, device memory and LLM calls.
+
+    `forecast` counts how often each kind of wave occurs. `asks_llm` says whether the search's proposer is an LLM.
+    """
     table = Table(*(Column(name, justify="right") for name in _HEAD), box=None)
     for wave, times in forecast.items():
         counts = (f"{count:,}" for count in (times, wave.steps, wave.designs, wave.seeds, _steps({wave: times})))
@@ -34,16 +38,23 @@ def show_forecast(forecast: Forecast, task: LoadedTask, learners: Sequence[Learn
 
 
 def _steps(waves: dict[PlannedWave, int]) -> int:
+    """Return the total training steps of the waves, given how often each occurs."""
     return sum(times * wave.cost for wave, times in waves.items())
 
 
 def _calls(waves: dict[PlannedWave, int]) -> str:
+    """Return the number or the range of LLM calls that the waves need, as text."""
     fewest = sum(times * wave.fewest_calls for wave, times in waves.items())
     most = sum(times * wave.most_calls for wave, times in waves.items())
     return f"{fewest:,} to {most:,}" if fewest < most else f"{most:,}"
 
 
 def _bytes(wave: PlannedWave, task: LoadedTask, learners: Sequence[Learner]) -> int:
-    """With the raw observation, and the hungriest learner in the budget's own shape."""
-    sized = largest_waves([wave], learners)
-    return max(lanes * lane_bytes(task, own, wave.steps, padded_width(task)) for lanes, own in sized)
+    """Estimate the device memory that a wave needs.
+
+    It assumes the raw observation, and whichever of `learners` needs the most memory, with the budget's settings.
+    """
+    lanes_and_learners = largest_waves([wave], learners)
+    return max(
+        lanes * lane_bytes(task, learner, wave.steps, padded_width(task)) for lanes, learner in lanes_and_learners
+    )

@@ -1,1 +1,1 @@
-"""Tables and plots, from the results that runs have stored."""
+"""Builds HTML reports, tables, plots and films from what runs have stored."""

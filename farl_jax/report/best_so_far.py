@@ -1,4 +1,7 @@
-"""Each method's best selection score against the training steps that it has spent."""
+"""Computes and plots the best selection score so far against the training steps spent.
+
+The HTML reports use the curves, and `compare` saves the plot.
+"""
 
 import itertools
 import statistics
@@ -12,11 +15,14 @@ from matplotlib.ticker import EngFormatter
 
 from farl_jax.report.comparison import Results, outcomes
 
-_POINTS = 500
+_GRID_POINTS = 500
 
 
 def best_so_far(result: Mapping[str, Any]) -> list[tuple[int, float]]:
-    """After each wave, the steps so far and the best design's mean over seeds; NaN until there is one."""
+    """Return a point (training steps so far, best score so far) for each wave in a result.json.
+
+    A design's score here is its plain mean over seeds. The best is NaN until some design has trained without a fault.
+    """
     spent, best, curve = 0, np.nan, []
     for _, wave in itertools.groupby(result["designs"], lambda row: row["wave"]):
         for row in wave:
@@ -28,18 +34,22 @@ def best_so_far(result: Mapping[str, Any]) -> list[tuple[int, float]]:
 
 
 def plot(path: Path, results: Mapping[str, Results], title: str, outcome: str) -> None:
-    """The best of many noisy scores flatters, so the held-out outcomes stand beside the curves."""
-    from matplotlib.figure import Figure  # slow to load, and only a comparison needs it
+    """Save an image with each method's best-so-far curve, and beside it the held-out outcome of each repeat.
+
+    The best of many noisy scores is biased upwards, which is why the held-out outcomes are shown too. `outcome` is the
+    label of the y axis.
+    """
+    from matplotlib.figure import Figure  # It is slow to import, and only a comparison needs it.
 
     figure = Figure(figsize=(11, 5), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
     curves = {method: list(filter(None, map(best_so_far, runs))) for method, runs in results.items()}
-    end = max((curve[-1][0] for found in curves.values() for curve in found), default=1)
-    grid = np.linspace(0, 1.05 * end, _POINTS)
-    for i, (method, found) in enumerate(curves.items()):
+    end = max((curve[-1][0] for method_curves in curves.values() for curve in method_curves), default=1)
+    grid = np.linspace(0, 1.05 * end, _GRID_POINTS)
+    for i, (method, method_curves) in enumerate(curves.items()):
         colour, held_out = f"C{i}", outcomes(results[method])
-        if found:
-            heights = np.array([heights_at(curve, grid) for curve in found])
+        if method_curves:
+            heights = np.array([heights_at(curve, grid) for curve in method_curves])
             # Dashes of different lengths keep equal curves from hiding one another.
             left.plot(grid, heights.mean(axis=0), color=colour, label=method, dashes=(3 + i, 1 + i % 3))
             left.fill_between(grid, heights.min(axis=0), heights.max(axis=0), color=colour, alpha=0.1, linewidth=0)
@@ -59,5 +69,6 @@ def plot(path: Path, results: Mapping[str, Results], title: str, outcome: str) -
 
 
 def heights_at(curve: list[tuple[int, float]], grid: np.ndarray) -> np.ndarray:
+    """Return a best-so-far curve's value at each step count in `grid`, or NaN before the curve's first point."""
     steps, best = zip(*curve, strict=True)
     return np.array([np.nan, *best])[np.searchsorted(steps, grid, side="right")]

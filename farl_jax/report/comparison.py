@@ -1,4 +1,4 @@
-"""Methods side by side, as a Markdown and a CSV table."""
+"""Summarises each method of a comparison over its repeats, as a Markdown and a CSV table. `compare` calls it."""
 
 import csv
 import statistics
@@ -10,12 +10,25 @@ import numpy as np
 
 from farl_jax.report.figures import figure, markdown_table, markdown_text
 
-Results = Sequence[Mapping[str, Any]]  # one method's result.json for each repeat
+Results = Sequence[Mapping[str, Any]]  # The result.json of each repeat of one method.
 _COSTS = ("tokens", "usd", "training_steps", "env_steps", "wall_s")
 
 
 class Row(NamedTuple):
-    """A method over its repeats. A repeat in which no design trained has `failed`: it has a cost, and no outcome."""
+    """One method's summary over its repeats. The fields from `tokens` on are its mean costs per repeat.
+
+    Attributes:
+        method: The method's name.
+        proposer: The name of its proposer.
+        repeats: The number of searches.
+        failed: The number of repeats in which no design trained. They count in the costs, but have no outcome.
+        stopped: The distinct reasons for which the repeats stopped, separated by spaces.
+        mean: The mean of the repeats' held-out outcomes.
+        sd: Their sample standard deviation, or None with fewer than two outcomes.
+        ci_low: The lower end of the mean's 95% bootstrap interval, or None with fewer than two outcomes.
+        ci_high: The upper end of that interval.
+        human_normalised: The mean on a scale where the method `sparse` is 0 and the method `native` is 1.
+    """
 
     method: str
     proposer: str
@@ -35,36 +48,41 @@ class Row(NamedTuple):
 
 
 def outcomes(results: Results) -> list[float]:
+    """Return the mean held-out outcome of each repeat that has a champion."""
     return [result["outcome"]["mean"] for result in results if result["outcome"]]
 
 
 def interval(values: list[float]) -> tuple[float | None, float | None]:
-    """The 95% percentile bootstrap of the mean."""
+    """Return the 95% percentile bootstrap interval of the mean, or (None, None) for fewer than two values."""
     if len(values) < 2:
         return None, None
-    import scipy.stats  # slow to load, and only a comparison needs it
+    import scipy.stats  # It is slow to import, and only a comparison needs it.
 
-    found = scipy.stats.bootstrap([values], np.mean, method="percentile", rng=np.random.default_rng(0))
-    return float(found.confidence_interval.low), float(found.confidence_interval.high)
+    bootstrap = scipy.stats.bootstrap([values], np.mean, method="percentile", rng=np.random.default_rng(0))
+    return float(bootstrap.confidence_interval.low), float(bootstrap.confidence_interval.high)
 
 
 def human_normalised(score: float | None, human: float | None, sparse: float | None) -> float | None:
-    """(method - sparse) / (human - sparse). Unless the human reward beats the sparse one, that would mislead."""
+    """Return (score - sparse) / (human - sparse), or None if a value is missing.
+
+    It is also None if the human reward does not beat the sparse one, since the ratio would then mislead.
+    """
     if score is None or human is None or sparse is None or human <= sparse:
         return None
     return (score - sparse) / (human - sparse)
 
 
 def rows(results: Mapping[str, Results], proposers: Mapping[str, str]) -> list[Row]:
-    means = {method: statistics.fmean(found) for method, runs in results.items() if (found := outcomes(runs))}
+    """Return a row for each method. Both arguments are keyed by the method's name."""
+    means = {method: statistics.fmean(held_out) for method, runs in results.items() if (held_out := outcomes(runs))}
 
     def row(method: str, runs: Results) -> Row:
-        found, stopped = outcomes(runs), " ".join(sorted({run["stopped"] for run in runs}))
-        spread = (statistics.stdev(found) if len(found) > 1 else None, *interval(found))
-        relative = human_normalised(means.get(method), means.get("native"), means.get("sparse"))
+        held_out, stopped = outcomes(runs), " ".join(sorted({run["stopped"] for run in runs}))
+        spread = (statistics.stdev(held_out) if len(held_out) > 1 else None, *interval(held_out))
+        normalised = human_normalised(means.get(method), means.get("native"), means.get("sparse"))
         costs: dict[str, Any] = {name: statistics.fmean(run["cost"][name] for run in runs) for name in _COSTS}
-        counts = len(runs), len(runs) - len(found)
-        return Row(method, proposers[method], *counts, stopped, means.get(method), *spread, relative, **costs)
+        counts = len(runs), len(runs) - len(held_out)
+        return Row(method, proposers[method], *counts, stopped, means.get(method), *spread, normalised, **costs)
 
     return [row(method, runs) for method, runs in results.items()]
 
@@ -75,11 +93,12 @@ def write_csv(path: Path, table: list[Row]) -> None:
 
 
 def _no_formula(cell: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
+    """Put a quote before text that begins like a formula, so that a spreadsheet does not run it."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def markdown(table: list[Row], caption: str) -> str:
+    """Return the table as Markdown, with the caption above it and notes on how to read it below."""
     head = "Method|Proposer|Repeats|Held-out mean ± SD|95% interval|Human-normalised|Tokens|USD|Training steps|Time"
     notes = [
         "The spread and the bootstrap interval are over repeats; with fewer than ten, the interval is too narrow.",

@@ -1,4 +1,4 @@
-"""An experiment's runs in brief, and the table that is made from them."""
+"""Condenses an experiment's runs, and formats them as a Markdown table. `studies.experiment` calls it."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ _MISSING = "not measured"
 
 
 def summary(result: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a result.json."""
+    """Return the parts of a run's result.json that an experiment keeps in its results.json."""
     champion, runtime = result["champion"], result["runtime"]
 
     def brief(outcome: Any) -> Any:
@@ -30,7 +30,11 @@ def summary(result: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def table(results: Mapping[str, Any]) -> str:
-    """With columns, a cell is over a search's repeats. Without, a line is one run, over its champion's seeds."""
+    """Return the Markdown table for the contents of an experiment's results.json.
+
+    If the experiment has columns, each cell summarises the repeats of one search. Otherwise each line is one run,
+    summarised over its champion's seeds. `results["rows"]` maps each row's name to the paper's figure for it, if any.
+    """
     rows, columns = results["rows"], results["columns"]
 
     def runs(row: str, column: str = "") -> list[Any]:
@@ -38,35 +42,38 @@ def table(results: Mapping[str, Any]) -> str:
 
     if columns:
         head = ["", *columns]
-        lines = [[row, *(_repeats(runs(row, column)) for column in columns)] for row in rows]
+        lines = [[row, *(_repeats_cell(runs(row, column)) for column in columns)] for row in rows]
     else:
         head = ["", "Held-out mean ± SD (by seed)", "Milestones", "Champion", "Training steps", "Time (compiling)"]
-        lines = [[row, *cells] for row in rows for cells in list(map(_run, runs(row))) or [[_MISSING, *[""] * 4]]]
+        lines = [[row, *cells] for row in rows for cells in list(map(_run_cells, runs(row))) or [[_MISSING, *[""] * 4]]]
     if any(rows.values()):
         head, lines = [*head, "In the paper"], [[*line, rows[line[0]]] for line in lines]
     return markdown_table(head, lines) + "\n"
 
 
-def _spread(values: Sequence[float]) -> str:
+def _mean_and_spread(values: Sequence[float]) -> str:
+    """Format values as `mean ± SD (each value)`, or a single value as itself."""
     mean = figure(statistics.fmean(values))
     return f"{mean} ± {figure(statistics.stdev(values))} ({', '.join(map(figure, values))})" if values[1:] else mean
 
 
-def _repeats(runs: list[Any]) -> str:
+def _repeats_cell(runs: list[Any]) -> str:
+    """Return the cell for a search's repeats: their held-out outcomes, and how many failed."""
     means = [run["outcome"]["mean"] for run in runs if run["outcome"]]
-    parts = [means and _spread(means), len(means) < len(runs) and f"{len(runs) - len(means)} failed"]
+    parts = [means and _mean_and_spread(means), len(means) < len(runs) and f"{len(runs) - len(means)} failed"]
     return ", ".join(str(part) for part in parts if part) or _MISSING
 
 
-def _run(run: Any) -> list[str]:
+def _run_cells(run: Any) -> list[str]:
+    """Return the cells for one run: its outcome, milestones, champion, training steps and time."""
     outcome, champion, cost = run["outcome"], run["champion"], run["cost"]
-    spent = [f"{cost['training_steps']:,}", f"{duration(cost['wall_s'])} ({duration(cost['compile_s'])})"]
+    cost_cells = [f"{cost['training_steps']:,}", f"{duration(cost['wall_s'])} ({duration(cost['compile_s'])})"]
     if not outcome:
-        return ["failed", "", "", *spent]
-    native = f"; on native MuJoCo {_spread(run['native_outcome']['seeds'])}" if run["native_outcome"] else ""
+        return ["failed", "", "", *cost_cells]
+    native = f"; on native MuJoCo {_mean_and_spread(run['native_outcome']['seeds'])}" if run["native_outcome"] else ""
     return [
-        _spread(outcome["seeds"]) + native,
+        _mean_and_spread(outcome["seeds"]) + native,
         ", ".join(f"{name} {figure(share)}" for name, share in outcome["milestones"].items()),
         f"{champion['learner'].upper()}{' with a relay' * bool(champion['relay'])}, {champion['steps']:,} steps",
-        *spent,
+        *cost_cells,
     ]

@@ -1,4 +1,7 @@
-"""A MuJoCo episode as an animated image, where OpenGL is at hand."""
+"""Renders a champion's MuJoCo episode as an animated image for the report, if OpenGL is available.
+
+It replays the episode's actions to recover the poses, and runs `renderer.py` to draw them.
+"""
 
 import copy
 import ctypes.util
@@ -21,12 +24,13 @@ from farl_jax.tasks.dynamics import Mujoco, Physics
 from farl_jax.tasks.rollouts import Stream, numbered_keys, step_keys, stream_key
 from farl_jax.tasks.task import LoadedTask
 
-_SECONDS, _RATE = 6.0, 12  # of the episode's start that are shown, and the most frames a second
-_TIME_LIMIT = 60
+# The film shows the first `_FILM_SECONDS` of the episode, with at most `_MAX_FPS` frames per second.
+_FILM_SECONDS, _MAX_FPS = 6.0, 12
+_RENDER_TIMEOUT_SECONDS = 60
 
 
 def backend() -> str | None:
-    """The value of MUJOCO_GL to try."""
+    """Return the OpenGL backend to try, as a value of MUJOCO_GL, or None if there is none or it is disabled."""
     if chosen := os.environ.get("MUJOCO_GL"):
         return None if chosen == "disable" else chosen
     if sys.platform != "linux" or os.environ.get("DISPLAY"):
@@ -35,42 +39,61 @@ def backend() -> str | None:
 
 
 def film(task: LoadedTask, seed: int, actions: np.ndarray, warn: Callable[[str], None]) -> bytes | None:
-    """The first held-out episode's `actions` again, on the engine that they were taken on. None if nothing renders.
+    """Replay the first held-out episode, and return it as an animated WebP image.
 
-    A driver that fails can take its process with it, so the frames are drawn in another.
+    The frames are drawn in a subprocess, because a failing graphics driver can crash its process.
+
+    Args:
+        task: The task, on the physics engine that the episode ran on.
+        seed: The run's seed, which determines the episode's initial state.
+        actions: The episode's actions, of shape [steps, ...].
+        warn: Called with a message if rendering fails.
+
+    Returns:
+        The image's bytes, or None if the task is not MuJoCo's, there is no backend, or rendering fails.
     """
     dynamics = task.definition.dynamics
-    if not (isinstance(dynamics, Mujoco) and (chosen := backend())):
+    if not (isinstance(dynamics, Mujoco) and (gl_backend := backend())):
         return None
-    model, seconds = copy.copy(dynamics.model), dynamics.substeps * dynamics.model.opt.timestep
-    actions, stride = actions[: max(1, round(_SECONDS / seconds))], math.ceil(1 / _RATE / seconds)
+    model, step_seconds = copy.copy(dynamics.model), dynamics.substeps * dynamics.model.opt.timestep
+    actions, stride = actions[: max(1, round(_FILM_SECONDS / step_seconds))], math.ceil(1 / _MAX_FPS / step_seconds)
     edits, poses = jax.device_get(_replayed(task, stream_key(seed, Stream.HELD_OUT), actions))
     for name, values in edits.items():
         getattr(model, name)[:] = values[0]
-    model.site_sameframe[:] = 0  # else a compiler's shortcut ignores a site that has been moved
+    model.site_sameframe[:] = 0  # Otherwise a shortcut of MuJoCo's compiler ignores a site that has been moved.
     with tempfile.TemporaryDirectory() as folder:
         mujoco.mj_saveModel(model, os.fspath(Path(folder, "model.mjb")))
         qpos, mocap = (x[::stride, 0] for x in poses)
-        np.savez(Path(folder, "poses.npz"), qpos=qpos, mocap_pos=mocap, seconds=stride * seconds)
-        line = [sys.executable, "-P", str(Path(__file__).with_name("renderer.py")), folder]
+        np.savez(Path(folder, "poses.npz"), qpos=qpos, mocap_pos=mocap, seconds=stride * step_seconds)
+        command = [sys.executable, "-P", str(Path(__file__).with_name("renderer.py")), folder]
         try:
             subprocess.run(
-                line, env=os.environ | {"MUJOCO_GL": chosen}, capture_output=True, timeout=_TIME_LIMIT, check=True
+                command,
+                env=os.environ | {"MUJOCO_GL": gl_backend},
+                capture_output=True,
+                timeout=_RENDER_TIMEOUT_SECONDS,
+                check=True,
             )
         except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
             cause = (error.stderr or b"").decode(errors="replace").strip().rpartition("\n")[2] or error
-            warn(f"MUJOCO_GL={chosen} cannot render, so the report plots the episode instead: {cause}")
+            warn(f"MUJOCO_GL={gl_backend} cannot render, so the report plots the episode instead: {cause}")
             return None
         return Path(folder, "film.webp").read_bytes()
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _replayed(task: LoadedTask, key: jax.Array, actions: jax.Array) -> Any:
+    """Replay one episode, and return its edits to the MuJoCo model and the (qpos, mocap_pos) before each step.
+
+    The poses have the leading axes [steps, 1], and the edits have a leading axis of size 1.
+    """
     keys, active = numbered_keys(key, 1), jnp.ones(1, bool)
 
-    def step(physics: Physics, now: tuple[jax.Array, jax.Array]) -> tuple[Physics, Any]:
-        after = task.simulator.step(physics, now[1][None], step_keys(keys, now[0])[:, 1], active)
-        return after, (physics.state.qpos, physics.state.mocap_pos)
+    def step(physics: Physics, t_and_action: tuple[jax.Array, jax.Array]) -> tuple[Physics, Any]:
+        next_physics = task.simulator.step(
+            physics, t_and_action[1][None], step_keys(keys, t_and_action[0])[:, 1], active
+        )
+        return next_physics, (physics.state.qpos, physics.state.mocap_pos)
 
-    first = task.simulator.reset(keys, active)
-    return first.hidden.edits, jax.lax.scan(step, first, (jnp.arange(len(actions)), actions))[1]
+    initial = task.simulator.reset(keys, active)
+    return initial.hidden.edits, jax.lax.scan(step, initial, (jnp.arange(len(actions)), actions))[1]

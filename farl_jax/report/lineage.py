@@ -1,4 +1,4 @@
-"""How a design came from its ancestors."""
+"""Finds a design's ancestors and what changed from each parent to its child, for a search's report."""
 
 import difflib
 from collections.abc import Mapping
@@ -8,11 +8,17 @@ from farl_jax.designs.design import Design
 from farl_jax.runs.entries import Candidate
 
 MOST_ANCESTORS = 40
-_MOST_LINES = 200  # of a program, in a diff
+_MOST_LINES = 200  # A program's diff is cut off after this many lines.
 
 
 class Change(NamedTuple):
-    """From `parent`: each setting as (name, old, new), and each program's diff as lines."""
+    """How a design differs from one of its parents.
+
+    Attributes:
+        parent: The parent's id.
+        settings: The (name, old value, new value) of each setting that changed.
+        diffs: The lines of a unified diff for each program that changed, under `observation` or `reward`.
+    """
 
     parent: str
     settings: list[tuple[str, Any, Any]]
@@ -20,15 +26,16 @@ class Change(NamedTuple):
 
 
 def lineage(design: str, candidates: Mapping[str, Candidate]) -> list[tuple[Candidate, list[Change]]]:
-    """The design and its nearest ancestors, oldest first, each with its changes from its parents."""
+    """Return the design with this id and its nearest ancestors, oldest first, with their changes from each parent."""
     family = [design]
-    for name in family:  # which grows as it is read
+    for name in family:  # This is a breadth-first search: the list grows while the loop reads it.
         family += [p for p in dict.fromkeys(candidates[name].origin.parents) if p in candidates and p not in family]
-    found = [candidate for name, candidate in candidates.items() if name in family[:MOST_ANCESTORS]]
-    return [(c, [change(candidates[p].design, c.design) for p in c.origin.parents if p in candidates]) for c in found]
+    nearest = [candidate for name, candidate in candidates.items() if name in family[:MOST_ANCESTORS]]
+    return [(c, [change(candidates[p].design, c.design) for p in c.origin.parents if p in candidates]) for c in nearest]
 
 
 def change(old: Design, new: Design) -> Change:
+    """Return how `new` differs from `old`. If their learners differ, only shared settings are compared."""
     before, after = _settings(old), _settings(new)
     names = before.keys() & after.keys() if old.learner.name != new.learner.name else before.keys() | after.keys()
     settings = [
@@ -39,6 +46,7 @@ def change(old: Design, new: Design) -> Change:
 
 
 def _settings(design: Design) -> dict[str, Any]:
+    """Return a design's learner, hyperparameters, exploration, relay and term weights as one flat dict."""
     aids = {"exploration": design.exploration.profile, "relay": design.relay and design.relay.milestone}
     weights = {f"weight of {name}": value for name, value in design.weights.items()}
     return {"learner": design.learner.name, **design.learner.hyperparameters(), **aids, **weights}

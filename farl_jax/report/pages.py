@@ -1,4 +1,7 @@
-"""report.html: one file with no script and no outside resource, in which all text stays text."""
+"""Renders report.html for a run or a comparison, from the Jinja templates.
+
+The page is one file with no script and no external resource. All text is escaped, so none can become markup.
+"""
 
 import dataclasses
 import functools
@@ -21,18 +24,19 @@ REPORT, COMPARISON = "report.html", "compare.json"
 
 
 def write_report(folder: Path) -> Path:
-    """Of any run or comparison, even one that is still at work."""
-    if about := _json(folder / COMPARISON):
-        results = {method: [_result(folder / name) for name in names] for method, names in about["runs"].items()}
+    """Write the report of the run or comparison in `folder`, and return its path. A run may be in progress."""
+    if about := _read_json(folder / COMPARISON):
+        results = {method: [_read_result(folder / name) for name in names] for method, names in about["runs"].items()}
         return _write(folder, "comparison", comparison_view(about, results))
     with read_ledger(folder) as ledger:
         return write_run_report(ledger)
 
 
 def write_run_report(ledger: Ledger) -> Path:
+    """Write the report of a search, a training run or a SEES run from its open ledger, and return its path."""
     if not (settings := ledger.metadata("settings")):
         raise UserError(f"the run in {ledger.folder} has not begun")
-    result, (tokens, usd) = _json(ledger.folder / "result.json"), ledger.spent()
+    result, (tokens, usd) = _read_json(ledger.folder / "result.json"), ledger.spent()
     shared = {
         "settings": settings,
         "runtimes": ledger.metadata("runtimes", []),
@@ -47,13 +51,15 @@ def write_run_report(ledger: Ledger) -> Path:
     return _write(ledger.folder, "search", shared | search_view(ledger, result))
 
 
-def _result(folder: Path) -> Any:
-    if (result := _json(folder / "result.json")) is None:
+def _read_result(folder: Path) -> Any:
+    """Read the result.json of one of a comparison's searches, which must exist."""
+    if (result := _read_json(folder / "result.json")) is None:
         raise UserError(f"the comparison lacks {folder / 'result.json'}; run `compare` again")
     return result
 
 
-def _json(path: Path) -> Any:
+def _read_json(path: Path) -> Any:
+    """Read a JSON file and check its format's version. Return None if there is no such file."""
     if not path.is_file():
         return None
     try:
@@ -68,15 +74,18 @@ def _write(folder: Path, template: str, view: dict[str, Any]) -> Path:
     return folder / REPORT
 
 
-def _clip(text: str, room: float) -> str:
-    """To about `room` bytes of the page."""
-    kept = int(len(text) * room / max(1, len(markupsafe.escape(text).encode(errors="replace"))))
-    return text if kept >= len(text) else f"{text[:kept]}… [{len(text) - kept:,} more characters are in the ledger]"
+def _clip(text: str, max_bytes: float) -> str:
+    """Shorten text so that it takes about `max_bytes` of the page once escaped, and say how much was cut."""
+    length = int(len(text) * max_bytes / max(1, len(markupsafe.escape(text).encode(errors="replace"))))
+    return (
+        text if length >= len(text) else f"{text[:length]}… [{len(text) - length:,} more characters are in the ledger]"
+    )
 
 
-def _shown(value: Any) -> Any:
-    plain = isinstance(value, str) and not isinstance(value, markupsafe.Markup) and not value.isprintable()
-    return printable(value.replace("\r\n", "\n")) if plain else value
+def _printable_output(value: Any) -> Any:
+    """Replace the control characters in a string with `?`. Jinja applies this to every value that it outputs."""
+    needs_cleaning = isinstance(value, str) and not isinstance(value, markupsafe.Markup) and not value.isprintable()
+    return printable(value.replace("\r\n", "\n")) if needs_cleaning else value
 
 
 @functools.cache
@@ -85,7 +94,7 @@ def _templates() -> jinja2.Environment:
         loader=jinja2.PackageLoader("farl_jax.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=_shown,
+        finalize=_printable_output,
         trim_blocks=True,
         lstrip_blocks=True,
     )

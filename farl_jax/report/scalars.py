@@ -1,4 +1,7 @@
-"""Learning curves for TensorBoard: a run there for each design at each depth, as the mean of its seeds."""
+"""Writes learning curves for TensorBoard, when a command has `tensorboard=true`.
+
+Each ledger entry becomes one TensorBoard run, whose values are means over the entry's seeds.
+"""
 
 import shutil
 import statistics
@@ -9,8 +12,8 @@ from farl_jax.runs.ledger import Ledger
 
 
 def write_scalars(ledger: Ledger) -> None:
-    """Of the entries that have none yet."""
-    from tensorboardX import SummaryWriter  # slow to load, and seldom asked for
+    """Write a TensorBoard run for each ledger entry that does not have one yet."""
+    from tensorboardX import SummaryWriter  # It is slow to import, and seldom needed.
 
     for entry in ledger.entries():
         folder = ledger.folder / "tensorboard" / f"wave{entry.wave + 1}-{entry.design.learner.name}-{entry.design.id}"
@@ -25,14 +28,14 @@ def write_scalars(ledger: Ledger) -> None:
                 "term": point.terms,
                 "optimiser": point.learner_metrics,
             }
-            for group, own in groups.items():
-                for name, value in own.items():
+            for group, metrics in groups.items():
+                for name, value in metrics.items():
                     values[point.steps, f"{group}/{name}"] += [] if value is None else [value]
         values[entry.steps, "selection/outcome"] = entry.outcomes
         shutil.rmtree(draft := ledger.folder / ".tensorboard", ignore_errors=True)
         with SummaryWriter(str(draft)) as writer:
-            for (steps, tag), found in sorted(values.items()):
-                if found:
-                    writer.add_scalar(tag, statistics.fmean(found), steps)
+            for (steps, tag), seed_values in sorted(values.items()):
+                if seed_values:
+                    writer.add_scalar(tag, statistics.fmean(seed_values), steps)
         folder.parent.mkdir(exist_ok=True)
         draft.rename(folder)

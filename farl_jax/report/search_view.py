@@ -1,4 +1,7 @@
-"""What the page of a search or a training run shows. It reads the ledger, so a run in progress has one too."""
+"""Builds the template variables for the report of a search or a training run. `pages` renders them.
+
+They come from the ledger, so a run has a report while it is still in progress.
+"""
 
 import base64
 import statistics
@@ -17,18 +20,25 @@ from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.result import design_row, refusal_rows
 from farl_jax.tasks.interface import Interface
 
+# The (width, height) in pixels of a small chart and of a sparkline.
 SMALL, SPARKLINE = (300, 150), (110, 26)
-_CURVES, _PANELS, _LINES, _POINTS = 6, 11, 6, 150
+# The limits on the designs in the chart of learning curves and, for the champion's episode, on the observation fields
+# that are plotted, the lines per plot and the points per line.
+_MAX_CURVES, _MAX_FIELDS, _MAX_LINES, _MAX_POINTS = 6, 11, 6, 150
 
 
 def search_view(ledger: Ledger, result: Mapping[str, Any] | None) -> dict[str, Any]:
-    """A `result` that later waves have outdated is ignored, and the leader stands in for the champion."""
+    """Return the variables for search.html.jinja.
+
+    `result` is the contents of result.json, if there is one. It is ignored if the run has trained more waves since.
+    Without it, the highest-ranked design is shown as the champion.
+    """
     entries, candidates, task = ledger.entries(), ledger.candidates(), ledger.metadata("task", {})
     result = result if result and len(result["designs"]) == len(entries) else None
     best, outcome = leaders(entries), task.get("outcome", "outcome")
     if result and (row := result["champion"]):
-        own = [e for e in entries if (e.design.id, e.steps, e.status) == (row["id"], row["steps"], "ok")]
-        champion = next((e for e in reversed(own) if ledger.clip(e.key)), own[-1])
+        champion_entries = [e for e in entries if (e.design.id, e.steps, e.status) == (row["id"], row["steps"], "ok")]
+        champion = next((e for e in reversed(champion_entries) if ledger.clip(e.key)), champion_entries[-1])
         best = [champion, *(entry for entry in best if entry.design.id != row["id"])]
     rungs = {steps: [e for e in entries if e.steps == steps] for steps in sorted({e.steps for e in entries})}
     curve = best_so_far({"designs": list(map(design_row, entries))})
@@ -41,18 +51,20 @@ def search_view(ledger: Ledger, result: Mapping[str, Any] | None) -> dict[str, A
         "champion": best[0] if best else None,
         "best_so_far": chart([progress], "training steps", outcome),
         "by_rung": _by_rung(rungs, outcome),
-        "curves": chart([_curve(e.design.id, e, _outcome) for e in best[:_CURVES]], "steps per lane", outcome),
+        "curves": chart([_curve(e.design.id, e, _outcome) for e in best[:_MAX_CURVES]], "steps per lane", outcome),
         "funnel": _funnel(rungs, result),
-        "tables": {steps: _table(own) for steps, own in reversed(rungs.items())},
+        "tables": {steps: _table(rung) for steps, rung in reversed(rungs.items())},
         "hypotheses": [(h, change(h.reference, h.treatment)) for h in ledger.hypotheses()],
         "refusals": refusal_rows(ledger.refusals()),
     }
     if best:
-        view |= _of_champion(ledger, best[0], task) | {"lineage": lineage(best[0].design.id, candidates)}
+        view |= _champion_view(ledger, best[0], task) | {"lineage": lineage(best[0].design.id, candidates)}
     return view
 
 
-def _of_champion(ledger: Ledger, champion: Entry, task: Mapping[str, Any]) -> dict[str, Any]:
+def _champion_view(ledger: Ledger, champion: Entry, task: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the variables about the champion: its reward terms' curves, and its episode as a film and as plots."""
+
     def term(name: str) -> Chart | None:
         return chart([_curve(name, champion, lambda point: point.terms.get(name))], "steps", size=SMALL)
 
@@ -70,26 +82,30 @@ def _outcome(point: Checkpoint) -> Value:
 
 
 def _curve(label: str, entry: Entry, read: Callable[[Checkpoint], Value]) -> Series:
+    """Return an entry's learning curve as the mean and range over seeds. `read` picks the value at a checkpoint."""
     curves = [result.curve for result in entry.results]
-    return banded(label, [point.steps for point in max(curves, key=len)], [list(map(read, own)) for own in curves])
+    return banded(label, [point.steps for point in max(curves, key=len)], [list(map(read, curve)) for curve in curves])
 
 
 def _by_rung(rungs: Mapping[int, list[Entry]], outcome: str) -> Chart | None:
-    """Within a rung, each learner has a strip, along which its designs lie in the order trained."""
-    learners, series = sorted({e.design.learner.name for own in rungs.values() for e in own}), []
+    """Return a chart with a dot for each design's score on each rung.
+
+    Within a rung, each learner has a vertical strip, in which its designs lie from left to right in the order trained.
+    """
+    learners, series = sorted({e.design.learner.name for rung in rungs.values() for e in rung}), []
     for k, learner in enumerate(learners):
         x, shown = list[float](), list[Entry]()
         for i, entries in enumerate(rungs.values()):
-            own = [e for e in entries if e.design.learner.name == learner and e.status == "ok"]
-            x += [i - 0.4 + 0.8 * (k + 0.1 + 0.8 * (j + 0.5) / len(own)) / len(learners) for j in range(len(own))]
-            shown += own
+            strip = [e for e in entries if e.design.learner.name == learner and e.status == "ok"]
+            x += [i - 0.4 + 0.8 * (k + 0.1 + 0.8 * (j + 0.5) / len(strip)) / len(learners) for j in range(len(strip))]
+            shown += strip
         notes = [(f"{e.design.id}: {figure(e.score)}", f"design-{e.design.id}") for e in shown]
         series.append(Series(learner.upper(), x, [e.score for e in shown], style="dots", notes=notes))
     return chart(series, "rung: steps per lane", outcome, names=[f"{steps:,}" for steps in rungs])
 
 
 def _funnel(rungs: Mapping[int, list[Entry]], result: Mapping[str, Any] | None) -> dict[str, dict[str, float]]:
-    """By row, the share of episodes that reach each milestone."""
+    """Return the share of episodes that reach each milestone, with a row per rung and one for the champion."""
     rows = {}
     for steps, entries in rungs.items():
         if (scores := [r.score for e in entries for r in e.results if r.score]) and scores[0].milestones:
@@ -101,26 +117,27 @@ def _funnel(rungs: Mapping[int, list[Entry]], result: Mapping[str, Any] | None) 
 
 
 def _table(entries: Sequence[Entry]) -> list[tuple[Entry, Any]]:
+    """Return a rung's entries, best first and failed ones last, each with a sparkline of its learning curve."""
     ordered = sorted(entries, key=lambda e: -e.score if e.status == "ok" else np.inf)
     return list(zip(ordered, sparklines([_curve("", e, _outcome) for e in ordered], SPARKLINE), strict=True))
 
 
 def _traces(clip: Clip, interface: Interface) -> dict[str, Chart | None]:
-    """The actions, and the fields that change in the episode, small ones first."""
+    """Return plots of an episode's actions and of the observation fields that change in it, small fields first."""
     obs, actions = np.concatenate([clip.episode.obs[:1], clip.episode.next_obs]), clip.episode.action
     fields = [
         f
-        for f in sorted(interface.fields, key=lambda f: np.size(f.index) > _LINES)
+        for f in sorted(interface.fields, key=lambda f: np.size(f.index) > _MAX_LINES)
         if np.ptp(f.read(obs), axis=0).any()
     ]
 
     def trace(values: np.ndarray) -> Chart | None:
-        times = np.unique(np.linspace(0, len(values) - 1, _POINTS).astype(int))
+        times = np.unique(np.linspace(0, len(values) - 1, _MAX_POINTS).astype(int))
         style: Any = "steps" if values.dtype.kind == "i" else "line"
         columns = values.reshape(len(values), -1).T
-        moving = columns[np.ptp(columns, axis=1) > 0] if len(columns) > _LINES else columns
+        shown = columns[np.ptp(columns, axis=1) > 0] if len(columns) > _MAX_LINES else columns
         return chart(
-            [Series("", times.tolist(), c[times].tolist(), style=style) for c in moving[:_LINES]], "step", size=SMALL
+            [Series("", times.tolist(), c[times].tolist(), style=style) for c in shown[:_MAX_LINES]], "step", size=SMALL
         )
 
-    return {"action": trace(actions)} | {field.name: trace(field.read(obs)) for field in fields[:_PANELS]}
+    return {"action": trace(actions)} | {field.name: trace(field.read(obs)) for field in fields[:_MAX_FIELDS]}

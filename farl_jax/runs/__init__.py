@@ -1,1 +1,1 @@
-"""What a run stores: the ledger, policies, the champion and result.json."""
+"""Reads and writes what a run stores: the ledger, policies, the champion's folder and result.json."""

@@ -1,6 +1,6 @@
-"""The one way in which a run stores arrays: nested dicts and lists of them, as a NumPy .npz archive.
+"""Stores nested dicts and lists of arrays as NumPy .npz archives. A run's policies, states and episodes use it.
 
-An array's name in the archive is its path, as in `actor/layers/[0]/w`.
+An array's name in the archive is its path in the tree, as in `actor/layers/[0]/w`.
 """
 
 import io
@@ -19,7 +19,7 @@ from farl_jax.runs.files import write_atomically
 
 
 def pack_arrays(tree: Any, compress: bool = False) -> bytes:
-    """Return the archive of a tree of arrays."""
+    """Return a tree of arrays as the bytes of an .npz archive."""
 
     def name(key: Any) -> str:
         return f"[{key.idx}]" if isinstance(key, jax.tree_util.SequenceKey) else quote(key.key)
@@ -48,10 +48,10 @@ def save_arrays(path: Path, tree: Any) -> None:
 
 
 def load_arrays(path: Path) -> Any:
-    """Read the tree at `path`, or the one that a run of format 1 keeps in its place."""
+    """Read the tree at `path`, or else the file that a run of format 1 has in its place."""
     try:
-        if earlier := format1.stand_in_for(path):
-            return format1.read_arrays(earlier)
+        if format1_path := format1.stand_in_for(path):
+            return format1.read_arrays(format1_path)
         return unpack_arrays(path.read_bytes())
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"cannot read {path}: {error}") from error

@@ -1,4 +1,7 @@
-"""The `champion` folder: a design's programs, settings and policies, usable without the rest of the run."""
+"""Writes and reads a run's `champion` folder.
+
+The folder holds the best design's programs, settings and policies, and is usable without the rest of the run.
+"""
 
 import dataclasses
 import json
@@ -31,7 +34,11 @@ FOLDER = "champion"
 def write_champion(
     run: Path, entry: Entry, policy: Policy, interface: Interface, example: np.ndarray, checker: Checker
 ) -> None:
-    """`example` is a real raw observation, on which the programs are checked when they are loaded."""
+    """Write the `champion` folder of `run`, in place of any earlier one.
+
+    `policy` has a leading axis of seeds. `example` is a real raw observation, which is stored so that the programs can
+    be checked on it when they are loaded.
+    """
     draft, design = run / f".{FOLDER}", entry.as_trained
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
@@ -58,7 +65,7 @@ def write_champion(
 
 
 def read_design(folder: Path) -> tuple[Design, dict[str, Any]]:
-    """The design in a champion folder or a run's, and its `design.json`."""
+    """Return the champion's design and the contents of its design.json, given its folder or its run's."""
     folder = champion_in(folder)
     programs = {name: read_source(folder / f"{name}.py") for name in ("observation", "reward")}
     try:
@@ -71,7 +78,7 @@ def read_design(folder: Path) -> tuple[Design, dict[str, Any]]:
 
 
 def read_interface(folder: Path) -> tuple[Interface, np.ndarray]:
-    """A champion's interface, and its example of a raw observation."""
+    """Return the task interface and the example of a raw observation that a champion's folder stores."""
     try:
         stored = json.loads((folder / "interface.json").read_bytes())
         return Interface.from_json(stored), np.array(stored["example"], np.float32)
@@ -80,8 +87,11 @@ def read_interface(folder: Path) -> tuple[Interface, np.ndarray]:
 
 
 def checker_for(folder: Path, interface: Interface, example: np.ndarray) -> Checker:
-    """With no task at hand, programs are tried on one step from `example` to itself."""
-    info = {name: np.zeros(*kind) for name, kind in interface.info.items()}
+    """Return a checker for a champion's programs that does not need the task.
+
+    It tries programs on one made-up transition from the observation `example` to itself.
+    """
+    info = {name: np.zeros(*shape_and_dtype) for name, shape_and_dtype in interface.info.items()}
     action = np.asarray(interface.actions.from_policy(interface.actions.zero()))  # type: ignore[arg-type]
     step = Transition(example, action, example, np.int32(0), np.float32(0), np.False_, info)
     checker = Checker(interface, jax.tree.map(lambda x: np.asarray(x)[None, None], step), np.ones((1, 1), bool))
@@ -90,15 +100,15 @@ def checker_for(folder: Path, interface: Interface, example: np.ndarray) -> Chec
 
 
 def check_aids(folder: Path, design: Design, interface: Interface) -> None:
-    """Refuse a champion's novelty bonus or relay where they cannot run."""
+    """Raise `UserError` if a champion's novelty bonus or relay cannot run on a task with this interface."""
     novelty = design.exploration.novelty
     if novelty and max(novelty.coordinates) >= interface.size:
         raise UserError(f"the novelty bonus of {folder} reads beyond this task's observation of {interface.size}")
     if not has_source(folder, design):
         raise UserError(f"{folder} lacks the source policy of its relay, which belongs under `sources`")
     if design.relay:
-        stored, _ = read_interface(folder)
-        if (stored.visible, stored.actions) != (interface.visible, interface.actions):
+        stored_interface, _ = read_interface(folder)
+        if (stored_interface.visible, stored_interface.actions) != (interface.visible, interface.actions):
             raise UserError(f"the relay source of {folder} was trained on other observations or actions")
 
 
@@ -123,6 +133,7 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
 
 
 def champion_in(folder: Path) -> Path:
+    """Return the champion's folder, given either that folder or its run's."""
     for candidate in (folder, folder / FOLDER):
         if (candidate / "design.json").is_file():
             return candidate

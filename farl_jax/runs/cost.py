@@ -1,4 +1,4 @@
-"""What a run has cost, summed over every process that has worked on it."""
+"""Measures a run's cost in time, environment steps and LLM tokens, summed over every time it was resumed."""
 
 import contextlib
 import threading
@@ -12,26 +12,32 @@ from farl_jax.runs.ledger import Ledger
 
 
 class Clock:
-    """Seconds, starting from those that the ledger holds. Compiling counts in full, even while lanes train."""
+    """Counts a run's wall-clock, compile and training seconds, starting from the earlier totals in `before`.
+
+    Compile time counts in full, even where it overlaps with training.
+    """
 
     def __init__(self, before: dict[str, float]) -> None:
         self._before, self._began, self._lanes_s = before, time.monotonic(), 0.0
+        # The (start, end) times of JAX's compile events, by thread.
         self._spans: dict[int, list[tuple[float, float]]] = {}
 
     def hear(self, event: str, start_time: float, end_time: float, **_: Any) -> None:
+        """Record a `jax.monitoring` event if it is part of compiling. `running_clock` registers this listener."""
         if event.startswith("/jax/core/compile/"):
-            # A span ends after the traces nested in it, which must not count twice.
+            # Nested events are reported before the one that contains them. Drop them, so that none counts twice.
             spans = self._spans.setdefault(threading.get_ident(), [])
             while spans and spans[-1][0] >= start_time:
                 spans.pop()
             spans.append((start_time, end_time))
 
     def spent_on_lanes(self, seconds: float) -> None:
-        """Training or evaluating, as opposed to waiting for a compile or for the host."""
+        """Add time that was spent on training or evaluating, as opposed to waiting for a compile or for the host."""
         self._lanes_s += seconds
 
     def read(self) -> dict[str, float]:
-        spans = [span for own in list(self._spans.values()) for span in list(own)]
+        """Return the total seconds so far: `wall_s`, `compile_s`, and `lanes_s` for training and evaluating."""
+        spans = [span for thread_spans in list(self._spans.values()) for span in list(thread_spans)]
         return {
             "wall_s": self._before["wall_s"] + time.monotonic() - self._began,
             "compile_s": self._before["compile_s"] + sum(end - start for start, end in spans),
@@ -41,6 +47,7 @@ class Clock:
 
 @contextlib.contextmanager
 def running_clock(before: dict[str, float] | None = None) -> Iterator[Clock]:
+    """Yield a `Clock` that listens to JAX's compile events. `before` is an earlier result of `Clock.read`."""
     clock = Clock(before or {"wall_s": 0.0, "compile_s": 0.0})
     jax.monitoring.register_event_time_span_listener(clock.hear)
     try:
@@ -50,7 +57,10 @@ def running_clock(before: dict[str, float] | None = None) -> Iterator[Clock]:
 
 
 def cost_row(ledger: Ledger, clock: Clock) -> dict[str, float]:
-    """`env_steps` counts the probe, sensing, training, and selection and held-out episodes."""
+    """Return the `cost` section of result.json.
+
+    `env_steps` counts the steps of the probe, sensing, training, and the selection and held-out episodes.
+    """
     lanes = {(lane.policies, lane.row): lane.result for entry in ledger.entries() for lane in entry.lanes}
     training = sum(result.trained_steps - result.reused_steps for result in lanes.values())
     selection = sum(result.score.steps for result in lanes.values() if result.score)

@@ -1,4 +1,4 @@
-"""The records that a ledger holds."""
+"""The records that a ledger holds, and the rules that rank trained designs."""
 
 import statistics
 from collections.abc import Sequence
@@ -12,10 +12,21 @@ from farl_jax.runs.episodes import Episodes
 
 @dataclass(frozen=True)
 class Prediction:
-    """The record that a reward proposal may carry (FARL, Table A5).
+    """What a proposer expects of a reward that it proposes (FARL, Table A5).
 
-    The search reads `family` for coverage, follows the milestone that `metric` names, and does not drop
-    the design for its score before `min_steps`. The rest is for whoever diagnoses it.
+    The search acts on `family`, `metric` and `min_steps`. The other fields help to diagnose the design.
+
+    Attributes:
+        family: The kind of reward. The search tries to cover every family.
+        mechanism: How the reward should help.
+        behaviour: The behaviour that should change.
+        distinguishing: An observation that would tell this account from a rival one.
+        falsifier: The result that would refute the prediction.
+        risks: How a policy might earn the reward without making progress.
+        temporal_role: Whether the reward is for acquiring a behaviour, maintaining it or preventing regression.
+        compatibility: What the reward requires of a learner.
+        metric: The metric that should improve. If it names a milestone, the search follows that milestone.
+        min_steps: The training steps per lane before which the design is not dropped for its score.
     """
 
     family: str
@@ -32,10 +43,15 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Origin:
-    """How a design came to be: the operator, its parents' ids and the proposer's reason.
+    """How a design was made.
 
-    `domain` has the bounds within which its hyperparameters may be tuned, where the proposer gave some.
-    `rating` is its own opinion of the design, from -1 to 1, where the method asked for one.
+    Attributes:
+        operator: The operation that made it, such as `fresh`, `mutate` or `given`.
+        parents: The ids of the designs that it was made from.
+        rationale: The proposer's reason for it.
+        prediction: What the proposer expects of its reward, if it said so.
+        domain: The (low, high) bounds within which each hyperparameter may be tuned, where the proposer gave some.
+        rating: The proposer's own opinion of the design, from -1 to 1, where the method asked for one.
     """
 
     operator: str
@@ -47,15 +63,27 @@ class Origin:
 
 
 class Candidate(NamedTuple):
+    """A design with its origin, whether or not it has been trained.
+
+    Attributes:
+        design: The design.
+        origin: How it was made.
+    """
+
     design: Design
     origin: Origin
 
 
 @dataclass(frozen=True)
 class LaneEntry:
-    """A trained lane. Its policy is row `row` of the checkpoint in the run's folder `policies`.
+    """The ledger's record of one trained lane.
 
-    `changes` are the hyperparameters that its rung set otherwise than its design.
+    Attributes:
+        seed: The lane's seed.
+        result: Its status, learning curve and selection score.
+        policies: The file that holds its policy, relative to the run's folder and without the suffix.
+        row: The index of its policy in that file.
+        changes: The hyperparameters that its rung overrode, with the values that it trained with.
     """
 
     seed: int
@@ -67,9 +95,15 @@ class LaneEntry:
 
 @dataclass(frozen=True)
 class Entry:
-    """One design, trained for `steps` on each of its seeds and scored on the selection episodes.
+    """One design, trained on each of a wave's seeds and scored on the selection episodes.
 
-    `purpose` says why the method gave it this place.
+    Attributes:
+        wave: The wave that trained it, counted from 0.
+        design: The design as it was proposed.
+        origin: How the design was made.
+        steps: The training steps per lane.
+        lanes: One record per seed.
+        purpose: Why the method gave the design a slot in this wave.
     """
 
     wave: int
@@ -81,60 +115,74 @@ class Entry:
 
     @property
     def key(self) -> str:
+        """The name of this entry within its run: the wave and the design's id."""
         return f"{self.wave}/{self.design.id}"
 
     @property
     def candidate(self) -> Candidate:
+        """The design with its origin, as a method would put it into another wave."""
         return Candidate(self.design, self.origin)
 
     @property
     def as_trained(self) -> Design:
+        """The design with the hyperparameters that its rung overrode."""
         return self.design.with_settings(self.lanes[0].changes)
 
     @property
     def results(self) -> list[LaneResult]:
+        """The result of each lane."""
         return [lane.result for lane in self.lanes]
 
     @property
     def status(self) -> str:
+        """`ok` if no lane had a fault, and otherwise the status of the first lane that had one."""
         return next((lane.result.status for lane in self.lanes if lane.result.status != "ok"), "ok")
 
     @property
     def scores(self) -> list[float | None]:
+        """Each lane's mean outcome on the selection episodes, or None for a lane with a fault."""
         return [lane.result.score.mean if lane.result.score else None for lane in self.lanes]
 
     @property
     def outcomes(self) -> list[float]:
-        """The scores of the lanes that have one: all of them, if the status is `ok`."""
+        """The `scores` of the lanes that have one. If the status is `ok`, that is every lane."""
         return [score for score in self.scores if score is not None]
 
     @property
     def score(self) -> float:
+        """The score that ranks the design: the mean of `outcomes`, which is trimmed from four seeds on."""
         return trimmed_mean(self.outcomes)
 
     @property
     def training_outcome(self) -> float:
+        """The mean outcome over the lanes' learning curves, which is high for a design that learns early."""
         return statistics.fmean(result.training_outcome for result in self.results)
 
 
 def trimmed_mean(scores: Sequence[float]) -> float:
-    """FARL's incumbent statistic (C.1): from four scores on, the mean of sorted indices n // 4 to 3n // 4."""
+    """Return FARL's incumbent statistic (C.1), a mean that leaves out extreme scores.
+
+    With n >= 4 scores it is the mean of the sorted scores at indices n // 4 to 3n // 4, inclusive. With fewer it is the
+    plain mean.
+    """
     n = len(scores)
     return statistics.fmean(scores if n < 4 else sorted(scores)[n // 4 : 3 * n // 4 + 1])
 
 
 def ranked(entries: list[Entry]) -> list[Entry]:
-    """Sound entries, best first: the deepest, then by score. A later wave needs a strictly better one.
+    """Return the entries without a fault, best first: by training steps, and then by score.
 
-    Within a wave equal scores, common where the task is solved, go to the cheaper learner and then to the
-    quicker curve.
+    Equal scores are common once a task is solved. A tie goes to the earlier wave, then to the cheaper learner (the one
+    that reuses each sample less), and then to the design that learned sooner.
     """
-    sound = [entry for entry in entries if entry.status == "ok"]
-    return sorted(sound, key=lambda e: (-e.steps, -e.score, e.wave, e.design.learner.sample_reuse, -e.training_outcome))
+    faultless = [entry for entry in entries if entry.status == "ok"]
+    return sorted(
+        faultless, key=lambda e: (-e.steps, -e.score, e.wave, e.design.learner.sample_reuse, -e.training_outcome)
+    )
 
 
 def leaders(entries: list[Entry]) -> list[Entry]:
-    """Each design's deepest sound entry, best first."""
+    """Return each design's highest-ranked entry, best first. See `ranked` for the order."""
     best: dict[str, Entry] = {}
     for entry in ranked(entries):
         best.setdefault(entry.design.id, entry)
@@ -142,7 +190,13 @@ def leaders(entries: list[Entry]) -> list[Entry]:
 
 
 class Clip(NamedTuple):
-    """One held-out episode on the engine `physics`, and where it could be rendered, its `film` as WebP."""
+    """One held-out episode of a champion, which the report shows.
+
+    Attributes:
+        episode: The episode.
+        physics: The physics engine that it ran on.
+        film: An animated WebP image of it, if one could be rendered.
+    """
 
     episode: Episodes
     physics: str
@@ -151,7 +205,12 @@ class Clip(NamedTuple):
 
 @dataclass(frozen=True)
 class Refusal:
-    """A proposal that could not be used. `source` is empty if the reply held no program."""
+    """A proposal that could not be used.
+
+    Attributes:
+        cause: Why it was refused.
+        source: The refused program, or an empty string if the reply held none.
+    """
 
     cause: str
     source: str = ""

@@ -1,4 +1,4 @@
-"""Episodes as a proposer may see them."""
+"""Recorded episodes, reduced to what a proposer is allowed to see. The ledger stores them as evidence."""
 
 from dataclasses import dataclass
 
@@ -9,9 +9,18 @@ from farl_jax.tasks.rollouts import Rollouts
 
 @dataclass(frozen=True, eq=False)
 class Episodes:
-    """Public trajectories, end to end, with one outcome and one flag a milestone for each episode.
+    """A batch of episodes, with their steps concatenated along the first axis.
 
-    This is all that a proposer learns of behaviour: no native reward, and no timing of a milestone.
+    This is all that a proposer learns of a policy's behaviour. It leaves out the native reward, and the step at which a
+    milestone was reached.
+
+    Attributes:
+        obs: The raw observation before each step, of shape [steps, obs].
+        action: The action of each step, of shape [steps, ...].
+        next_obs: The raw observation after each step, of shape [steps, obs].
+        length: The number of steps in each episode, of shape [episodes].
+        outcome: The evaluator's outcome of each episode, of shape [episodes].
+        milestones: Whether each episode reached each milestone, of shape [episodes, milestones].
     """
 
     obs: np.ndarray
@@ -23,36 +32,40 @@ class Episodes:
 
     @classmethod
     def public(cls, rollouts: Rollouts) -> "Episodes":
+        """Return the part of `rollouts` that a proposer may see, without the padding after each episode."""
         steps, valid = rollouts.steps, rollouts.valid
         arrays = (steps.obs[valid], steps.action[valid], steps.next_obs[valid])
         return cls(*arrays, rollouts.length, rollouts.outcome, rollouts.milestones)
 
     def first(self, steps: int) -> "Episodes":
-        """The leading episodes that fit in `steps`, and at least one."""
+        """Return as many of the first episodes as fit in `steps` steps, but at least one."""
         n = max(1, int(np.searchsorted(np.cumsum(self.length), steps, side="right")))
         end = self.length[:n].sum()
         arrays = (self.obs[:end], self.action[:end], self.next_obs[:end])
         return Episodes(*arrays, self.length[:n], self.outcome[:n], self.milestones[:n])
 
-    def where(self, kept: np.ndarray) -> "Episodes":
-        steps = np.repeat(kept, self.length)
-        arrays = (self.obs[steps], self.action[steps], self.next_obs[steps])
-        return Episodes(*arrays, self.length[kept], self.outcome[kept], self.milestones[kept])
+    def where(self, mask: np.ndarray) -> "Episodes":
+        """Return the episodes that a boolean `mask` of shape [episodes] selects."""
+        step_mask = np.repeat(mask, self.length)
+        arrays = (self.obs[step_mask], self.action[step_mask], self.next_obs[step_mask])
+        return Episodes(*arrays, self.length[mask], self.outcome[mask], self.milestones[mask])
 
     @property
     def starts(self) -> np.ndarray:
+        """The index of each episode's first step, of shape [episodes]."""
         return np.cumsum(self.length) - self.length
 
     @property
     def graded(self) -> bool:
-        """Whether outcomes are more than success and failure."""
+        """Whether any outcome is something other than 0 (failure) or 1 (success)."""
         return not np.isin(self.outcome, (0, 1)).all()
 
     @property
     def progress(self) -> np.ndarray:
-        """Each episode's outcome. Where that is success or failure, its milestones add a slope."""
+        """Each episode's outcome, plus its number of milestones reached if all outcomes are 0 or 1."""
         return self.outcome if self.graded else self.outcome + self.milestones.sum(axis=1)
 
     @classmethod
     def joined(cls, parts: list["Episodes"]) -> "Episodes":
+        """Concatenate several batches of episodes."""
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})

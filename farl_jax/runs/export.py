@@ -1,4 +1,4 @@
-"""A policy as the plain arrays that `network.py` reads."""
+"""Exports a champion's policy for use with NumPy alone. `write_champion` calls it."""
 
 import shutil
 from pathlib import Path
@@ -14,15 +14,21 @@ from farl_jax.tasks.interface import Actions, Box
 
 
 def export_network(folder: Path, learner: Learner, policy: Policy, actions: Actions, width: int) -> None:
-    """With a row a seed, and without the padding beyond the observation program's `width`."""
+    """Write a policy's arrays to network.npz in `folder`, and copy `network.py`, which runs them, beside it.
+
+    `policy` and the exported weights and statistics have a leading axis of seeds. Input features beyond the observation
+    program's `width` are padding, and are dropped. Nothing is written if the learner's policy is not a plain MLP.
+    """
     if (mlp := learner.as_mlp(policy.actor)) is None:
         return
     layers, obs_statistics = mlp.layers, policy.obs_statistics
-    scaled = obs_statistics.samples[:, None] > 0
+    has_statistics = obs_statistics.samples[:, None] > 0
     arrays: dict[str, Any] = {
         "mean": obs_statistics.mean[:, :width],
-        "scale": np.where(scaled, 1 / np.sqrt(obs_statistics.variance[:, :width] + EPSILON), 1).astype(np.float32),
-        "clip": np.where(scaled, CLIP, np.inf).astype(np.float32),
+        "scale": np.where(has_statistics, 1 / np.sqrt(obs_statistics.variance[:, :width] + EPSILON), 1).astype(
+            np.float32
+        ),
+        "clip": np.where(has_statistics, CLIP, np.inf).astype(np.float32),
         "layers": len(layers),
         "activation": learner.activation,
         "layer_norm": mlp.layer_norm,

@@ -1,4 +1,7 @@
-"""The exported forms of the programs that a user gave as Python functions, in a run's or a champion's folder."""
+"""Stores the programs that a user gave as Python functions, in a run's or a champion's folder.
+
+Such a program cannot be rebuilt from its source text, so its traced `jax.export` form is stored.
+"""
 
 import dataclasses
 import json
@@ -16,14 +19,14 @@ _FOLDER = "exported"
 
 
 def save_exported(folder: Path, checker: Checker, interface: Interface, sources: Iterable[str]) -> None:
-    """Store the exported form of each of the `sources` that stands for a function."""
+    """Store the exported form of each program in `sources` that was given as a function."""
     for source in checker.exported.keys() & sources:
         stored = {"source": source, "interface": _as_json(interface), "traced": checker.exported[source]}
         write_atomically(folder / _FOLDER / f"{program_id(source)}.json", json.dumps(stored).encode())
 
 
 def load_exported(folder: Path, checker: Checker, interface: Interface) -> None:
-    """Give the checker the folder's exported programs. One that was traced for another interface is left out."""
+    """Add the folder's exported programs to the checker, except those that were traced for another interface."""
     for path in (folder / _FOLDER).glob("*.json"):
         try:
             stored = json.loads(path.read_bytes())
@@ -34,4 +37,5 @@ def load_exported(folder: Path, checker: Checker, interface: Interface) -> None:
 
 
 def _as_json(interface: Interface) -> Any:
+    """Return the interface as it would be read back from JSON, so that it can be compared with a stored one."""
     return json.loads(json.dumps(dataclasses.asdict(interface)))

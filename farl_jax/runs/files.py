@@ -1,4 +1,4 @@
-"""Writing to a disk that may fill up, in a process that may be killed."""
+"""Writes a run's files safely, given that the disk may fill up and the process may be killed."""
 
 import contextlib
 import errno
@@ -9,11 +9,11 @@ from pathlib import Path
 from farl_jax.errors import RunError
 
 # A full disk is recognised by these words in an error's message. The last two are SQLite's.
-_NO_ROOM = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "disk is full", "disk I/O error")
+_DISK_FULL_MESSAGES = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "disk is full", "disk I/O error")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """The file appears whole or not at all."""
+    """Write a file through a temporary one, so that it appears complete or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
@@ -25,12 +25,13 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @contextlib.contextmanager
 def disk_errors(folder: Path) -> Iterator[None]:
+    """Turn any error that reports a full disk into a `RunError` that tells the user how to resume."""
     try:
         yield
     except RunError:
         raise
     except Exception as error:
-        if not (cause := next((words for words in _NO_ROOM if words in str(error)), None)):
+        if not (cause := next((message for message in _DISK_FULL_MESSAGES if message in str(error)), None)):
             raise
         raise RunError(
             f"cannot write in {folder}: {cause}. What was saved is kept: free some space or move the folder, "

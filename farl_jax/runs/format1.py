@@ -1,4 +1,7 @@
-"""Reads what runs of format 1 store differently: policies in Orbax, SEES's arrays in msgpack, and some names."""
+"""Reads the files of runs of format 1, so that such runs can still be loaded and resumed.
+
+That format stores policies in Orbax and SEES's arrays in msgpack, and has other names for a snapshot's arrays.
+"""
 
 import re
 from pathlib import Path
@@ -6,7 +9,7 @@ from typing import Any
 
 import flax.serialization
 
-# From the names in a lane's snapshot to today's, applied in this order.
+# Regex substitutions from the array names in a format 1 snapshot to the current ones, applied in this order.
 _SNAPSHOT_NAMES = (
     (r"^\.actors\.worlds\.", ".rollout.env_state."),
     (r"^\.actors\.tally\.", ".rollout.metrics."),
@@ -22,7 +25,7 @@ def stand_in_for(path: Path) -> Path | None:
     """Return the msgpack file or the Orbax folder that takes the place of a missing .npz file, if there is one."""
     if path.suffix == ".npz" and path.exists():
         return None
-    return next((found for found in (path.with_suffix(".msgpack"), path.with_suffix("")) if found.exists()), None)
+    return next((other for other in (path.with_suffix(".msgpack"), path.with_suffix("")) if other.exists()), None)
 
 
 def read_arrays(path: Path) -> Any:
@@ -32,14 +35,14 @@ def read_arrays(path: Path) -> Any:
     import orbax.checkpoint as orbax  # It is slow to import, and only these runs need it.
 
     # With its default options, Orbax would wait for the other processes of a cluster.
-    alone = orbax.options.MultiprocessingOptions(active_processes={0})
-    handler = orbax.PyTreeCheckpointHandler(use_zarr3=True, multiprocessing_options=alone)
+    single_process = orbax.options.MultiprocessingOptions(active_processes={0})
+    handler = orbax.PyTreeCheckpointHandler(use_zarr3=True, multiprocessing_options=single_process)
     stored = handler.restore(path.resolve() / "state", args=orbax.args.PyTreeRestore())
     return {"actor": stored["actor"], "obs_statistics": stored["moments"]}
 
 
 def renamed_snapshot(arrays: dict[str, Any]) -> dict[str, Any]:
-    """Return a snapshot's arrays under today's names. One that has those already is returned as it is."""
+    """Return a snapshot's arrays under their current names. Only format 1 has an array named `optimiser`."""
     for old, new in _SNAPSHOT_NAMES if "optimiser" in arrays else ():
         arrays = {re.sub(old, new, name): array for name, array in arrays.items()}
     return arrays

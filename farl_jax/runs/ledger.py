@@ -1,4 +1,7 @@
-"""The run's record, in SQLite. A wave enters whole or not at all, so a run resumes from the last one."""
+"""The ledger: a run's record, in SQLite. The host loop writes it, and methods and reports read it.
+
+Each wave is stored in one transaction, so an interrupted run resumes after its last finished wave.
+"""
 
 import contextlib
 import dataclasses
@@ -25,6 +28,8 @@ FORMAT = 2  # The version of the ledger and of the files that hold a policy.
 SUMMARY_FORMAT = 1  # The version of result.json, and of the summaries of comparisons and experiments.
 FILENAME = "ledger.sqlite"
 _LOCK = ".lock"
+# The columns of each table. `facts` holds the metadata, `aids` a design's exploration and relay, and `sensing` the
+# episodes of FARL's explorer.
 _TABLES = {
     "facts": "name TEXT PRIMARY KEY, value TEXT NOT NULL",
     "programs": "id TEXT PRIMARY KEY, source TEXT NOT NULL",
@@ -45,21 +50,39 @@ _LANES, _ORIGIN = TypeAdapter(list[LaneEntry]), TypeAdapter(Origin)
 
 
 class Ledger:
+    """The record of one run: its designs, their results, the hypotheses and the LLM calls.
+
+    Methods and callbacks are given the run's open ledger, and should only read it.
+
+    Args:
+        folder: The run's folder, which is also available as the attribute `folder`.
+        connection: An open connection to the database.
+    """
+
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
         self.folder = folder
         self._db = connection
 
     def metadata(self, name: str, default: Any = None) -> Any:
-        """A JSON value kept under a name: the settings, the time spent, a held-out evaluation."""
+        """Return a JSON value that the run has stored under a name.
+
+        Args:
+            name: The value's name, such as `settings`, `clock` (the time spent) or `held_out` (the held-out scores).
+            default: What to return if nothing is stored under the name.
+
+        Returns:
+            The decoded value, or `default`.
+        """
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.loads(row[0]) if row else default
 
     def set_metadata(self, name: str, value: Any) -> None:
+        """Store a JSON value under a name, in place of any earlier one."""
         with self._db:
             self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
 
     def waves(self) -> list[int]:
-        """Each finished wave's depth."""
+        """Return the training steps per lane of each finished wave, in order."""
         return [steps for (steps,) in self._db.execute("SELECT steps FROM waves ORDER BY wave")]
 
     def add_wave(
@@ -71,7 +94,16 @@ class Ledger:
         banked: Sequence[Candidate] = (),
         hypotheses: Sequence[Hypothesis] = (),
     ) -> None:
-        """`banked` are designs that were proposed but not trained; `hypotheses` are new, or newly tested."""
+        """Store a finished wave in one transaction.
+
+        Args:
+            steps: The wave's training steps per lane.
+            entries: The designs that it trained, with their results.
+            refusals: The proposals that could not be used.
+            episodes: The selection episodes that it recorded, if any.
+            banked: The designs that were proposed but not trained.
+            hypotheses: The hypotheses that are new or newly tested.
+        """
         wave = len(self.waves())
         with self._db:
             self._db.execute("INSERT INTO waves VALUES (?, ?, ?)", (wave, steps, _packed(episodes)))
@@ -88,95 +120,129 @@ class Ledger:
             self._db.executemany("INSERT INTO hypotheses VALUES (?, ?, ?)", rows)
 
     def _add_design(self, design: Design, origin: Origin) -> None:
+        """Store a design and its programs. A design that is already stored keeps its first origin."""
         programs = [(program_id(source), source) for source in (design.observation, design.reward)]
         self._db.executemany("INSERT OR IGNORE INTO programs VALUES (?, ?)", programs)
-        texts = map(json.dumps, (design.learner.hyperparameters(), design.weights, dataclasses.asdict(origin)))
-        row = (design.id, programs[0][0], programs[1][0], stored_name(design.learner), *texts)
+        json_columns = map(json.dumps, (design.learner.hyperparameters(), design.weights, dataclasses.asdict(origin)))
+        row = (design.id, programs[0][0], programs[1][0], stored_name(design.learner), *json_columns)
         self._db.execute("INSERT OR IGNORE INTO designs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         if aids := design.aids():
             self._db.execute("INSERT OR IGNORE INTO aids VALUES (?, ?)", (design.id, json.dumps(aids)))
 
     def candidates(self) -> dict[str, Candidate]:
-        """Every design, trained or only proposed, by id."""
+        """Return every design, trained or only proposed, with its origin. The keys are design ids, oldest first."""
         rows = self._db.execute(
             """SELECT d.id, o.source, r.source, d.learner, d.origin, d.hyperparameters, d.weights, ifnull(a.value, '{}')
             FROM designs d JOIN programs o ON o.id = d.observation JOIN programs r ON r.id = d.reward
             LEFT JOIN aids a ON a.design = d.id ORDER BY d.rowid"""
         )
-        found = {}
-        for name, observation, reward, learner, origin, *texts in rows:
-            settings, weights, aids = map(json.loads, texts)
-            data = {"observation": observation, "reward": reward, "learner": learner, "hyperparameters": settings}
-            found[name] = Candidate(
+        candidates = {}
+        for design_id, observation, reward, learner, origin, *json_columns in rows:
+            hyperparameters, weights, aids = map(json.loads, json_columns)
+            data = {
+                "observation": observation,
+                "reward": reward,
+                "learner": learner,
+                "hyperparameters": hyperparameters,
+            }
+            candidates[design_id] = Candidate(
                 Design.from_json({**data, "weights": weights, **aids}), _ORIGIN.validate_json(origin)
             )
-        return found
+        return candidates
 
     def entries(self) -> list[Entry]:
-        """Every design at every depth, in the order trained."""
+        """Return an entry for each design in each finished wave, in the order trained."""
         rows = self._db.execute(
             """SELECT wave, design, steps, lanes, ifnull(purpose, '')
             FROM entries JOIN waves USING (wave) LEFT JOIN purposes USING (wave, design) ORDER BY entries.rowid"""
         ).fetchall()
         candidates = self.candidates()
         return [
-            Entry(wave, *candidates[design], steps, _LANES.validate_python(json.loads(lanes)), purpose)
-            for wave, design, steps, lanes, purpose in rows
+            Entry(wave, *candidates[design_id], steps, _LANES.validate_python(json.loads(lanes)), purpose)
+            for wave, design_id, steps, lanes, purpose in rows
         ]
 
     def hypotheses(self) -> list[Hypothesis]:
-        """Each hypothesis as it stands, from the longest unchanged to the latest."""
+        """Return the latest version of each hypothesis, with the most recently changed one last."""
         rows = self._db.execute("SELECT record, max(rowid) AS latest FROM hypotheses GROUP BY id ORDER BY latest")
         return [Hypothesis.from_json(json.loads(record)) for record, _ in rows]
 
     def episodes(self, waves: int) -> list[Episodes]:
-        """The episodes that the last `waves` waves recorded."""
+        """Return the selection episodes that recent waves recorded.
+
+        Args:
+            waves: The most waves to return. Waves that recorded no episodes do not count.
+
+        Returns:
+            One `Episodes` per wave, newest first.
+        """
         rows = self._db.execute(
             "SELECT episodes FROM waves WHERE episodes NOT NULL ORDER BY wave DESC LIMIT ?", (waves,)
         )
         return [_unpacked(packed) for (packed,) in rows]
 
     def sensed(self) -> Episodes | None:
+        """Return the episodes of the explorer that FARL trains before its first wave, or None if there are none."""
         row = self._db.execute("SELECT episodes FROM sensing WHERE episodes NOT NULL").fetchone()
         return _unpacked(row[0]) if row else None
 
     def set_sensed(self, episodes: Episodes | None) -> None:
+        """Store the episodes of FARL's explorer."""
         with self._db:
             self._db.execute("REPLACE INTO sensing VALUES (0, ?)", (_packed(episodes),))
 
     def clip(self, entry: str) -> Clip | None:
+        """Return the held-out episode that the report shows for a champion.
+
+        Args:
+            entry: The `key` of the champion's entry.
+
+        Returns:
+            The clip, or None if that entry has none.
+        """
         row = self._db.execute("SELECT episode, physics, film FROM clips WHERE entry = ?", (entry,)).fetchone()
         return Clip(_unpacked(row[0]), *row[1:]) if row else None
 
     def set_clip(self, entry: str, clip: Clip) -> None:
+        """Store the held-out episode of the entry whose `key` is `entry`, in place of any earlier one."""
         with self._db:
             self._db.execute("REPLACE INTO clips VALUES (?, ?, ?, ?)", (entry, _packed(clip.episode), *clip[1:]))
 
     def refusals(self) -> list[Refusal]:
+        """Return the refused proposals of all finished waves, oldest first."""
         return [Refusal(*row) for row in self._db.execute("SELECT cause, source FROM refusals ORDER BY rowid")]
 
     def call(self, key: str) -> Call | None:
+        """Return one stored LLM call.
+
+        Args:
+            key: The key that identifies the request within the run.
+
+        Returns:
+            The call, or None if the request has not been answered.
+        """
         row = self._db.execute("SELECT * FROM calls WHERE key = ?", (key,)).fetchone()
         return _call(row) if row else None
 
     def calls(self) -> dict[str, Call]:
+        """Return every stored LLM call by its key, oldest first."""
         return {row[0]: _call(row) for row in self._db.execute("SELECT * FROM calls ORDER BY rowid")}
 
     def add_call(self, key: str, call: Call) -> None:
-        """Kept at once, not with its wave: a reply that has been paid for is never bought again."""
+        """Store an LLM call at once, without waiting for its wave, so that a resumed run never pays for it again."""
         row = (key, *dataclasses.astuple(call)[:-1], json.dumps(call.usage))
         with self._db:
             self._db.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def spent(self) -> tuple[int, float]:
-        """Tokens and US dollars."""
+        """Return the total tokens and US dollars of the run's LLM calls."""
         tokens, usd = self._db.execute("SELECT total(tokens), total(usd) FROM calls").fetchone()
         return int(tokens), usd
 
 
 @contextlib.contextmanager
 def open_ledger(folder: Path) -> Iterator[Ledger]:
-    """The ledger of a new or earlier run, for this process alone."""
+    """Open the ledger of a new or earlier run for writing, and lock its folder against other processes."""
     path = folder / FILENAME
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -195,7 +261,7 @@ def open_ledger(folder: Path) -> Iterator[Ledger]:
 
 @contextlib.contextmanager
 def read_ledger(folder: Path) -> Iterator[Ledger]:
-    """A copy in memory of a run's ledger, which may be read-only or still at work."""
+    """Open an in-memory copy of a run's ledger. The folder may be read-only, and the run may be in progress."""
     path = folder / FILENAME
     if not path.is_file():
         raise UserError(f"there is no run in {folder}: it holds no {FILENAME}")
@@ -211,18 +277,19 @@ def read_ledger(folder: Path) -> Iterator[Ledger]:
 
 @contextlib.contextmanager
 def scratch_ledger(folder: Path) -> Iterator[Ledger]:
-    """An empty ledger in memory, for calls to an LLM that belong to no run."""
+    """Open an empty in-memory ledger, for LLM calls that belong to no run."""
     with contextlib.closing(sqlite3.connect(":memory:")) as connection:
         _prepare(connection, folder)
         yield Ledger(folder, connection)
 
 
 def _call(row: Sequence[Any]) -> Call:
+    """Convert a row of the `calls` table, whose first column is the key, to a `Call`."""
     return Call(*row[1:-1], json.loads(row[-1]))  # type: ignore[call-arg]
 
 
 def _prepare(connection: sqlite3.Connection, path: Path) -> None:
-    """A table that a ledger lacks is an empty one."""
+    """Check the database's format, create any missing tables, and mark it with the current format."""
     try:
         check_format(connection.execute("PRAGMA user_version").fetchone()[0], path)
     except sqlite3.DatabaseError as error:
@@ -240,5 +307,6 @@ def _unpacked(packed: bytes) -> Episodes:
 
 
 def check_format(version: int, path: Path) -> None:
+    """Raise `UserError` if the file at `path` has a format `version` that is too new to read."""
     if version > FORMAT:
         raise UserError(f"{path} has run format {version}, and this release reads up to {FORMAT}; upgrade farl-jax")

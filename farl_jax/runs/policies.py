@@ -1,4 +1,7 @@
-"""Policies on disk. Each file holds the policies of several lanes, stacked along the first axis."""
+"""Saves and loads trained policies, including the frozen source policies of relays.
+
+Each file holds the policies of one or more lanes, stacked along the first axis.
+"""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -28,10 +31,10 @@ def load_policies(path: Path) -> Policy:
 
 
 def policies_of(folder: Path, lanes: Sequence[LaneEntry]) -> Policy:
-    """The policies of one design's lanes, stacked in their order.
+    """Load the policies of one design's lanes from a run's folder, stacked in the order of `lanes`.
 
-    A wave that was split to fit memory can have padded them to different widths. Padding is inert, so
-    all are cut to the narrowest.
+    If a wave was split to fit device memory, its parts may have padded the policies to different widths. Padding has no
+    effect on a policy, so all are cut to the narrowest.
     """
     stored = {name: load_policies(folder / name) for name in {lane.policies for lane in lanes}}
 
@@ -46,22 +49,25 @@ def policies_of(folder: Path, lanes: Sequence[LaneEntry]) -> Policy:
 
 
 def keep_source(folder: Path, entry: Entry, lane: LaneEntry) -> str:
-    """Store one lane's policy as a relay source, under the name that is returned."""
+    """Store one lane's policy as a relay's source policy, and return the name that it is stored under."""
     name = program_id(f"{entry.design.id}/{entry.steps}/{lane.seed}")
     save_policies(folder / _SOURCES / name, policies_of(folder, [lane]))
     return name
 
 
 def has_source(folder: Path, design: Design) -> bool:
+    """Tell whether `folder` holds the source policy of the design's relay. Without a relay, the answer is True."""
     return design.relay is None or has_arrays(folder / _SOURCES / f"{design.relay.source}.npz")
 
 
 def load_sources(folder: Path, designs: Iterable[Design]) -> dict[str, Policy]:
+    """Load the source policies of the designs' relays, by name and without a lane axis."""
     names = {design.relay.source for design in designs if design.relay}
     return {name: jax.tree.map(lambda x: x[0], load_policies(folder / _SOURCES / name)) for name in names}
 
 
 def copy_source(design: Design, folder: Path, destination: Path) -> None:
+    """Copy the source policy of the design's relay, if it has one, from `folder` to `destination`."""
     if design.relay:
         name = Path(_SOURCES, design.relay.source)
         save_policies(destination / name, load_policies(folder / name))

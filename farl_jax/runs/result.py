@@ -1,4 +1,4 @@
-"""result.json, and the same as a Python object."""
+"""The `Result` of a run, and the functions that build and write the sections of its result.json."""
 
 import dataclasses
 import json
@@ -19,7 +19,30 @@ from farl_jax.runs.ledger import SUMMARY_FORMAT
 
 @dataclass(frozen=True)
 class Result:
-    """What `search` and `train` return: the run's folder `out`, and the keys of its result.json."""
+    """The summary of a run, which `search` and `train` return.
+
+    Every field but `out` is also a key of the run's result.json. docs/runs.md lists the keys within each.
+
+    Attributes:
+        out: The run's folder.
+        task: The task's name.
+        method: The method's name, or `train`.
+        llm: The proposer's name, or None for `train`.
+        stopped: Why the run stopped, such as `budget`, `target`, `time`, `money` or `tokens`.
+        champion: The best design's id, program files, learner and settings, or None if no design trained.
+        outcome: The champion's outcome on held-out episodes, with its `mean` and `sd` over seeds, or None if there is
+            no champion.
+        native_outcome: The same on native MuJoCo for a champion that trained on MJX or Warp, and otherwise None.
+        designs: A row for each design in each wave, with its status, selection scores and origin.
+        cost: The environment steps, tokens, US dollars and seconds that the run spent.
+        settings: The run's settings, with `auto` values resolved.
+        hypotheses: A row for each hypothesis, with the tested ones first.
+        sensing: A summary of the explorer that FARL trains before its first wave, or None if there was none.
+        fully_withheld: Whether the native reward was entirely hidden from the search. It is False with
+            `access=available`, or where the outcome only restates the native return.
+        refusals: Each `cause` for which a proposal was refused and how many `times`, the commonest first.
+        runtime: The device, the platform and the library versions.
+    """
 
     out: Path
     task: str
@@ -40,16 +63,19 @@ class Result:
 
 
 def write_result(result: Result) -> None:
+    """Write result.json in the run's folder."""
     write_json_result(result.out, {name: value for name, value in vars(result).items() if name != "out"})
 
 
 def write_json_result(folder: Path, data: dict[str, Any]) -> None:
+    """Write `data` and the format's version to result.json in `folder`."""
     write_atomically(
         folder / "result.json", json.dumps({"format": SUMMARY_FORMAT, **data}, indent=1, allow_nan=False).encode()
     )
 
 
 def champion_row(entry: Entry) -> dict[str, Any]:
+    """Return the `champion` section of result.json, with the hyperparameters that the design trained with."""
     design = entry.as_trained
     return {
         "id": entry.design.id,
@@ -64,7 +90,10 @@ def champion_row(entry: Entry) -> dict[str, Any]:
 
 
 def outcome_row(scores: list[Score]) -> dict[str, Any]:
-    """Equal-seed mean and sample SD; `episodes` is for each seed."""
+    """Return the `outcome` section of result.json, given one held-out score per seed.
+
+    The mean and the sample standard deviation are over the seeds' means, and `episodes` is the number per seed.
+    """
     means = [score.mean for score in scores]
     return {
         "mean": statistics.fmean(means),
@@ -80,7 +109,10 @@ def outcome_row(scores: list[Score]) -> dict[str, Any]:
 
 
 def design_row(entry: Entry) -> dict[str, Any]:
-    """`seeds` has the score on the selection episodes for each seed, null for a lane with a fault."""
+    """Return one row of `designs` in result.json.
+
+    Its `seeds` has each seed's score on the selection episodes, or None for a lane with a fault.
+    """
     return {
         "id": entry.design.id,
         "steps": entry.steps,
@@ -97,7 +129,7 @@ def design_row(entry: Entry) -> dict[str, Any]:
 
 
 def hypothesis_rows(hypotheses: list[Hypothesis]) -> list[dict[str, Any]]:
-    """Those with a test first. `reference` and `treatment` are design ids."""
+    """Return the `hypotheses` section of result.json, tested ones first. Designs appear as their ids."""
     return [
         {
             "id": hypothesis.id,
@@ -115,9 +147,10 @@ def hypothesis_rows(hypotheses: list[Hypothesis]) -> list[dict[str, Any]]:
 
 
 def refusal_rows(refusals: list[Refusal]) -> list[dict[str, Any]]:
-    """The commonest cause first."""
+    """Return the `refusals` section of result.json: each cause with its count, the commonest first."""
     return [{"cause": cause, "times": times} for cause, times in Counter(r.cause for r in refusals).most_common()]
 
 
 def _aids_row(design: Design) -> dict[str, Any]:
+    """Return the design's exploration profile, and its relay's milestone or None."""
     return {"exploration": design.exploration.profile, "relay": design.relay and design.relay.milestone}

@@ -1,4 +1,7 @@
-"""Lanes' states on disk, on named shelves: those that go on to the next wave, and those of the wave in progress."""
+"""Saves and loads lanes' training states, in subfolders of a run's `states` folder.
+
+The host loop keeps one subfolder for the lanes that may resume in the next wave, and one for the wave in progress.
+"""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -16,18 +19,21 @@ from farl_jax.runs.format1 import renamed_snapshot
 _FOLDER = "states"
 
 
-def save_snapshots(run: Path, shelf: str, lanes: Sequence[Lane], snapshots: Mapping[int, Snapshot]) -> None:
+def save_snapshots(run: Path, subfolder: str, lanes: Sequence[Lane], snapshots: Mapping[int, Snapshot]) -> None:
+    """Write each snapshot to its own file in `subfolder`. The keys of `snapshots` are indices into `lanes`."""
     for i, snapshot in snapshots.items():
         columns = {name: np.array([getattr(m, name) for m in snapshot.metric_history]) for name in Metrics._fields}
         counts = {"stops": np.array(snapshot.stops), "done": snapshot.done}
-        save_arrays(_path(run, shelf, lanes[i]), counts | columns | snapshot.arrays)
+        save_arrays(_path(run, subfolder, lanes[i]), counts | columns | snapshot.arrays)
 
 
-def load_snapshots(run: Path, shelf: str, lanes: Sequence[Lane]) -> dict[int, Snapshot]:
-    return {i: _load(path) for i, lane in enumerate(lanes) if (path := _path(run, shelf, lane)).is_file()}
+def load_snapshots(run: Path, subfolder: str, lanes: Sequence[Lane]) -> dict[int, Snapshot]:
+    """Return the snapshots that `subfolder` holds for any of `lanes`, by index into `lanes`."""
+    return {i: _load(path) for i, lane in enumerate(lanes) if (path := _path(run, subfolder, lane)).is_file()}
 
 
 def drop_snapshots(run: Path, but: str) -> None:
+    """Delete every subfolder of snapshots except the one that `but` names."""
     for folder in (run / _FOLDER).glob("wave*"):
         if folder.name != but:
             shutil.rmtree(folder)
@@ -43,5 +49,5 @@ def _load(path: Path) -> Snapshot:
     return Snapshot(arrays, stops, [Metrics._make(row) for row in zip(*columns, strict=True)], done)
 
 
-def _path(run: Path, shelf: str, lane: Lane) -> Path:
-    return run / _FOLDER / shelf / f"{lane.design.id}-{lane.seed}.npz"
+def _path(run: Path, subfolder: str, lane: Lane) -> Path:
+    return run / _FOLDER / subfolder / f"{lane.design.id}-{lane.seed}.npz"

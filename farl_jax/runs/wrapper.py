@@ -1,4 +1,4 @@
-"""A design's programs around a Gymnasium environment, so that any library can train on them."""
+"""A Gymnasium wrapper that applies a champion's programs, so that any RL library can train with them."""
 
 import os
 import re
@@ -20,7 +20,11 @@ from farl_jax.tasks.interface import Box
 
 
 def plain_vector(obs: Any) -> np.ndarray:
-    """An array, flattened; or MiniGrid's dict, as its image over 10 and its direction over 3."""
+    """Convert a Gymnasium observation to the task's raw vector. This is the default `raw` of `DesignWrapper`.
+
+    An array is flattened. MiniGrid's dict becomes its flattened image divided by 10, followed by its direction divided
+    by 3.
+    """
     if not isinstance(obs, Mapping):
         return np.ravel(obs)
     if not obs.keys() >= {"image", "direction"}:
@@ -29,10 +33,16 @@ def plain_vector(obs: Any) -> np.ndarray:
 
 
 class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
-    """`env` with the observation and the weighted reward of the champion in `design`, a run or its champion folder.
+    """A Gymnasium environment with a champion's observation program and weighted reward.
 
-    `raw` turns the environment's observation into the task's raw vector. Each step's `info` gains `native_reward` and
-    the unweighted `reward_terms`. The programs are checked in a worker, as in a search.
+    The programs are checked in a worker process, as in a search. The design's learner, normalisation, exploration,
+    relay and `episode_limit` are not applied.
+
+    Args:
+        env: The environment to wrap. It must have the actions of the task that the design was made for.
+        design: The folder of a finished run, or its `champion` folder.
+        raw: A function from an observation of `env` to the task's raw observation vector. The default flattens an
+            array, and also converts MiniGrid's dict.
     """
 
     def __init__(
@@ -41,46 +51,77 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         gymnasium.utils.RecordConstructorArgs.__init__(self, design=design, raw=raw)
         super().__init__(env)
         folder, self._raw = champion_in(Path(design).expanduser()), raw
-        found, (self._interface, example) = read_design(folder)[0], read_interface(folder)
+        champion, (self._interface, example) = read_design(folder)[0], read_interface(folder)
         actions, space = self._interface.actions, env.action_space
         if (actions.size,) != (space.shape if isinstance(actions, Box) else (getattr(space, "n", None),)):
             raise UserError(f"the design is for {actions.size} {type(actions).__name__} actions, not for {space}")
         with checker_for(folder, self._interface, example) as checker:
-            observer = checker.check(found.observation, "policy")
-            reward = checker.check(found.reward, "control" if found.reward == NATIVE_REWARD else "program")
-        self._terms, self._blank = list(reward.terms), np.array([starting_memory(reward)], np.int32)
-        self._weights = np.array(found.multipliers(self._terms))
+            observer = checker.check(champion.observation, "policy")
+            reward = checker.check(champion.reward, "control" if champion.reward == NATIVE_REWARD else "program")
+        self._terms, self._initial_memory = list(reward.terms), np.array([starting_memory(reward)], np.int32)
+        self._weights = np.array(champion.multipliers(self._terms))
         self._observe = jax.jit(lambda obs: call_observe(observer, obs[None, : self._interface.visible])[0])
         self._reward = jax.jit(lambda step, memory: call_reward(reward, jax.tree.map(_batched, step), memory))
-        # An entry of `info` that the environment lacks is a fault only if the reward names it.
-        self._needed = [
-            name for name in self._interface.info if re.search(rf"['\"]{re.escape(name)}['\"]", found.reward)
+        # The environment must supply an entry of `info` only if the reward's source uses `.info` and quotes that
+        # entry's name. Any other missing entry is filled with zeros.
+        self._required_info = [
+            name for name in self._interface.info if re.search(rf"['\"]{re.escape(name)}['\"]", champion.reward)
         ]
-        self._needed *= ".info" in found.reward
+        self._required_info *= ".info" in champion.reward
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (observer.width,), np.float32)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Start an episode, and reset the reward program's episode memory.
+
+        Args:
+            seed: The seed for the wrapped environment.
+            options: The options for the wrapped environment.
+
+        Returns:
+            The observation program's features, of shape [features], and the wrapped environment's `info`.
+        """
         obs, info = self.env.reset(seed=seed, options=options)
-        self._obs, self._t, self._memory = self._vector(obs), 0, self._blank
+        self._obs, self._t, self._memory = self._vector(obs), 0, self._initial_memory
         return np.array(self._observe(self._obs)), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        obs, native, terminated, truncated, info = self.env.step(action)
+        """Step the wrapped environment, and apply the design's programs to the transition.
+
+        Args:
+            action: An action of the wrapped environment, which gets it unchanged. The reward program sees a continuous
+                action clipped to the task's bounds.
+
+        Returns:
+            Gymnasium's `(observation, reward, terminated, truncated, info)`. The observation is the program's features,
+            of shape [features], and the reward is the weighted sum of its terms. `info` gains the environment's
+            `native_reward`, and `reward_terms`, which has each term's unweighted value by name.
+        """
+        obs, native_reward, terminated, truncated, info = self.env.step(action)
         actions = self._interface.actions
-        if missing := [name for name in self._needed if name not in info]:
+        if missing := [name for name in self._required_info if name not in info]:
             raise UserError(f"the reward reads step.info[{missing[0]!r}], which this environment does not give")
-        taken = np.clip(action, actions.low, actions.high) if isinstance(actions, Box) else action
-        entries = {
-            name: np.full(shape, info.get(name, 0), kind) for name, (shape, kind) in self._interface.info.items()
+        clipped = np.clip(action, actions.low, actions.high) if isinstance(actions, Box) else action
+        step_info = {
+            name: np.full(shape, info.get(name, 0), dtype) for name, (shape, dtype) in self._interface.info.items()
         }
-        scalars = np.int32(self._t), np.float32(native), np.bool_(terminated)
-        step = Transition(self._obs, np.asarray(taken, actions.zero().dtype), self._vector(obs), *scalars, entries)
+        scalars = np.int32(self._t), np.float32(native_reward), np.bool_(terminated)
+        step = Transition(self._obs, np.asarray(clipped, actions.zero().dtype), self._vector(obs), *scalars, step_info)
         values, self._memory = self._reward(step, self._memory)
         self._obs, self._t, terms = step.next_obs, self._t + 1, np.asarray(values)[0]
-        more = {"native_reward": native, "reward_terms": dict(zip(self._terms, terms.tolist(), strict=True))}
-        return np.array(self._observe(self._obs)), float(terms @ self._weights), terminated, truncated, info | more
+        extra_info = {
+            "native_reward": native_reward,
+            "reward_terms": dict(zip(self._terms, terms.tolist(), strict=True)),
+        }
+        return (
+            np.array(self._observe(self._obs)),
+            float(terms @ self._weights),
+            terminated,
+            truncated,
+            info | extra_info,
+        )
 
     def _vector(self, obs: Any) -> np.ndarray:
+        """Return the task's raw vector for an observation of the wrapped environment, after checking its shape."""
         vector = np.array(self._raw(obs), np.float32)
         if vector.shape != (self._interface.size,):
             raise UserError(
