@@ -16,7 +16,8 @@ from farl_jax.references import to_json
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.task import HOST_ENGINES
 
-# In files, in keys and in a run's settings, each learner's hyperparameters stand directly under its name.
+# The valid names in `budget.KEY`. Files, keys and a run's settings put a learner's hyperparameters directly under its
+# name (`budget.ppo.gamma`), whereas `Budget` holds them in its `hyperparameters` field.
 BUDGET_KEYS = [*(name for name in field_names(Budget) if name != "hyperparameters"), *LEARNERS]
 
 
@@ -26,19 +27,20 @@ def automatic_budget(physics: str) -> str:
 
 
 def load_budget(
-    given: str | Budget, changes: Mapping[str, Any], interface: Interface, learner_names: Iterable[str] = ()
+    source: str | Budget, changes: Mapping[str, Any], interface: Interface, learner_names: Iterable[str] = ()
 ) -> Budget:
     """Return a checked budget.
 
     Args:
-        given: The name of a file in `experiments/budget`, the path of such a file, or a `Budget`.
+        source: The name of a file in `experiments/budget`, the path of such a file, or a `Budget`.
         changes: New values by dotted key, such as `rungs.0.steps`.
-        interface: The task's interface, whose size decides whether a file's `small` values apply.
+        interface: The task's interface. A file's `small` values replace its others if the observation's size times
+            the number of actions is at most `small.size`.
         learner_names: The names of any learners besides the built-in ones, which may then be keys too.
     """
-    if not isinstance(given, str | Budget):
-        raise UserError(f"budget must be a name, a file or a farl_jax.Budget, not {type(given).__name__}")
-    values = config_of("budget", given, "auto") if isinstance(given, str) else budget_as_dict(given)
+    if not isinstance(source, str | Budget):
+        raise UserError(f"budget must be a name, a file or a farl_jax.Budget, not {type(source).__name__}")
+    values = config_of("budget", source, "auto") if isinstance(source, str) else budget_as_dict(source)
     small = values.pop("small", None)
     if small is not None and not (isinstance(small, dict) and isinstance(small.get("size"), int)):
         raise UserError("budget.small must be a budget's keys, with a whole number as `size`")
@@ -54,7 +56,7 @@ def load_budget(
 
 
 def budget_as_dict(budget: Budget) -> dict[str, Any]:
-    """Return a budget in the form of its file."""
+    """Return a budget as nested dicts, laid out as in a budget file."""
     values = dataclasses.asdict(dataclasses.replace(budget, hyperparameters={}))
     del values["hyperparameters"]
     return values | {name: {} for name in LEARNERS} | to_json(budget.hyperparameters)

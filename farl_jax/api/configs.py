@@ -1,4 +1,4 @@
-"""YAML files: the bundled budgets and methods, and a user's own."""
+"""Reads and merges YAML configs: the bundled budgets and methods, and a user's own files."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,19 +12,27 @@ from farl_jax.bundled import bundled_configs
 from farl_jax.errors import UserError, unknown
 from farl_jax.references import to_json
 
-MOST_CONFIG = 100_000  # characters
+MOST_CONFIG = 100_000  # The longest config file that is accepted, in characters.
 
 
-def config_of(group: str, name: str, *others: str, folder: str = "") -> dict[str, Any]:
-    """A config of `experiments/FOLDER` by its name, or a file by its path. `others` are valid names too."""
+def config_of(group: str, name: str, *other_names: str, folder: str = "") -> dict[str, Any]:
+    """Read a bundled config by its name, or a user's YAML file by its path.
+
+    Args:
+        group: The key that the user set, such as `budget`. Error messages name it.
+        name: The name of a bundled config, or a path that ends in .yaml or .yml.
+        *other_names: Further values of the key that are valid, such as `auto`. They only appear in error messages.
+        folder: The folder under `experiments` that holds the bundled configs. The default is `group`.
+    """
     if name.lower().endswith((".yaml", ".yml")):
         return read_config(name)
     if name not in (configs := bundled_configs(folder or group)):
-        raise UserError(f"{unknown(group, name, [*others, *configs])} Or give a file, which ends in .yaml.")
+        raise UserError(f"{unknown(group, name, [*other_names, *configs])} Or give a file, which ends in .yaml.")
     return read_config(configs[name])
 
 
 def read_config(path: str | Path) -> dict[str, Any]:
+    """Read a YAML file that holds a mapping. Raise `UserError` if it is unreadable, too long or malformed."""
     try:
         with Path(path).expanduser().open(encoding="utf-8-sig") as file:
             text = file.read(MOST_CONFIG + 1)
@@ -42,13 +50,13 @@ def read_config(path: str | Path) -> dict[str, Any]:
     return config
 
 
-def merged(values: dict[str, Any], other: dict[str, Any]) -> Any:
-    """Return nested values with those of `other` in their place. A list is replaced whole."""
-    return OmegaConf.to_container(OmegaConf.merge(values, other))
+def merged(values: dict[str, Any], overrides: dict[str, Any]) -> Any:
+    """Merge `overrides` into `values` recursively, and return the result. A list is replaced as a whole."""
+    return OmegaConf.to_container(OmegaConf.merge(values, overrides))
 
 
 def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> Any:
-    """Return a budget's nested values with changes by dotted key, such as `rungs.0.steps`."""
+    """Return a budget's nested values with `changes` applied. Their keys are dotted, such as `rungs.0.steps`."""
     budget = OmegaConf.create(values)
     for key, value in changes.items():
         try:
@@ -59,6 +67,7 @@ def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> Any:
 
 
 def dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Flatten nested dicts into (dotted key, value) pairs, so that `{"a": {"b": 1}}` yields `("a.b", 1)`."""
     for key, value in settings.items():
         if isinstance(value, dict):
             yield from dotted(value, f"{prefix}{key}.")
@@ -67,5 +76,5 @@ def dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def keys_in(path: str) -> dict[str, Any]:
-    """A command's keys from `config=FILE`, where `a: {b: 1}` stands for `a.b=1`."""
+    """Read a command's keys from the file given as `config=FILE`, in which `a: {b: 1}` stands for `a.b=1`."""
     return dict(dotted(read_config(path)))

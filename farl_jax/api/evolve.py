@@ -1,4 +1,7 @@
-"""`evolve`: runs SEES on a benchmark of composite tasks."""
+"""Implements `evolve`, which runs SEES on a benchmark of composite tasks.
+
+This file loads the inputs, opens the run and writes its result. The rounds themselves are in `skills.rounds`.
+"""
 
 import dataclasses
 import functools
@@ -49,6 +52,8 @@ from farl_jax.tasks.rollouts import random_rollouts
 
 @dataclass(frozen=True)
 class EvolveKeys(PretrainKeys):
+    """The keys of the `evolve` command, which docs/commands.md describes."""
+
     rounds: Annotated[int, Ge(0), Le(100)] = 3
     seed: Seed = 0
     out: Text | None = None
@@ -78,34 +83,39 @@ def evolve(
         seed: The run's seed.
         out: The run's folder. If it holds a run, that run is resumed. By default it is a new folder under `outputs`.
         callbacks: Objects whose `on_message` receives the run's progress.
-        verbose: As for `search`.
+        verbose: If true, the call behaves like the command: it prints its progress, and calls `configure_jax`. If
+            false, it prints nothing and leaves JAX's configuration as it is.
         **keys: The command's other keys: `budget`, `physics`, `llm`, `selection`, `adapters` and `handoff`.
 
     Returns:
         The contents of the run's result.json, and its folder as `out`.
     """
-    named = {"task": task, "backbone": backbone, "rounds": rounds, "seed": seed, "out": out}
-    return evolve_from_keys(named | keys, callbacks, verbose)
+    arguments = {"task": task, "backbone": backbone, "rounds": rounds, "seed": seed, "out": out}
+    return evolve_from_keys(arguments | keys, callbacks, verbose)
 
 
 def evolve_from_keys(
-    given: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True
+    raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True
 ) -> dict[str, Any]:
     """Run SEES from the keys of the `evolve` command."""
-    with reporting_to(callbacks, verbose, given.get("physics")) as callback:
-        folder = _run(given, callback, verbose)
+    with reporting_to(callbacks, verbose, raw_keys.get("physics")) as callback:
+        folder = _run(raw_keys, callback, verbose)
     return json.loads((folder / "result.json").read_bytes()) | {"out": folder}
 
 
-def _run(given: Mapping[str, Any], callback: Callback, verbose: bool) -> Path:
-    keys, nested = split_keys(EvolveKeys, given, {"budget": BUDGET_KEYS, "llm": field_names(LlmSettings)})
+def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Path:
+    """Open or resume the run, play its remaining rounds, and return its folder.
+
+    Round 0 only scores the pretrained policy, so a complete run has `rounds + 1` rounds.
+    """
+    keys, nested = split_keys(EvolveKeys, raw_keys, {"budget": BUDGET_KEYS, "llm": field_names(LlmSettings)})
     earlier, llm = earlier_run(keys.out), llm_settings(keys.llm, nested["llm"])
-    stored_budget = earlier.settings.get("budget", {}).get("name", automatic_budget(keys.physics))
-    budget = evolve_budget(name := stored_budget if keys.budget == "auto" else keys.budget, nested["budget"])
+    auto_budget = earlier.settings.get("budget", {}).get("name", automatic_budget(keys.physics))
+    budget = evolve_budget(budget_name := auto_budget if keys.budget == "auto" else keys.budget, nested["budget"])
     learner, say = _learner(budget), callback.on_message
     backbone_name, backbone = choose_backbone(keys.backbone)
     if keys.handoff:
-        config_of("handoff", keys.handoff, folder="budget")
+        config_of("handoff", keys.handoff, folder="budget")  # This refuses a wrong name before anything is trained.
     benchmark = load_benchmark(keys.task, earlier.engine(keys.physics))
     env, folder = benchmark.env, run_folder(keys.out, benchmark.env)
     settings = {
@@ -114,29 +124,31 @@ def _run(given: Mapping[str, Any], callback: Callback, verbose: bool) -> Path:
         **{"backbone": backbone_name, "llm": llm_name(keys.llm)},
         **({} if isinstance(backbone, str) else {"backbone_settings": backbone["fields"]}),
         "llm_settings": llm.stored() if llm else {},
-        "budget": {"name": name, **dataclasses.asdict(budget)},
+        "budget": {"name": budget_name, **dataclasses.asdict(budget)},
     }
     builder_name = f"{proposer_name(llm_name(keys.llm), llm)}{spending(llm)}"
-    announce(callback, env, f"method sees | backbone {backbone_name} | builder {builder_name} | budget {name}")
+    announce(callback, env, f"method sees | backbone {backbone_name} | builder {builder_name} | budget {budget_name}")
     provider = connect(keys.llm, llm, folder / "manual", say) if llm else None
     with running_clock(earlier.clock) as clock, open_ledger(folder) as ledger:
-        settings, done = check_and_store_settings(ledger, settings), len(ledger.metadata("rounds", []))
+        settings, rounds_done = check_and_store_settings(ledger, settings), len(ledger.metadata("rounds", []))
         record_runtime(ledger, env.physics)
-        say(f"resuming {folder} after round {done - 1}" if done else f"writing to {folder}")
-        if not done:
+        say(f"resuming {folder} after round {rounds_done - 1}" if rounds_done else f"writing to {folder}")
+        if not rounds_done:
             write_atomically(folder / BACKBONE, pretrained_backbone(benchmark, backbone, budget.pretraining, say))
         pretrained, probe = load_backbone(folder / BACKBONE).pretrained, random_rollouts(env, 0, CHECK_EPISODES)
-        told = benchmark.definition.scene, env.interface, dict(benchmark.definition.families)
-        brief = BenchmarkDescription(*told, benchmark.definition.instructions, Episodes.public(probe), *pretrained[2:])
+        public_parts = benchmark.definition.scene, env.interface, dict(benchmark.definition.families)
+        description = BenchmarkDescription(
+            *public_parts, benchmark.definition.instructions, Episodes.public(probe), *pretrained[2:]
+        )
         with Checker.on(env.interface, probe) as checker:
-            builder: Builder = BuiltinBuilder(brief, checker)
+            builder: Builder = BuiltinBuilder(description, checker)
             if provider and llm:
-                builder = LlmBuilder(brief, checker, LlmClient(provider, llm, ledger, say))
-            write = functools.partial(_write_result, benchmark, ledger, clock)
+                builder = LlmBuilder(description, checker, LlmClient(provider, llm, ledger, say))
+            write_result = functools.partial(_write_result, benchmark, ledger, clock)
             try:
-                if not done:
+                if not rounds_done:
                     ledger.set_metadata(
-                        "plans", builder.plans([c.instruction for c in benchmark.definition.composites])
+                        "plans", builder.plans([composite.instruction for composite in benchmark.definition.composites])
                     )
                     ledger.set_metadata("families", builder.routes())
                 evolution = Evolution(
@@ -152,29 +164,32 @@ def _run(given: Mapping[str, Any], callback: Callback, verbose: bool) -> Path:
                     selection=keys.selection,
                     sharing=keys.adapters,
                     seed=keys.seed,
-                    search=_search(keys, verbose),
+                    search=_handoff_search(keys, verbose),
                     say=say,
                 )
-                for _ in range(done, keys.rounds + 1):
+                for _ in range(rounds_done, keys.rounds + 1):
                     row = evolution.next_round()
-                    write(None)
-                    say(_summary(row))
+                    write_result(None)
+                    say(_round_summary(row))
                 stopped = "rounds"
             except LimitReached as limit:
                 stopped = str(limit)
-            write(stopped)
+            write_result(stopped)
         say(f"stopped on {stopped} after {duration(clock.read()['wall_s'])}")
         say(f"result: {folder / 'result.json'}\nreport: {folder / 'report.html'}")
     return folder
 
 
 def _learner(budget: Budget) -> AdapterPPO:
+    """Return the PPO that trains the adapters, with the budget's `ppo` settings."""
     if unused := [name for name in budget.ppo if name in UNUSED]:
         raise UserError(f"budget.ppo.{unused[0]} has no effect on an adapter; leave it out")
     return cast(AdapterPPO, make_learner(AdapterPPO, budget.ppo, "budget.ppo."))
 
 
-def _search(keys: EvolveKeys, verbose: bool) -> Callable[[Path, Path], None] | None:
+def _handoff_search(keys: EvolveKeys, verbose: bool) -> Callable[[Path, Path], None] | None:
+    """Return a function that searches a bottleneck's task file for a reward, or None if `handoff` is not set."""
+
     def run(task: Path, out: Path) -> None:
         search(task=task, out=out, budget=str(keys.handoff), learners=["ppo"], seed=keys.seed, verbose=verbose)
 
@@ -182,9 +197,9 @@ def _search(keys: EvolveKeys, verbose: bool) -> Callable[[Path, Path], None] | N
 
 
 def _write_result(benchmark: LoadedBenchmark, ledger: Ledger, clock: Clock, stopped: str | None) -> None:
-    """`stopped` is None while rounds remain."""
+    """Write result.json and the report. `stopped` is why the run ended, or None while rounds remain."""
     ledger.set_metadata("clock", seconds := clock.read())
-    settings, rounds, names = (
+    settings, rounds, instructions = (
         ledger.metadata("settings"),
         ledger.metadata("rounds", []),
         benchmark.definition.instructions,
@@ -196,8 +211,8 @@ def _write_result(benchmark: LoadedBenchmark, ledger: Ledger, clock: Clock, stop
         **{name: settings[name] for name in ("task", "method", "llm")},
         "stopped": stopped,
         "rounds": rounds,
-        "plans": {composite.instruction: [names[i] for i in plan] for composite, plan in plans},
-        "families": dict(zip(names, ledger.metadata("families", []), strict=False)),
+        "plans": {composite.instruction: [instructions[i] for i in plan] for composite, plan in plans},
+        "families": dict(zip(instructions, ledger.metadata("families", []), strict=False)),
         "cost": steps | {"tokens": tokens, "usd": usd} | {name: seconds[name] for name in ("wall_s", "compile_s")},
         "settings": settings,
         "runtime": runtime_row(benchmark.env.physics),
@@ -206,13 +221,14 @@ def _write_result(benchmark: LoadedBenchmark, ledger: Ledger, clock: Clock, stop
     write_run_report(ledger)
 
 
-def _summary(row: Row) -> str:
+def _round_summary(row: Row) -> str:
+    """Describe a round for the user: its held-out success, each adapter's gain, and the bottlenecks."""
     lines = [
         f"  {lane['adapter']}: gain {lane['gain']:+.0%}, {'registered' if lane['registered'] else 'not registered'}"
         for lane in row["practice"]
     ]
     unseen = "" if row["unseen"] is None else f", unseen {row['unseen']:.1%}"
-    bottlenecks = "; ".join(dict.fromkeys(found["task"] for found in row["bottlenecks"])) or "none"
+    bottlenecks = "; ".join(dict.fromkeys(bottleneck["task"] for bottleneck in row["bottlenecks"])) or "none"
     headline = f"round {row['round']}: held-out success: seen {row['seen']:.1%}{unseen}"
     audit = "  the head blamed the right stage for {correct} of {failures} held-out failures"
     return "\n".join([headline, *lines, audit.format(**row["attribution"]), f"  bottlenecks: {bottlenecks}"])

@@ -1,4 +1,7 @@
-"""Each command's keys, as typed records."""
+"""Defines the `key=value` arguments of `search`, `train` and `check` as typed records.
+
+Every command uses `split_keys` to check the user's keys against such a record. docs/commands.md describes each key.
+"""
 
 import dataclasses
 import os
@@ -15,14 +18,18 @@ from farl_jax.tasks.interface import Access
 from farl_jax.tasks.loading import Engine
 
 Text = Annotated[str, MinLen(1)]
-Seed = Annotated[int, Ge(0), Le(4_000_000)]  # lane seeds are 1000 times this, as uint32
-Nested = dict[str, dict[str, Any]]
-_LISTS = ("reward", "start", "learners", "methods", "rows", "columns")  # where one value stands for a list of it
+Seed = Annotated[int, Ge(0), Le(4_000_000)]  # Lane seeds start at 1000 times this, and must fit in a uint32.
+Nested = dict[str, dict[str, Any]]  # Dotted keys by their prefix: `budget.steps=5` is {"budget": {"steps": 5}}.
+# The keys that take a list. A single value is accepted too, as a list of one.
+_LIST_KEYS = ("reward", "start", "learners", "methods", "rows", "columns")
 
 
 @dataclass(frozen=True)
 class TaskKeys:
-    """The keys that choose a task. Here and below, a key of type `Any` also takes objects, and is checked when used."""
+    """The keys that choose a task.
+
+    In this record and its subclasses, a key of type `Any` also takes Python objects, and is checked when it is used.
+    """
 
     task: Any
     access: Access = "withheld"
@@ -33,11 +40,15 @@ class TaskKeys:
 
 @dataclass(frozen=True)
 class CheckKeys(TaskKeys):
+    """The keys of the `check` command."""
+
     program: Text | None = None
 
 
 @dataclass(frozen=True)
 class RunKeys(TaskKeys):
+    """The keys that `search`, `compare` and `train` share."""
+
     seed: Seed = 0
     out: Text | None = None
     tensorboard: bool = False
@@ -46,6 +57,8 @@ class RunKeys(TaskKeys):
 
 @dataclass(frozen=True)
 class SearchKeys(RunKeys):
+    """The keys of the `search` command."""
+
     method: Any = "farl"
     proposer: Any = None
     llm: Any = "builtin"
@@ -59,6 +72,8 @@ class SearchKeys(RunKeys):
 
 @dataclass(frozen=True)
 class TrainKeys(RunKeys):
+    """The keys of the `train` command."""
+
     reward: tuple[Any, ...] = ()
     observation: Any = None
     learner: Any = None
@@ -69,33 +84,41 @@ class TrainKeys(RunKeys):
     episodes: EpisodeCount = 10
 
 
-def split_keys(kind: Any, keys: Mapping[str, Any], groups: Mapping[str, list[str]]) -> tuple[Any, Nested]:
-    """The record `kind`, and for each of the `groups` its own keys, given as `group.key`.
+def split_keys(record_type: Any, keys: Mapping[str, Any], groups: Mapping[str, list[str]]) -> tuple[Any, Nested]:
+    """Check a command's keys, and split them into a typed record and the dotted keys of each group.
 
-    `groups` lists those keys, so that one which lacks its prefix can be suggested.
+    Args:
+        record_type: The dataclass that declares the command's undotted keys.
+        keys: The keys as the user gave them. An undotted key whose value is None takes its default.
+        groups: For each prefix that dotted keys may have, such as `budget`, the names that may follow it. The names
+            only serve to suggest `budget.steps` to a user who typed `steps`; the caller checks the dotted keys.
+
+    Returns:
+        An instance of `record_type`, and for each group the values of its keys, without their prefix.
     """
-    plain: dict[str, Any] = {}
+    top_level: dict[str, Any] = {}
     nested: Nested = {group: {} for group in groups}
-    names = [entry.name for entry in dataclasses.fields(kind)]
+    names = [entry.name for entry in dataclasses.fields(record_type)]
     for key, value in keys.items():
         group, dot, rest = key.partition(".")
         if dot and group in groups:
             nested[group][rest] = os.fspath(value) if isinstance(value, os.PathLike) else value
         elif dot and group == "weights" and group in names:
-            plain.setdefault(group, {})[rest] = value
+            top_level.setdefault(group, {})[rest] = value
         elif key not in names:
             raise UserError(unknown("key", key, [*names, *(f"{g}.{k}" for g, ks in groups.items() for k in ks)]))
         elif value is not None:
-            listed = key in _LISTS and not isinstance(value, list | tuple)
-            plain[key] = _without_paths([value] if listed else value)
-    return validated(kind, plain), nested
+            is_single_value = key in _LIST_KEYS and not isinstance(value, list | tuple)
+            top_level[key] = _paths_to_strings([value] if is_single_value else value)
+    return validated(record_type, top_level), nested
 
 
-def _without_paths(value: Any) -> Any:
+def _paths_to_strings(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return list(map(_without_paths, value))
+        return list(map(_paths_to_strings, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def field_names(*kinds: Any) -> list[str]:
-    return list(dict.fromkeys(entry.name for kind in kinds for entry in dataclasses.fields(kind)))
+def field_names(*record_types: Any) -> list[str]:
+    """Return the field names of the dataclasses, in order and without duplicates."""
+    return list(dict.fromkeys(entry.name for record_type in record_types for entry in dataclasses.fields(record_type)))

@@ -25,6 +25,7 @@ from farl_jax.records import validated
 from farl_jax.references import instantiate, is_reference, reference_to
 from farl_jax.tasks.interface import Interface
 
+# The built-in method classes, by the value of `scheme` in a method file.
 _SCHEMES: dict[str, Any] = {
     "farl": Farl,
     "r2e": R2e,
@@ -38,44 +39,55 @@ _SCHEMES: dict[str, Any] = {
 METHOD_KEYS = field_names(*_SCHEMES.values())
 
 
-def load_method(given: Any, changes: Mapping[str, Any], budget: Budget, task: Any = None) -> tuple[str, Method]:
+def load_method(source: Any, changes: Mapping[str, Any], budget: Budget, task: Any = None) -> tuple[str, Method]:
     """Return a method's name, and the method with the user's changes to its settings.
 
     Args:
-        given: The name of a file in `experiments/method`, the path of such a file, `package.module:Name`, or an object.
+        source: The name of a file in `experiments/method`, a path to such a file, `package.module:Name`, or an object.
         changes: The values of the `method.KEY` keys.
         budget: The budget, which scales the sizes in a generational method's file.
         task: The task as the user gave it, by which the method `sparse` finds its reward.
     """
-    if not isinstance(given, str) or (is_reference(given) and not given.lower().endswith((".yaml", ".yml"))):
-        method = instantiate(given, changes, "method", ("start",))
+    if not isinstance(source, str) or (is_reference(source) and not source.lower().endswith((".yaml", ".yml"))):
+        method = instantiate(source, changes, "method", ("start",))
         return "farl" if type(method) is Farl else reference_to(type(method)), method
-    values = config_of("method", given)
+    values = config_of("method", source)
     if (scheme := str(values.pop("scheme", "farl"))) not in _SCHEMES:
         raise UserError(unknown("scheme", scheme, _SCHEMES))
     method = validated(_SCHEMES[scheme], values, "method.")
     if hasattr(method, "scaled"):
         method = method.scaled(budget.baselines)
     method = validated(_SCHEMES[scheme], vars(method) | dict(changes), "method.")
-    return given, Control(_control_reward(method.reward, task)) if scheme == "control" else method
+    return source, Control(_control_reward(method.reward, task)) if scheme == "control" else method
 
 
 def permitted_learners(
-    given: Sequence[LearnerLike] | None, method: str, several: bool, budget: Budget, interface: Interface
+    requested: Sequence[LearnerLike] | None,
+    method_name: str,
+    allows_several: bool,
+    budget: Budget,
+    interface: Interface,
 ) -> tuple[Learner, ...]:
-    """Return the learners that a search may use, in the order in which it tries them. The user's own come first."""
-    order, named = learners_for(interface.actions), dict[str, Learner]()
-    for learner in map(budget.learner, given or (order if several else ["ppo"])):
-        if named.setdefault(learner.name, learner) != learner:
+    """Return the learners that a search may use, in the order in which it tries them.
+
+    If the user requested none, they are all built-in learners that fit the task, or PPO alone for a method that does
+    not allow several. Learners that the user wrote come before the built-in ones.
+    """
+    order, by_name = learners_for(interface.actions), dict[str, Learner]()
+    for learner in map(budget.learner, requested or (order if allows_several else ["ppo"])):
+        if by_name.setdefault(learner.name, learner) != learner:
             raise UserError(f"two of the learners are named {learner.name!r}; a search tunes each from one of them")
-    if len(named) > 1 and not several:
-        raise UserError(f"method={method} trains with one fixed learner; give one in `learners`, or none for ppo")
-    for learner in named.values():
+    if len(by_name) > 1 and not allows_several:
+        raise UserError(f"method={method_name} trains with one fixed learner; give one in `learners`, or none for ppo")
+    for learner in by_name.values():
         check_learner(learner, interface.actions, interface.visible)
-    return tuple(sorted(named.values(), key=lambda learner: order.index(learner.name) if learner.name in order else -1))
+    return tuple(
+        sorted(by_name.values(), key=lambda learner: order.index(learner.name) if learner.name in order else -1)
+    )
 
 
 def _control_reward(reward: str, task: Any) -> str:
+    """Return the source of a control method's fixed reward, which is given as `native`, `sparse` or a file."""
     if reward == "native":
         return NATIVE_REWARD
     if reward != "sparse":

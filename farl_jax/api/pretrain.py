@@ -1,4 +1,4 @@
-"""The `pretrain` command, and the keys that `evolve` shares with it."""
+"""Implements the `pretrain` command, and defines the keys and the budget loading that `evolve` shares with it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,15 +22,18 @@ BUDGET_KEYS = field_names(Budget)
 
 @dataclass(frozen=True)
 class PretrainKeys:
+    """The keys of the `pretrain` command. `evolve` takes them too."""
+
     task: Text
     backbone: Any = "mlp"
     budget: str = "auto"
     physics: Engine = "auto"
 
 
-def pretrain(given: Mapping[str, Any]) -> None:
-    configure_jax(given.get("physics"))
-    keys, nested = split_keys(PretrainKeys, given, {"budget": BUDGET_KEYS})
+def pretrain(raw_keys: Mapping[str, Any]) -> None:
+    """Pretrain a built-in backbone on a benchmark and cache it for `evolve`, unless it is cached already."""
+    configure_jax(raw_keys.get("physics"))
+    keys, nested = split_keys(PretrainKeys, raw_keys, {"budget": BUDGET_KEYS})
     budget = evolve_budget(automatic_budget(keys.physics) if keys.budget == "auto" else keys.budget, nested["budget"])
     if not isinstance(backbone := choose_backbone(keys.backbone)[1], str):
         raise UserError("only a built-in backbone is cached; `evolve` pretrains your own as part of each run")
@@ -39,4 +42,5 @@ def pretrain(given: Mapping[str, Any]) -> None:
 
 
 def evolve_budget(name: str, changes: Mapping[str, Any]) -> Budget:
+    """Load a SEES budget from `experiments/evolve` or from a file, and apply the `budget.KEY` changes."""
     return validated(Budget, with_changes(config_of("budget", name, "auto", folder="evolve"), changes), "budget.")

@@ -1,4 +1,4 @@
-"""The rule for running a command again with the same `out`."""
+"""Decides whether a command may resume the run in its `out` folder, by comparing its settings with the stored ones."""
 
 import json
 from typing import Any
@@ -7,7 +7,7 @@ from farl_jax.api.configs import dotted
 from farl_jax.errors import UserError
 from farl_jax.runs.ledger import Ledger
 
-# None stands for no limit.
+# The settings that may be raised when a run is resumed. A value of None means no limit.
 LIMITS = (
     "budget.steps",
     "budget.minutes",
@@ -20,16 +20,16 @@ LIMITS = (
 
 
 def check_and_store_settings(ledger: Ledger, settings: dict[str, Any]) -> dict[str, Any]:
-    """Store a run's settings, and refuse any change to them but a raised limit.
+    """Store a run's settings, and return them as JSON values. Refuse any change except a raised limit.
 
-    A run that has finished no wave or round has nothing that could be mixed up, so anything may change: the
-    first attempt may have ended on a misspelt model.
+    If the run has finished no wave or round, any setting may change, because there are no results to mix up. This lets
+    the user retry after a mistake such as a misspelt model name.
     """
     settings = json.loads(json.dumps(settings))
     if ledger.waves() or ledger.metadata("rounds"):
-        before, now = dict(dotted(ledger.metadata("settings"))), dict(dotted(settings))
-        for key in {**before, **now}:
-            old, new = before.get(key), now.get(key)
+        stored, requested = dict(dotted(ledger.metadata("settings"))), dict(dotted(settings))
+        for key in {**stored, **requested}:
+            old, new = stored.get(key), requested.get(key)
             raised = key in LIMITS and old is not None and (new is None or new > old)
             if old != new and not raised:
                 rule = "a limit can only be raised" if key in LIMITS else "repeat the original command"
@@ -37,12 +37,12 @@ def check_and_store_settings(ledger: Ledger, settings: dict[str, Any]) -> dict[s
                     rule = "the task's file, its model or its evaluator has changed; restore it"
                 name = key.replace("_settings", "")
                 raise UserError(
-                    f"{ledger.folder} holds a run with {name}={_brief(old)}, not {_brief(new)}; "
+                    f"{ledger.folder} holds a run with {name}={_shortened(old)}, not {_shortened(new)}; "
                     f"{rule}, or choose another `out`"
                 )
     ledger.set_metadata("settings", settings)
     return settings
 
 
-def _brief(value: Any) -> str:
+def _shortened(value: Any) -> str:
     return text if len(text := str(value)) < 200 else text[:200] + "..."

@@ -1,4 +1,7 @@
-"""What `search` and `train` share: opening a run, and closing it with its champion and result."""
+"""Holds the steps that `search` and `train` share: opening a run, training its waves, and writing its result.
+
+`evolve` and `compare` reuse a few of them, such as the choice of the run's folder.
+"""
 
 import contextlib
 import math
@@ -49,18 +52,26 @@ from farl_jax.tasks.task import LoadedTask
 
 
 class EarlierRun(NamedTuple):
+    """What the `out` folder already holds of a run that is being resumed. It is empty for a new run.
+
+    Attributes:
+        settings: The settings that the run stored.
+        clock: The seconds that the run has taken so far, or None if none are stored.
+        waves: The number of finished waves.
+    """
+
     settings: dict[str, Any]
     clock: dict[str, float] | None
     waves: int
 
     def engine(self, physics: str) -> str:
-        """`physics=auto` means what it meant when the run began."""
+        """Return the physics engine to use. `auto` keeps the MuJoCo engine with which the run began."""
         stored = self.settings.get("physics")
         return str(stored) if physics == "auto" and stored in ("native", "mjx") else physics
 
 
 def earlier_run(out: str | None) -> EarlierRun:
-    """The run that `out` already holds, if it does."""
+    """Read the run that the folder `out` holds. If there is none, return an empty `EarlierRun`."""
     if out is None or not (Path(out).expanduser() / FILENAME).exists():
         return EarlierRun({}, None, 0)
     with open_ledger(Path(out).expanduser()) as ledger:
@@ -79,7 +90,10 @@ def task_for(keys: RunKeys, earlier: EarlierRun) -> LoadedTask:
 
 @contextlib.contextmanager
 def reporting_to(callbacks: Sequence[Callback], verbose: bool, physics: Any) -> Iterator[Callback]:
-    """Yield one callback for the user's. With `verbose`, it also prints, and JAX is set up as for a command."""
+    """Yield one callback that forwards to all of the user's callbacks.
+
+    With `verbose`, the callback also prints the progress, and JAX is first configured as it is for a command.
+    """
     combined = combine_callbacks(callbacks)
     if not verbose:
         yield combined
@@ -92,17 +106,22 @@ def reporting_to(callbacks: Sequence[Callback], verbose: bool, physics: Any) -> 
 def announce(callback: Callback, task: LoadedTask, summary: str) -> None:
     """Report the task, the device and a `summary` of the work, and warn of a GPU that JAX cannot use."""
     callback.on_message(f"{task_line(task)} | {summary}", "heading")
-    if card := unused_gpu():
-        callback.on_message(f"JAX cannot use the {card}; install the `cuda` extra", "warning")
+    if gpu_name := unused_gpu():
+        callback.on_message(f"JAX cannot use the {gpu_name}; install the `cuda` extra", "warning")
 
 
 def engine_settings(keys: RunKeys, task: LoadedTask, waves: Iterable[tuple[int, Learner]]) -> EngineSettings:
-    """The settings for a run whose `waves` each have so many lanes of a learner, over all its processes."""
-    shares = [(math.ceil(lanes / process_count()), learner) for lanes, learner in waves]
-    return reserve(task, shares, default_batching() if keys.batching == "auto" else keys.batching)
+    """Choose the batching and the population size for a whole run.
+
+    `waves` has a pair (number of lanes, learner) for each planned wave and learner. The lanes are counted over all of a
+    cluster's processes, which share them evenly.
+    """
+    waves_per_process = [(math.ceil(lanes / process_count()), learner) for lanes, learner in waves]
+    return reserve(task, waves_per_process, default_batching() if keys.batching == "auto" else keys.batching)
 
 
 def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
+    """Return the stored settings that identify a run's task and seed."""
     return {
         "task": task.name,
         "goal": keys.goal,
@@ -114,6 +133,7 @@ def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
 
 
 def run_folder(out: str | None, task: LoadedTask) -> Path:
+    """Return `out` as a path or, if it is None, a new path under `outputs`. The folder is not created here."""
     stem = re.sub(r"[:/]", "-", task.name)
     return Path(out or f"outputs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}").expanduser()
 
@@ -122,13 +142,16 @@ def run_folder(out: str | None, task: LoadedTask) -> Path:
 def open_run(
     folder: Path, settings: dict[str, Any], task: LoadedTask, setup: Setup, callback: Callback
 ) -> Iterator[Ledger]:
-    """Open a new or earlier run. It is called after the input has been checked, so a mistake leaves no folder."""
+    """Create or reopen a run, store its settings and its task's description, and yield its ledger.
+
+    Call this only after the input has been checked, so that a mistake leaves no folder behind.
+    """
     with open_ledger(folder) as ledger:
         check_and_store_settings(ledger, settings)
         ledger.set_metadata("probe_steps", int(setup.probe.length.sum()))
-        words = {name: getattr(task.definition, name) for name in ("goal", "outcome")}
+        descriptions = {name: getattr(task.definition, name) for name in ("goal", "outcome")}
         ledger.set_metadata(
-            "task", words | {"milestones": dict(task.definition.milestones), "interface": asdict(task.interface)}
+            "task", descriptions | {"milestones": dict(task.definition.milestones), "interface": asdict(task.interface)}
         )
         record_runtime(ledger, task.physics)
         save_exported(folder, setup.checker, task.interface, setup.checker.exported)
@@ -145,7 +168,7 @@ def run_strategy(
     clock: Clock,
     callback: Callback,
 ) -> Result:
-    """Train a strategy's waves in an open run, and finish the run."""
+    """Train a strategy's waves in an open run, and then write the champion, the result and the report."""
 
     def write_reports() -> None:
         write_run_report(ledger)
@@ -165,22 +188,26 @@ def run_strategy(
 
 
 def _finish(loop: HostLoop, setup: Setup, stopped: str, champion: Entry | None) -> Result:
-    """Score the champion on held-out episodes, and write its folder and result.json."""
+    """Score the champion on held-out episodes, and write its folder and result.json.
+
+    A MuJoCo champion that trained on another engine is also scored on native MuJoCo. Its stored episode is rendered as
+    a video where that is possible.
+    """
     ledger, task = loop.ledger, loop.task
     entries, settings = ledger.entries(), ledger.metadata("settings")
-    outcome = native = None
+    outcome = native_outcome = None
     if champion:
         outcome = outcome_row(loop.held_out(task, champion, setup.budget.held_out_episodes))
         if isinstance(task.definition.dynamics, Mujoco):
             if (native_task := on_native_mujoco(task)) is not task:
-                native = outcome_row(loop.held_out(native_task, champion, setup.budget.held_out_episodes))
+                native_outcome = outcome_row(loop.held_out(native_task, champion, setup.budget.held_out_episodes))
             if (clip := ledger.clip(champion.key)) and not clip.film and clip.physics == "native":
                 frames = film(
                     native_task, loop.seed, clip.episode.action, lambda text: loop.callback.on_message(text, "warning")
                 )
                 ledger.set_clip(champion.key, clip._replace(film=frames))
-        policies, example = policies_of(ledger.folder, champion.lanes), setup.probe.steps.obs[0, 0]
-        write_champion(ledger.folder, champion, policies, task.interface, example, loop.checker)
+        policies, example_obs = policies_of(ledger.folder, champion.lanes), setup.probe.steps.obs[0, 0]
+        write_champion(ledger.folder, champion, policies, task.interface, example_obs, loop.checker)
     ledger.set_metadata("clock", loop.clock.read())
     result = Result(
         out=ledger.folder,
@@ -190,7 +217,7 @@ def _finish(loop: HostLoop, setup: Setup, stopped: str, champion: Entry | None) 
         stopped=stopped,
         champion=champion_row(champion) if champion else None,
         outcome=outcome,
-        native_outcome=native,
+        native_outcome=native_outcome,
         designs=list(map(design_row, entries)),
         cost=cost_row(ledger, loop.clock),
         settings=settings,

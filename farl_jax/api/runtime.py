@@ -1,4 +1,7 @@
-"""How JAX is set up for a run, where the user has not set it up otherwise."""
+"""Configures JAX for a run, and describes the devices and package versions that the run uses.
+
+Settings that the user has made are kept.
+"""
 
 import contextlib
 import importlib.metadata
@@ -18,8 +21,8 @@ from farl_jax.tasks.dynamics import PRECISION, Mujoco
 from farl_jax.tasks.native import usable_cores
 from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 
-CACHE_BYTES = 2 * 2**30
-CACHE_MIN_COMPILE_SECONDS = 0.1  # a function that compiles faster is not kept on disk
+CACHE_BYTES = 2 * 2**30  # The size limit of the compilation cache on disk.
+CACHE_MIN_COMPILE_SECONDS = 0.1  # A function that compiles faster than this is not cached on disk.
 WARP_MEMORY_FRACTION = 0.5  # JAX's share of a GPU's memory when Warp needs the rest
 _JAX_MIN_COMPILE_SECONDS = 1.0  # JAX's own default
 _PACKAGES = ("farl-jax", "jax", "jaxlib", "numpy", "mujoco", "brax", "gymnasium", "gymnax", "flax", "optax", "optuna")
@@ -43,7 +46,7 @@ def configure_jax(physics: str | None = None) -> None:
 
 
 def configure_devices(physics: str | None = None) -> None:
-    """Do the part of `configure_jax` that chooses devices and their memory, for a command that wants no cache."""
+    """Configure devices and device memory as `configure_jax` does, but leave the compilation cache alone."""
     _keep_cpu_backend()
     if physics == "warp":
         _leave_memory_for_warp()
@@ -51,7 +54,7 @@ def configure_devices(physics: str | None = None) -> None:
 
 
 def _keep_cpu_backend() -> None:
-    """Add the CPU to `JAX_PLATFORMS`, since native MuJoCo's callbacks need it. The first one stays the default."""
+    """Append the CPU to `JAX_PLATFORMS`, since native MuJoCo's callbacks need it. The default platform is unchanged."""
     platforms = jax.config.values["jax_platforms"]
     if not platforms or "cpu" in platforms.split(","):
         return
@@ -68,17 +71,16 @@ def _leave_memory_for_warp() -> None:
 
 
 def task_line(task: LoadedTask) -> str:
+    """Return one line for the user that names the task, its access setting, the device and the physics engine."""
     access: str = task.interface.access
     if access == "withheld" and not task.fully_withheld:
         access += ", but not fully: the outcome restates the native return"
-    several = f" x {jax.device_count()}" if jax.device_count() > 1 else ""
-    return (
-        f"task {task.name} (access {access}) | device {jax.devices()[0].device_kind}{several} | engine {task.physics}"
-    )
+    count = f" x {jax.device_count()}" if jax.device_count() > 1 else ""
+    return f"task {task.name} (access {access}) | device {jax.devices()[0].device_kind}{count} | engine {task.physics}"
 
 
 def unused_gpu() -> str | None:
-    """The name of an NVIDIA card that is present while JAX runs on the CPU."""
+    """Return the name of an NVIDIA GPU that is present although JAX runs on the CPU, or else None."""
     if jax.default_backend() != "cpu" or not (tool := shutil.which("nvidia-smi")):
         return None
     try:
@@ -102,7 +104,7 @@ def require_cpu_backend(task: LoadedTask) -> None:
 
 
 def runtime_row(physics: str) -> dict[str, Any]:
-    """What the run was last worked on with."""
+    """Describe this process's devices, platform and package versions, for the ledger and result.json."""
     return {
         "device": jax.devices()[0].device_kind,
         "devices": jax.device_count(),
@@ -114,20 +116,26 @@ def runtime_row(physics: str) -> dict[str, Any]:
 
 
 def record_runtime(ledger: Ledger, physics: str) -> None:
-    """A run that is moved or upgraded keeps all that it has been worked on with, in order."""
-    if [now := runtime_row(physics)] != (earlier := ledger.metadata("runtimes", []))[-1:]:
-        ledger.set_metadata("runtimes", [*earlier, now])
+    """Append the current runtime to the ledger's list of runtimes, unless it equals the last one.
+
+    A run that is resumed on another machine or after an upgrade thus records every runtime that it has used.
+    """
+    if [current := runtime_row(physics)] != (earlier := ledger.metadata("runtimes", []))[-1:]:
+        ledger.set_metadata("runtimes", [*earlier, current])
 
 
 def _version(package: str) -> str | None:
-    """None for a checkout that is only on the path."""
-    return next((found.version for found in importlib.metadata.distributions(name=package)), None)
+    """Return a package's version, or None if it is not installed, as for a checkout that is only on the path."""
+    return next((installed.version for installed in importlib.metadata.distributions(name=package)), None)
 
 
 def use_every_core() -> None:
-    """Make each core a device: XLA's own threads do little for small matrices."""
+    """Make each CPU core a JAX device, unless the user has set the number of CPU devices.
+
+    XLA's own threads gain little on small matrices, so the lanes are spread over devices instead.
+    """
     if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in os.environ.get(
         "XLA_FLAGS", ""
     ):
-        with contextlib.suppress(RuntimeError):  # JAX has begun to compute, and its devices are fixed
+        with contextlib.suppress(RuntimeError):  # Once JAX has computed anything, its devices cannot change.
             jax.config.update("jax_num_cpu_devices", usable_cores())

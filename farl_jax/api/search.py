@@ -1,4 +1,7 @@
-"""`search`: from a task to the design that solves it."""
+"""Implements `search`, which looks for the design that solves a task.
+
+It loads the inputs, probes the task, starts the method, and passes the method's strategy to `api.run` for training.
+"""
 
 import contextlib
 from collections import Counter
@@ -65,7 +68,7 @@ def search(
         learners: The learners to try, as names, classes or objects. By default, all built-in ones that fit the task.
         start: Your own programs, as files or functions, which enter the first wave. A function is taken as a reward
             unless it is named `observe`.
-        hint: Advice for the proposer, in words.
+        hint: Advice for the proposer, as free text.
         seed: The search's seed.
         out: The run's folder. If it holds a run, that run is resumed. By default it is a new folder under `outputs`.
         callbacks: Objects that receive the run's progress.
@@ -80,9 +83,9 @@ def search(
 
     Raises:
         UserError: If the input has a mistake.
-        RunError: If the run cannot go on, or no design trained.
+        RunError: If the run cannot continue, or no design trained.
     """
-    named: dict[str, Any] = {
+    arguments: dict[str, Any] = {
         "task": task,
         "method": method,
         "proposer": proposer,
@@ -90,19 +93,19 @@ def search(
         "budget": budget,
         "learners": learners,
     }
-    named |= {"start": start, "hint": hint, "seed": seed, "out": out}
-    return search_from_keys(named | keys, callbacks, verbose)  # type: ignore[return-value]
+    arguments |= {"start": start, "hint": hint, "seed": seed, "out": out}
+    return search_from_keys(arguments | keys, callbacks, verbose)  # type: ignore[return-value]
 
 
 def search_from_keys(
-    given: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True
+    raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True
 ) -> Result | None:
     """Run a search, or its dry run, from the keys of the `search` command."""
-    with reporting_to(callbacks, verbose, given.get("physics")) as callback:
-        inputs = load_inputs(given)
+    with reporting_to(callbacks, verbose, raw_keys.get("physics")) as callback:
+        inputs = load_inputs(raw_keys)
         if not inputs.keys.dry_run:
             return _run(inputs, callback)
-        with _started(inputs, _announce(inputs, callback), callback) as strategy:
+        with _start_method(inputs, _announce(inputs, callback), callback) as strategy:
             forecast = Counter(strategy.planned_waves())
     if verbose:
         show_forecast(forecast, inputs.task, inputs.learners, asks_llm=inputs.llm is not None)
@@ -110,26 +113,27 @@ def search_from_keys(
 
 
 def _run(inputs: SearchInputs, callback: Callback) -> Result:
+    """Connect to the LLM if there is one, open the run, and search until the method stops."""
     keys, task, llm = inputs.keys, inputs.task, inputs.llm
     folder, notify = run_folder(keys.out, task), lambda text: callback.on_message(text, "notice")
     with running_clock(inputs.earlier.clock) as clock:
         description = _announce(inputs, callback)
         provider = connect(keys.llm, llm, folder / "manual", notify) if llm else None
         with (
-            _started(inputs, description, callback) as strategy,
+            _start_method(inputs, description, callback) as strategy,
             open_run(folder, _settings(inputs, strategy), task, strategy.setup, callback) as ledger,
         ):
             proposer = LlmProposer(LlmClient(provider, llm, ledger, notify)) if provider and llm else inputs.proposer
             result = run_strategy(keys, task, ledger, strategy, proposer, clock, callback)
             if result.champion is None:
                 raise NoChampion(
-                    f"the search stopped ({result.stopped}) with no design that trained. {_causes(ledger)}"
+                    f"the search stopped ({result.stopped}) with no design that trained. {_failure_causes(ledger)}"
                 )
             return result
 
 
 def _announce(inputs: SearchInputs, callback: Callback) -> TaskDescription:
-    """Tell the user what will be searched, and return what the proposer is told of the task."""
+    """Report what will be searched, and return the description of the task that the proposer gets."""
     description = TaskDescription.of(inputs.task, inputs.keys.hint)
     budget = f"budget {inputs.budget_name} ({inputs.budget.steps:,} training steps)"
     proposer = f"proposer {inputs.proposer_name}{spending(inputs.llm)}"
@@ -143,16 +147,19 @@ def _announce(inputs: SearchInputs, callback: Callback) -> TaskDescription:
 
 
 @contextlib.contextmanager
-def _started(inputs: SearchInputs, description: TaskDescription, callback: Callback) -> Iterator[Strategy]:
-    """Probe the task, check the user's programs and start the method. The checker's worker lives until the exit."""
+def _start_method(inputs: SearchInputs, description: TaskDescription, callback: Callback) -> Iterator[Strategy]:
+    """Probe the task, check the user's `start` programs, start the method, and yield its strategy.
+
+    The checker's worker process stays alive until the context exits.
+    """
     task, earlier = inputs.task, inputs.earlier
     callback.on_status("probing the task with random actions")
     probe = random_rollouts(on_native_mujoco(task), inputs.keys.seed, inputs.budget.probe_episodes)
     with Checker.on(task.interface, probe) as checker:
         programs = {}
-        for label, given in inputs.starts:
-            source = checker.source_of(given, "observe" if label == "observe" else "reward")
-            programs[label if isinstance(given, str) else source] = require(checker, source, None, label)
+        for label, program_or_source in inputs.starts:
+            source = checker.source_of(program_or_source, "observe" if label == "observe" else "reward")
+            programs[label if isinstance(program_or_source, str) else source] = require(checker, source, None, label)
         setup = Setup(
             description=description,
             probe=probe,
@@ -167,15 +174,16 @@ def _started(inputs: SearchInputs, description: TaskDescription, callback: Callb
         )
         if not isinstance(strategy := inputs.method.start(setup), Strategy):
             raise UserError(f"the `start` of method={inputs.method_name} must return a farl_jax.methods.Strategy")
-        planned = sum(times * wave.cost for wave, times in Counter(strategy.planned_waves()).items())
-        if not 0 < planned <= inputs.budget.steps:
+        planned_steps = sum(times * wave.cost for wave, times in Counter(strategy.planned_waves()).items())
+        if not 0 < planned_steps <= inputs.budget.steps:
             raise UserError(
-                f"method={inputs.method_name} plans {planned:,} steps, and budget.steps={inputs.budget.steps:,}"
+                f"method={inputs.method_name} plans {planned_steps:,} steps, and budget.steps={inputs.budget.steps:,}"
             )
         yield strategy
 
 
 def _settings(inputs: SearchInputs, strategy: Strategy) -> dict[str, Any]:
+    """Return the settings that the run stores, and that a resumed search must match."""
     return {
         "method": inputs.method_name,
         "method_settings": to_json(field_values(inputs.method) | strategy.resolved_settings()),
@@ -185,6 +193,7 @@ def _settings(inputs: SearchInputs, strategy: Strategy) -> dict[str, Any]:
     }
 
 
-def _causes(ledger: Ledger) -> str:
+def _failure_causes(ledger: Ledger) -> str:
+    """Summarise the five most common reasons for which proposals were refused or designs failed in training."""
     causes = Counter([*(refusal.cause for refusal in ledger.refusals()), *(entry.status for entry in ledger.entries())])
     return " ".join(f"{times} x: {cause[:300]}." for cause, times in causes.most_common(5))

@@ -21,6 +21,7 @@ from farl_jax.proposers.providers.settings import LlmSettings, llm_name, llm_set
 from farl_jax.references import instantiate, reference_to, to_json
 from farl_jax.tasks.task import LoadedTask
 
+# The prefixes of a search's dotted keys, each with the names that may follow it.
 GROUPS = {"budget": BUDGET_KEYS, "llm": field_names(LlmSettings), "method": METHOD_KEYS, "proposer": []}
 CUSTOM_BUDGET = "custom"  # The name under which a run stores a budget that was given as an object.
 
@@ -32,7 +33,7 @@ class SearchInputs:
     Attributes:
         llm: The LLM's settings, or None if the search asks no LLM.
         proposer: The proposer to use if there is no LLM.
-        proposer_settings: What the run stores of a proposer that is the user's own.
+        proposer_settings: The reference and arguments of a user's own proposer, which the run stores. Otherwise empty.
         starts: For each of the `start` programs, its label, and its source or its function.
     """
 
@@ -52,14 +53,17 @@ class SearchInputs:
 
     @property
     def proposer_name(self) -> str:
-        """Who writes the programs, in words for the user."""
+        """The name of the proposer or LLM as it is shown to the user, or `none` if the method uses no proposer."""
         if not self.capabilities.proposer:
             return "none"
         return self.proposer_settings.get("proposer") or proposer_name(llm_name(self.keys.llm), self.llm)
 
     @property
     def memory(self) -> Path | None:
-        """The earlier run to learn from. The first wave stores what is inherited, so a resumed run needs none."""
+        """The folder of the run whose scientific memory this search inherits, or None.
+
+        It is None for a resumed run, because the first wave has stored what was inherited.
+        """
         return Path(self.keys.memory).expanduser() if self.keys.memory and not self.earlier.waves else None
 
     def stored_settings(self) -> dict[str, Any]:
@@ -75,35 +79,35 @@ class SearchInputs:
         }
 
 
-def load_inputs(given: Mapping[str, Any]) -> SearchInputs:
+def load_inputs(raw_keys: Mapping[str, Any]) -> SearchInputs:
     """Check a search's keys and load what they name. Nothing is trained or written."""
-    keys, nested = split_keys(SearchKeys, given, GROUPS)
+    keys, nested = split_keys(SearchKeys, raw_keys, GROUPS)
     earlier, llm = earlier_run(keys.out), llm_settings(keys.llm, nested["llm"])
     proposer, proposer_settings = _load_proposer(keys, nested["proposer"])
     starts = [(label_of(start), read_source(start) if isinstance(start, str) else start) for start in keys.start]
-    task, budget_given = task_for(keys, earlier), keys.budget
-    if budget_given == "auto":
-        budget_given = earlier.settings.get("budget", {}).get("name", automatic_budget(task.physics))
-        if budget_given == CUSTOM_BUDGET:
+    task, budget_source = task_for(keys, earlier), keys.budget
+    if budget_source == "auto":
+        budget_source = earlier.settings.get("budget", {}).get("name", automatic_budget(task.physics))
+        if budget_source == CUSTOM_BUDGET:
             raise UserError(f"{keys.out} holds a run whose budget was given as an object; pass that budget again")
     learner_names = [find_learner(learner).name for learner in keys.learners or ()]
-    budget = load_budget(budget_given, nested["budget"], task.interface, learner_names)
-    name, method = load_method(keys.method, nested["method"], budget, keys.task)
+    budget = load_budget(budget_source, nested["budget"], task.interface, learner_names)
+    method_name, method = load_method(keys.method, nested["method"], budget, keys.task)
     capabilities = getattr(method, "capabilities", Capabilities())
     if keys.memory and not capabilities.memory:
-        raise UserError(f"method={name} has no memory; leave `memory` out, or use method=farl")
+        raise UserError(f"method={method_name} has no memory; leave `memory` out, or use method=farl")
     if keys.start and not capabilities.start:
-        raise UserError(f"method={name} takes no `start`; use `train` for your own programs")
+        raise UserError(f"method={method_name} takes no `start`; use `train` for your own programs")
     return SearchInputs(
         keys=keys,
         earlier=earlier,
         task=task,
-        budget_name=budget_given if isinstance(budget_given, str) else CUSTOM_BUDGET,
+        budget_name=budget_source if isinstance(budget_source, str) else CUSTOM_BUDGET,
         budget=budget,
-        method_name=name,
+        method_name=method_name,
         method=method,
         capabilities=capabilities,
-        learners=permitted_learners(keys.learners, name, capabilities.several_learners, budget, task.interface),
+        learners=permitted_learners(keys.learners, method_name, capabilities.several_learners, budget, task.interface),
         llm=llm if capabilities.proposer else None,
         proposer=proposer,
         proposer_settings=proposer_settings,
@@ -112,7 +116,7 @@ def load_inputs(given: Mapping[str, Any]) -> SearchInputs:
 
 
 def _load_proposer(keys: SearchKeys, changes: dict[str, Any]) -> tuple[Proposer, dict[str, Any]]:
-    """Return the proposer, and what a run stores of it."""
+    """Return the proposer, and the settings that the run stores to identify it."""
     if keys.proposer is None:
         if changes:
             raise UserError(f"proposer.{next(iter(changes))} needs proposer=package.module:Name")

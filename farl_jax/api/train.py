@@ -1,4 +1,7 @@
-"""`train`: trains given designs, with no search."""
+"""Implements `train`, which trains the designs that the user gives, with no search.
+
+The designs form one wave of a `FixedDesigns` strategy, which runs through the same host loop as a search.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -88,40 +91,44 @@ def train(
     Raises:
         UserError: If the input has a mistake, or every design failed in training.
     """
-    named = {"task": task, "reward": reward, "observation": observation, "learner": learner, "steps": steps}
-    named |= {"seeds": seeds, "episodes": episodes, "seed": seed, "out": out}
-    return train_from_keys(named | keys, callbacks, verbose)
+    arguments = {"task": task, "reward": reward, "observation": observation, "learner": learner, "steps": steps}
+    arguments |= {"seeds": seeds, "episodes": episodes, "seed": seed, "out": out}
+    return train_from_keys(arguments | keys, callbacks, verbose)
 
 
-def train_from_keys(given: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True) -> Result:
+def train_from_keys(raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True) -> Result:
     """Train from the keys of the `train` command."""
-    with reporting_to(callbacks, verbose, given.get("physics")) as callback:
-        result = _run(given, callback)
+    with reporting_to(callbacks, verbose, raw_keys.get("physics")) as callback:
+        result = _run(raw_keys, callback)
     if result.champion is None:
         faults = ", ".join(sorted({row["status"] for row in result.designs}))
         raise UserError(f"every design failed in training ({faults}); see {result.out / 'result.json'}")
     return result
 
 
-def _run(given: Mapping[str, Any], callback: Callback) -> Result:
-    keys, nested = train_keys(given)
+def _run(raw_keys: Mapping[str, Any], callback: Callback) -> Result:
+    """Build and check the designs that the keys describe, open the run, and train them as one wave."""
+    keys, nested = train_keys(raw_keys)
     earlier = earlier_run(keys.out)
     task = task_for(keys, earlier)
-    base, keys = _with_design(keys, given)
-    learner, (rewards, observation) = _learner(keys, base, nested["learner"]), _programs(keys, base)
-    if base:
-        check_aids(champion_folder := champion_in(Path(str(keys.design)).expanduser()), base, task.interface)
+    base_design, keys = _with_design(keys, raw_keys)
+    learner, (rewards, observation) = _learner(keys, base_design, nested["learner"]), _programs(keys, base_design)
+    if base_design:
+        check_aids(champion_folder := champion_in(Path(str(keys.design)).expanduser()), base_design, task.interface)
     with running_clock(earlier.clock) as clock:
         sizes = f"{len(rewards)} designs x {keys.seeds} seeds x {keys.steps:,} steps"
         announce(callback, task, f"no proposer | budget {sizes}")
         callback.on_status("checking the programs")
         probe = random_rollouts(on_native_mujoco(task), keys.seed, CHECK_EPISODES)
         with Checker.on(task.interface, probe) as checker:
-            if base:
+            if base_design:
                 load_exported(champion_folder, checker, task.interface)
             designs = _designs(keys, task, rewards, observation, learner, checker)
-            if base:
-                designs = [dataclasses.replace(d, exploration=base.exploration, relay=base.relay) for d in designs]
+            if base_design:
+                designs = [
+                    dataclasses.replace(d, exploration=base_design.exploration, relay=base_design.relay)
+                    for d in designs
+                ]
             budget = Budget(
                 len(designs) * keys.seeds * keys.steps, (Rung(keys.steps),), held_out_episodes=keys.episodes
             )
@@ -131,12 +138,13 @@ def _run(given: Mapping[str, Any], callback: Callback) -> Result:
             candidates = [Candidate(d, Origin("given", (), label)) for d, label in zip(designs, labels, strict=True)]
             strategy = FixedDesigns(setup, Plan(keys.steps, setup.seeds(keys.seeds), keys.episodes, candidates))
             with open_run(run_folder(keys.out, task), _settings(keys, task, designs), task, setup, callback) as ledger:
-                if base:
-                    copy_source(base, champion_folder, ledger.folder)
+                if base_design:
+                    copy_source(base_design, champion_folder, ledger.folder)
                 return run_strategy(keys, task, ledger, strategy, BuiltinProposer(), clock, callback)
 
 
 def _settings(keys: TrainKeys, task: LoadedTask, designs: list[Design]) -> dict[str, Any]:
+    """Return the settings that the run stores, and that a resumed training must match."""
     learner = designs[0].learner
     return {
         "method": "train",
@@ -149,39 +157,45 @@ def _settings(keys: TrainKeys, task: LoadedTask, designs: list[Design]) -> dict[
     }
 
 
-def train_keys(given: Mapping[str, Any]) -> tuple[TrainKeys, Nested]:
-    return split_keys(TrainKeys, given, {"learner": field_names(*LEARNERS.values())})
+def train_keys(raw_keys: Mapping[str, Any]) -> tuple[TrainKeys, Nested]:
+    """Check the keys of the `train` command, and return them with the `learner.KEY` values set apart."""
+    return split_keys(TrainKeys, raw_keys, {"learner": field_names(*LEARNERS.values())})
 
 
-def _with_design(keys: TrainKeys, given: Mapping[str, Any]) -> tuple[Design | None, TrainKeys]:
-    """The design that `design=DIR` names, and the keys with its values wherever the user gave none."""
+def _with_design(keys: TrainKeys, raw_keys: Mapping[str, Any]) -> tuple[Design | None, TrainKeys]:
+    """Return the design that `design=DIR` names (or None), and the keys with its defaults filled in.
+
+    The design supplies `steps` and `seeds` where the user gave none, and its weights unless the user gave a reward.
+    """
     if keys.design is None:
         return None, keys
     design, stored = read_design(Path(keys.design).expanduser())
-    own = {"steps": stored.get("steps", keys.steps), "seeds": len(stored.get("seeds", [0]))}
-    changes = {name: value for name, value in own.items() if given.get(name) is None}
+    design_defaults = {"steps": stored.get("steps", keys.steps), "seeds": len(stored.get("seeds", [0]))}
+    changes = {name: value for name, value in design_defaults.items() if raw_keys.get(name) is None}
     weights = ({} if keys.reward else design.weights) | keys.weights
     return design, validated(TrainKeys, vars(keys) | changes | {"weights": weights})
 
 
-def _learner(keys: TrainKeys, base: Design | None, changes: dict[str, Any]) -> Learner:
-    """Return the learner. A given design keeps its hyperparameters, unless the user chose another learner."""
-    if base and (keys.learner is None or find_learner(keys.learner) is type(base.learner)):
-        return make_learner(base.learner, changes)
+def _learner(keys: TrainKeys, base_design: Design | None, changes: dict[str, Any]) -> Learner:
+    """Return the learner. A design from `design=DIR` keeps its hyperparameters, unless another learner is chosen."""
+    if base_design and (keys.learner is None or find_learner(keys.learner) is type(base_design.learner)):
+        return make_learner(base_design.learner, changes)
     return make_learner(keys.learner or "ppo", changes)
 
 
-def _programs(keys: TrainKeys, base: Design | None) -> tuple[list[Labelled], Labelled | None]:
-    """Read the rewards, and the observation program if one is given. A given design supplies those that are not."""
+def _programs(keys: TrainKeys, base_design: Design | None) -> tuple[list[Labelled], Labelled | None]:
+    """Read the rewards and the observation program, if any. A design from `design=DIR` supplies the missing ones."""
 
-    def read(given: Any, builtin: dict[str, str]) -> Labelled:
-        return label_of(given), (builtin.get(given) or read_source(given)) if isinstance(given, str) else given
+    def read(program: Any, builtin: dict[str, str]) -> Labelled:
+        return label_of(program), (builtin.get(program) or read_source(program)) if isinstance(
+            program, str
+        ) else program
 
     rewards = [read(reward, {"native": NATIVE_REWARD}) for reward in keys.reward]
     observation = None if keys.observation is None else read(keys.observation, {"raw": RAW_OBSERVATION})
-    if base:
-        rewards = rewards or [(f"{keys.design}, reward.py", base.reward)]
-        observation = observation or (f"{keys.design}, observation.py", base.observation)
+    if base_design:
+        rewards = rewards or [(f"{keys.design}, reward.py", base_design.reward)]
+        observation = observation or (f"{keys.design}, observation.py", base_design.observation)
     return rewards or [("native", NATIVE_REWARD)], observation
 
 
@@ -193,11 +207,14 @@ def _designs(
     learner: Learner,
     checker: Checker,
 ) -> list[Design]:
-    """Check the programs and return a design for each reward. Without an `observation`, a reward's own is used."""
-    observer = observation and checker.source_of(observation[1], "observe")
-    if observation and observer != RAW_OBSERVATION:
-        require(checker, str(observer), "observe", observation[0])
-    sources = [(label, checker.source_of(given, "reward")) for label, given in rewards]
+    """Check the programs, and return one design for each reward.
+
+    Without an `observation`, a design uses its reward program's own `observe`, or else the raw observation.
+    """
+    observation_source = observation and checker.source_of(observation[1], "observe")
+    if observation and observation_source != RAW_OBSERVATION:
+        require(checker, str(observation_source), "observe", observation[0])
+    sources = [(label, checker.source_of(program_or_source, "reward")) for label, program_or_source in rewards]
     programs = [
         checker.check(source, "control") if source == NATIVE_REWARD else require(checker, source, "reward", label)
         for label, source in sources
@@ -205,7 +222,7 @@ def _designs(
     check_weights(keys.weights, programs)
     designs = [
         Design(
-            observer or (program.source if program.width else RAW_OBSERVATION),
+            observation_source or (program.source if program.width else RAW_OBSERVATION),
             program.source,
             learner,
             {name: weight for name, weight in keys.weights.items() if name in program.terms},

@@ -1,4 +1,4 @@
-"""The population trainer: many designs and seeds in one pure training step, with no run folder."""
+"""Defines `PopulationTrainer`, which trains many designs and seeds in one pure step, with no search or run folder."""
 
 import dataclasses
 import functools
@@ -36,7 +36,12 @@ Function = Callable[[Any], Any]
 
 
 class PopulationState(NamedTuple):
-    """Everything that training needs, as a pytree. Its contents are internal."""
+    """The training state of a `PopulationTrainer`, as a pytree. The contents of its fields are internal.
+
+    Attributes:
+        data: Each lane's fixed inputs, such as its hyperparameters, reward weights and seed.
+        train: Everything that changes in training, such as the networks, optimisers and environments.
+    """
 
     data: LaneData
     train: TrainState
@@ -50,7 +55,7 @@ class StepMetrics(NamedTuple):
         episodes: The number of training episodes that ended.
         outcome: The evaluator's mean outcome over those episodes, or NaN if none ended.
         episode_return: Their mean return under the design's own reward, or NaN if none ended.
-        failed: Whether the lane has turned non-finite. It is then frozen, and the other lanes go on.
+        failed: Whether the lane has produced a non-finite value. It is then frozen, and the other lanes continue.
     """
 
     steps: jax.Array
@@ -62,6 +67,8 @@ class StepMetrics(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Sizes:
+    """The trainer's arguments that `validated` checks by their types."""
+
     seeds: Seeds
     steps: Steps
     batching: Literal["auto", "serial", "parallel"]
@@ -69,6 +76,8 @@ class _Sizes:
 
 @dataclasses.dataclass(frozen=True)
 class _Evaluation:
+    """The argument of `evaluate` that `validated` checks by its type."""
+
     episodes: EpisodeCount
 
 
@@ -77,13 +86,14 @@ class PopulationTrainer:
 
     Args:
         task: A `Task`, or anything else that `load_task` takes. Pass a `LoadedTask` to choose the engine or access.
-        rewards: One function `reward(step)` for each design. A module that defines a program also serves.
+        rewards: One function `reward(step)` for each design. A module that defines a program is accepted too.
         observation: A function `observe(obs)`, or a list with one for each design. None stands for a reward module's
             own `observe`, or else for the raw observation.
         learner: A learner's name, class or object, or a list with one for each design. All must have the same `envs`.
         seeds: The number of lanes for each design.
         steps: The environment steps for which each lane trains. The learning rate decays over them.
-        batching: Whether lanes learn in turn (`serial`) or in one batch (`parallel`). `auto` is `serial` on a CPU.
+        batching: Whether lanes learn one after another (`serial`) or in one batch (`parallel`). `auto` is `serial` on
+            a CPU.
 
     Attributes:
         iterations: The number of calls of `step` that complete the training. Further calls change no policy.
@@ -123,7 +133,14 @@ class PopulationTrainer:
 
     @functools.partial(jax.jit, static_argnums=0)
     def init(self, seed: int = 0) -> PopulationState:
-        """Return fresh networks and episodes. Lane i of every design has the seed `1000 * seed + i`, as in `train`."""
+        """Return the initial state, with new networks and new episodes.
+
+        Args:
+            seed: The population's seed. Lane i of every design gets the seed `1000 * seed + i`, as in `train`.
+
+        Returns:
+            The state to pass to `step`.
+        """
         schedule = self._data.schedule
         data = self._data._replace(schedule=schedule._replace(seed=schedule.seed + jnp.uint32(seed) * MAX_SEEDS))
         start = Step(self._layout, data.weights.shape[1], inline).start
@@ -131,9 +148,15 @@ class PopulationTrainer:
 
     @functools.partial(jax.jit, static_argnums=0)
     def step(self, state: PopulationState) -> tuple[PopulationState, StepMetrics]:
-        """Collect one rollout in every lane and learn from it. Return the next state and what happened meanwhile.
+        """Collect one rollout in every lane and learn from it.
 
         If the learners' rollouts differ in length, a call takes as many steps as their least common multiple.
+
+        Args:
+            state: The state from `init` or from the previous call.
+
+        Returns:
+            The next state, and this call's metrics, whose arrays have shape [designs, seeds].
         """
 
         def train(data: LaneData, train: TrainState) -> TrainState:
@@ -165,7 +188,7 @@ class PopulationTrainer:
             seed: Chooses the episodes. After you have picked the best design, score it again with another seed.
 
         Returns:
-            The mean outcomes, of shape [designs, seeds]. A lane that has turned non-finite gets NaN.
+            The mean outcomes, of shape [designs, seeds]. A lane that has produced a non-finite value gets NaN.
         """
         episodes = validated(_Evaluation, {"episodes": episodes}).episodes
         seeds = jnp.full(self._layout.rows, seed, jnp.uint32)
@@ -179,7 +202,16 @@ class PopulationTrainer:
         return self._by_design(jnp.where(state.train.rollout.faults == Fault.OK, outcomes, jnp.nan))
 
     def policy(self, state: PopulationState, design: int, seed: int = 0) -> Function:
-        """Return one lane's deterministic policy, as a function from one raw observation to one action."""
+        """Return one lane's deterministic policy.
+
+        Args:
+            state: The population's state.
+            design: The design's index in `rewards`.
+            seed: The lane's index among that design's lanes, from 0 to `seeds - 1`.
+
+        Returns:
+            A function from one raw observation to one action.
+        """
         if not (0 <= design < self._shape[0] and 0 <= seed < self._shape[1]):
             raise UserError(f"there are {self._shape[0]} designs and {self._shape[1]} seeds, which are counted from 0")
         row = int(design) * self._shape[1] + int(seed)
@@ -187,26 +219,33 @@ class PopulationTrainer:
             pair for pair in zip(state.train.groups, self._population.members, strict=True) if row in pair[1]
         )
         policies = fetch(self._layout.mesh, len(group.obs_statistics.samples), group.policy)
-        chosen, trained = self._lanes[row].design, jax.tree.map(lambda x: x[members[row]], policies)
-        return policy_function(self._task.interface, chosen.learner, self._programs.get(chosen.observation), trained)
+        lane_design, lane_policy = self._lanes[row].design, jax.tree.map(lambda x: x[members[row]], policies)
+        return policy_function(
+            self._task.interface, lane_design.learner, self._programs.get(lane_design.observation), lane_policy
+        )
 
-    def _per_design(self, name: str, given: Any) -> Sequence[Any]:
-        if not isinstance(given, list | tuple):
-            return [given] * self._shape[0]
-        if len(given) != self._shape[0]:
-            raise UserError(f"`{name}` has {len(given)} entries, but there are {self._shape[0]} rewards")
-        return given
+    def _per_design(self, name: str, argument: Any) -> Sequence[Any]:
+        """Return an argument as a list with one entry per design. A single value is repeated."""
+        if not isinstance(argument, list | tuple):
+            return [argument] * self._shape[0]
+        if len(argument) != self._shape[0]:
+            raise UserError(f"`{name}` has {len(argument)} entries, but there are {self._shape[0]} rewards")
+        return argument
 
     def _design(self, parts: tuple[Any, Any, LearnerLike]) -> Design:
+        """Build and check a design from its (reward function, observation function or None, learner)."""
         reward, observe, learner = self._program(parts[0], "reward"), parts[1], make_learner(parts[2])
-        observer = self._program(observe, "observe") if observe else reward if reward.width else None
+        observation = self._program(observe, "observe") if observe else reward if reward.width else None
         check_learner(
-            learner, self._task.interface.actions, observer.width if observer else self._task.interface.visible
+            learner, self._task.interface.actions, observation.width if observation else self._task.interface.visible
         )
-        return Design(observer.source if observer else RAW_OBSERVATION, reward.source, learner)
+        return Design(observation.source if observation else RAW_OBSERVATION, reward.source, learner)
 
     def _program(self, function: Any, name: Literal["observe", "reward"]) -> Program:
-        """Trace a function, once however many designs use it. Its number stands in for a source."""
+        """Trace a function into a `Program`, only once however many designs use it.
+
+        Designs refer to programs by their source text. A numbered label, such as `reward 000003`, takes its place here.
+        """
         if (name, id(function)) not in self._sources:
             source = self._sources[name, id(function)] = f"{name} {len(self._sources):06}"
             self._programs[source] = program_from_json(

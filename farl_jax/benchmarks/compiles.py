@@ -1,4 +1,4 @@
-"""`bench suite=compile`: what a wave of new programs costs in compiling, after a first wave."""
+"""Implements `bench suite=compile`, which times the compiling of a first wave, and of a second with new programs."""
 
 import itertools
 import time
@@ -19,25 +19,31 @@ from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.loading import load_for_host, load_task
 from farl_jax.tasks.rollouts import random_rollouts
 
-REWARDS, OBSERVATIONS = 32, 4
-_PROPOSALS = 256  # among which there are enough distinct programs for both waves
+REWARDS, OBSERVATIONS = 32, 4  # The numbers of new reward and observation programs in each wave.
+_PROPOSALS = 256  # This many proposals contain enough distinct programs for both waves.
 
 
 def compile_rows() -> Iterator[Row]:
+    """Yield a row for each of two waves, on DoorKey and on MJX's Ant."""
     for name, physics in (("doorkey", "auto"), ("ant", "mjx")):
         yield from _two_waves(name, physics)
 
 
 def _two_waves(name: str, physics: str) -> Iterator[Row]:
-    """The programs are the built-in proposer's. `check_s` is the worker's time for tracing and trying them."""
+    """Compile two waves of the built-in proposer's programs on a task, and yield the times of each.
+
+    `check_s` is the time to build the population, in which the worker process traces and tests the programs.
+    """
     task, learner = load_task(name, physics=physics), PPO()
     probe = random_rollouts(load_for_host(name, "withheld"), 0, 256)
     request = Request(
         "fresh", _PROPOSALS, Evidence(TaskDescription.of(task), Episodes.public(probe)), (learner,), 1, (0,)
     )
-    proposals = [found for found in BuiltinProposer().propose([request])[0] if isinstance(found, Proposal)]
-    rewards = iter(dict.fromkeys(found.reward for found in proposals))
-    observations = iter(dict.fromkeys(found.observation for found in proposals if found.observation != RAW_OBSERVATION))
+    proposals = [proposal for proposal in BuiltinProposer().propose([request])[0] if isinstance(proposal, Proposal)]
+    rewards = iter(dict.fromkeys(proposal.reward for proposal in proposals))
+    observations = iter(
+        dict.fromkeys(proposal.observation for proposal in proposals if proposal.observation != RAW_OBSERVATION)
+    )
     settings = reserve(task, [(REWARDS, learner)], default_batching())
     with Checker.on(task.interface, probe) as checker:
         for wave in ("first", "second"):
@@ -45,8 +51,8 @@ def _two_waves(name: str, physics: str) -> Iterator[Row]:
             lanes = [Lane(Design(*next(pairs), learner), 0) for _ in range(REWARDS)]
             began = time.perf_counter()
             population = build_population(task, lanes, 1, checker.check, settings=settings)
-            checked = time.perf_counter() - began
+            check_seconds = time.perf_counter() - began
             with running_clock() as clock:
                 Training(population)
-            seconds = {"compile_s": clock.read()["compile_s"], "check_s": checked}
+            seconds = {"compile_s": clock.read()["compile_s"], "check_s": check_seconds}
             yield {"name": f"{name}, {wave} wave", "engine": task.physics, **seconds}

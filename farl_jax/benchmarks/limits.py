@@ -1,4 +1,7 @@
-"""The machine's limits: bare `mujoco.batch` and matrix products. `bench suite=tasks` holds each task to the first."""
+"""Measures the machine's upper bounds: the speed of matrix products, and of bare physics in `mujoco.batch`.
+
+It also implements `bench suite=tasks`, which compares each built-in MuJoCo task with bare physics.
+"""
 
 import statistics
 import time
@@ -19,11 +22,12 @@ from farl_jax.tasks.loading import load_task
 from farl_jax.tasks.native import Hidden, load, usable_cores
 from farl_jax.tasks.task import LoadedTask
 
-WORLDS = 512  # 64 lanes of 8 environments
-_STEPS, _ROUNDS = 8, 5
+WORLDS = 512  # The number of environments in a batch, as for 64 lanes of 8 environments.
+_STEPS, _ROUNDS = 8, 5  # The control steps per timed round, and the number of timed rounds.
 
 
 def matmul_row(size: int = 2048) -> Row:
+    """Measure the GFLOP/s of multiplying two square float32 matrices. The first call compiles, and is not counted."""
     x, multiply, seconds = jnp.ones((size, size)), jax.jit(jnp.matmul), []
     for _ in range(1 + _ROUNDS):
         began = time.perf_counter()
@@ -33,19 +37,23 @@ def matmul_row(size: int = 2048) -> Row:
 
 
 def bare_rate(task: LoadedTask, states: list[Hidden]) -> float:
-    """Control steps a second from each of these batches of states, in the `step` call and nothing else."""
-    dynamics, worlds, seconds = task.definition.dynamics, len(states[0].rows), 0.0
+    """Return the control steps per second of `mujoco.batch` alone, summed over the environments.
+
+    It takes one control step from each batch of environments in `states`, and times only the `step` call.
+    """
+    dynamics, num_envs, seconds = task.definition.dynamics, len(states[0].rows), 0.0
     assert isinstance(dynamics, Mujoco)
-    batch = mujoco.batch.Batch(dynamics.model, worlds, usable_cores())
+    batch = mujoco.batch.Batch(dynamics.model, num_envs, usable_cores())
     for rows, edits in states:
-        load(batch, np.ones(worlds, bool), np.ascontiguousarray(rows).view(np.float64), {}, edits)
+        load(batch, np.ones(num_envs, bool), np.ascontiguousarray(rows).view(np.float64), {}, edits)
         began = time.perf_counter()
         batch.step(nstep=dynamics.substeps)
         seconds += time.perf_counter() - began
-    return worlds * len(states) / seconds
+    return num_envs * len(states) / seconds
 
 
 def physics_rows() -> Iterator[Row]:
+    """Yield the rows of `bench suite=tasks`, one for each built-in MuJoCo task."""
     for name in builtin_tasks():
         try:
             task = load_task(name, physics="native")
@@ -57,26 +65,33 @@ def physics_rows() -> Iterator[Row]:
 
 
 def measure_physics(task: LoadedTask) -> Row:
-    """Ours has the actions' draws, observations, feedback and resets. Each figure is the median of rounds in turn."""
-    everyone = jnp.ones(WORLDS, bool)
+    """Compare the speed of stepping a task with that of bare physics from the same states.
+
+    The task's time also includes sampling actions, observations, the evaluator's feedback and resets. The two are timed
+    in alternating rounds, and each figure is the median over the rounds.
+    """
+    all_active = jnp.ones(WORLDS, bool)
 
     @jax.jit
-    def run(worlds: EnvState, key: jax.Array) -> Any:
-        def step(worlds: EnvState, key: jax.Array) -> Any:
+    def run(env_state: EnvState, key: jax.Array) -> Any:
+        def step(env_state: EnvState, key: jax.Array) -> Any:
             action_key, *keys = jax.random.split(key, 3)
-            step_keys, reset_keys = (jax.random.split(each, WORLDS) for each in keys)
+            step_keys, reset_keys = (jax.random.split(batch_key, WORLDS) for batch_key in keys)
             actions = task.interface.actions.sample(action_key, (WORLDS,))
-            after, transition, ended = step_envs(task, worlds, actions, step_keys, everyone)
-            return reset_ended(task, after, reset_keys, ended), (after.physics.hidden, transition)
+            next_state, transition, ended = step_envs(task, env_state, actions, step_keys, all_active)
+            return reset_ended(task, next_state, reset_keys, ended), (next_state.physics.hidden, transition)
 
-        return jax.lax.scan(step, worlds, jax.random.split(key, _STEPS))
+        return jax.lax.scan(step, env_state, jax.random.split(key, _STEPS))
 
-    worlds = jax.jit(lambda key: init_envs(task, jax.random.split(key, WORLDS), everyone))(jax.random.key(0))
-    ours, bare = [], []
-    for key in jax.random.split(jax.random.key(1), 2 + _ROUNDS):  # the first two compile, and leave the start
+    env_state = jax.jit(lambda key: init_envs(task, jax.random.split(key, WORLDS), all_active))(jax.random.key(0))
+    task_rates, bare_rates = [], []
+    # The first two rounds are not counted. They compile, and move the environments away from their initial states.
+    for key in jax.random.split(jax.random.key(1), 2 + _ROUNDS):
         began = time.perf_counter()
-        worlds, (states, _) = jax.block_until_ready(run(worlds, key))
-        ours.append(WORLDS * _STEPS / (time.perf_counter() - began))
-        bare.append(bare_rate(task, [jax.tree.map(lambda x, i=i: np.asarray(x)[i], states) for i in range(_STEPS)]))
-    rate, limit = statistics.median(ours[2:]), statistics.median(bare[2:])
+        env_state, (states, _) = jax.block_until_ready(run(env_state, key))
+        task_rates.append(WORLDS * _STEPS / (time.perf_counter() - began))
+        bare_rates.append(
+            bare_rate(task, [jax.tree.map(lambda x, i=i: np.asarray(x)[i], states) for i in range(_STEPS)])
+        )
+    rate, limit = statistics.median(task_rates[2:]), statistics.median(bare_rates[2:])
     return {"name": task.name, "worlds": WORLDS, "steps_per_s": rate, "bare_steps_per_s": limit, "share": rate / limit}

@@ -1,6 +1,6 @@
-"""rejax's PPO, vmapped over seeds as its manual shows, for `bench`. Prints its steps a second.
+"""Times rejax's PPO, vmapped over seeds as its manual shows, and prints its steps per second.
 
-It runs by path, in any Python that has rejax, and imports nothing of ours.
+`benchmarks.peers` runs this file as a script, in any Python that has rejax, so it imports nothing from farl_jax.
 """
 
 import importlib.metadata
@@ -16,15 +16,19 @@ from gymnax.wrappers.compat import LegacyStepAPIWrapper
 
 
 class FiveValues(LegacyStepAPIWrapper):
-    """rejax unpacks five values from a step. It also copies its environment, on which gymnax's wrapper recurses."""
+    """Makes a gymnax environment's `step` return the five values that rejax unpacks.
+
+    rejax also deep-copies its environment, which recurses endlessly in gymnax's wrapper, so a copy is the same object.
+    """
 
     def __deepcopy__(self, memo: Any) -> "FiveValues":
         return self
 
 
 def main(job: dict[str, Any]) -> None:
+    """Compile the training that `job` describes, report being ready, wait for standard input, and time it."""
     env, params = gymnax.make(job["task"].removeprefix("gymnax:"))
-    gathered = job["envs"] * job["rollout"]
+    steps_per_iteration = job["envs"] * job["rollout"]
     learner = rejax.PPO.create(
         env=FiveValues(env),
         env_params=params,
@@ -32,14 +36,16 @@ def main(job: dict[str, Any]) -> None:
         num_envs=job["envs"],
         num_steps=job["rollout"],
         num_epochs=job["epochs"],
-        num_minibatches=gathered // job["batch_size"],
+        num_minibatches=steps_per_iteration // job["batch_size"],
         max_grad_norm=job["max_gradient_norm"],
     )
 
     def train(key: jax.Array) -> Any:
-        """Its own iterations, without the evaluations that `train` adds."""
-        first = learner.init_state(key)
-        return jax.lax.fori_loop(0, job["steps"] // gathered, lambda _, state: learner.train_iteration(state), first)
+        """Run rejax's training iterations, without the evaluations that its own `train` adds."""
+        initial_state = learner.init_state(key)
+        return jax.lax.fori_loop(
+            0, job["steps"] // steps_per_iteration, lambda _, state: learner.train_iteration(state), initial_state
+        )
 
     keys, began = jax.random.split(jax.random.PRNGKey(0), job["lanes"]), time.perf_counter()
     run = jax.jit(jax.vmap(train)).lower(keys).compile()

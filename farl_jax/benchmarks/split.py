@@ -1,4 +1,4 @@
-"""`bench suite=engine`: the three ways of compiling the step, and where its time goes."""
+"""Implements `bench suite=engine`, which compares the three ways of compiling the step and times the step's parts."""
 
 import time
 from collections import defaultdict
@@ -22,6 +22,7 @@ WORKS = [
     Work("PPO, Ant", "ant", PPO(), 16, 4096, 16),
     Work("SAC, Ant", "ant", SAC(warmup=0), 16, 4096, 16),
 ]
+# For each part of the step that is reported, the names of the stage functions that belong to it.
 _PARTS = {
     "physics": ("simulate", "reset_worlds"),
     "programs": ("run_programs",),
@@ -31,12 +32,16 @@ _PARTS = {
 
 
 def split_rows() -> Iterator[Row]:
+    """Yield the machine's rate of matrix products, and then a row for each of the `WORKS`."""
     yield matmul_row()
     yield from map(split, WORKS)
 
 
 def split(work: Work) -> Row:
-    """Each way of compiling starts from empty caches, so that its compile time is all that it needs."""
+    """Return a workload's speed and compile time at each fusion level, and each part's share of the step's time.
+
+    JAX's caches are cleared before each level, so that its compile time includes everything that it needs.
+    """
     row: Row = {"name": work.name, "lanes": work.lanes}
     for fusion in reversed(get_args(Fusion)):
         jax.clear_caches()
@@ -44,11 +49,14 @@ def split(work: Work) -> Row:
         row |= {f"{fusion}_{key}": measured[key] for key in ("steps_per_s", "compile_s")}
     seconds = _stage_seconds(laid_out(work._replace(fusion="none")))
     parts = {part: sum(seconds[name] for name in names) for part, names in _PARTS.items()}
-    return row | {f"{part}_share": own / sum(parts.values()) for part, own in parts.items()}
+    return row | {f"{part}_share": part_seconds / sum(parts.values()) for part, part_seconds in parts.items()}
 
 
 def _stage_seconds(population: Population) -> dict[str, float]:
-    """Train one group from its start, and wait for each stage in turn. The stages must be compiled already."""
+    """Train a population of one group from the start, and return the total seconds of each stage by its name.
+
+    Every stage is awaited before the next starts. The stages must be compiled already, or compiling would be timed too.
+    """
     layout, data, seconds = population.layout, placed(population), defaultdict[str, float](float)
 
     def timed(stage: Stage, *static: Hashable) -> Callable[..., Any]:

@@ -1,4 +1,7 @@
-"""A piece of training, and its steps a second, compile time and memory."""
+"""Defines the training workloads that the benchmarks time, and measures their speed, compile time and device memory.
+
+It also implements `bench suite=lanes`.
+"""
 
 import functools
 import itertools
@@ -20,15 +23,23 @@ from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.tasks.loading import load_for_host, load_task
 from farl_jax.tasks.rollouts import random_rollouts
 
-Row = dict[str, Any]
-SWEEP = (1, 16, 64, 256, 1024)
-SWEPT = PPO(rollout=32)
+Row = dict[str, Any]  # One line of a benchmark's table, by column name.
+SWEEP = (1, 16, 64, 256, 1024)  # The numbers of lanes that a sweep measures.
+SWEPT = PPO(rollout=32)  # The learner of the DoorKey sweep.
 
 
 class Work(NamedTuple):
-    """Each lane is a seed on the native reward, or on one of so many distinct `programs`.
+    """A training workload to measure.
 
-    By default the whole step is compiled as one program, as for any long training.
+    Attributes:
+        name: The name of its row in the table.
+        task: The task's name.
+        learner: The learner of every lane.
+        lanes: The number of lanes, each with its own seed.
+        steps: The training steps per lane.
+        programs: The number of distinct generated rewards among the lanes. With 0, all use the native reward.
+        fusion: How much of the step is compiled as one program. The default is all of it, as for any long training.
+        physics: The physics engine.
     """
 
     name: str
@@ -42,7 +53,14 @@ class Work(NamedTuple):
 
 
 class Compiled(NamedTuple):
-    """Work that is ready to train. `seconds` is the time that took, and `chunks` gains the time of each chunk."""
+    """A workload that is compiled and ready to train.
+
+    Attributes:
+        work: The workload.
+        training: Its training, which has not started when `compiled` returns.
+        seconds: The time that initialising and compiling took.
+        chunks: The seconds that each chunk of steps took. The list grows as training proceeds.
+    """
 
     work: Work
     training: Training
@@ -51,15 +69,17 @@ class Compiled(NamedTuple):
 
 
 def laid_out(work: Work) -> Population:
-    task, on_host = load_task(work.task, physics=work.physics), load_for_host(work.task, "withheld")
-    rewards = [_program(i, task.interface.size) for i in range(work.programs)] or [NATIVE_REWARD]
+    """Trace a workload's reward programs, and build its population."""
+    task, host_task = load_task(work.task, physics=work.physics), load_for_host(work.task, "withheld")
+    rewards = [_reward_source(i, task.interface.size) for i in range(work.programs)] or [NATIVE_REWARD]
     lanes = [Lane(Design(RAW_OBSERVATION, rewards[i % len(rewards)], work.learner), i) for i in range(work.lanes)]
-    with Checker.on(task.interface, random_rollouts(on_host, 0, CHECK_EPISODES)) as checker:
-        traced = functools.partial(checker.check, role="control")
-        return build_population(task, lanes, work.steps, traced, settings=EngineSettings(fusion=work.fusion))
+    with Checker.on(task.interface, random_rollouts(host_task, 0, CHECK_EPISODES)) as checker:
+        load_program = functools.partial(checker.check, role="control")
+        return build_population(task, lanes, work.steps, load_program, settings=EngineSettings(fusion=work.fusion))
 
 
 def compiled(work: Work, population: Population | None = None) -> Compiled:
+    """Compile a workload and time that. `population` is the result of `laid_out(work)`, if the caller has it."""
     population, chunks = population or laid_out(work), list[float]()
     began = time.perf_counter()
     training = Training(population, lambda _, seconds: chunks.append(seconds))
@@ -67,7 +87,7 @@ def compiled(work: Work, population: Population | None = None) -> Compiled:
 
 
 def fused_bytes(training: Training) -> int:
-    """The memory that the step takes as one program, on all devices together."""
+    """Return the device memory that the step needs when compiled as one program, summed over all devices."""
     layout = training.population.layout
     steps = place(layout.mesh, layout.rows, np.zeros(layout.rows, int))
     step = train_chunk.jitted(layout.mesh, layout).lower(placed(training.population), training.state, steps).compile()
@@ -75,42 +95,48 @@ def fused_bytes(training: Training) -> int:
     return layout.mesh.size * (memory.argument_size_in_bytes + memory.temp_size_in_bytes)
 
 
-def row_of(ready: Compiled) -> Row:
-    """The figures of work that has been trained. Steps are counted once, over all lanes."""
-    work = ready.work
+def row_of(workload: Compiled) -> Row:
+    """Return the table row of a workload that has been trained. The speed counts the steps of all lanes together."""
+    work = workload.work
     row = {
         "name": work.name,
-        "engine": ready.training.population.layout.task.physics,
+        "engine": workload.training.population.layout.task.physics,
         "lanes": work.lanes,
-        "steps_per_s": work.lanes * work.steps / sum(ready.chunks),
-        "compile_s": ready.seconds,
+        "steps_per_s": work.lanes * work.steps / sum(workload.chunks),
+        "compile_s": workload.seconds,
     }
-    return row | {"MiB_a_lane": fused_bytes(ready.training) / work.lanes / 2**20} if work.fusion == "whole" else row
+    return row | {"MiB_a_lane": fused_bytes(workload.training) / work.lanes / 2**20} if work.fusion == "whole" else row
 
 
 def measure(work: Work) -> Row:
+    """Compile and train a workload, and return its row."""
     return measure_in_turn(work)[0]
 
 
 def measure_in_turn(*works: Work) -> list[Row]:
-    """A tenth of each at a time, so that a machine whose speed drifts treats them alike."""
-    readies = list(map(compiled, works))
-    for _ in itertools.zip_longest(*(ready.training.checkpoints(CHECKPOINTS) for ready in readies)):
+    """Train several workloads, and return their rows.
+
+    They take turns, a tenth of the training at a time, so that drift in the machine's speed affects them alike.
+    """
+    workloads = list(map(compiled, works))
+    for _ in itertools.zip_longest(*(workload.training.checkpoints(CHECKPOINTS) for workload in workloads)):
         pass
-    return list(map(row_of, readies))
+    return list(map(row_of, workloads))
 
 
 def swept(lanes: int) -> Work:
+    """Return the sweep's workload for a number of lanes. With more lanes, each trains for fewer steps."""
     return Work(f"PPO, DoorKey, {lanes:,} lanes", "doorkey", SWEPT, lanes, max(2560, 2**19 // max(lanes, 4)))
 
 
 def lane_rows() -> Iterator[Row]:
+    """Yield the rows of `bench suite=lanes`, one for each size in `SWEEP`."""
     return (measure(swept(lanes)) for lanes in SWEEP)
 
 
-def _program(number: int, size: int) -> str:
-    """Four terms of the kinds that proposers write, on coordinates and constants that follow the number."""
-    a, b, c = ((7 * number + 11 * i) % (size - 3) for i in range(3))
+def _reward_source(number: int, obs_size: int) -> str:
+    """Return a reward program with four typical terms, whose coordinates and constants depend on `number`."""
+    a, b, c = ((7 * number + 11 * i) % (obs_size - 3) for i in range(3))
     return f"""import jax.numpy as jnp
 
 def reward(step):

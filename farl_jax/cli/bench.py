@@ -1,4 +1,4 @@
-"""The `bench` command. Each suite gives rows, which are shown as a table and written as JSON."""
+"""Implements the `bench` command, which runs one suite from `farl_jax.benchmarks`."""
 
 import json
 import sys
@@ -26,22 +26,25 @@ from farl_jax.tasks.native import usable_cores
 
 @dataclass(frozen=True)
 class BenchKeys:
+    """The keys of the `bench` command. `peer_python` is the interpreter that has Stable-Baselines3 and rejax."""
+
     suite: Literal["peers", "engine", "compile", "lanes", "tasks", "gpu"] = "peers"
     peer_python: Text = sys.executable
     out: Text | None = None
     stage: Annotated[int, Ge(1), Le(3)] | None = None
 
 
-def bench(given: dict[str, Any]) -> None:
-    keys, _ = split_keys(BenchKeys, given, {})
+def bench(raw_keys: dict[str, Any]) -> None:
+    """Run a suite and print its rows as tables. With `out`, also write them as JSON."""
+    keys, _ = split_keys(BenchKeys, raw_keys, {})
     if keys.stage and keys.suite != "gpu":
         raise UserError(f"only suite=gpu has stages; leave `stage` out for suite={keys.suite}")
     configure_devices()
-    jax.config.update("jax_enable_compilation_cache", False)  # a compile that is read from disk is no measure
-    out, rows, folder = console(), [], Path(keys.out).expanduser() if keys.out else None
+    jax.config.update("jax_enable_compilation_cache", False)  # A cache hit would falsify the compile times.
+    terminal, rows, folder = console(), [], Path(keys.out).expanduser() if keys.out else None
     name = f"bench-stage{keys.stage}.json" if keys.stage else "bench.json"
     device = f"{jax.local_device_count()} x {jax.devices()[0].device_kind}"
-    out.print(f"devices {device} | {usable_cores()} cores | jax {jax.__version__}")
+    terminal.print(f"devices {device} | {usable_cores()} cores | jax {jax.__version__}")
     suites: dict[str, Callable[[], Iterable[Row]]] = {
         "peers": lambda: peer_rows(keys.peer_python),
         "engine": split_rows,
@@ -52,16 +55,16 @@ def bench(given: dict[str, Any]) -> None:
     }
     for row in suites[keys.suite]():
         rows.append(row | {"device": device})
-        out.print(plain(f"{row['name']}: {row.get('unmeasured', 'measured')}", "dim"), soft_wrap=True)
-        if folder:  # after each row, so that a suite which is cut short leaves what it has
+        terminal.print(plain(f"{row['name']}: {row.get('unmeasured', 'measured')}", "dim"), soft_wrap=True)
+        if folder:  # Write after each row, so that an interrupted suite keeps its results.
             folder.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(json.dumps(rows, indent=2) + "\n")
     for table in _tables([row for row in rows if "unmeasured" not in row]):
-        out.print("", table)
+        terminal.print("", table)
 
 
 def _tables(rows: list[Row]) -> Iterable[Table]:
-    """One for each kind of row."""
+    """Return the rows as tables. Rows with the same columns share a table."""
     tables: dict[tuple[str, ...], Table] = {}
     for row in rows:
         names = tuple(name for name in row if name != "device")

@@ -1,4 +1,4 @@
-"""The `check` command."""
+"""Implements the `check` command, which tests a task or a program without training anything."""
 
 from typing import Any
 
@@ -20,11 +20,12 @@ from farl_jax.tasks.rollouts import random_rollouts
 from farl_jax.tasks.task import LoadedTask
 
 
-def check(given: dict[str, Any]) -> None:
-    keys, _ = split_keys(CheckKeys, given, {})
+def check(raw_keys: dict[str, Any]) -> None:
+    """Check the program if one is given, and otherwise the task."""
+    keys, _ = split_keys(CheckKeys, raw_keys, {})
     configure_devices(keys.physics)
     if keys.program:
-        read_source(keys.program)  # a missing file is refused before the task loads
+        read_source(keys.program)  # Refuse a missing file before the task is loaded.
     task = load_task(keys.task, keys.access, keys.physics, goal=keys.goal, evaluator=keys.evaluator)
     if keys.program:
         _check_program(keys, keys.program, task)
@@ -33,28 +34,30 @@ def check(given: dict[str, Any]) -> None:
 
 
 def _check_program(keys: CheckKeys, path: str, task: LoadedTask) -> None:
-    program, out = load_program(path, task), console()
+    """Check a program against the contract, and print its observation's width and its reward terms' ranges."""
+    program, terminal = load_program(path, task), console()
     say(f"{path} passes for {keys.task} with access={keys.access}.")
     if program.width:
-        out.print(f"observe returns {program.width} values.")
+        terminal.print(f"observe returns {program.width} values.")
     if program.terms:
         table = Table("term", "summed", "min", "mean", "max", box=None)
         for name, values in program.terms.items():
             table.add_row(plain(name), "yes" if is_summed(name) else "no", *(f"{value:.4g}" for value in values))
-        out.print(f"reward, over {CHECK_EPISODES} episodes of random actions:", table)
+        terminal.print(f"reward, over {CHECK_EPISODES} episodes of random actions:", table)
 
 
 def _check_task(task: LoadedTask) -> None:
-    stated, out = task.definition, console()
+    """Test a task with random actions, and print its outcome, milestones, fields and any warnings."""
+    definition, terminal = task.definition, console()
     probe = random_rollouts(task, 0, CHECK_EPISODES)
-    warnings, actions, outcome = audit(task, probe), stated.actions, probe.outcome
-    rates = zip(stated.milestones.items(), probe.milestones.mean(axis=0), strict=True)
+    warnings, actions, outcome = audit(task, probe), definition.actions, probe.outcome
+    rates = zip(definition.milestones.items(), probe.milestones.mean(axis=0), strict=True)
     lines = [
         task_line(task),
-        f"goal: {stated.goal}",
+        f"goal: {definition.goal}",
         f"{'discrete' if isinstance(actions, Discrete) else 'continuous'} actions: {', '.join(actions.names)}",
-        f"in {CHECK_EPISODES} random episodes of {probe.length.mean():.0f} steps (at most {stated.horizon}):",
-        f"  outcome ({stated.outcome}): mean {figure(outcome.mean())}, "
+        f"in {CHECK_EPISODES} random episodes of {probe.length.mean():.0f} steps (at most {definition.horizon}):",
+        f"  outcome ({definition.outcome}): mean {figure(outcome.mean())}, "
         f"from {figure(outcome.min())} to {figure(outcome.max())}",
         *(f"  milestone {name} ({meaning}): {rate:.0%}" for (name, meaning), rate in rates),
     ]
@@ -63,7 +66,9 @@ def _check_task(task: LoadedTask) -> None:
     table = Table(*heading, box=None)
     for row in rows:
         table.add_row(*map(plain, row))
-    out.print(table)
+    terminal.print(table)
     for warning in warnings:
-        out.print(plain(f"warning: {warning}", "yellow"), soft_wrap=True)
-    out.print("The task passes: its shapes fit, its values are finite, it repeats, and its actions have an effect.")
+        terminal.print(plain(f"warning: {warning}", "yellow"), soft_wrap=True)
+    terminal.print(
+        "The task passes: its shapes fit, its values are finite, it repeats, and its actions have an effect."
+    )

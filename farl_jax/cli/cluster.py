@@ -1,4 +1,7 @@
-"""The `cluster` keys: the same command in several processes, of which the first runs it and the others train."""
+"""Runs one command on several processes, as the `cluster` keys ask.
+
+Every process is started with the same command. Process 0 runs it, and the others train the lanes that it sends them.
+"""
 
 import functools
 import os
@@ -23,54 +26,65 @@ from farl_jax.tasks.task import LoadedTask
 
 @dataclass(frozen=True)
 class ClusterKeys:
+    """The `cluster.KEY` keys: the number of processes, and the index of this one."""
+
     processes: Annotated[int, Ge(1)] | None = None
     process: Annotated[int, Ge(0)] | None = None
 
 
-def run_on_cluster(command: Callable[..., Any], given: dict[str, Any]) -> None:
-    rest = {key: value for key, value in given.items() if key.partition(".")[0] != "cluster"}
-    own = {key.removeprefix("cluster."): value for key, value in given.items() if key.startswith("cluster.")}
-    task, _ = split_keys(TaskKeys, {key: value for key, value in rest.items() if key in field_names(TaskKeys)}, {})
-    _join(given.get("cluster"), validated(ClusterKeys, own, "cluster."), task.physics)
+def run_on_cluster(command: Callable[..., Any], raw_keys: dict[str, Any]) -> None:
+    """Join the cluster. Then run `command` in process 0, or train for process 0 in any other process."""
+    command_keys = {key: value for key, value in raw_keys.items() if key.partition(".")[0] != "cluster"}
+    cluster_keys = {
+        key.removeprefix("cluster."): value for key, value in raw_keys.items() if key.startswith("cluster.")
+    }
+    task_keys, _ = split_keys(
+        TaskKeys, {key: value for key, value in command_keys.items() if key in field_names(TaskKeys)}, {}
+    )
+    _join(raw_keys.get("cluster"), validated(ClusterKeys, cluster_keys, "cluster."), task_keys.physics)
     if jax.process_index():
         print(f"process {jax.process_index()} of {jax.process_count()} trains for process 0", flush=True)
-        # MJX, and Brax and Playground through it, put a model on the first of all devices, which is process 0's.
+        # MJX, which Brax and Playground use too, puts a model on `jax.devices()[0]`. That belongs to process 0.
         with mock.patch.object(jax, "devices", lambda backend=None: jax.local_devices(backend=backend)):
-            follow(functools.partial(_task_on, task))
+            follow(functools.partial(_task_on, task_keys))
         return
     lead()
     try:
-        command(rest)
+        command(command_keys)
     finally:
         dismiss()
 
 
 def _task_on(keys: TaskKeys, physics: str) -> LoadedTask:
-    """On process 0's engine, which a resumed run has from its first day. `jax` and `host` are no choices."""
+    """Load the task on `physics`, the engine of process 0. In a resumed run, it may differ from `keys.physics`.
+
+    The engines `jax` and `host` follow from the task and cannot be requested, so `keys.physics` is passed for them.
+    """
     engine = keys.physics if physics in ("jax", "host") else physics
     return load_task(keys.task, keys.access, engine, goal=keys.goal, evaluator=keys.evaluator)
 
 
 def _join(address: str | None, keys: ClusterKeys, physics: str) -> None:
-    form = "cluster=auto, or cluster=HOST:PORT cluster.processes=N cluster.process=I, with I below N"
-    numbered = keys.process is not None and keys.process < (keys.processes or 0)
-    if address != "auto" and not (numbered and str(address).rpartition(":")[2].isdigit()):
-        raise UserError(f"a cluster is given as {form}")
-    # Processes compile different steps, so none may wait for the others' share of the tuning.
+    """Configure JAX and connect this process to the cluster. `address` is `auto` or the coordinator's HOST:PORT."""
+    usage = "cluster=auto, or cluster=HOST:PORT cluster.processes=N cluster.process=I, with I below N"
+    has_valid_index = keys.process is not None and keys.process < (keys.processes or 0)
+    if address != "auto" and not (has_valid_index and str(address).rpartition(":")[2].isdigit()):
+        raise UserError(f"a cluster is given as {usage}")
+    # XLA would split GPU autotuning among the processes. They compile different steps, so none may wait for another.
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_shard_autotuning=false"
     configure_jax(physics)
-    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM for itself
+    jax.config.update("jax_enable_preemption_service", False)  # The service would take over SIGTERM.
     try:
         coordinator = None if address == "auto" else address
         jax.distributed.initialize(coordinator, keys.processes, keys.process, local_device_ids=own_gpus(os.environ))
     except ValueError as error:
-        raise UserError(f"JAX cannot tell the cluster ({str(error).rstrip('.')}); give it as {form}") from error
+        raise UserError(f"JAX cannot tell the cluster ({str(error).rstrip('.')}); give it as {usage}") from error
 
 
 def own_gpus(environment: Mapping[str, str]) -> list[int] | None:
     """Return the `local_device_ids` that give this process all the GPUs that are meant for it.
 
-    Left to itself under Slurm or Open MPI, JAX gives a process only the GPU whose number is its rank on the node.
+    By default, under Slurm or Open MPI, JAX gives a process only the GPU whose number is its rank on the node.
 
     Returns:
         Positions among the GPUs that the process can see, or an empty list, which JAX takes to mean all of them.
@@ -86,7 +100,7 @@ def own_gpus(environment: Mapping[str, str]) -> list[int] | None:
         return []
     if processes == 1:
         return []
-    # The node's processes all see the same GPUs, and take them in turn. They share if there are too few.
+    # The node's processes all see the same GPUs, which are dealt out round-robin, and shared if there are too few.
     gpus = _visible_gpus(environment)
     return list(range(rank % gpus, gpus, processes)) if gpus else None
 

@@ -1,4 +1,4 @@
-"""The `draft` command."""
+"""Implements the `draft` command, in which an LLM drafts a task file for a MuJoCo model or a library's environment."""
 
 import os
 from dataclasses import dataclass
@@ -32,6 +32,8 @@ from farl_jax.tasks.loading import is_adapted
 
 @dataclass(frozen=True)
 class DraftKeys:
+    """The keys of the `draft` command. Exactly one of `model` (a MuJoCo file) and `env` (LIBRARY:ID) is needed."""
+
     goal: Annotated[str, Len(1, 4000)]
     out: Text
     llm: Literal["anthropic", "openai", "manual"]
@@ -39,8 +41,9 @@ class DraftKeys:
     env: Text | None = None
 
 
-def draft(given: dict[str, Any]) -> None:
-    keys, nested = split_keys(DraftKeys, given, {"llm": field_names(LlmSettings)})
+def draft(raw_keys: dict[str, Any]) -> None:
+    """Ask the LLM for a draft that passes the checks, and write it to `out` as a task file."""
+    keys, nested = split_keys(DraftKeys, raw_keys, {"llm": field_names(LlmSettings)})
     configure_devices()
     settings, path = llm_settings(keys.llm, nested["llm"]), Path(keys.out).expanduser()
     assert settings
@@ -55,13 +58,16 @@ def draft(given: dict[str, Any]) -> None:
         subject, source = environment_subject(str(keys.env)), str(keys.env)
     provider = connect(keys.llm, settings, path.with_name(f"{path.stem}-manual"), say)
     with scratch_ledger(path.parent) as ledger:
-        text = task_file(_repaired(subject, keys.goal, LlmClient(provider, settings, ledger, say)), keys.goal, source)
+        text = task_file(
+            _ask_until_valid(subject, keys.goal, LlmClient(provider, settings, ledger, say)), keys.goal, source
+        )
     path.write_text(text, encoding="utf-8")
     advice = f"Wrote {path}. Read it, and then run `check` on it: a task file runs with your rights."
     say(f"{text}\n{advice}")
 
 
-def _repaired(subject: Subject, goal: str, client: LlmClient) -> EnvironmentDraft:
+def _ask_until_valid(subject: Subject, goal: str, client: LlmClient) -> EnvironmentDraft:
+    """Return the LLM's first draft that passes the checks. A refused one is sent back up to `llm.repairs` times."""
     prompt = request = f"# The researcher's goal\n\n{goal}"
     for attempt in range(1, client.settings.repairs + 2):
         try:
@@ -70,8 +76,8 @@ def _repaired(subject: Subject, goal: str, client: LlmClient) -> EnvironmentDraf
             raise RunError(f"no draft passed before the limit on {limit} was reached") from None
         say(f"draft {attempt}: {call.tokens:,} tokens, ${call.usd:.2f}")
         try:
-            check_draft(subject, written := filled(subject.form, json_in(finished(call), "code")))
-            return written
+            check_draft(subject, candidate := filled(subject.form, json_in(finished(call), "code")))
+            return candidate
         except UserError as error:
             if is_final(call):
                 raise RunError(str(error)) from None

@@ -1,4 +1,7 @@
-"""Entry points: arguments in, exit status out. JAX loads only once a command runs."""
+"""Runs a command from its command-line arguments, and returns its exit status.
+
+The `farl` executable calls `farl`, and the files in `scripts/` call `run`. JAX is imported only once a command runs.
+"""
 
 import io
 import pkgutil
@@ -19,16 +22,19 @@ _FUNCTIONS = {
     "experiment": "studies.experiment:experiment",
     **{name: f"cli.{name}:{name}" for name in ("report", "check", "draft", "bench")},
 }
-_TRAINING, _MULTIRUN = ("search", "compare", "train"), {"-m", "--multirun"}
+_TRAINING_COMMANDS, _MULTIRUN_FLAGS = ("search", "compare", "train"), {"-m", "--multirun"}
 
 
 def run(command: str, arguments: Sequence[str]) -> int:
-    """0 on success, 2 for the user's mistake, and 1 for any other known cause. A signal ends the process."""
+    """Run a command, and return 0 on success, 2 for a mistake in the input, and 1 for any other known failure.
+
+    Ctrl-C and SIGTERM end the process without returning.
+    """
     if {"-h", "--help"} & set(arguments):
         print(help_for(command))
         return 0
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a character that the terminal lacks must not end a run
+        sys.stdout.reconfigure(errors="replace")  # A character that the terminal cannot show must not end a run.
     try:
         with prompt_exit():
             _dispatch(command, arguments)
@@ -42,15 +48,16 @@ def run(command: str, arguments: Sequence[str]) -> int:
 
 
 def _dispatch(command: str, arguments: Sequence[str]) -> None:
-    if command in (*_TRAINING, "evolve") and _MULTIRUN & set(arguments):
+    """Run the command as a sweep, on a cluster, or in this process alone, as its arguments ask."""
+    if command in (*_TRAINING_COMMANDS, "evolve") and _MULTIRUN_FLAGS & set(arguments):
         from farl_jax.cli.sweep import sweep
 
-        sweep(command, [argument for argument in arguments if argument not in _MULTIRUN])
+        sweep(command, [argument for argument in arguments if argument not in _MULTIRUN_FLAGS])
         return
     from farl_jax.cli.overrides import parse_overrides
 
     keys, function = parse_overrides(arguments), pkgutil.resolve_name(f"farl_jax.{_FUNCTIONS[command]}")
-    if command in _TRAINING and any(key.partition(".")[0] == "cluster" for key in keys):
+    if command in _TRAINING_COMMANDS and any(key.partition(".")[0] == "cluster" for key in keys):
         from farl_jax.cli.cluster import run_on_cluster
 
         run_on_cluster(function, keys)
@@ -59,6 +66,7 @@ def _dispatch(command: str, arguments: Sequence[str]) -> None:
 
 
 def farl() -> int:
+    """Run `farl COMMAND key=value ...` from `sys.argv`, and return the exit status."""
     command, *arguments = sys.argv[1:] or ["--help"]
     if command in ("-h", "--help"):
         print(help_for(*COMMANDS))

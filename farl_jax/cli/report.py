@@ -1,4 +1,4 @@
-"""The `report` command."""
+"""Implements the `report` command, which writes the HTML page of a run or a comparison."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +14,15 @@ from farl_jax.runs.ledger import read_ledger
 
 @dataclass(frozen=True)
 class ReportKeys:
+    """The keys of the `report` command. `run` is the folder to report on."""
+
     run: Text
     tensorboard: bool = False
 
 
-def report(given: dict[str, Any]) -> None:
-    keys, _ = split_keys(ReportKeys, given, {})
+def report(raw_keys: dict[str, Any]) -> None:
+    """Write report.html in the folder `run`, and TensorBoard scalars too if they are asked for."""
+    keys, _ = split_keys(ReportKeys, raw_keys, {})
     folder = Path(keys.run).expanduser()
     try:
         say(f"wrote {write_report(folder)}")

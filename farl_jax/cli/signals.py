@@ -1,4 +1,7 @@
-"""Ctrl-C and SIGTERM end a command promptly, even inside a long compile. Under Submitit, a job is requeued."""
+"""Makes Ctrl-C and SIGTERM end a command promptly, even during a long compile.
+
+In a Slurm job that Submitit started, it also makes sure that the job is requeued in time.
+"""
 
 import contextlib
 import os
@@ -12,58 +15,62 @@ from typing import Any, NoReturn
 
 from farl_jax.errors import RunError
 
-GRACE_SECONDS = 6.0
+GRACE_SECONDS = 6.0  # How long a command may take to unwind after a signal, before the process is ended anyway.
 FAREWELL = "interrupted; the same command with the same `out` resumes"
-_STOPS = (signal.SIGINT, signal.SIGTERM)
-_SHOW_CURSOR = "\x1b[?25h"
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SHOW_CURSOR = "\x1b[?25h"  # The terminal code that restores the cursor, which the progress display hides.
 
 
 @contextlib.contextmanager
 def prompt_exit() -> Iterator[None]:
-    """A signal unwinds the command and then ends the process outright, which a run is made to survive.
+    """Within this context, make SIGINT and SIGTERM unwind the command and then end the process with `os._exit`.
 
-    Python's own exit would wait for a compile that goes on behind it, or crash in it. And since Python acts on a
-    signal only between bytecodes, a thread that hears of it at once ends the process after a grace in any case.
+    A run is designed to survive such an exit. Python's normal exit would wait for a compile that is still running in
+    the background, or crash in it. Python also runs signal handlers only between bytecodes, so a watcher thread is
+    woken by the signal at once, and ends the process after `GRACE_SECONDS` even if the main thread is still busy.
 
-    In a job that Submitit started, SIGTERM stays with Submitit, which ignores it: Slurm sends it ahead of the signal
-    on which Submitit requeues the job. The thread runs Submitit's handler for that one, so no compile delays it.
+    In a job that Submitit started, SIGTERM is left to Submitit, which ignores it, because Slurm sends it before the
+    signal on which Submitit requeues the job. The watcher thread calls Submitit's handler for that second signal, so
+    that no compile delays the requeue.
     """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    heard: list[int] = []
+    received: list[int] = []
 
     def unwind(number: int, frame: Any) -> None:
-        heard.append(number)
+        received.append(number)
         raise KeyboardInterrupt
 
-    requeues = _submitit_handlers("checkpoint_and_try_requeue")
-    stops = [int(number) for number in _STOPS if number not in {*requeues, *_submitit_handlers("bypass")}]
-    refusals: list[Exception] = []
+    requeue_handlers = _submitit_handlers("checkpoint_and_try_requeue")
+    stop_signals = [
+        int(number) for number in _STOP_SIGNALS if number not in {*requeue_handlers, *_submitit_handlers("bypass")}
+    ]
+    requeue_errors: list[Exception] = []
 
-    def stop_if_refused(number: int, frame: Any) -> None:
-        if refusals:
-            raise RunError(f"{str(refusals[0]).rstrip('.')}; the same command with the same `out` resumes")
+    def raise_requeue_error(number: int, frame: Any) -> None:
+        if requeue_errors:
+            raise RunError(f"{str(requeue_errors[0]).rstrip('.')}; the same command with the same `out` resumes")
 
-    ours, theirs = socket.socketpair()
-    theirs.setblocking(False)
-    handlers = {number: signal.signal(number, unwind) for number in stops}
-    handlers |= {number: signal.signal(number, stop_if_refused) for number in requeues}
-    before = signal.set_wakeup_fd(theirs.fileno())
-    threading.Thread(target=_watch, args=(ours, stops, requeues, refusals), daemon=True).start()
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    previous_handlers = {number: signal.signal(number, unwind) for number in stop_signals}
+    previous_handlers |= {number: signal.signal(number, raise_requeue_error) for number in requeue_handlers}
+    previous_wakeup_fd = signal.set_wakeup_fd(writer.fileno())
+    threading.Thread(target=_watch, args=(reader, stop_signals, requeue_handlers, requeue_errors), daemon=True).start()
     try:
         yield
     finally:
-        if heard:
-            _leave(heard[0])
-        signal.set_wakeup_fd(before)
-        theirs.close()
-        for number, handler in handlers.items():
+        if received:
+            _exit_now(received[0])
+        signal.set_wakeup_fd(previous_wakeup_fd)
+        writer.close()
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
 
 
 def _submitit_handlers(name: str) -> dict[int, Any]:
-    """Return the signals that Submitit's method of this name handles in this process, each with that handler."""
+    """Return the signal handlers, by signal number, that are Submitit's method `name`."""
     handlers = {int(number): signal.getsignal(number) for number in signal.valid_signals()}
     return {
         number: handler
@@ -72,24 +79,28 @@ def _submitit_handlers(name: str) -> dict[int, Any]:
     }
 
 
-def _watch(wakeups: socket.socket, stops: list[int], requeues: dict[int, Any], refusals: list[Exception]) -> None:
+def _watch(
+    wakeups: socket.socket, stop_signals: list[int], requeue_handlers: dict[int, Any], requeue_errors: list[Exception]
+) -> None:
+    """Read signal numbers from the `wakeups` socket in a thread, and end the process or requeue the job."""
     with wakeups:
-        while heard := wakeups.recv(1):
-            if (number := heard[0]) in stops:
+        while received := wakeups.recv(1):
+            if (number := received[0]) in stop_signals:
                 time.sleep(GRACE_SECONDS)
-                _leave(number)
-            elif number in requeues and not refusals:
+                _exit_now(number)
+            elif number in requeue_handlers and not requeue_errors:
                 try:
-                    requeues[number](number, None)  # It returns only in a job's other tasks, which Slurm ends.
+                    requeue_handlers[number](number, None)  # Returns only in tasks other than 0, which Slurm ends.
                 except SystemExit as requeued:
                     # Unwinding could record a result, which Submitit would take for the end of the job.
                     os._exit(requeued.code if isinstance(requeued.code, int) else 1)
                 except Exception as error:  # The job is not requeued, so the main thread must end it with the cause.
-                    refusals.append(error)
+                    requeue_errors.append(error)
                     signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
-def _leave(number: int) -> NoReturn:
-    with contextlib.suppress(OSError):  # the reader of a pipe may have had the same signal
+def _exit_now(number: int) -> NoReturn:
+    """Print how to resume, and end the process without clean-up, with the exit status for signal `number`."""
+    with contextlib.suppress(OSError):  # If stderr is a pipe, the same signal may have ended its reader.
         os.write(2, f"{_SHOW_CURSOR * sys.stderr.isatty()}{FAREWELL}\n".encode())
     os._exit(128 + number)

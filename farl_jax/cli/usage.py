@@ -1,4 +1,8 @@
-"""What `--help` prints. It imports no library, so the dotted keys are spelt out, and a test holds them to the code."""
+"""Holds the text that `--help` prints.
+
+To start quickly, it imports no library. The dotted keys are therefore written out here, and a test checks them against
+the code.
+"""
 
 import textwrap
 
@@ -17,6 +21,7 @@ _SEARCH = (
 _BACKBONE = (
     "task=BENCHMARK [backbone=mlp|transformer|CLASS] [physics=auto|native|mjx|warp] [budget=SIZE] [budget.PART=VALUE]"
 )
+# For each command, its purpose and the keys that it takes.
 COMMANDS = {
     "search": (
         "Design, train and return a policy for a task.",
@@ -59,6 +64,7 @@ COMMANDS = {
         "[suite=peers|engine|compile|lanes|tasks|gpu] [stage=1|2|3] [peer_python=PATH] [out=DIR]",
     ),
 }
+# For each placeholder of a dotted key, the names that it stands for.
 KEYS = {
     "budget.KEY": (
         "steps rungs probe_episodes held_out_episodes minutes target populations restart sensing baselines ppo a2c "
@@ -83,8 +89,8 @@ KEYS = {
 
 
 def help_for(*commands: str) -> str:
-    """Each command's purpose and form, and then what the words in capitals can be."""
-    forms = [f"{COMMANDS[name][0]}\n{_wrapped(f'farl {name} {COMMANDS[name][1]}')}" for name in commands]
+    """Return each command's purpose and usage, followed by the values that its placeholders can take."""
+    usages = [f"{COMMANDS[name][0]}\n{_wrapped(f'farl {name} {COMMANDS[name][1]}')}" for name in commands]
     choices = {
         "TASK": [*builtin_tasks(), "FILE.py", "brax:ID", "gymnax:ID", "playground:ID", "gymnasium:ID"],
         "METHOD": [*bundled_configs("method"), "FILE.yaml", "CLASS"],
@@ -94,9 +100,9 @@ def help_for(*commands: str) -> str:
         "CLASS": ["your own, as package.module:Name"],
         **{name: keys.split() for name, keys in KEYS.items()},
     }
-    legend = [_wrapped(f"{name}: {', '.join(own)}") for name, own in choices.items() if name in "".join(forms)]
-    last = "Any key can also come from config=FILE.yaml."
-    return "\n\n".join([*forms, "\n".join([*legend, last])])
+    legend = [_wrapped(f"{name}: {', '.join(values)}") for name, values in choices.items() if name in "".join(usages)]
+    footer = "Any key can also come from config=FILE.yaml."
+    return "\n\n".join([*usages, "\n".join([*legend, footer])])
 
 
 def _wrapped(text: str) -> str:

@@ -1,4 +1,7 @@
-"""The `compare` command: methods x repeats, each an ordinary search in a folder of its own."""
+"""Implements the `compare` command, which runs several methods on several seeds and tabulates their results.
+
+Each pair of a method and a seed is an ordinary search in a folder of its own.
+"""
 
 import json
 from collections.abc import Mapping
@@ -24,14 +27,16 @@ from farl_jax.runs.files import disk_errors, write_atomically
 from farl_jax.runs.ledger import SUMMARY_FORMAT
 from farl_jax.studies.finished import read_json, run_once
 
-_ALL = ("farl", "r2e", "eureka", "limen", "revolve", "rf_agent", "independent", "native", "sparse")
-_OWN_KEYS = ("methods", "repeats", "sparse", "out", "seed")
-_STAMP = "compared.json"
+_DEFAULT_METHODS = ("farl", "r2e", "eureka", "limen", "revolve", "rf_agent", "independent", "native", "sparse")
+_COMPARE_ONLY_KEYS = ("methods", "repeats", "sparse", "out", "seed")  # These are not passed unchanged to the searches.
+_STAMP = "compared.json"  # The stamp file in each search's folder; see `studies.finished`.
 
 
 @dataclass(frozen=True)
 class CompareKeys(RunKeys):
-    methods: Annotated[tuple[str, ...], MinLen(1)] = _ALL
+    """The keys of the `compare` command, which docs/commands.md describes."""
+
+    methods: Annotated[tuple[str, ...], MinLen(1)] = _DEFAULT_METHODS
     repeats: Annotated[int, Ge(1), Le(100)] = 3
     budget: str = "auto"
     proposer: Text | None = None
@@ -41,79 +46,102 @@ class CompareKeys(RunKeys):
     sparse: Text | None = None
 
 
-def compare(given: Mapping[str, Any]) -> None:
-    """Repeat after repeat, so that a comparison which is cut short is still even."""
-    configure_jax(given.get("physics"))
-    keys, _ = split_keys(CompareKeys, given, {group: GROUPS[group] for group in ("budget", "llm", "proposer")})
+def compare(raw_keys: Mapping[str, Any]) -> None:
+    """Run every method on every seed, and rewrite the table, the plot and the report after each search.
+
+    All methods run on one seed before any runs on the next, so an interrupted comparison is still balanced.
+    """
+    configure_jax(raw_keys.get("physics"))
+    keys, _ = split_keys(CompareKeys, raw_keys, {group: GROUPS[group] for group in ("budget", "llm", "proposer")})
     if keys.sparse and "sparse" not in keys.methods:
         raise UserError("sparse=FILE needs the method `sparse` among the methods")
-    if len({_name(method, 0) for method in keys.methods}) < len(set(keys.methods)):
+    if len({_folder_name(method, 0) for method in keys.methods}) < len(set(keys.methods)):
         raise UserError("two of the methods have the same name; rename a file")
-    shared, out = {key: value for key, value in given.items() if key not in _OWN_KEYS}, console()
+    shared, terminal = {key: value for key, value in raw_keys.items() if key not in _COMPARE_ONLY_KEYS}, console()
 
     def keys_for(method: str, seed: int, folder: Path | None) -> dict[str, Any]:
-        own = {"method.reward": keys.sparse} if method == "sparse" and keys.sparse else {}
-        return shared | own | {"method": method, "seed": seed, "out": folder and folder / _name(method, seed)}
+        method_keys = {"method.reward": keys.sparse} if method == "sparse" and keys.sparse else {}
+        return (
+            shared
+            | method_keys
+            | {"method": method, "seed": seed, "out": folder and folder / _folder_name(method, seed)}
+        )
 
-    checked = {method: load_inputs(keys_for(method, keys.seed + keys.repeats - 1, None)) for method in keys.methods}
-    first = next(iter(checked.values()))
-    folder, asking = run_folder(keys.out, first.task), [plan for plan in checked.values() if plan.llm]
-    _hold_to_shared(folder, _stamp(first)["shared"])
-    if limits := spending(asking[0].llm if asking else None):
-        out.print(f"{len(asking) * keys.repeats} searches will ask the LLM{limits} each")
+    inputs_by_method = {
+        method: load_inputs(keys_for(method, keys.seed + keys.repeats - 1, None)) for method in keys.methods
+    }
+    first = next(iter(inputs_by_method.values()))
+    folder, using_llm = run_folder(keys.out, first.task), [inputs for inputs in inputs_by_method.values() if inputs.llm]
+    _check_shared_settings(folder, _stamp(first)["shared"])
+    if limits := spending(using_llm[0].llm if using_llm else None):
+        terminal.print(f"{len(using_llm) * keys.repeats} searches will ask the LLM{limits} each")
     results: dict[str, list[Any]] = {}
     for seed in range(keys.seed, keys.seed + keys.repeats):
-        for method in checked:
-            out.print(plain(f"\n{method}, repeat {seed - keys.seed + 1} of {keys.repeats}", "bold"))
-            results.setdefault(method, []).append(_result(keys_for(method, seed, folder)))
+        for method in inputs_by_method:
+            terminal.print(plain(f"\n{method}, repeat {seed - keys.seed + 1} of {keys.repeats}", "bold"))
+            results.setdefault(method, []).append(_search_once(keys_for(method, seed, folder)))
             with disk_errors(folder):
-                table = _write(folder, results, checked)
+                table = _write_comparison(folder, results, inputs_by_method)
     say(f"\n{table}\nwrote report.html, compare.md, compare.csv and best_so_far.png in {folder}")
 
 
-def _name(method: str, seed: int) -> str:
-    """Of a search's folder. A method may be a file, or `package.module:Name`."""
+def _folder_name(method: str, seed: int) -> str:
+    """Return the name of a search's folder. `method` may be a name, a file or `package.module:Name`."""
     return f"{Path(method.rpartition(':')[2]).stem}-{seed}"
 
 
-def _result(given: dict[str, Any]) -> Any:
-    return run_once(given["out"] / _STAMP, _stamp(load_inputs(given)), lambda: search_from_keys(given))
+def _search_once(search_keys: dict[str, Any]) -> Any:
+    """Run a search unless it has already finished, and return the contents of its result.json."""
+    return run_once(
+        search_keys["out"] / _STAMP, _stamp(load_inputs(search_keys)), lambda: search_from_keys(search_keys)
+    )
 
 
-def _stamp(plan: SearchInputs) -> Any:
-    task = plan.task
-    shared = {"task": task.digest, "access": task.interface.access, "physics": task.physics, "llm": plan.keys.llm}
-    shared |= {"budget": plan.budget_name, "learners": repr(plan.keys.learners), "hint": plan.keys.hint}
-    shared |= plan.proposer_settings
-    own = (plan.budget, field_values(plan.method), plan.llm and plan.llm.stored())
-    return {"shared": shared, "own": repr(own)}
+def _stamp(inputs: SearchInputs) -> Any:
+    """Return the settings that identify a search: those `shared` by the whole comparison, and the search's `own`."""
+    task = inputs.task
+    shared = {"task": task.digest, "access": task.interface.access, "physics": task.physics, "llm": inputs.keys.llm}
+    shared |= {"budget": inputs.budget_name, "learners": repr(inputs.keys.learners), "hint": inputs.keys.hint}
+    shared |= inputs.proposer_settings
+    specific = (inputs.budget, field_values(inputs.method), inputs.llm and inputs.llm.stored())
+    return {"shared": shared, "own": repr(specific)}
 
 
-def _hold_to_shared(folder: Path, shared: dict[str, str]) -> None:
-    """Each search holds to its own settings. This keeps another comparison's table from being overwritten."""
+def _check_shared_settings(folder: Path, shared: dict[str, str]) -> None:
+    """Refuse a folder that holds a comparison with other shared settings, whose table would be overwritten.
+
+    Each search checks its own settings when it resumes, but that misses a comparison of different methods or seeds.
+    """
     for path in sorted(folder.glob(f"*/{_STAMP}")):
         stored = (read_json(path) or {}).get("shared", {})
         if changed := [key for key, value in stored.items() if shared.get(key) != value]:
             raise UserError(f"{folder} holds a comparison with another {changed[0]}; choose another `out`")
 
 
-def _write(folder: Path, results: dict[str, list[Any]], plans: dict[str, SearchInputs]) -> str:
-    plan, proposers = next(iter(plans.values())), {method: plan.proposer_name for method, plan in plans.items()}
+def _write_comparison(folder: Path, results: dict[str, list[Any]], inputs_by_method: dict[str, SearchInputs]) -> str:
+    """Write the comparison's CSV, Markdown table, plot, summary and report, and return the Markdown."""
+    inputs, proposers = (
+        next(iter(inputs_by_method.values())),
+        {method: inputs.proposer_name for method, inputs in inputs_by_method.items()},
+    )
     proposer = next((name for name in proposers.values() if name != "none"), "none")
     caption = (
-        f"{plan.task.name}, with access={plan.keys.access} and a budget of {plan.budget.steps:,} training steps "
-        f"per search (budget={plan.budget_name}). Proposer: {proposer}."
+        f"{inputs.task.name}, with access={inputs.keys.access} and a budget of {inputs.budget.steps:,} training steps "
+        f"per search (budget={inputs.budget_name}). Proposer: {proposer}."
     )
     table = rows(results, proposers)
     write_csv(folder / "compare.csv", table)
-    text = markdown(table, f"{caption} Outcome: {plan.task.definition.outcome}.")
+    text = markdown(table, f"{caption} Outcome: {inputs.task.definition.outcome}.")
     (folder / "compare.md").write_text(text, encoding="utf-8")
-    plot(folder / "best_so_far.png", results, caption, plan.task.definition.outcome)
-    runs = {method: [_name(method, run["settings"]["seed"]) for run in own] for method, own in results.items()}
-    about = {"task": plan.task.name, "caption": caption, "outcome": plan.task.definition.outcome}
+    plot(folder / "best_so_far.png", results, caption, inputs.task.definition.outcome)
+    runs = {
+        method: [_folder_name(method, run["settings"]["seed"]) for run in method_results]
+        for method, method_results in results.items()
+    }
+    header = {"task": inputs.task.name, "caption": caption, "outcome": inputs.task.definition.outcome}
     write_atomically(
         folder / COMPARISON,
-        json.dumps({"format": SUMMARY_FORMAT, **about, "proposers": proposers, "runs": runs}).encode(),
+        json.dumps({"format": SUMMARY_FORMAT, **header, "proposers": proposers, "runs": runs}).encode(),
     )
     write_report(folder)
     return text

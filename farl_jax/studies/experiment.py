@@ -1,4 +1,7 @@
-"""The `experiment` command: a protocol's runs, each an ordinary one in a folder of its own, and their table."""
+"""Implements the `experiment` command, which runs a protocol's grid and tabulates the results.
+
+Each cell of the grid is an ordinary search or training in a folder of its own.
+"""
 
 import itertools
 import json
@@ -23,11 +26,13 @@ from farl_jax.studies.finished import finished, run_once
 from farl_jax.studies.protocols import Keys, Repeats, read_protocol
 from farl_jax.tasks.loading import source_of
 
-_STAMP = "experiment.json"
+_STAMP = "experiment.json"  # The stamp file in each run's folder; see `studies.finished`.
 
 
 @dataclass(frozen=True)
 class ExperimentKeys:
+    """The keys of the `experiment` command itself, which docs/commands.md describes."""
+
     protocol: Text
     rows: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
@@ -38,16 +43,22 @@ class ExperimentKeys:
 
 
 class Cell(NamedTuple):
+    """One run of the grid: its row, its column (empty if the protocol has none), and its keys with `seed` and `out`."""
+
     row: str
     column: str
     keys: Keys
 
 
-def experiment(given: Mapping[str, Any]) -> None:
-    """Repeat after repeat, so that one which is cut short is still even. Keys that are not its own go to every run."""
-    own = field_names(ExperimentKeys)
-    keys, _ = split_keys(ExperimentKeys, {key: value for key, value in given.items() if key in own}, {})
-    changes = {key: value for key, value in given.items() if key not in own}
+def experiment(raw_keys: Mapping[str, Any]) -> None:
+    """Run the chosen rows and columns of a protocol, and rewrite the table after each run.
+
+    Keys that are not in `ExperimentKeys` are passed to every run. All cells run on one seed before any runs on the
+    next, so an interrupted experiment is still balanced.
+    """
+    experiment_names = field_names(ExperimentKeys)
+    keys, _ = split_keys(ExperimentKeys, {key: value for key, value in raw_keys.items() if key in experiment_names}, {})
+    changes = {key: value for key, value in raw_keys.items() if key not in experiment_names}
     protocol = read_protocol(keys.protocol)
     folder = Path(keys.out or f"outputs/{Path(keys.protocol).stem}").expanduser()
     seeds, columns = range(keys.seed, keys.seed + (keys.repeats or protocol.repeats)), list(protocol.columns) or [""]
@@ -58,7 +69,7 @@ def experiment(given: Mapping[str, Any]) -> None:
     pairs = set(itertools.product(_chosen("row", keys.rows, protocol.rows), _chosen("column", keys.columns, columns)))
     chosen = [cell for cell in cells if cell[:2] in pairs]
     command, check = (train_from_keys, train_keys) if protocol.command == "train" else (search_from_keys, load_inputs)
-    for cell in chosen[-len(pairs) :]:  # so that a mistake in the last run does not wait for the others
+    for cell in chosen[-len(pairs) :]:  # Check each row and column first, so that no mistake is found hours later.
         try:
             configure_jax(cell.keys.get("physics"))
             check(cell.keys | {"out": None})
@@ -72,7 +83,7 @@ def experiment(given: Mapping[str, Any]) -> None:
             search_from_keys(cell.keys | {"out": None, "dry_run": True})
         say(f"\n{len(chosen)} searches in all: each of these on {len(seeds)} seed(s)")
         return
-    about = {
+    header = {
         "format": SUMMARY_FORMAT,
         "rows": protocol.published,
         "columns": list(protocol.columns),
@@ -82,14 +93,15 @@ def experiment(given: Mapping[str, Any]) -> None:
         console().print(plain(f"\n{_title(cell)}: run {number} of {len(chosen)}", "bold"))
         run_once(cell.keys["out"] / _STAMP, _stamp(cell), partial(command, cell.keys))
         with disk_errors(folder):
-            text = _write(folder, about, cells)
+            text = _write(folder, header, cells)
     say(f"\n{text}\nwrote results.json and results.md in {folder}")
 
 
-def _chosen(what: str, names: tuple[str, ...], valid: Collection[str]) -> Collection[str]:
+def _chosen(kind: str, names: tuple[str, ...], valid: Collection[str]) -> Collection[str]:
+    """Check the names of the rows or columns that the user chose, and return them, or all if none was chosen."""
     for name in names:
         if name not in valid:
-            raise UserError(unknown(what, name, valid))
+            raise UserError(unknown(kind, name, valid))
     return names or valid
 
 
@@ -98,7 +110,7 @@ def _title(cell: Cell) -> str:
 
 
 def _stamp(cell: Cell) -> Keys:
-    """The run's keys, with each file's digest in place of its path."""
+    """Return the run's keys without `out`, and with each file's digest in place of its path."""
 
     def stamped(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -109,11 +121,14 @@ def _stamp(cell: Cell) -> Keys:
     return {key: stamped(value) for key, value in cell.keys.items() if key != "out"}
 
 
-def _write(folder: Path, about: Keys, cells: list[Cell]) -> str:
-    """Of every run that has ended, whichever command ran it."""
+def _write(folder: Path, header: Keys, cells: list[Cell]) -> str:
+    """Write results.json and results.md, and return the Markdown table.
+
+    They cover every cell that has finished, including those that another command ran in the same folder.
+    """
     ended = ((cell, finished(cell.keys["out"] / _STAMP, _stamp(cell))) for cell in cells)
     runs = [{"row": cell.row, "column": cell.column, **summary(result)} for cell, result in ended if result]
-    results = about | {"runs": runs}
+    results = header | {"runs": runs}
     write_atomically(folder / "results.json", f"{json.dumps(results, ensure_ascii=False, indent=1)}\n".encode())
     write_atomically(folder / "results.md", (text := table(results)).encode())
     return text

@@ -1,4 +1,8 @@
-"""One of many runs. Once it has ended, a stamp of its settings lies beside its result."""
+"""Lets `compare` and `experiment` skip the runs that have already finished.
+
+When a run ends, its settings are written as JSON to a stamp file next to its result.json. The run counts as finished
+only while that stamp equals the settings that are asked for.
+"""
 
 import contextlib
 import json
@@ -12,21 +16,26 @@ from farl_jax.api.search import NoChampion
 
 
 def read_json(path: Path) -> Any:
+    """Return a JSON file's contents, or None if it is missing or malformed."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
         return json.loads(path.read_bytes())
     return None
 
 
-def finished(path: Path, stamp: Any) -> Any:
-    """The result of the run beside `path`, if it ended under these very settings."""
-    return read_json(path.with_name("result.json")) if read_json(path) == stamp else None
+def finished(stamp_path: Path, stamp: Any) -> Any:
+    """Return the contents of the run's result.json if the file `stamp_path` holds `stamp`, and otherwise None."""
+    return read_json(stamp_path.with_name("result.json")) if read_json(stamp_path) == stamp else None
 
 
-def run_once(path: Path, stamp: Any, run: Callable[[], object]) -> Any:
-    """A run that has ended is not opened again, which would add to its time."""
-    if not finished(path, stamp):
-        jax.clear_caches()  # so that no run's time gains from what another compiled
+def run_once(stamp_path: Path, stamp: Any, run: Callable[[], object]) -> Any:
+    """Call `run` unless the run has finished with the settings `stamp`, and return its result.json's contents.
+
+    A finished run is not opened again, because that would add to its recorded time. A search in which no design trained
+    counts as finished.
+    """
+    if not finished(stamp_path, stamp):
+        jax.clear_caches()  # No run should look faster because an earlier one compiled its functions.
         with contextlib.suppress(NoChampion):
             run()
-        path.write_text(json.dumps(stamp))
-    return finished(path, stamp)
+        stamp_path.write_text(json.dumps(stamp))
+    return finished(stamp_path, stamp)

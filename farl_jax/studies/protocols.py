@@ -1,4 +1,4 @@
-"""A protocol file: a grid of searches or trainings, each given by its command's keys."""
+"""Reads the protocol files of the `experiment` command. A protocol is a grid of searches or trainings."""
 
 import re
 from collections.abc import Mapping
@@ -13,12 +13,21 @@ from farl_jax.records import validated
 
 Keys = dict[str, Any]
 Repeats = Annotated[int, Ge(1), Le(100)]
-_NAME = re.compile(r"\w[\w.=+-]{0,63}")  # it is a folder's too
+_NAME = re.compile(r"\w[\w.=+-]{0,63}")  # A row's or column's name, which is also used as a folder name.
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """A run has the `keys`, then its column's, then its row's. A row's `paper` is a published figure, for the table."""
+    """The contents of a protocol file. Each pair of a row and a column is run `repeats` times.
+
+    Attributes:
+        rows: Each row's keys, which override the column's. The key `paper` is not passed to the run: it holds a
+            published figure for the table.
+        columns: Each column's keys, which override `keys`.
+        keys: The keys that all runs share.
+        command: The command that each run executes.
+        repeats: The number of seeds.
+    """
 
     rows: Annotated[dict[str, Keys], MinLen(1), MaxLen(100)]
     columns: Annotated[dict[str, Keys], MaxLen(100)] = field(default_factory=dict)
@@ -27,23 +36,32 @@ class Protocol:
     repeats: Repeats = 1
 
     def keys_of(self, row: str, column: str, changes: Mapping[str, Any]) -> Keys:
-        """Another `budget` among the `changes` replaces the protocol's whole."""
+        """Return the keys of one row and column, with the command line's `changes` applied last.
+
+        If `changes` names another `budget`, the protocol's `budget.KEY` values are dropped too.
+        """
         layers = self.keys, self.columns.get(column, {}), self.rows[row]
-        own = {key: value for layer in layers for key, value in dotted(layer) if key != "paper"}
-        kept = {key: value for key, value in own.items() if not ("budget" in changes and key.startswith("budget."))}
-        return kept | dict(changes)
+        protocol_keys = {key: value for layer in layers for key, value in dotted(layer) if key != "paper"}
+        applicable = {
+            key: value
+            for key, value in protocol_keys.items()
+            if not ("budget" in changes and key.startswith("budget."))
+        }
+        return applicable | dict(changes)
 
     @property
     def published(self) -> dict[str, str]:
+        """Each row's published figure, or an empty string if it has none."""
         return {row: str(keys.get("paper", "")) for row, keys in self.rows.items()}
 
 
 def read_protocol(path: str) -> Protocol:
+    """Read and check a protocol file."""
     protocol = validated(Protocol, read_config(path), f"{path}: ")
     for name in (*protocol.rows, *protocol.columns):
         if not _NAME.fullmatch(name):
             raise UserError(f"{path}: {name!r} cannot name a folder; use up to 64 letters, digits and _ . = + -")
     for keys in (protocol.keys, *protocol.rows.values(), *protocol.columns.values()):
-        if taken := {"seed", "out", "dry_run"} & set(keys):
-            raise UserError(f"{path}: `{min(taken)}` belongs on the command line, not in a protocol")
+        if reserved := {"seed", "out", "dry_run"} & set(keys):
+            raise UserError(f"{path}: `{min(reserved)}` belongs on the command line, not in a protocol")
     return protocol
