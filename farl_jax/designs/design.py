@@ -1,4 +1,7 @@
-"""Designs, lanes, and what training a lane gives."""
+"""The records that say what to train: a design with its exploration settings and relay, and a lane.
+
+Methods build them, the population engine trains them, and the ledger stores designs as JSON.
+"""
 
 import dataclasses
 import functools
@@ -15,14 +18,21 @@ from farl_jax.programs.contract import is_summed
 from farl_jax.programs.source import program_id
 from farl_jax.records import validated
 
-MAX_COORDINATES = 16
+MAX_COORDINATES = 16  # The most observation coordinates that a novelty bonus may use.
+# The sources of two fixed programs, which pass on the task's own observation and its own reward.
 RAW_OBSERVATION = '"""The raw observation, unchanged."""\n\n\ndef observe(obs):\n    return obs.vector\n'
 NATIVE_REWARD = '"""The task\'s own reward."""\n\n\ndef reward(step):\n    return {"native": step.native_reward}\n'
 
 
 @dataclass(frozen=True)
 class Novelty:
-    """A training-only bonus of at most `weight` a step, for rare values of raw `coordinates` in units of `scales`."""
+    """A count-based bonus for rarely visited observations, which is added to the reward during training only.
+
+    Attributes:
+        weight: The largest bonus per step.
+        coordinates: The indices of the raw observation's values in which novelty is measured.
+        scales: The unit of each coordinate. Its value is divided by this before visits are counted.
+    """
 
     weight: NonNegative
     coordinates: Annotated[tuple[Annotated[int, Ge(0)], ...], Len(1, MAX_COORDINATES)]
@@ -35,28 +45,45 @@ class Novelty:
 
 @dataclass(frozen=True)
 class Exploration:
+    """A design's exploration profile, with the settings of its novelty bonus if it has one."""
+
     profile: Profile = "native"
     novelty: Novelty | None = None
 
 
 @dataclass(frozen=True)
 class Relay:
-    """The frozen policy `source`, with its own `observation` and `learner`, acts until it is past `milestone`.
+    """A policy relay: a frozen source policy starts some training episodes, and hands over once past a milestone.
 
-    The milestone's timing is not public, so the handoff goes by `readiness`: a reward program with one
-    term, which is positive where the learner may take over.
+    Programs may not see the step at which a milestone is reached, so `readiness` decides when to hand over.
+
+    Attributes:
+        milestone: The name of the milestone that the source policy should get past.
+        readiness: The text of a reward program with one term, which is positive where the learner may take over.
+        source: The id under which the source policy is stored.
+        observation: The text of the source policy's observation program.
+        learner: The learner that trained the source policy, which is needed to compute its actions.
     """
 
     milestone: str
     readiness: str
-    source: Annotated[str, Predicate(str.isalnum)]  # names a folder
+    source: Annotated[str, Predicate(str.isalnum)]  # It is used as a folder name, so it must be alphanumeric.
     observation: str
     learner: Learner
 
 
 @dataclass(frozen=True)
 class Design:
-    """Two programs' sources, a learner with its hyperparameters, term multipliers, and aids to exploration."""
+    """Everything that is chosen about how a policy is trained on a task, apart from the seed and the training length.
+
+    Attributes:
+        observation: The source of the observation program.
+        reward: The source of the reward program.
+        learner: The learner with its hyperparameters.
+        weights: The multipliers of the reward's terms, by name. A term that is not listed has the weight 1.
+        exploration: The exploration profile and novelty bonus.
+        relay: The policy relay that assists training, or None.
+    """
 
     observation: str
     reward: str
@@ -67,19 +94,21 @@ class Design:
 
     @functools.cached_property
     def id(self) -> str:
+        """A short hash of the design's JSON, which identifies the design."""
         return program_id(json.dumps(self.to_json(), sort_keys=True))[:8]
 
     @property
     def sources(self) -> set[str]:
-        """The sources of all its programs, a relay's included."""
-        relayed = (self.relay.observation, self.relay.readiness) if self.relay else ()
-        return {self.observation, self.reward, *relayed}
+        """The source texts of all the design's programs, including those of its relay."""
+        relay_sources = (self.relay.observation, self.relay.readiness) if self.relay else ()
+        return {self.observation, self.reward, *relay_sources}
 
     def multipliers(self, terms: Iterable[str]) -> list[float]:
-        """What each term counts for in the reward: its weight, or 0 if it is only logged."""
+        """Return each term's multiplier in the reward: its weight, or 0 if the term is only logged."""
         return [self.weights.get(name, 1.0) * is_summed(name) for name in terms]
 
     def with_settings(self, changes: dict[str, Any]) -> "Design":
+        """Return a copy with these hyperparameters of the learner changed. The new values are not validated."""
         return dataclasses.replace(self, learner=dataclasses.replace(self.learner, **changes))
 
     def to_json(self) -> dict[str, Any]:
@@ -87,7 +116,7 @@ class Design:
         return {**programs, **_learner_json(self.learner), "weights": self.weights, **self.aids()}
 
     def aids(self) -> dict[str, Any]:
-        """Exploration and relay as JSON, where the design has them."""
+        """Return the exploration settings and the relay as JSON, leaving out whichever has its default value."""
         aids: dict[str, Any] = {}
         if self.exploration != Exploration():
             aids["exploration"] = dataclasses.asdict(self.exploration)
@@ -97,6 +126,7 @@ class Design:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Design":
+        """Rebuild a design from the result of `to_json`, validating its learner, exploration settings and relay."""
         aids: dict[str, Any] = {}
         if "exploration" in data:
             aids["exploration"] = validated(Exploration, data["exploration"], "exploration.")
@@ -115,5 +145,7 @@ def _learner_from(data: dict[str, Any]) -> Learner:
 
 
 class Lane(NamedTuple):
+    """One design on one seed, which trains one policy."""
+
     design: Design
     seed: int

@@ -1,4 +1,4 @@
-"""The results of training and evaluating one lane."""
+"""The results of training and evaluating one lane. The engine produces them, and the ledger stores them."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -8,11 +8,22 @@ from pydantic import AliasChoices, Field
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Training since the previous checkpoint, up to `steps`.
+    """One point of a learning curve, which summarises the training since the previous point.
 
-    `outcome`, `episode_return`, `length` and `milestones` are means over the unassisted `episodes` that
-    ended, and None or empty if none did. `terms` are unweighted means over the learner's steps. `learner_metrics`
-    is empty before the first update. `source_steps` of the steps were a relay source's.
+    Means over episodes count only those that ended in this interval and that no relay assisted. If there were none,
+    these means are None or empty.
+
+    Attributes:
+        steps: The lane's total number of training steps at this point.
+        episodes: The number of unassisted episodes that ended in the interval.
+        outcome: The episodes' mean outcome.
+        episode_return: The episodes' mean return under the design's reward, without any novelty bonus.
+        length: The episodes' mean length in steps.
+        milestones: The share of the episodes that reached each milestone.
+        terms: Each reward term's unweighted mean over the steps that the learner took.
+        learner_metrics: The mean of each of the learner's metrics. It is empty if the learner made no update.
+        source_steps: The number of steps in the interval that a relay's source policy took.
+        handoffs: The number of times in the interval that the source policy handed over to the learner.
     """
 
     steps: int
@@ -22,7 +33,7 @@ class Checkpoint:
     length: float | None
     milestones: dict[str, float]
     terms: dict[str, float]
-    # Runs of format 1 store this under the second name.
+    # Runs of format 1 store this field under the name `optimiser`.
     learner_metrics: Annotated[dict[str, float], Field(validation_alias=AliasChoices("learner_metrics", "optimiser"))]
     source_steps: int = 0
     handoffs: int = 0
@@ -30,26 +41,39 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Score:
-    """The evaluator's verdict on a deterministic policy: each episode's outcome and milestone flags."""
+    """The evaluator's results for a policy over a set of evaluation episodes.
+
+    Attributes:
+        outcomes: Each episode's outcome.
+        milestones: For each milestone, whether each episode reached it.
+        steps: The total number of environment steps in the episodes.
+    """
 
     outcomes: list[float]
     milestones: dict[str, list[bool]]
     steps: int
 
     def rate(self, milestone: str) -> float:
+        """Return the share of the episodes that reached a milestone."""
         return sum(self.milestones[milestone]) / len(self.outcomes)
 
     @property
     def mean(self) -> float:
+        """The mean outcome of the episodes."""
         return sum(self.outcomes) / len(self.outcomes)
 
 
 @dataclass(frozen=True)
 class LaneResult:
-    """`status` is `ok` or names the fault; a lane with a fault has no `score`.
+    """The result of training one lane and scoring its final policy.
 
-    `drift` is how far training moved the actor's weights, as a share of their first length. Of the
-    `trained_steps`, the first `reused_steps` were taken in an earlier wave.
+    Attributes:
+        status: `ok`, or the name of the fault that stopped the lane.
+        trained_steps: The number of training steps, including `reused_steps`.
+        curve: The learning curve.
+        score: The deterministic policy's score, or None if the lane has a fault.
+        drift: The distance that training moved the actor's weights, divided by their initial norm.
+        reused_steps: The number of steps that were taken in an earlier wave, from which the lane resumed.
     """
 
     status: str
@@ -61,14 +85,16 @@ class LaneResult:
 
     @property
     def training_outcome(self) -> float:
-        """The evaluator's mean over the learning curve: high for a lane that gets there early."""
+        """The mean outcome over the learning curve, or 0 if it has none. It is higher for a lane that learns sooner."""
         points = [point.outcome for point in self.curve if point.outcome is not None]
         return sum(points) / len(points) if points else 0.0
 
     @property
     def source_steps(self) -> int:
+        """The total number of training steps that a relay's source policy took."""
         return sum(point.source_steps for point in self.curve)
 
     @property
     def handoffs(self) -> int:
+        """The total number of times that a relay's source policy handed over to the learner."""
         return sum(point.handoffs for point in self.curve)

@@ -37,18 +37,21 @@ __all__ = [
 ]
 
 LEARNERS: dict[str, type[Learner]] = {kind.name: kind for kind in (PPO, A2C, SAC, TD3, DDPG, DQN)}
+# The network sizes among which a search chooses. `with_network` defines them.
 NETWORKS = ("default", "wide", "narrow", "deep")
 LearnerLike = str | Learner | type[Learner]
 
 
-def find_learner(given: LearnerLike) -> Learner | type[Learner]:
+def find_learner(learner: LearnerLike) -> Learner | type[Learner]:
     """Return the class or the object that a built-in name or `package.module:Name` stands for."""
-    if isinstance(given, str) and not is_reference(given) and given not in LEARNERS:
-        raise UserError(f"{unknown('learner', given, LEARNERS)} Or give your own as package.module:Name.")
-    found = (LEARNERS.get(given) or resolve(given)) if isinstance(given, str) else given
-    if not (isinstance(found, Learner) or (isinstance(found, type) and issubclass(found, Learner))):
-        raise UserError(f"the learner {given!r:.100} is no subclass of farl_jax.learners.Learner, nor an object of one")
-    return found
+    if isinstance(learner, str) and not is_reference(learner) and learner not in LEARNERS:
+        raise UserError(f"{unknown('learner', learner, LEARNERS)} Or give your own as package.module:Name.")
+    resolved = (LEARNERS.get(learner) or resolve(learner)) if isinstance(learner, str) else learner
+    if not (isinstance(resolved, Learner) or (isinstance(resolved, type) and issubclass(resolved, Learner))):
+        raise UserError(
+            f"the learner {learner!r:.100} is no subclass of farl_jax.learners.Learner, nor an object of one"
+        )
+    return resolved
 
 
 def make_learner(given: LearnerLike, hyperparameters: Mapping[str, Any] = {}, prefix: str = "learner.") -> Learner:
@@ -59,13 +62,15 @@ def make_learner(given: LearnerLike, hyperparameters: Mapping[str, Any] = {}, pr
         hyperparameters: Changes to its hyperparameters, as a user or an LLM wrote them.
         prefix: What error messages put before a hyperparameter's name.
     """
-    found = find_learner(given)
-    kind, values = (found, {}) if isinstance(found, type) else (type(found), field_values(found))
-    types = typing.get_type_hints(kind)
-    for name in tunable_names(kind):
+    resolved = find_learner(given)
+    learner_class, values = (resolved, {}) if isinstance(resolved, type) else (type(resolved), field_values(resolved))
+    types = typing.get_type_hints(learner_class)
+    for name in tunable_names(learner_class):
         if types[name] not in (float, int, bool):
-            raise UserError(f"{kind.__name__}.{name} is no float, int or bool, so declare it with `static_field`")
-    learner = validated(kind, values | dict(hyperparameters), prefix)
+            raise UserError(
+                f"{learner_class.__name__}.{name} is no float, int or bool, so declare it with `static_field`"
+            )
+    learner = validated(learner_class, values | dict(hyperparameters), prefix)
     learner.check()
     return learner
 
@@ -88,7 +93,10 @@ def profile_has_effect(learner: Learner, profile: Profile, steps: int) -> bool:
 
 
 def with_network(template: Learner, network: str) -> Learner:
-    """The template with its layers doubled in width, halved, or with the last one repeated."""
+    """Return the template with its hidden layers resized as one of the `NETWORKS` says.
+
+    `wide` doubles the widths, `narrow` halves them, `deep` repeats the last layer and `default` changes nothing.
+    """
     sizes = template.hidden
     hidden = {
         "default": sizes,
@@ -103,4 +111,5 @@ def with_network(template: Learner, network: str) -> Learner:
 
 
 def network_of(learner: Learner, template: Learner) -> str:
+    """Return the name in `NETWORKS` that gives the template the learner's hidden layers, or `default` if none does."""
     return next((name for name in NETWORKS if with_network(template, name).hidden == learner.hidden), "default")

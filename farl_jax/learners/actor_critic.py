@@ -1,4 +1,4 @@
-"""What the on-policy learners share: a stochastic actor, a state-value critic and the samples of a rollout."""
+"""The base class of PPO and A2C: a stochastic actor, a state-value critic, and the processing of a rollout."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -21,6 +21,16 @@ from farl_jax.tasks.interface import Actions, Discrete
 
 
 class ActorCriticState(NamedTuple):
+    """The training state of an on-policy learner.
+
+    Attributes:
+        actor: A dict of the policy network's parameters, `layers`, and for continuous actions their `log_sd`.
+        critic: The value network's parameters.
+        opt_state: The state of the one optimiser that updates both networks.
+        running_return: The discounted sum of rewards so far in each environment's episode, with shape [envs].
+        return_statistics: The running statistics of that sum, by which rewards are scaled.
+    """
+
     actor: Any
     critic: Any
     opt_state: Any
@@ -29,6 +39,17 @@ class ActorCriticState(NamedTuple):
 
 
 class Samples(NamedTuple):
+    """A rollout prepared for the loss. Each array has a leading axis of length `rollout * envs`, or one minibatch.
+
+    Attributes:
+        obs: The observations.
+        action: The actions that were taken.
+        log_prob: The actions' log-probabilities under the policy that took them.
+        advantage: The generalised advantage estimates.
+        target: The critic's regression targets.
+        valid: Whether each step may be learned from, as in `Experience`.
+    """
+
     obs: jax.Array
     action: jax.Array
     log_prob: jax.Array
@@ -86,11 +107,21 @@ class ActorCritic(Learner):
         return sample_action(self.apply_network(actor["layers"], obs), actor, actions, key)
 
     def value(self, critic: Any, obs: jax.Array) -> jax.Array:
+        """Return the critic's state values.
+
+        Args:
+            critic: The value network's parameters.
+            obs: Observations of shape [batch, features].
+
+        Returns:
+            Values of shape [batch].
+        """
         return self.apply_network(critic, obs)[:, 0]
 
     def _samples(
         self, state: ActorCriticState, actions: Actions, steps: Experience
     ) -> tuple[ActorCriticState, Samples]:
+        """Turn a rollout into flat `Samples`, and return the state with updated return statistics and the samples."""
         state, steps = self._scale_rewards(state, steps)
         flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), steps)
         value = self.value(state.critic, flat.obs).reshape(steps.reward.shape)
@@ -101,7 +132,10 @@ class ActorCritic(Learner):
         return state, Samples(flat.obs, flat.action, log_prob, advantage.ravel(), target, flat.valid)
 
     def _scale_rewards(self, state: ActorCriticState, steps: Experience) -> tuple[ActorCriticState, Experience]:
-        """Divide by the running SD of the discounted return, so that one setting suits any reward's scale."""
+        """Divide the rewards by the running standard deviation of the discounted return, if `normalize_rewards` is set.
+
+        This lets the same hyperparameters suit rewards of any scale. The returned state has the updated statistics.
+        """
 
         def forward(running: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             running = self.gamma * running + step[0]
@@ -121,7 +155,7 @@ class ActorCritic(Learner):
     def _total_loss(
         self, values: jax.Array, batch: Samples, policy_losses: jax.Array, entropies: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """The loss, and its policy, value and entropy parts."""
+        """Return the total loss, and a vector of its unweighted parts: policy loss, value loss and entropy."""
         errors = (values - batch.target) ** 2
         policy, value, entropy = parts = masked_mean(jnp.stack([policy_losses, errors, entropies]), batch.valid)
         return policy + self.value_coefficient * value - self.entropy_coefficient * entropy, parts
@@ -129,7 +163,7 @@ class ActorCritic(Learner):
     def _apply_gradients(
         self, params: Any, opt_state: Any, gradient: Any, progress: jax.Array
     ) -> tuple[Any, jax.Array]:
-        """The parameters and optimiser after one clipped step, and the gradient's norm."""
+        """Take one step with the clipped gradient. Return `(params, opt_state)` and the norm before clipping."""
         norm, rate = optax.tree.norm(gradient), self.learning_rate_at(progress)
         gradient = optax.tree.scale(jnp.minimum(1, self.max_gradient_norm / (norm + 1e-6)), gradient)
         return apply_gradients(self.optimiser, params, opt_state, gradient, rate), norm

@@ -1,4 +1,4 @@
-"""Checks a learner against a task before anything trains, by tracing it once."""
+"""Checks that a learner suits a task and follows the `Learner` interface, by tracing it once before training."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from farl_jax.learners.base import Learner
 from farl_jax.learners.experience import zero_batches, zero_experience
 from farl_jax.tasks.interface import Actions, Discrete
 
-MAX_LEARNER_METRICS = 8
+MAX_LEARNER_METRICS = 8  # The engine pads every learner's metrics to this length.
 
 
 def check_learner(learner: Learner, actions: Actions, features: int) -> None:
@@ -20,6 +20,7 @@ def check_learner(learner: Learner, actions: Actions, features: int) -> None:
     if not isinstance(actions, learner.action_spaces):
         kind, others = "discrete" if isinstance(actions, Discrete) else "continuous", ", ".join(learners_for(actions))
         raise UserError(f"{learner.name} cannot take this task's {kind} actions; choose from {others}")
+    # A built-in learner with the default MLP is known to follow the interface.
     if type(learner) in LEARNERS.values() and learner.network is None:
         return
     if len(learner.metric_names) > MAX_LEARNER_METRICS:
@@ -31,13 +32,14 @@ def check_learner(learner: Learner, actions: Actions, features: int) -> None:
 
 
 def _call_every_method(learner: Learner, actions: Actions, features: int) -> None:
+    """Call `init`, `act`, `greedy_action` and `update` on dummy inputs, and assert the shapes of their results."""
     key, obs = jax.random.key(0), jnp.ones((learner.envs, features))
-    state, expected = learner.init(key, actions, obs[0]), (learner.envs, *actions.zero().shape)
+    state, action_shape = learner.init(key, actions, obs[0]), (learner.envs, *actions.zero().shape)
     assert hasattr(state, "actor"), "the state from `init` has no attribute `actor`"
     assert _is_plain(state.actor), "`state.actor` must be nested dicts and lists of arrays, so that it can be stored"
-    chex.assert_shape(learner.act(state.actor, actions, obs, key), expected, custom_message="the result of `act`")
+    chex.assert_shape(learner.act(state.actor, actions, obs, key), action_shape, custom_message="the result of `act`")
     greedy = learner.greedy_action(state.actor, actions, obs)
-    chex.assert_shape(greedy, expected, custom_message="the result of `greedy_action`")
+    chex.assert_shape(greedy, action_shape, custom_message="the result of `greedy_action`")
     data: Any = zero_experience(actions, features, (learner.rollout, learner.envs))
     if learner.replay:
         data = zero_batches(actions, features, (getattr(learner, "policy_delay", 1), learner.replay.batch_size))
@@ -47,6 +49,7 @@ def _call_every_method(learner: Learner, actions: Actions, features: int) -> Non
 
 
 def _is_plain(tree: Any) -> bool:
+    """Tell whether a tree consists only of lists, dicts with string keys and arrays."""
     if isinstance(tree, dict):
         return all(isinstance(name, str) and _is_plain(entry) for name, entry in tree.items())
     return all(map(_is_plain, tree)) if isinstance(tree, list) else hasattr(tree, "shape")

@@ -1,4 +1,8 @@
-"""An actor's output `out`, as [batch, actions]: logits, or the means of a Gaussian with the actor's `log_sd`."""
+"""The action distributions of the on-policy learners: categorical for discrete actions, Gaussian for continuous ones.
+
+`outputs` is the policy network's output, of shape [batch, actions.size]. It holds the logits or the Gaussian's means.
+The Gaussian's log standard deviations are `actor["log_sd"]`, and do not depend on the observation.
+"""
 
 from typing import Any
 
@@ -8,22 +12,25 @@ import jax.numpy as jnp
 from farl_jax.tasks.interface import Actions, Discrete
 
 
-def greedy_action(out: jax.Array, actions: Actions) -> jax.Array:
-    return out.argmax(axis=-1) if isinstance(actions, Discrete) else out
+def greedy_action(outputs: jax.Array, actions: Actions) -> jax.Array:
+    """Return the most likely actions, with shape [batch] if discrete and [batch, actions.size] if continuous."""
+    return outputs.argmax(axis=-1) if isinstance(actions, Discrete) else outputs
 
 
-def sample_action(out: jax.Array, actor: Any, actions: Actions, key: jax.Array) -> jax.Array:
+def sample_action(outputs: jax.Array, actor: Any, actions: Actions, key: jax.Array) -> jax.Array:
+    """Sample one action for each row of `outputs`. Continuous actions are not clipped."""
     if isinstance(actions, Discrete):
-        return jax.random.categorical(key, out)
-    return out + jnp.exp(actor["log_sd"])[None] * jax.random.normal(key, out.shape)
+        return jax.random.categorical(key, outputs)
+    return outputs + jnp.exp(actor["log_sd"])[None] * jax.random.normal(key, outputs.shape)
 
 
 def log_prob_and_entropy(
-    out: jax.Array, actor: Any, actions: Actions, action: jax.Array
+    outputs: jax.Array, actor: Any, actions: Actions, action: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
+    """Return the log-probability of each `action` and the entropy of its distribution, both of shape [batch]."""
     if isinstance(actions, Discrete):
-        logs = jax.nn.log_softmax(out)
-        chosen = jnp.sum(logs * jax.nn.one_hot(action, actions.size), axis=-1)
-        return chosen, -jnp.sum(jnp.exp(logs) * logs, axis=-1)
-    log_prob = jax.scipy.stats.norm.logpdf(action, out, jnp.exp(actor["log_sd"])[None])
-    return log_prob.sum(axis=-1), jnp.full(len(out), jnp.sum(actor["log_sd"] + 0.5 * jnp.log(2 * jnp.pi * jnp.e)))
+        all_log_probs = jax.nn.log_softmax(outputs)
+        action_log_prob = jnp.sum(all_log_probs * jax.nn.one_hot(action, actions.size), axis=-1)
+        return action_log_prob, -jnp.sum(jnp.exp(all_log_probs) * all_log_probs, axis=-1)
+    log_prob = jax.scipy.stats.norm.logpdf(action, outputs, jnp.exp(actor["log_sd"])[None])
+    return log_prob.sum(axis=-1), jnp.full(len(outputs), jnp.sum(actor["log_sd"] + 0.5 * jnp.log(2 * jnp.pi * jnp.e)))

@@ -16,7 +16,13 @@ ADAM = optax.scale_by_adam()
 
 
 class DQNState(NamedTuple):
-    """The `actor` is the Q-network's layers, with the chance of a random action."""
+    """DQN's training state.
+
+    Attributes:
+        actor: A dict of the Q-network's parameters, `layers`, and the probability of a random action, `epsilon`.
+        target: The target network's parameters.
+        opt_state: The optimiser's state.
+    """
 
     actor: Any
     target: Any
@@ -24,11 +30,22 @@ class DQNState(NamedTuple):
 
 
 class DQN(OffPolicyLearner):
-    """The chance of a random action falls from 1 to `final_epsilon` over `exploration_share` of training."""
+    """Double deep Q-learning with epsilon-greedy exploration, for discrete actions.
+
+    The probability of a random action, epsilon, falls linearly from 1. `OffPolicyLearner` and `Learner` describe the
+    other hyperparameters.
+
+    Attributes:
+        learning_rate: The initial step size of Adam.
+        final_epsilon: The value at which epsilon stops falling.
+        exploration_share: The share of training after which epsilon reaches `final_epsilon`.
+        updates: The number of batches to learn from after each rollout.
+        batch_size: The number of transitions in a batch.
+    """
 
     metric_names: ClassVar[tuple[str, ...]] = ("critic_loss", "q_value", "gradient_norm")
     action_spaces: ClassVar[tuple[type, ...]] = (Discrete,)
-    resumable: ClassVar[bool] = False  # Epsilon falls over a share of the training, so it depends on its length.
+    resumable: ClassVar[bool] = False  # Epsilon's schedule depends on the training length.
     supports_long_warmup: ClassVar[bool] = False
 
     learning_rate: Rate = 1e-3
@@ -48,6 +65,15 @@ class DQN(OffPolicyLearner):
         return DQNState({"layers": layers, "epsilon": jnp.float32(1)}, layers, ADAM.init(layers))
 
     def q_values(self, layers: Any, obs: jax.Array) -> jax.Array:
+        """Return the value of every action.
+
+        Args:
+            layers: The parameters of the Q-network or of its target network.
+            obs: Observations of shape [batch, features].
+
+        Returns:
+            Values of shape [batch, actions.size].
+        """
         return self.apply_network(layers, obs, self.layer_norm)
 
     def greedy_action(self, actor: Any, actions: Actions, obs: jax.Array) -> jax.Array:
@@ -61,7 +87,7 @@ class DQN(OffPolicyLearner):
     def update(
         self, state: DQNState, actions: Actions, batches: ReplayBatch, key: jax.Array, progress: jax.Array
     ) -> tuple[DQNState, jax.Array]:
-        """Learn from the first `updates` of the batches. Returns the mean metrics."""
+        """Learn from the first `updates` batches, and return the next state and the mean metrics."""
         epsilon = 1 - (1 - self.final_epsilon) * jnp.minimum(1, progress / self.exploration_share)
 
         def value(layers: Any, obs: jax.Array, action: jax.Array) -> jax.Array:
@@ -75,12 +101,12 @@ class DQN(OffPolicyLearner):
                 q = value(layers, batch.obs, batch.action)
                 return masked_mean(optax.huber_loss(q, target), batch.valid), masked_mean(q, batch.valid)
 
-            (error, q), gradient = jax.value_and_grad(loss, has_aux=True)(state.actor["layers"])
+            (critic_loss, q), gradient = jax.value_and_grad(loss, has_aux=True)(state.actor["layers"])
             layers, opt_state = apply_gradients(
                 ADAM, state.actor["layers"], state.opt_state, gradient, self.learning_rate_at(progress)
             )
-            follower = optax.incremental_update(layers, state.target, self.tau)
-            state = DQNState({"layers": layers, "epsilon": epsilon}, follower, opt_state)
-            return state, jnp.stack([error, q, optax.tree.norm(gradient)])
+            target_layers = optax.incremental_update(layers, state.target, self.tau)
+            state = DQNState({"layers": layers, "epsilon": epsilon}, target_layers, opt_state)
+            return state, jnp.stack([critic_loss, q, optax.tree.norm(gradient)])
 
         return run_updates(step, state, batches, self.updates, len(self.metric_names))

@@ -1,4 +1,4 @@
-"""What learners learn from, and the targets that are computed from it."""
+"""The data that the engine passes to a learner's `update`, and the advantage estimates that are computed from it."""
 
 from typing import NamedTuple
 
@@ -10,10 +10,17 @@ from farl_jax.tasks.interface import Actions
 
 
 class Experience(NamedTuple):
-    """Steps as [time, environment]. Where an episode `ended`, `next_obs` is its true last observation.
+    """A rollout of one lane. Every array has the leading axes [time, environment].
 
-    A relay source's steps are not `valid`, and nothing may be learned from them. They open an episode,
-    so no return that starts at a valid step runs into one.
+    Attributes:
+        obs: The features before each step, with shape [time, environment, features].
+        action: The actions as the learner chose them. Continuous ones have a last axis of length `actions.size`.
+        reward: The weighted sum of the reward program's terms, plus any novelty bonus.
+        next_obs: The features after each step. Where an episode ended, they are those of its true last observation.
+        terminated: Whether the step reached a terminal state, from which no value may be bootstrapped.
+        ended: Whether the episode ended with this step, by termination or by truncation.
+        valid: Whether the step may be learned from. It is false for the steps that a relay's source policy took. Those
+            come at the start of an episode, so a return that starts at a valid step never includes one.
     """
 
     obs: jax.Array
@@ -26,7 +33,19 @@ class Experience(NamedTuple):
 
 
 class ReplayBatch(NamedTuple):
-    """Sampled n-step transitions, whose target is `reward + discount * V(next_obs)`."""
+    """Sampled n-step transitions from a replay buffer, whose value target is `reward + discount * V(next_obs)`.
+
+    In `Learner.update`, every array has the leading axes [updates, batch_size]. A transition spans fewer than `n_step`
+    steps if it reaches the end of its episode or the newest step in the buffer.
+
+    Attributes:
+        obs: The features before the first step, with a last axis of length `features`.
+        action: The action of the first step. Continuous ones have a last axis of length `actions.size`.
+        reward: The discounted sum of the steps' rewards.
+        next_obs: The features after the last step.
+        discount: `gamma` to the power of the number of steps, or 0 if the last step reached a terminal state.
+        valid: Whether the transition may be learned from, as in `Experience`.
+    """
 
     obs: jax.Array
     action: jax.Array
@@ -37,7 +56,7 @@ class ReplayBatch(NamedTuple):
 
 
 def zero_experience(space: Actions, width: int, shape: tuple[int, ...]) -> Experience:
-    """Zeros with leading axes `shape`, for observations of `width` features."""
+    """Return an `Experience` of zeros with leading axes `shape`, for observations of `width` features."""
     zero = space.zero()
     return Experience(
         obs=jnp.zeros((*shape, width)),
@@ -57,14 +76,14 @@ def zero_batches(space: Actions, width: int, shape: tuple[int, ...]) -> ReplayBa
 
 
 def masked_mean(values: jax.Array, valid: jax.Array) -> jax.Array:
-    """The mean along the last axis of the valid entries; 0 if there are none."""
+    """Return the mean of the valid entries along the last axis, or 0 if there are none. `valid` is a vector."""
     return jnp.sum(values, axis=-1, where=jnp.broadcast_to(valid, values.shape)) / jnp.maximum(valid.sum(), 1)
 
 
 def advantages(
     steps: Experience, value: jax.Array, next_value: jax.Array, gamma: float, gae_lambda: float
 ) -> jax.Array:
-    """Generalised advantage estimates (Schulman et al., 2016).
+    """Return generalised advantage estimates (Schulman et al., 2016). All arrays have shape [time, environment].
 
         delta[t] = reward[t] + gamma * (1 - terminated[t]) * next_value[t] - value[t]
         A[t] = delta[t] + gamma * lambda * (1 - ended[t]) * A[t + 1],    A[T] = 0
@@ -74,8 +93,8 @@ def advantages(
     chex.assert_equal_shape([steps.reward, steps.terminated, steps.ended, value, next_value])
     delta = steps.reward + gamma * jnp.where(steps.terminated, 0.0, next_value) - value
 
-    def backward(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        advantage = step[0] + gamma * gae_lambda * jnp.where(step[1], 0.0, later)
+    def backward(next_advantage: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        advantage = step[0] + gamma * gae_lambda * jnp.where(step[1], 0.0, next_advantage)
         return advantage, advantage
 
     return jax.lax.scan(backward, jnp.zeros_like(delta[0]), (delta, steps.ended), reverse=True)[1]

@@ -1,4 +1,4 @@
-"""The settings that the learners with a replay memory share."""
+"""The base class of the learners that use a replay buffer, and the loop over their updates."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self
@@ -11,16 +11,18 @@ from farl_jax.learners.base import Learner, Profile, ReplaySettings, SearchRange
 from farl_jax.learners.settings import Activation, Count, Fraction, Rate, StepCount, static_field
 
 MAX_N_STEP = 8
-MANY_ENVIRONMENTS = 32
+MANY_ENVIRONMENTS = 32  # From this many environments per lane, a proposer may ask for more updates than the default.
 
 
 class OffPolicyLearner(Learner):
     """A learner that samples its batches from a replay buffer, which the engine keeps.
 
     Attributes:
+        supports_long_warmup: Whether the `long_warmup` exploration profile lengthens the learner's warm-up.
         tau: The share by which a target network moves towards its online network in an update.
         n_step: The number of steps whose rewards a sampled transition sums.
-        warmup: The number of first steps that take random actions. Nothing is learned during them.
+        warmup: The number of initial steps, over all of a lane's environments, that take random actions. Nothing is
+            learned during them.
         layer_norm: Whether the default MLP of a critic normalises its hidden layers.
         updates: The number of batches to learn from after each rollout. `update` may be given more, and must then use
             only the first ones, as `run_updates` does.
@@ -61,26 +63,38 @@ class OffPolicyLearner(Learner):
             warmup = max(1000, steps // 4)
         if profile == "long_warmup" and self.supports_long_warmup:
             warmup = max(5000, steps // 5)
-        # As in the paper, a warm-up that would fill a short training is cut to a quarter of it.
+        # As in the FARL paper, a warm-up that would last the whole training is cut to a quarter of it.
         return self.replace(warmup=warmup if warmup < steps else steps // 4)
 
 
 def max_updates(learner: Learner) -> int | None:
-    """Return the most updates per iteration that a proposer may ask for, or None for a learner without a replay.
+    """Return the most updates per iteration that a proposer may ask for, or None if the learner has no replay buffer.
 
-    More updates than the budget's own take little time only with many environments, as on an accelerator.
+    The limit is normally the learner's own `updates`, which the budget sets. Extra updates are cheap only with many
+    environments, as on an accelerator. There, up to one update per two environment steps is allowed.
     """
     affordable = learner.envs * learner.rollout // 2 if learner.envs >= MANY_ENVIRONMENTS else 0
     return max(learner.replay.updates, affordable) if learner.replay else None
 
 
 def run_updates(
-    step: Callable[[Any, Any], Any], state: Any, inputs: Any, count: Any, size: int
+    step: Callable[[Any, Any], Any], state: Any, inputs: Any, count: Any, metric_count: int
 ) -> tuple[Any, jax.Array]:
-    """`step` on the first `count` of `inputs`, and the mean of its `size` statistics. The count is data."""
+    """Apply an update function to the first `count` batches in turn, and average its metrics.
 
-    def once(i: jax.Array, carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+    Args:
+        step: A function `(state, batch) -> (state, metrics)`, whose metrics have shape [metric_count].
+        state: The learner's state before the first update.
+        inputs: A pytree of batches, such as a `ReplayBatch`, whose leading axis has at least `count` entries.
+        count: The number of updates. It may be traced, so lanes that differ in it share one compiled step.
+        metric_count: The number of metrics that `step` returns.
+
+    Returns:
+        The state after the last update, and the mean metrics of shape [metric_count].
+    """
+
+    def update_once(i: jax.Array, carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
         state, metrics = step(carry[0], jax.tree.map(lambda x: x[i], inputs))
         return state, carry[1] + metrics / count
 
-    return jax.lax.fori_loop(0, count, once, (state, jnp.zeros(size)))
+    return jax.lax.fori_loop(0, count, update_once, (state, jnp.zeros(metric_count)))

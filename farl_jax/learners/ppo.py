@@ -16,7 +16,21 @@ from farl_jax.tasks.interface import Actions
 
 
 class PPO(ActorCritic):
-    """Makes `epochs` passes over each rollout."""
+    """Proximal policy optimisation with a clipped objective, for discrete and continuous actions.
+
+    `Learner` describes the other hyperparameters.
+
+    Attributes:
+        clip_range: How far the ratio of an action's new and old probabilities may move from 1 before it is clipped.
+        epochs: The number of passes over each rollout.
+        batch_size: The number of steps in a minibatch. It must divide `envs * rollout`.
+        gae_lambda: The lambda of generalised advantage estimation.
+        entropy_coefficient: The weight of the entropy bonus in the loss.
+        value_coefficient: The weight of the critic's squared error in the loss.
+        max_gradient_norm: The norm to which a longer gradient is scaled down.
+        initial_sd: The initial standard deviation of continuous actions.
+        normalize_rewards: Whether rewards are divided by the running standard deviation of the discounted return.
+    """
 
     optimiser: ClassVar[Any] = optax.scale_by_adam(eps=1e-5)
     metric_names: ClassVar[tuple[str, ...]] = (
@@ -37,8 +51,8 @@ class PPO(ActorCritic):
         return self.epochs
 
     def with_profile(self, profile: Profile, steps: int) -> Self:
-        least = {"entropy": 0.005, "coverage": 0.01}.get(profile, 0.0)
-        return self.replace(entropy_coefficient=max(self.entropy_coefficient, least))
+        minimum = {"entropy": 0.005, "coverage": 0.01}.get(profile, 0.0)
+        return self.replace(entropy_coefficient=max(self.entropy_coefficient, minimum))
 
     def check(self) -> None:
         if (self.envs * self.rollout) % self.batch_size:
@@ -47,7 +61,7 @@ class PPO(ActorCritic):
     def update(
         self, state: ActorCriticState, actions: Actions, steps: Experience, key: jax.Array, progress: jax.Array
     ) -> tuple[ActorCriticState, jax.Array]:
-        """Learn from one rollout. Returns the last epoch's metrics."""
+        """Learn from one rollout, and return the next state and the mean metrics of the last epoch."""
         state, samples = self._samples(state, actions, steps)
         (actor, critic), opt_state, metrics = self._passes(
             lambda params, batch: self._loss(params, actions, batch),
@@ -61,7 +75,10 @@ class PPO(ActorCritic):
     def _passes(
         self, loss: Callable[[Any, Any], Any], start: tuple[Any, Any], samples: Any, key: jax.Array, progress: jax.Array
     ) -> tuple[Any, Any, jax.Array]:
-        """From parameters and their optimiser's state to the same after `epochs`, with the statistics."""
+        """Make `epochs` passes over the samples in shuffled minibatches, beginning from `start = (params, opt_state)`.
+
+        The results are the new parameters, the new optimiser state and the mean metrics of the last epoch.
+        """
 
         def minibatch(carry: Any, rows: jax.Array) -> tuple[Any, jax.Array]:
             params, opt_state = carry
@@ -86,6 +103,7 @@ class PPO(ActorCritic):
     def _clipped_loss(
         self, batch: Samples, log_prob: jax.Array, entropy: jax.Array, values: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
+        """Return PPO's loss on a minibatch, and all the metrics in `metric_names` except the gradient's norm."""
         log_ratio = jnp.where(batch.valid, log_prob - batch.log_prob, 0.0)
         ratio = jnp.exp(log_ratio)
         centred = batch.advantage - masked_mean(batch.advantage, batch.valid)

@@ -1,6 +1,6 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al., 2018).
 
-Discrete actions take exact expectations in place of samples (Christodoulou, 2019).
+For discrete actions, expectations over actions are computed exactly instead of sampled (Christodoulou, 2019).
 """
 
 from typing import Any, ClassVar, NamedTuple, Self
@@ -19,6 +19,17 @@ ADAM = optax.scale_by_adam()
 
 
 class SACState(NamedTuple):
+    """SAC's training state.
+
+    Attributes:
+        actor: The policy network's parameters.
+        log_alpha: The logarithm of the temperature.
+        critics: A list of the two critics' parameters.
+        targets: The parameters of the critics' target networks.
+        actor_opt_state: The optimiser's state for the actor and the temperature.
+        critic_opt_state: The optimiser's state for the critics.
+    """
+
     actor: Any
     log_alpha: jax.Array
     critics: Any
@@ -28,10 +39,18 @@ class SACState(NamedTuple):
 
 
 class SAC(OffPolicyLearner):
-    """The actor and the temperature follow every `policy_delay`-th critic update.
+    """Soft actor-critic with two critics and a learned temperature, for discrete and continuous actions.
 
-    The entropy target is `target_entropy` nats for each continuous action, or `target_entropy_share` of
-    the discrete maximum.
+    `OffPolicyLearner` and `Learner` describe the other hyperparameters.
+
+    Attributes:
+        initial_alpha: The initial temperature, which is the weight of the policy's entropy in the objective.
+        initial_sd: The initial standard deviation of continuous actions, before they pass through tanh.
+        target_entropy: The entropy towards which the temperature steers a continuous policy, in nats per action
+            dimension.
+        target_entropy_share: The entropy target of a discrete policy, as a share of the uniform policy's entropy.
+        policy_delay: The number of critic updates per update of the actor and the temperature. It must divide
+            `updates`.
     """
 
     metric_names: ClassVar[tuple[str, ...]] = (
@@ -76,8 +95,8 @@ class SAC(OffPolicyLearner):
         return SACState(actor, log_alpha, critics, critics, ADAM.init((actor, log_alpha)), ADAM.init(critics))
 
     def greedy_action(self, actor: Any, actions: Actions, obs: jax.Array) -> jax.Array:
-        out = self.apply_network(actor, obs)
-        return out.argmax(axis=-1) if isinstance(actions, Discrete) else jnp.tanh(out[:, : actions.size])
+        outputs = self.apply_network(actor, obs)
+        return outputs.argmax(axis=-1) if isinstance(actions, Discrete) else jnp.tanh(outputs[:, : actions.size])
 
     def act(self, actor: Any, actions: Actions, obs: jax.Array, key: jax.Array) -> jax.Array:
         if isinstance(actions, Discrete):
@@ -85,33 +104,44 @@ class SAC(OffPolicyLearner):
         return self._squashed(actor, obs, jax.random.normal(key, (len(obs), actions.size)))[0]
 
     def q_values(self, critics: Any, actions: Actions, obs: jax.Array, action: jax.Array) -> jax.Array:
-        """Both critics' values, as [2, batch]."""
+        """Return each critic's value of the given actions.
+
+        Args:
+            critics: A list of the critics' parameters.
+            actions: The task's action space.
+            obs: Observations of shape [batch, features].
+            action: Actions of shape [batch] if discrete, or [batch, actions.size] if continuous.
+
+        Returns:
+            Values of shape [2, batch].
+        """
         if isinstance(actions, Discrete):
-            return jnp.sum(self._critics(critics, obs) * jax.nn.one_hot(action, actions.size)[None], axis=-1)
+            return jnp.sum(self._apply_critics(critics, obs) * jax.nn.one_hot(action, actions.size)[None], axis=-1)
         # The action goes first, so that the observation's padding stays last.
-        return self._critics(critics, jnp.concatenate([action, obs], axis=-1))[..., 0]
+        return self._apply_critics(critics, jnp.concatenate([action, obs], axis=-1))[..., 0]
 
     def update(
         self, state: SACState, actions: Actions, batches: ReplayBatch, key: jax.Array, progress: jax.Array
     ) -> tuple[SACState, jax.Array]:
-        """Learn from the first `updates` of the batches. Returns the mean metrics."""
+        """Learn from the first `updates` batches, and return the next state and the mean metrics."""
         rate = self.learning_rate_at(progress)
+        # Each batch gets two draws: the first for the critics' target, and the second for the actor's loss.
         noise = jax.random.normal(key, (len(batches.reward), 2, self.batch_size, actions.size))
 
         def critic_step(state: SACState, inputs: tuple[ReplayBatch, jax.Array]) -> tuple[SACState, jax.Array]:
             batch, noise = inputs
-            later, _ = self._soft_value(state.actor, state.targets, state, actions, batch.next_obs, noise[0])
-            target = batch.reward + batch.discount * later
+            next_value, _ = self._soft_value(state.actor, state.targets, state, actions, batch.next_obs, noise[0])
+            target = batch.reward + batch.discount * next_value
 
             def loss(critics: Any) -> tuple[jax.Array, jax.Array]:
                 q = self.q_values(critics, actions, batch.obs, batch.action)
                 return masked_mean((q - target[None]) ** 2, batch.valid).mean(), masked_mean(q, batch.valid).mean()
 
-            (error, q), gradient = jax.value_and_grad(loss, has_aux=True)(state.critics)
+            (critic_loss, q), gradient = jax.value_and_grad(loss, has_aux=True)(state.critics)
             critics, opt_state = apply_gradients(ADAM, state.critics, state.critic_opt_state, gradient, rate)
             targets = optax.incremental_update(critics, state.targets, self.tau)
             state = state._replace(critics=critics, targets=targets, critic_opt_state=opt_state)
-            return state, jnp.stack([error, q, optax.tree.norm(gradient)])
+            return state, jnp.stack([critic_loss, q, optax.tree.norm(gradient)])
 
         def cycle(state: SACState, inputs: tuple[ReplayBatch, jax.Array]) -> tuple[SACState, jax.Array]:
             state, critic_metrics = jax.lax.scan(critic_step, state, inputs)
@@ -119,46 +149,53 @@ class SAC(OffPolicyLearner):
             state, metrics = self._actor_step(state, actions, batch, noise[1], rate)
             return state, jnp.concatenate([critic_metrics.mean(axis=0), metrics])
 
+        # A cycle is `policy_delay` critic updates, followed by one actor update on the last of their batches.
         cycles = jax.tree.map(lambda x: x.reshape(-1, self.policy_delay, *x.shape[1:]), (batches, noise))
         return run_updates(cycle, state, cycles, self.updates // self.policy_delay, len(self.metric_names))
 
     def _actor_step(
         self, state: SACState, actions: Actions, batch: ReplayBatch, noise: jax.Array, rate: jax.Array
     ) -> tuple[SACState, jax.Array]:
+        """Update the actor and the temperature once. Return the state, and the policy loss, entropy and temperature."""
+
         def loss(actor: Any) -> tuple[jax.Array, jax.Array]:
             value, entropy = self._soft_value(actor, state.critics, state, actions, batch.obs, noise)
             return -masked_mean(value, batch.valid), masked_mean(entropy, batch.valid)
 
         (policy_loss, entropy), gradient = jax.value_and_grad(loss, has_aux=True)(state.actor)
         if isinstance(actions, Discrete):
-            surplus = entropy - self.target_entropy_share * jnp.log(actions.size)
+            excess_entropy = entropy - self.target_entropy_share * jnp.log(actions.size)
         else:
-            surplus = entropy - self.target_entropy * actions.size
+            excess_entropy = entropy - self.target_entropy * actions.size
+        # The excess entropy serves as the gradient of `log_alpha`, so the temperature falls while it is positive.
         params = (state.actor, state.log_alpha)
-        (actor, log_alpha), opt_state = apply_gradients(ADAM, params, state.actor_opt_state, (gradient, surplus), rate)
+        (actor, log_alpha), opt_state = apply_gradients(
+            ADAM, params, state.actor_opt_state, (gradient, excess_entropy), rate
+        )
         state = state._replace(actor=actor, log_alpha=log_alpha, actor_opt_state=opt_state)
         return state, jnp.stack([policy_loss, entropy, jnp.exp(log_alpha)])
 
     def _soft_value(
         self, actor: Any, critics: Any, state: SACState, actions: Actions, obs: jax.Array, noise: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """V(s) = E[min Q(s, a)] + alpha * H(pi(s)), and the entropy H."""
+        """Return the soft value V(s) = E[min Q(s, a)] + alpha * H(pi(s)) and the entropy H, both of shape [batch]."""
         if isinstance(actions, Discrete):
-            logs = jax.nn.log_softmax(self.apply_network(actor, obs))
-            q = jnp.sum(jnp.exp(logs) * self._critics(critics, obs).min(axis=0), axis=-1)
-            entropy = -jnp.sum(jnp.exp(logs) * logs, axis=-1)
+            log_probs = jax.nn.log_softmax(self.apply_network(actor, obs))
+            q = jnp.sum(jnp.exp(log_probs) * self._apply_critics(critics, obs).min(axis=0), axis=-1)
+            entropy = -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1)
         else:
             action, entropy = self._squashed(actor, obs, noise)
             q = jnp.minimum(*self.q_values(critics, actions, obs, action))
         return q + jnp.exp(state.log_alpha) * entropy, entropy
 
     def _squashed(self, actor: Any, obs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """A tanh-Gaussian action, and minus its log density."""
+        """Turn standard normal `noise` into tanh-Gaussian actions. Return them and their negative log densities."""
         mean, log_sd = jnp.split(self.apply_network(actor, obs), 2, axis=-1)
         log_sd = jnp.clip(log_sd, -10.0, 2.0)
-        raw = mean + jnp.exp(log_sd) * noise
-        log_slope = 2 * (jnp.log(2.0) - raw - jax.nn.softplus(-2 * raw))
-        return jnp.tanh(raw), jnp.sum(0.5 * (noise**2 + jnp.log(2 * jnp.pi)) + log_sd + log_slope, axis=-1)
+        pre_tanh = mean + jnp.exp(log_sd) * noise
+        log_jacobian = 2 * (jnp.log(2.0) - pre_tanh - jax.nn.softplus(-2 * pre_tanh))
+        return jnp.tanh(pre_tanh), jnp.sum(0.5 * (noise**2 + jnp.log(2 * jnp.pi)) + log_sd + log_jacobian, axis=-1)
 
-    def _critics(self, critics: Any, x: jax.Array) -> jax.Array:
+    def _apply_critics(self, critics: Any, x: jax.Array) -> jax.Array:
+        """Map inputs [batch, inputs] to both critics' outputs [2, batch, outputs]."""
         return jnp.stack([self.apply_network(critic, x, self.layer_norm) for critic in critics])

@@ -1,4 +1,4 @@
-"""What the learners' hyperparameter records share: value ranges, and the optimiser they configure."""
+"""Types and checks for the learners' hyperparameters, and the gradient step that all built-in learners take."""
 
 import dataclasses
 from typing import Annotated, Any, Literal
@@ -10,6 +10,7 @@ from annotated_types import Ge, Gt, Le, Len
 
 from farl_jax.errors import UserError
 
+# `make_learner` validates each hyperparameter against the bounds in its annotation.
 Fraction = Annotated[float, Ge(0), Le(1)]
 Rate = Annotated[float, Gt(0), Le(1)]
 Positive = Annotated[float, Gt(0)]
@@ -21,7 +22,16 @@ Activation = Literal["tanh", "relu"]
 
 
 def static_field(default: Any) -> Any:
-    """Declare a hyperparameter that fixes array shapes. Lanes that differ in it are compiled separately."""
+    """Declare a hyperparameter that is not traced, such as one that fixes array shapes.
+
+    Lanes that differ in such a hyperparameter are compiled separately.
+
+    Args:
+        default: The hyperparameter's default value.
+
+    Returns:
+        A dataclass field, to assign in the body of a `Learner` subclass.
+    """
     return flax.struct.field(pytree_node=False, default=default)
 
 
@@ -31,15 +41,20 @@ def tunable_names(learner: Any) -> list[str]:
 
 
 def tunable_settings(learner: Any) -> dict[str, Any]:
+    """Return the values of the traced hyperparameters, by name."""
     return {name: getattr(learner, name) for name in tunable_names(learner)}
 
 
 def check_delay(policy_delay: int, updates: int) -> None:
+    """Raise a `UserError` unless `policy_delay` divides `updates`."""
     if updates % policy_delay:
         raise UserError(f"policy_delay ({policy_delay}) must divide updates ({updates})")
 
 
 def apply_gradients(optimiser: Any, params: Any, opt_state: Any, gradient: Any, rate: jax.Array) -> tuple[Any, Any]:
-    """One step at a learning rate that is data."""
+    """Take one optimiser step, and return the new parameters and optimiser state.
+
+    The optimiser only gives the direction. The learning rate `rate` is applied here, so that it can be traced.
+    """
     direction, opt_state = optimiser.update(gradient, opt_state)
     return optax.tree.add_scale(params, -rate, direction), opt_state

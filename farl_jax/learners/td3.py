@@ -16,6 +16,8 @@ ADAM = optax.scale_by_adam()
 
 
 class TD3State(NamedTuple):
+    """The training state of TD3 and DDPG. `critics` and `target_critics` are lists with one entry per critic."""
+
     actor: Any
     critics: Any
     target_actor: Any
@@ -25,10 +27,22 @@ class TD3State(NamedTuple):
 
 
 class TD3(OffPolicyLearner):
-    """Explores with Gaussian `action_noise`. The actor and the targets follow every `policy_delay`-th update.
+    """Twin delayed deep deterministic policy gradient, for continuous actions.
 
-    Beyond the paper, `saturation_penalty` weighs the squared actions before their squashing. Without it an early
-    critic drives the actor to the bounds, where tanh passes no gradient, and a short run never recovers.
+    Noise is measured in the policy's action range of [-1, 1]. `OffPolicyLearner` and `Learner` describe the other
+    hyperparameters.
+
+    Attributes:
+        twins: The number of critics. It is a class constant.
+        action_noise: The standard deviation of the Gaussian noise that is added to actions for exploration.
+        target_noise: The standard deviation of the noise that is added to the target policy's actions to smooth the
+            critics' target.
+        target_noise_clip: The largest absolute value of that smoothing noise.
+        saturation_penalty: The weight in the actor's loss of its squared outputs before tanh. This penalty is not in
+            the paper. Without it, an early critic drives the actor to the bounds, where tanh passes no gradient, and a
+            short run never recovers.
+        policy_delay: The number of critic updates per update of the actor and the target networks. It must divide
+            `updates`.
     """
 
     metric_names: ClassVar[tuple[str, ...]] = ("critic_loss", "q_value", "gradient_norm", "policy_loss")
@@ -65,30 +79,41 @@ class TD3(OffPolicyLearner):
         return jnp.clip(action + self.action_noise * jax.random.normal(key, action.shape), -1, 1)
 
     def q_values(self, critics: Any, actions: Actions, obs: jax.Array, action: jax.Array) -> jax.Array:
-        """Each critic's values, as [critic, batch]. The action goes first, so that the padding stays last."""
+        """Return each critic's value of the given actions.
+
+        Args:
+            critics: A list of the critics' parameters.
+            actions: The task's action space.
+            obs: Observations of shape [batch, features].
+            action: Actions of shape [batch, actions.size].
+
+        Returns:
+            Values of shape [critic, batch].
+        """
+        # The action goes first, so that the observation's padding stays last.
         inputs = jnp.concatenate([action, obs], axis=-1)
         return jnp.stack([self.apply_network(critic, inputs, self.layer_norm)[:, 0] for critic in critics])
 
     def update(
         self, state: TD3State, actions: Actions, batches: ReplayBatch, key: jax.Array, progress: jax.Array
     ) -> tuple[TD3State, jax.Array]:
-        """Learn from the first `updates` of the batches. Returns the mean metrics."""
+        """Learn from the first `updates` batches, and return the next state and the mean metrics."""
         rate, limit = self.learning_rate_at(progress), self.target_noise_clip
         noise = jnp.clip(self.target_noise * jax.random.normal(key, batches.action.shape), -limit, limit)
 
         def critic_step(state: TD3State, inputs: tuple[ReplayBatch, jax.Array]) -> tuple[TD3State, jax.Array]:
             batch, noise = inputs
-            smoothed = jnp.clip(self.greedy_action(state.target_actor, actions, batch.next_obs) + noise, -1, 1)
-            later = self.q_values(state.target_critics, actions, batch.next_obs, smoothed).min(axis=0)
-            target = batch.reward + batch.discount * later
+            next_action = jnp.clip(self.greedy_action(state.target_actor, actions, batch.next_obs) + noise, -1, 1)
+            next_value = self.q_values(state.target_critics, actions, batch.next_obs, next_action).min(axis=0)
+            target = batch.reward + batch.discount * next_value
 
             def loss(critics: Any) -> tuple[jax.Array, jax.Array]:
                 q = self.q_values(critics, actions, batch.obs, batch.action)
                 return masked_mean((q - target[None]) ** 2, batch.valid).mean(), masked_mean(q, batch.valid).mean()
 
-            (error, q), gradient = jax.value_and_grad(loss, has_aux=True)(state.critics)
+            (critic_loss, q), gradient = jax.value_and_grad(loss, has_aux=True)(state.critics)
             critics, opt_state = apply_gradients(ADAM, state.critics, state.critic_opt_state, gradient, rate)
-            metrics = jnp.stack([error, q, optax.tree.norm(gradient)])
+            metrics = jnp.stack([critic_loss, q, optax.tree.norm(gradient)])
             return state._replace(critics=critics, critic_opt_state=opt_state), metrics
 
         def cycle(state: TD3State, inputs: tuple[ReplayBatch, jax.Array]) -> tuple[TD3State, jax.Array]:
@@ -96,9 +121,9 @@ class TD3(OffPolicyLearner):
             obs, valid = inputs[0].obs[-1], inputs[0].valid[-1]
 
             def loss(actor: Any) -> jax.Array:
-                raw = self.apply_network(actor, obs)
-                q = self.q_values(state.critics[:1], actions, obs, jnp.tanh(raw))
-                return masked_mean(self.saturation_penalty * jnp.sum(raw**2, axis=-1) - q[0], valid)
+                pre_tanh = self.apply_network(actor, obs)
+                q = self.q_values(state.critics[:1], actions, obs, jnp.tanh(pre_tanh))
+                return masked_mean(self.saturation_penalty * jnp.sum(pre_tanh**2, axis=-1) - q[0], valid)
 
             policy_loss, gradient = jax.value_and_grad(loss)(state.actor)
             actor, opt_state = apply_gradients(ADAM, state.actor, state.actor_opt_state, gradient, rate)
@@ -107,12 +132,23 @@ class TD3(OffPolicyLearner):
             state = TD3State(actor, state.critics, target_actor, target_critics, opt_state, state.critic_opt_state)
             return state, jnp.append(metrics.mean(axis=0), policy_loss)
 
+        # A cycle is `policy_delay` critic updates, followed by one update of the actor and the target networks.
         cycles = jax.tree.map(lambda x: x.reshape(-1, self.policy_delay, *x.shape[1:]), (batches, noise))
         return run_updates(cycle, state, cycles, self.updates // self.policy_delay, len(self.metric_names))
 
 
 class DDPG(TD3):
-    """One critic, and by default neither smoothing of the target nor a delay."""
+    """Deep deterministic policy gradient, for continuous actions.
+
+    It is `TD3` with one critic and, by default, without target smoothing or delayed updates. `TD3`, `OffPolicyLearner`
+    and `Learner` describe the other hyperparameters.
+
+    Attributes:
+        tau: The share by which a target network moves towards its online network in an update.
+        target_noise: The standard deviation of the noise on the target policy's actions. The default of 0 turns it off.
+        policy_delay: The number of critic updates per update of the actor and the target networks. It must divide
+            `updates`.
+    """
 
     twins: ClassVar[int] = 1
 

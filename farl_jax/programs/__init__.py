@@ -1,1 +1,1 @@
-"""Programs: check their source, trace them in isolation, apply them to lanes."""
+"""Observation and reward programs: checking their source, tracing them in isolation and applying them to lanes."""

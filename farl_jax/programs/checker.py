@@ -1,4 +1,7 @@
-"""Checks programs in a worker process, so that their Python never runs in ours."""
+"""Checks and traces programs in a worker process, so that their Python code never runs in the main process.
+
+This is the main process's side. `worker.py` is the other side.
+"""
 
 import json
 import os
@@ -26,30 +29,39 @@ from farl_jax.tasks.loading import TaskLike, load_for_host
 from farl_jax.tasks.rollouts import Rollouts, random_rollouts
 from farl_jax.tasks.task import LoadedTask
 
-TIME_LIMIT = 15.0  # seconds a program
-MEMORY_LIMIT = 2 * 2**30
-_SUMMED_EPISODES = 64  # of a probe, over which each term is summed, to tell whether a reward is reversed
-_GRACE = 5.0  # for the worker's own alarm, which knows the line, before it is killed
-_START_LIMIT = 120.0
+TIME_LIMIT = 15.0  # The seconds that the worker may spend on one program.
+MEMORY_LIMIT = 2 * 2**30  # The bytes of RAM that the worker may use.
+# Each term is summed over this many of a probe's episodes. The sums show whether a reward runs against the outcome.
+_SUMMED_EPISODES = 64
+# The extra seconds before the worker is killed. They let its own alarm fire first, which can report the program's line.
+_GRACE = 5.0
+_START_LIMIT = 120.0  # The seconds that the worker may take to start.
 
 
 class Checker:
-    """One worker, started on first use and replaced after a program that passes a limit."""
+    """A context manager that checks programs for one task, and caches those that pass.
+
+    It starts one worker on first use, and replaces it after a program exceeds the time or RAM limit. Programs are
+    tested on the transitions `steps` where `valid` is true. Both have axes [episode, time].
+
+    Attributes:
+        exported: The traced forms of the user's own Python functions, keyed by the text that describes each.
+    """
 
     def __init__(self, interface: Interface, steps: Transition, valid: np.ndarray) -> None:
         self._setup = (TIME_LIMIT, interface, steps, valid)
-        self.exported: dict[str, dict[str, Any]] = {}  # The traced forms of the user's own functions, by source.
+        self.exported: dict[str, dict[str, Any]] = {}
         self._worker: subprocess.Popen[bytes] | None = None
         self._folder = tempfile.TemporaryDirectory()
         self._passed: dict[tuple[str, Role], Program] = {}
 
     @classmethod
     def on(cls, interface: Interface, probe: Rollouts) -> Self:
-        """A checker that tries programs on the first episodes of a probe."""
+        """Return a checker that tests programs on the first episodes of a probe."""
         return cls(interface, *jax.tree.map(lambda x: x[:_SUMMED_EPISODES], (probe.steps, probe.valid)))
 
     def check(self, source: str, role: Role = "program") -> Program:
-        """The traced program; raises `ProgramError` with the cause if it is refused."""
+        """Return the traced program, or raise a `ProgramError` with the cause if it is refused."""
         if source in self.exported:
             return program_from_json(source, self.exported[source])
         if (source, role) not in self._passed:
@@ -57,21 +69,24 @@ class Checker:
             if self._worker is None:
                 self._start()
             reply = self._ask((source, role), TIME_LIMIT + _GRACE)
-            # Caches grow with each program, and must not count against a later one.
-            if reply.get("spent") or self._resident() > MEMORY_LIMIT / 2:
+            # The worker's caches grow with each program. Replace it before they push a later program over the limit.
+            if reply.get("spent") or self._resident_bytes() > MEMORY_LIMIT / 2:
                 self._stop()
             if "error" in reply:
                 raise ProgramError(reply["error"])
             self._passed[source, role] = program_from_json(source, reply)
         return self._passed[source, role]
 
-    def source_of(self, given: Any, name: FunctionName) -> str:
-        """Return the source to pass to `check`: text as it is, or a description of a function, which is traced here."""
-        if isinstance(given, str):
-            return given
+    def source_of(self, user_program: Any, name: FunctionName) -> str:
+        """Return the source to pass to `check` for a program that is given as text or as a Python object.
+
+        Text is returned unchanged. A function or module is traced in this process, and its description is returned.
+        """
+        if isinstance(user_program, str):
+            return user_program
         _, interface, steps, valid = self._setup
-        traced = trace_user_function(given, name, interface, (steps, valid))
-        self.exported[source := describe(given, name, interface, traced)] = traced
+        traced = trace_user_function(user_program, name, interface, (steps, valid))
+        self.exported[source := describe(user_program, name, interface, traced)] = traced
         return source
 
     def __enter__(self) -> Self:
@@ -82,10 +97,12 @@ class Checker:
         self._folder.cleanup()
 
     def _start(self) -> None:
+        """Start the worker on the CPU, in a temporary folder and with a minimal set of environment variables."""
         paths = [str(Path(__file__).parents[2]), *(str(Path(path).resolve()) for path in sys.path if path)]
         environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         environment |= {"JAX_PLATFORMS": "cpu", "PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(paths)}
-        environment["XLA_FLAGS"] = "--xla_backend_optimization_level=1"  # what it compiles runs once
+        # What the worker compiles runs only once, so it is not worth optimising.
+        environment["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
         log = Path(self._folder.name) / "stderr"
         with log.open("wb") as stderr:
             self._worker = subprocess.Popen(
@@ -97,12 +114,15 @@ class Checker:
                 cwd=self._folder.name,
                 start_new_session=True,
             )
-        if self._ask(self._setup, _START_LIMIT):
+        if self._ask(self._setup, _START_LIMIT):  # A worker that has started sends an empty reply.
             self._stop()
             raise RunError(f"the worker that checks programs did not start: {log.read_text()[-1000:]}")
 
     def _ask(self, job: Any, seconds: float) -> dict[str, Any]:
-        """The worker's reply. It is JSON, never a pickle: the worker has run foreign code."""
+        """Send a job to the worker and return its reply, or an error reply if it exceeds a limit or crashes.
+
+        Replies are JSON and never pickles, because the worker has run untrusted code.
+        """
         worker = self._worker
         assert worker and worker.stdin and worker.stdout
         deadline, reply = time.monotonic() + seconds, b""
@@ -110,19 +130,19 @@ class Checker:
             worker.stdin.write(pickle.dumps(job))
             worker.stdin.flush()
             while not reply.endswith(b"\n"):
-                if self._resident() > MEMORY_LIMIT:
-                    return _spent(f"the program passed the memory limit of {MEMORY_LIMIT / 2**30:g} GiB")
+                if self._resident_bytes() > MEMORY_LIMIT:
+                    return _fatal_reply(f"the program passed the memory limit of {MEMORY_LIMIT / 2**30:g} GiB")
                 if time.monotonic() > deadline:
-                    return _spent(f"the program passed the time limit of {TIME_LIMIT:g} seconds")
+                    return _fatal_reply(f"the program passed the time limit of {TIME_LIMIT:g} seconds")
                 if select.select([worker.stdout], [], [], 0.02)[0]:
                     if not (chunk := os.read(worker.stdout.fileno(), 2**20)):
                         raise BrokenPipeError
                     reply += chunk
         except (BrokenPipeError, psutil.NoSuchProcess):
-            return _spent("the program crashed the worker that traced it, perhaps for lack of memory")
+            return _fatal_reply("the program crashed the worker that traced it, perhaps for lack of memory")
         return json.loads(reply)
 
-    def _resident(self) -> int:
+    def _resident_bytes(self) -> int:
         return psutil.Process(self._worker.pid).memory_info().rss if self._worker else 0
 
     def _stop(self) -> None:
@@ -132,7 +152,8 @@ class Checker:
             self._worker = None
 
 
-def _spent(cause: str) -> dict[str, Any]:
+def _fatal_reply(cause: str) -> dict[str, Any]:
+    """Return an error reply after which the worker must be replaced."""
     return {"error": cause, "spent": True}
 
 
@@ -153,7 +174,7 @@ def load_program(program: str | os.PathLike[str], task: TaskLike, access: Access
     source = read_source(program)
     loaded = task if isinstance(task, LoadedTask) else load_for_host(task, access)
     try:
-        parse(source)  # before the rollouts, so that a fault in the text is refused at once
+        parse(source)  # Check the text before the slow rollouts, so that a fault in it is reported at once.
         with Checker.on(loaded.interface, random_rollouts(loaded, 0, CHECK_EPISODES)) as checker:
             return checker.check(source)
     except ProgramError as error:

@@ -1,4 +1,7 @@
-"""What a program is given and what it may return."""
+"""Defines what a program receives and what it may return, with the limits on both.
+
+The `as_*` functions build a program's input and validate its results while it is traced.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,16 +15,22 @@ from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.observation import Entries, Observation
 
-MAX_OBSERVATION = 512
+MAX_OBSERVATION = 512  # The most features that `observe` may return.
 MAX_TERMS = 32
-CHECK_EPISODES = 16  # random episodes, on which a program must stay finite
-MAX_MEMORY = 1024
+CHECK_EPISODES = 16  # The number of random-action episodes on which a program must stay finite.
+MAX_MEMORY = 1024  # The most values in a program's episode memory.
+# Every program may read the public attributes of a `Step`. The privileged ones need `access=available`.
 PUBLIC = ("obs", "action", "next_obs", "t", "memory")
 PRIVILEGED = ("native_reward", "terminated", "info")
 
 
 class ProgramError(UserError):
-    """A program is refused. The message gives the cause, and the line where there is one."""
+    """The error that is raised when a program is refused. Its message gives the cause, and the line if that is known.
+
+    Args:
+        cause: What is wrong with the program.
+        line: The line of the program's source at which the fault lies, or None.
+    """
 
     def __init__(self, cause: str, line: int | None = None) -> None:
         super().__init__(f"line {line}: {cause}" if line else cause)
@@ -30,7 +39,17 @@ class ProgramError(UserError):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One transition. `native_reward`, `terminated` and `info` exist only with `access=available`."""
+    """One transition, as a program's `reward` and `remember` functions receive it.
+
+    With `access=available`, it also has the attributes `native_reward`, `terminated` and `info`.
+
+    Attributes:
+        obs: The raw observation before the action.
+        action: An int32 scalar for discrete actions, or a vector within the task's bounds for continuous ones.
+        next_obs: The raw observation after the action. At the end of an episode, it is the true last observation.
+        t: The step's index within its episode, as an int32 that starts at 0.
+        memory: The program's episode memory, with the keys of its `MEMORY`.
+    """
 
     obs: Observation
     action: jax.Array
@@ -50,7 +69,7 @@ class Step:
 
 
 def as_step(interface: Interface, transition: Transition, memory: Mapping[str, Any]) -> Step:
-    """The part of a transition that the access setting permits."""
+    """Return the `Step` that a program sees, which holds only what the access setting permits."""
     transition = transition._replace(info=Entries(transition.info))
     permitted = PRIVILEGED if interface.access == "available" else ()
     return Step(
@@ -64,6 +83,7 @@ def as_step(interface: Interface, transition: Transition, memory: Mapping[str, A
 
 
 def as_array(value: Any, what: str) -> jax.Array:
+    """Convert a value from a program to a real array, or raise a `ProgramError` that calls it `what`."""
     if isinstance(value, Observation):
         raise ProgramError(f"{what} is an observation, not an array; use its .vector")
     try:
@@ -76,7 +96,7 @@ def as_array(value: Any, what: str) -> jax.Array:
 
 
 def as_features(result: Any) -> jax.Array:
-    """What `observe` returned, as a float32 vector."""
+    """Check the result of `observe`, and return it as a float32 vector."""
     features = as_array(result, "the result of observe")
     if features.ndim != 1:
         raise ProgramError(f"observe must return a 1-D array, but its shape is {features.shape}; use .ravel()")
@@ -86,20 +106,25 @@ def as_features(result: Any) -> jax.Array:
 
 
 def as_flag(result: Any) -> jax.Array:
-    """What `success` returned, as a float32 vector of one value."""
+    """Check that the result of `success` is one boolean, and return it as a float32 vector of length 1."""
     flag = as_array(result, "the result of success")
     if flag.size != 1 or flag.dtype != bool:
-        found = f"{flag.dtype} of shape {flag.shape}"
-        raise ProgramError(f"success must return one boolean, not {found}; compare it, or use jnp.all")
+        actual = f"{flag.dtype} of shape {flag.shape}"
+        raise ProgramError(f"success must return one boolean, not {actual}; compare it, or use jnp.all")
     return flag.reshape(1).astype(jnp.float32)
 
 
 def is_summed(term: str) -> bool:
+    """Tell whether a term counts towards the reward. A term whose name starts with `_` is only logged."""
     return not term.startswith("_")
 
 
 def as_terms(result: Any) -> dict[str, jax.Array]:
-    """What `reward` returned, as named float32 scalars. Names with a leading `_` are only logged."""
+    """Check the result of `reward`, and return it as named float32 scalars.
+
+    The result may be a dict of terms, one scalar, or a pair `(total, terms)`. In the last two forms the only summed
+    term is `total`, and the pair's other terms get a leading `_`, so that they are only logged.
+    """
     if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping):
         logged = {f"_{name}" if is_summed(str(name)) else name: value for name, value in result[1].items()}
         result = {"total": result[0], **logged}

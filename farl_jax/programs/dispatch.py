@@ -1,4 +1,7 @@
-"""Applies a set of programs to lanes, so that each program runs on its own lanes only."""
+"""Applies a different program to each lane, so that each program runs only on the lanes that use it.
+
+The population engine calls this inside its compiled step.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,63 +15,79 @@ from farl_jax.tasks.episodes import Transition
 
 
 class ProgramSet(NamedTuple):
-    """Programs that lanes choose by index. An observation program of `None` is the raw observation.
+    """The programs of a population, from which each lane chooses one by index.
 
-    Without `counts`, the lanes run one after another, each through a branch to its program. With them, each program
-    runs once, on a batch of at most that many lanes. A lane whose index is past the last program is padding, and
-    its result is undefined.
+    A lane whose index is past the last program is padding, and its result is undefined.
+
+    Attributes:
+        programs: The programs. Among observation programs, None stands for the raw observation.
+        counts: The largest number of lanes that may use each program. Each program then runs once, on a batch of that
+            many lanes. If `counts` is None, the lanes run one after another, and each branches to its own program.
     """
 
     programs: tuple[Any, ...]
     counts: tuple[int, ...] | None = None
 
 
-def observe_lanes(program_set: ProgramSet, which: jax.Array, obs: jax.Array, width: int) -> jax.Array:
-    """Map observations [lane, batch, raw size] to features [lane, batch, width], padded with zeros."""
+def observe_lanes(program_set: ProgramSet, program_index: jax.Array, obs: jax.Array, width: int) -> jax.Array:
+    """Map raw observations [lane, batch, raw size] to features [lane, batch, width], padded with zeros.
+
+    `program_index` has shape [lane], and selects each lane's observation program.
+    """
 
     def branch(program: Program | None) -> Callable[[jax.Array], jax.Array]:
         return lambda obs: _pad(obs if program is None else call_observe(program, obs), width)
 
-    return dispatch(list(map(branch, program_set.programs)), program_set.counts, which, obs)
+    return dispatch(list(map(branch, program_set.programs)), program_set.counts, program_index, obs)
 
 
 def reward_lanes(
-    program_set: ProgramSet, which: jax.Array, steps: Transition, memory: jax.Array, terms: int
+    program_set: ProgramSet, program_index: jax.Array, steps: Transition, memory: jax.Array, term_count: int
 ) -> tuple[jax.Array, jax.Array]:
-    """For inputs with axes [lane, batch], return the terms, padded with zeros, and the memory that follows."""
+    """Apply each lane's reward program to its transitions, whose leading axes are [lane, batch].
+
+    `program_index` has shape [lane], and `memory` is the packed episode memory [lane, batch, words]. The results are
+    the reward terms [lane, batch, term_count] and the next episode memory, both padded with zeros.
+    """
 
     def branch(program: Program) -> Callable[[Any], Any]:
         def run(inputs: tuple[Transition, jax.Array]) -> tuple[jax.Array, jax.Array]:
             steps, memory = inputs
-            values, later = call_reward(program, steps, memory[:, : len(starting_memory(program))])
-            return _pad(values, terms), _pad(later, memory.shape[1])
+            values, next_memory = call_reward(program, steps, memory[:, : len(starting_memory(program))])
+            return _pad(values, term_count), _pad(next_memory, memory.shape[1])
 
         return run
 
-    return dispatch(list(map(branch, program_set.programs)), program_set.counts, which, (steps, memory))
+    return dispatch(list(map(branch, program_set.programs)), program_set.counts, program_index, (steps, memory))
 
 
-def dispatch(branches: Sequence[Callable[[Any], Any]], counts: Sequence[int] | None, which: Any, inputs: Any) -> Any:
-    """Apply to each lane's batch of `inputs` the branch that `which` names. `counts` is as in `ProgramSet`."""
+def dispatch(
+    branches: Sequence[Callable[[Any], Any]], counts: Sequence[int] | None, branch_index: Any, inputs: Any
+) -> Any:
+    """Apply `branches[branch_index[i]]` to the inputs of each lane i. Inputs and results have axes [lane, batch, ...].
+
+    `ProgramSet` explains `counts`.
+    """
     if len(branches) == 1:
         return _on_lanes(branches[0], inputs)
     if counts is None:
-        return jax.lax.map(lambda lane: jax.lax.switch(lane[0], branches, lane[1]), (which, inputs))
-    # Sort the lanes into one run of places for each program. The runs' lengths are static, and who fills them is data.
-    starts, lanes = np.cumsum([0, *counts]), jnp.arange(len(which))
-    rank = jnp.sum((which[:, None] == which[None]) & (lanes[:, None] > lanes[None]), axis=1)
-    places = jnp.asarray(starts)[which] + rank
-    order = jnp.zeros(starts[-1], int).at[places].set(lanes, mode="drop")
-    ordered = jax.tree.map(lambda x: x[order], inputs)
+        return jax.lax.map(lambda lane: jax.lax.switch(lane[0], branches, lane[1]), (branch_index, inputs))
+    # Sort the lanes into one segment of slots per program. The segments' lengths are static, but the assignment of
+    # lanes to slots is traced. A lane's `rank` is the number of earlier lanes that use the same program.
+    starts, lanes = np.cumsum([0, *counts]), jnp.arange(len(branch_index))
+    rank = jnp.sum((branch_index[:, None] == branch_index[None]) & (lanes[:, None] > lanes[None]), axis=1)
+    slots = jnp.asarray(starts)[branch_index] + rank
+    lane_in_slot = jnp.zeros(starts[-1], int).at[slots].set(lanes, mode="drop")
+    ordered = jax.tree.map(lambda x: x[lane_in_slot], inputs)
     results = [
-        _on_lanes(branch, jax.tree.map(lambda x, run=slice(first, last): x[run], ordered))
+        _on_lanes(branch, jax.tree.map(lambda x, segment=slice(first, last): x[segment], ordered))
         for branch, first, last in zip(branches, starts, starts[1:], strict=False)
     ]
-    return jax.tree.map(lambda *runs: jnp.concatenate(runs).at[places].get(mode="clip"), *results)
+    return jax.tree.map(lambda *segments: jnp.concatenate(segments).at[slots].get(mode="clip"), *results)
 
 
 def _on_lanes(branch: Callable[[Any], Any], inputs: Any) -> Any:
-    """An exported program takes one batch axis, so the lanes' batches are joined for the call."""
+    """Call `branch` on inputs [lane, batch, ...]. The two axes are merged, as an exported program takes only one."""
     lanes, batch = jax.tree.leaves(inputs)[0].shape[:2]
     results = branch(jax.tree.map(lambda x: x.reshape(lanes * batch, *x.shape[2:]), inputs))
     return jax.tree.map(lambda x: x.reshape(lanes, batch, *x.shape[1:]), results)

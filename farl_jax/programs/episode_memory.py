@@ -1,4 +1,8 @@
-"""A program's episode memory, packed into one vector so that lanes with different programs stack."""
+"""Validates a program's episode memory, and packs it into one int32 vector.
+
+Episode memory is the dict that a program declares as `MEMORY` and updates in `remember`. Packing lets the engine stack
+the episode memories of lanes with different programs in one array.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,52 +17,58 @@ Memory = dict[str, jax.Array]
 
 
 def as_memory(value: Any, what: str) -> Memory:
+    """Convert a value from a program to a dict of arrays, or raise a `ProgramError` that calls it `what`."""
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise ProgramError(f"{what} must be a dict with string keys, but is {type(value).__name__}")
     return {key: as_array(entry, f"the entry {key!r} of {what}") for key, entry in value.items()}
 
 
 def initial_memory(declared: Any, remember: Callable[[Memory], Any]) -> Memory:
-    """`MEMORY`, each entry in the dtype promoted from its initial and remembered values.
+    """Check a program's declared `MEMORY`, and return it with dtypes that can also hold what `remember` returns.
 
-    `remember` gives the shapes and dtypes remembered from a memory. Promoting one entry can promote
-    another that is computed from it, so this repeats until nothing changes.
+    The argument `remember` maps an episode memory to the shapes and dtypes of the next one. Promoting one entry's dtype
+    can promote another entry that is computed from it, so promotion repeats until nothing changes.
     """
     memory = as_memory(declared, "MEMORY")
     if (size := sum(entry.size for entry in memory.values())) > MAX_MEMORY:
         raise ProgramError(f"MEMORY holds {size:,} values; the limit is {MAX_MEMORY:,}")
-    memory = {key: entry.astype(_storable(entry.dtype)) for key, entry in memory.items()}
+    memory = {key: entry.astype(_storage_dtype(entry.dtype)) for key, entry in memory.items()}
     while True:
-        later = remember(memory)
-        if set(later) != set(memory):
-            raise ProgramError(f"remember returns the keys {sorted(later)}, but MEMORY declares {sorted(memory)}")
+        next_memory = remember(memory)
+        if set(next_memory) != set(memory):
+            raise ProgramError(f"remember returns the keys {sorted(next_memory)}, but MEMORY declares {sorted(memory)}")
         for key, entry in memory.items():
-            if later[key].shape != entry.shape:
+            if next_memory[key].shape != entry.shape:
                 raise ProgramError(
-                    f"remember returns {key!r} with shape {later[key].shape}, but in MEMORY it has {entry.shape}"
+                    f"remember returns {key!r} with shape {next_memory[key].shape}, but in MEMORY it has {entry.shape}"
                 )
-        dtypes = {key: _storable(jnp.promote_types(memory[key].dtype, later[key].dtype)) for key in memory}
+        dtypes = {key: _storage_dtype(jnp.promote_types(memory[key].dtype, next_memory[key].dtype)) for key in memory}
         if all(dtypes[key] == memory[key].dtype for key in memory):
             return memory
         memory = {key: entry.astype(dtypes[key]) for key, entry in memory.items()}
 
 
-def _storable(dtype: Any) -> Any:
+def _storage_dtype(dtype: Any) -> Any:
+    """Return the dtype in which an entry is stored: bool, uint32, int32 or float32."""
     if dtype in (jnp.bool_, jnp.uint32):
         return dtype
     return jnp.int32 if jnp.issubdtype(dtype, jnp.integer) else jnp.float32
 
 
-def pack(memory: Memory, like: Memory) -> jax.Array:
-    """The entries' bits as int32, in the order and dtypes of `like`, and one spare so that it is never empty."""
-    entries = [memory[key].astype(entry.dtype).ravel() for key, entry in like.items()]
+def pack(memory: Memory, template: Memory) -> jax.Array:
+    """Return the bits of all entries as one int32 vector, using the order and dtypes of `template`.
+
+    One spare word is appended, so that the vector is never empty.
+    """
+    entries = [memory[key].astype(entry.dtype).ravel() for key, entry in template.items()]
     words = [e.astype(jnp.int32) if e.dtype == bool else lax.bitcast_convert_type(e, jnp.int32) for e in entries]
     return jnp.concatenate([*words, jnp.zeros(1, jnp.int32)])
 
 
-def unpack(words: jax.Array, like: Memory) -> Memory:
+def unpack(words: jax.Array, template: Memory) -> Memory:
+    """Undo `pack`, and return an episode memory with the keys, shapes and dtypes of `template`."""
     memory, start = {}, 0
-    for key, entry in like.items():
+    for key, entry in template.items():
         part, start = words[start : start + entry.size].reshape(entry.shape), start + entry.size
         memory[key] = part != 0 if entry.dtype == bool else lax.bitcast_convert_type(part, entry.dtype)
     return memory

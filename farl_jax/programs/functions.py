@@ -1,7 +1,8 @@
-"""A user's own Python functions as programs. They are trusted, so they are traced in this process.
+"""Turns a user's own Python functions into programs. They are trusted, so they are traced in this process.
 
-A function's source may depend on anything that it closes over. So the program that trains is always its exported form,
-and its text, which names that form by a fingerprint, serves people and proposers as a description.
+A function may depend on anything that it closes over, so its source does not define it. Training therefore always runs
+its exported form. The program's text is only a description for people and proposers, and identifies the exported form
+by a fingerprint.
 """
 
 import contextlib
@@ -29,57 +30,60 @@ FunctionName = Literal["observe", "reward"]
 _PROGRAM_NAMES = ("observe", "reward", "remember", "MEMORY")
 
 
-def label_of(given: Any) -> str:
+def label_of(program: Any) -> str:
     """Return the name by which messages and results refer to a function, a module or a file."""
-    return given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
+    return program if isinstance(program, str) else getattr(program, "__name__", type(program).__name__)
 
 
-def trace_user_function(given: Any, name: FunctionName, interface: Interface, episodes: Any = None) -> dict[str, Any]:
+def trace_user_function(
+    user_program: Any, name: FunctionName, interface: Interface, episodes: Any = None
+) -> dict[str, Any]:
     """Trace a user's function, and return the JSON that `program_from_json` reads.
 
     Args:
-        given: The function, or an object such as a module that has a program's names as attributes.
-        name: Which of a program's functions a bare function is.
+        user_program: A function, or an object such as a module whose attributes are `observe`, `reward` and so on.
+        name: Whether a plain function serves as `observe` or as `reward`.
         interface: The task's fields, actions and access setting.
-        episodes: The episodes on which to try it, as for `trace_functions`.
+        episodes: The episodes on which to test it, as for `trace_functions`.
     """
-    names = {key: getattr(given, key) for key in _PROGRAM_NAMES if hasattr(given, key)}
-    if not (names or callable(given)):
-        raise ProgramError(f"a program must be a file or a function, not {type(given).__name__}")
+    definitions = {key: getattr(user_program, key) for key in _PROGRAM_NAMES if hasattr(user_program, key)}
+    if not (definitions or callable(user_program)):
+        raise ProgramError(f"a program must be a file or a function, not {type(user_program).__name__}")
     try:
         with _configured_like_the_worker():
-            return trace_functions(names or {name: given}, interface, episodes, trusted=True)
+            return trace_functions(definitions or {name: user_program}, interface, episodes, trusted=True)
     except Exception as error:
-        raise ProgramError(f"{label_of(given)}: {explain(error)}") from error
+        raise ProgramError(f"{label_of(user_program)}: {explain(error)}") from error
 
 
-def describe(given: Any, name: FunctionName, interface: Interface, traced: dict[str, Any]) -> str:
+def describe(user_program: Any, name: FunctionName, interface: Interface, traced: dict[str, Any]) -> str:
     """Return the text that stands for a traced function: its source, if Python has it, and its fingerprint."""
     program = program_from_json("", traced)
 
+    # This calls both of the program's functions. Its name is part of the StableHLO, and so of stored fingerprints.
     def everything() -> Any:
         steps, memory = zero_transitions(interface, (1,)), jnp.array([starting_memory(program)], jnp.int32)
         features = call_observe(program, steps.obs[:, : interface.visible]) if program.width else ()
         return features, call_reward(program, steps, memory) if program.terms else ()
 
     try:
-        source = _source_of(given, name)[: MAX_SOURCE // 2]
+        source = _source_of(user_program, name)[: MAX_SOURCE // 2]
     except (OSError, TypeError):
-        source = f"# Python has no source for {label_of(given)!r}.\n"
+        source = f"# Python has no source for {label_of(user_program)!r}.\n"
     return (
         f"{source}\n# This was given as a Python object. Its exported form, in the folder `exported`, is what runs.\n"
         f"EXPORTED = {(fingerprint(everything), list(program.terms))!r}\n"
     )
 
 
-def _source_of(given: Any, name: FunctionName) -> str:
+def _source_of(user_program: Any, name: FunctionName) -> str:
     """Return a function's source with the modules and the numbers that it refers to, or a module's whole source."""
-    function = inspect.unwrap(given)
+    function = inspect.unwrap(user_program)
     source = textwrap.dedent(inspect.getsource(function))
     if inspect.ismodule(function):
         return source
     if not inspect.isfunction(function) or function.__name__ == "<lambda>":
-        return textwrap.indent(source, "# ")  # These are whole lines of a larger statement.
+        return textwrap.indent(source, "# ")  # The lines may be part of a larger statement, so comment them out.
     closure, lines = inspect.getclosurevars(function), []
     defaults = {key: p.default for key, p in inspect.signature(function).parameters.items() if p.default is not p.empty}
     for key, value in sorted({**closure.globals, **closure.nonlocals, **defaults}.items()):
@@ -93,11 +97,12 @@ def _source_of(given: Any, name: FunctionName) -> str:
 
 @contextlib.contextmanager
 def _configured_like_the_worker() -> Iterator[None]:
-    before = {key: jax.config.values[key] for key in TRACING_CONFIG}
+    """Apply the worker's JAX settings within the block, so that a function is traced as a program's text would be."""
+    previous = {key: jax.config.values[key] for key in TRACING_CONFIG}
     try:
         for key, value in TRACING_CONFIG.items():
             jax.config.update(key, value)
         yield
     finally:
-        for key, value in before.items():
+        for key, value in previous.items():
             jax.config.update(key, value)

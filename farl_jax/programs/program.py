@@ -1,4 +1,4 @@
-"""A checked program, and the flat signature of its exported functions."""
+"""The record of a checked program, and the functions that call its exported `observe` and `reward`."""
 
 import base64
 import functools
@@ -12,13 +12,16 @@ import numpy as np
 from farl_jax.programs.source import program_id
 from farl_jax.tasks.episodes import Transition
 
-# `control` may read the native reward whatever the access setting; `policy` has only its `observe` traced.
-# A `predicate` defines `success(obs)`, which is exported as an observation of one value.
+# The role says how a source is traced:
+# - `program` is an ordinary observation or reward program.
+# - `control` is a baseline, which may read the native reward whatever the access setting.
+# - `policy` has only its `observe` traced, which is all that a trained policy needs.
+# - `predicate` defines `success(obs)`, which is exported as an observation of one value.
 Role = Literal["program", "control", "policy", "predicate"]
 
 
 class Range(NamedTuple):
-    """A quantity over the checker's random rollouts."""
+    """The minimum, mean and maximum of a reward term over the checker's random-action steps."""
 
     low: float
     mean: float
@@ -27,10 +30,13 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """A program that has passed the check for one task and access setting.
+    """A program that has passed the checks for one task and access setting, with its exported functions.
 
-    `width` is the length of its observation, and `terms` its reward's terms with their ranges under
-    random actions: 0 and empty where it lacks that function.
+    Attributes:
+        source: The program's text.
+        width: The number of features that `observe` returns, or 0 if the program has no `observe`.
+        terms: The reward's terms by name, each with its `low`, `mean` and `high` value per step under random actions.
+            It is empty if the program has no `reward`.
     """
 
     source: str = field(repr=False)
@@ -43,46 +49,50 @@ class Program:
 
     @property
     def id(self) -> str:
-        """A short digest of the source."""
+        """A short hash of the source, which identifies the program."""
         return program_id(self.source)
 
 
 def program_from_json(source: str, traced: dict[str, Any]) -> Program:
-    """Return the program of a source and of what `trace_functions` made of it."""
+    """Build a `Program` from its source and from the JSON that `trace_functions` returned for it."""
     terms = {name: Range(*values) for name, values in traced["terms"].items()}
     observe, reward = (base64.b64decode(traced[name]) for name in ("observe", "reward"))
     return Program(source, traced["width"], terms, tuple(traced["memory"]), observe, reward, traced["sums"])
 
 
 def flat_inputs(transition: Transition) -> list[Any]:
-    """A transition as plain arrays: exported functions take no custom pytrees."""
+    """Return a transition as a list of plain arrays, because exported functions take no custom pytrees."""
     return jax.tree.leaves(transition)
 
 
 def starting_memory(program: Program) -> tuple[int, ...]:
+    """Return the packed episode memory with which the program starts each episode."""
     return program._memory
 
 
 def episode_sums(program: Program) -> np.ndarray:
-    """Each term's sum over each of the checker's episodes, as [term, episode]."""
+    """Return each term's sum over each of the checker's episodes, with shape [term, episode]."""
     return np.array(program._sums)
 
 
 def call_observe(program: Program, obs: jax.Array) -> jax.Array:
-    """[batch, raw size] -> [batch, width]."""
-    return _exported(program._observe).call(obs)
+    """Map raw observations [batch, raw size] to the program's features [batch, width]."""
+    return _deserialize(program._observe).call(obs)
 
 
 def call_predicate(program: Program, obs: jax.Array) -> jax.Array:
-    """[batch, raw size] -> [batch] flags."""
+    """Map raw observations [batch, raw size] to a success predicate's boolean results [batch]."""
     return call_observe(program, obs)[:, 0] > 0
 
 
 def call_reward(program: Program, transition: Transition, memory: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """A batch of transitions and packed memories -> [batch, terms] and the memories that follow."""
-    return _exported(program._reward).call(memory, *flat_inputs(transition))
+    """Return the terms [batch, terms] and the next episode memory for a batch of transitions.
+
+    The episode memory is packed, and has shape [batch, words].
+    """
+    return _deserialize(program._reward).call(memory, *flat_inputs(transition))
 
 
 @functools.lru_cache(maxsize=1024)
-def _exported(serialized: bytes) -> Any:
+def _deserialize(serialized: bytes) -> Any:
     return jax.export.deserialize(bytearray(serialized))

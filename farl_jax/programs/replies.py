@@ -1,4 +1,4 @@
-"""Finds the program in an LLM's free text."""
+"""Extracts a program's source from an LLM's free-text reply, for `proposers/reading.py`."""
 
 import ast
 import re
@@ -6,22 +6,27 @@ import textwrap
 
 from farl_jax.programs.contract import ProgramError
 
+# These match a definition of `reward` or `observe`, a Markdown code fence, and a line that looks like Python.
 _DEFINES = re.compile(r"^[ \t]*(def[ \t]+(reward|observe)[ \t]*\(|(reward|observe)[ \t]*=[ \t]*lambda)", re.M)
 _FENCE = re.compile(r"[ \t]*(`{3,}|~{3,})[^`]*")
 _CODE_START = re.compile(r"""(import |from \S+ import |def |class |@|\"\"\"|# |\w+ *(:[^=]+)?= )""")
 
 
 def without_thoughts(reply: str) -> str:
+    """Return the reply without the model's `<think>` reasoning, even if its opening or closing tag is missing."""
     return re.sub(r"<think>.*?(</think>|\Z)", "", reply.replace("\r\n", "\n"), flags=re.S).split("</think>")[-1]
 
 
 def defined(source: str) -> set[str]:
-    """Which of `reward` and `observe` the source seems to define."""
+    """Return those of the names `reward` and `observe` that the source appears to define, without parsing it."""
     return {match[2] or match[3] for match in _DEFINES.finditer(source)}
 
 
 def extract_program(reply: str) -> str:
-    """The last fenced block that defines `reward` or `observe`, or else the unfenced code."""
+    """Return the last fenced code block that defines `reward` or `observe`, or else the code outside the fences.
+
+    A `ProgramError` is raised if a fence is never closed, or if the reply defines neither function.
+    """
     blocks: list[list[str]] = []
     prose: list[str] = []
     fence = ""
@@ -46,9 +51,9 @@ def extract_program(reply: str) -> str:
 
 
 def _without_prose(lines: list[str]) -> str:
-    """From the first line that looks like code, less trailing paragraphs of prose.
+    """Return the text from the first line that looks like code, without any trailing paragraphs of prose.
 
-    Broken code is kept whole, so that the checker reports its error instead of passing a part of it.
+    Code with a syntax error is kept whole, so that the checker reports the error instead of accepting a part of it.
     """
     start = next((i for i, line in enumerate(lines) if _CODE_START.match(line)), 0)
     paragraphs = "\n".join(lines[start:]).strip().split("\n\n")

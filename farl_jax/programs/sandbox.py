@@ -1,4 +1,7 @@
-"""Runs a program's text with read-only modules and no way to files or processes. Worker only."""
+"""Runs a program's text with read-only modules and without access to files or processes.
+
+Only the worker process may call these functions, because they change the state of the whole interpreter.
+"""
 
 import builtins
 import contextlib
@@ -14,7 +17,8 @@ import numpy as np
 
 from farl_jax.programs.source import BANNED_BUILTINS, BANNED_MEMBERS, attribute_ban, import_ban, parse
 
-FILENAME = "<program>"
+FILENAME = "<program>"  # The file name under which a program's lines appear in tracebacks.
+# The prefixes of the Python audit events that `guard_process` refuses.
 _BLOCKED_EVENTS = (
     "os.system",
     "os.exec",
@@ -38,13 +42,15 @@ _BLOCKED_EVENTS = (
 
 
 class Forbidden(Exception):
+    """Raised when a running program uses a banned name or tries to change a module."""
+
     pass
 
 
 def guard_process() -> None:
-    """From here on, the process can read Python modules and can do nothing else to the system.
+    """Install a permanent audit hook that blocks files, processes and sockets, except for reading Python modules.
 
-    This is the backstop for whatever a permitted library can be talked into.
+    This is the last line of defence, in case a program makes a permitted library do such things on its behalf.
     """
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
@@ -61,8 +67,10 @@ def guard_process() -> None:
 
 
 def _read_only(module: types.ModuleType) -> Any:
-    """A view that hands out no banned member and no foreign module, and that keeps one program from
-    changing a library for the next."""
+    """Return a read-only view of a module that refuses its banned members and any module that may not be imported.
+
+    It is read-only so that one program cannot change a library for the next program.
+    """
 
     class Module:
         def __getattr__(self, name: str) -> Any:
@@ -87,7 +95,9 @@ def _read_only(module: types.ModuleType) -> Any:
 
 
 def _import(name: str, _globals: Any = None, _locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-    # Compiled code that imports lazily, such as NumPy's methods, uses its caller's builtins and passes a list.
+    """Replace `__import__` for programs: refuse banned modules, and return read-only views of the others."""
+    # Compiled code that imports lazily, such as NumPy's methods, uses its caller's builtins and so arrives here. It
+    # passes `fromlist` as a list, whereas an import statement passes a tuple or None.
     if isinstance(fromlist, list):
         return importlib.__import__(name, fromlist=fromlist)
     if why := import_ban(name):
@@ -95,7 +105,9 @@ def _import(name: str, _globals: Any = None, _locals: Any = None, fromlist: Any 
     return _read_only(importlib.__import__(name, fromlist=[n for n in fromlist or () if n not in BANNED_MEMBERS]))
 
 
-def _checked(function: Any) -> Any:
+def _with_attribute_ban(function: Any) -> Any:
+    """Wrap `getattr`, `setattr` or `delattr` so that it refuses banned attribute names."""
+
     def call(target: Any, name: str, *rest: Any) -> Any:
         if why := attribute_ban(name):
             raise Forbidden(f"`.{name}` is not allowed: {why}")
@@ -106,18 +118,18 @@ def _checked(function: Any) -> Any:
 
 @contextlib.contextmanager
 def executed(source: str) -> Iterator[dict[str, Any]]:
-    """The program's globals, after its module-level code has run."""
+    """Run a program's module-level code with restricted builtins, and yield its globals."""
     module = types.ModuleType("program")
     permitted = {k: v for k, v in vars(builtins).items() if k not in BANNED_BUILTINS}
-    checked = {f.__name__: _checked(f) for f in (getattr, setattr, delattr)}
+    checked = {f.__name__: _with_attribute_ban(f) for f in (getattr, setattr, delattr)}
     vars(module)["__builtins__"] = {
         **permitted,
         **checked,
         "__import__": _import,
         "print": lambda *_, **__: None,
     }
-    sys.modules[module.__name__] = module  # dataclasses look their module up
-    np.random.seed(0)  # the source is the record, so it must give the same constants at each trace
+    sys.modules[module.__name__] = module  # `dataclasses` looks up a class's module here.
+    np.random.seed(0)  # A run stores only the source, so every trace must draw the same random constants.
     try:
         exec(compile(parse(source), FILENAME, "exec"), vars(module))
         yield vars(module)

@@ -1,4 +1,7 @@
-"""The static check of a program's text. Nothing here runs it."""
+"""Reads, identifies and statically checks a program's text, without running it.
+
+`sandbox.py` enforces the same bans again while the program runs.
+"""
 
 import ast
 import hashlib
@@ -10,9 +13,11 @@ from pathlib import Path
 from farl_jax.errors import UserError
 from farl_jax.programs.contract import ProgramError
 
-MAX_SOURCE = 100_000
+MAX_SOURCE = 100_000  # The most characters in a program.
+# The modules that a program may import.
 MODULES = ("jax", "numpy", "math", "typing", "functools", "dataclasses", "collections", "__future__")
 
+# The reasons that error messages give. Each table below maps a banned name to its reason.
 _FILES = "programs may not touch files or processes"
 _DYNAMIC = "programs may not run or inspect code at run time"
 _HOST = "host callbacks and jax.debug cannot run in training; log a value as a term whose name starts with _"
@@ -21,7 +26,7 @@ BANNED_BUILTINS = {
     **dict.fromkeys(["open", "input", "exit", "quit", "help", "breakpoint"], _FILES),
     **dict.fromkeys(["eval", "exec", "compile", "globals", "locals", "vars", "memoryview"], _DYNAMIC),
 }
-# By name, on whichever permitted module they are found.
+# These names are banned as members of any permitted module.
 BANNED_MEMBERS = {
     **dict.fromkeys(
         "load save savez savez_compressed loadtxt savetxt genfromtxt fromfile fromregex memmap ctypeslib "  # noqa: SIM905
@@ -33,7 +38,7 @@ BANNED_MEMBERS = {
     "config": "programs may not change JAX's settings",
     "while_loop": LOOP,
 }
-# On any object.
+# These names are banned as attributes of any object.
 _BANNED_ATTRIBUTES = {
     **dict.fromkeys(["tofile", "dump", "ctypes"], _FILES),
     **dict.fromkeys(
@@ -45,11 +50,12 @@ _HARMLESS_DUNDERS = {"__init__", "__post_init__", "__call__", "__name__", "__doc
 
 
 def program_id(source: str) -> str:
+    """Return a hash of the exact text, as 12 hexadecimal digits."""
     return hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
 
 
 def semantic_id(source: str) -> str:
-    """An id that ignores comments, docstrings and layout. Text that is no program has only its own."""
+    """Return an id that ignores comments, docstrings and layout. Text that `parse` refuses gets its `program_id`."""
     try:
         tree = parse(source)
         for node in ast.walk(tree):
@@ -61,7 +67,10 @@ def semantic_id(source: str) -> str:
 
 
 def read_source(path: str | os.PathLike[str]) -> str:
-    """A program file's text, decoded as Python itself would."""
+    """Return a program file's text, decoded as Python would decode it.
+
+    Reading stops one character past `MAX_SOURCE`, which is enough for `parse` to refuse the program.
+    """
     try:
         with tokenize.open(Path(path).expanduser()) as file:
             return file.read(MAX_SOURCE + 1)
@@ -72,14 +81,14 @@ def read_source(path: str | os.PathLike[str]) -> str:
 
 
 def attribute_ban(name: str) -> str | None:
-    """Why no object's attribute of this name may be used, if so."""
+    """Return the reason why programs may not use an attribute of this name, or None if they may."""
     if name.startswith("__") and name.endswith("__") and name not in _HARMLESS_DUNDERS:
         return _DYNAMIC
     return _BANNED_ATTRIBUTES.get(name)
 
 
 def import_ban(module: str) -> str | None:
-    """Why this dotted name may not be imported, if so."""
+    """Return the reason why programs may not import this dotted name, or None if they may."""
     first, *rest = module.split(".")
     if first not in MODULES:
         return f"a program may import only {', '.join(MODULES)}"
@@ -89,7 +98,10 @@ def import_ban(module: str) -> str | None:
 
 
 def parse(source: str) -> ast.Module:
-    """The checked syntax tree, less any `if __name__ == "__main__":` block."""
+    """Return a program's syntax tree, without any `if __name__ == "__main__":` block.
+
+    A `ProgramError` is raised if the text is too long, has a syntax error or uses a banned name.
+    """
     if len(source) > MAX_SOURCE:
         raise ProgramError(f"the program is longer than the limit of {MAX_SOURCE:,} characters")
     try:
@@ -99,12 +111,12 @@ def parse(source: str) -> ast.Module:
         raise ProgramError(f"syntax error: {error.msg}", error.lineno) from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise ProgramError(f"syntax error: the text cannot be parsed ({error})") from None
-    tree.body = [kept for node in tree.body for kept in (node.orelse if _is_main_guard(node) else [node])]  # type: ignore[attr-defined]
+    tree.body = [statement for node in tree.body for statement in (node.orelse if _is_main_guard(node) else [node])]  # type: ignore[attr-defined]
     nodes = list(ast.walk(tree))
-    bound = {name for node in nodes if (name := _binds(node))}
+    bound_names = {name for node in nodes if (name := _bound_name(node))}
     for node in sorted(nodes, key=lambda node: getattr(node, "lineno", 0)):
-        if fault := _fault(node, bound):
-            raise ProgramError(fault, getattr(node, "lineno", None))
+        if violation := _violation(node, bound_names):
+            raise ProgramError(violation, getattr(node, "lineno", None))
     return tree
 
 
@@ -114,14 +126,19 @@ def _is_main_guard(node: ast.stmt) -> bool:
     return ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
 
 
-def _binds(node: ast.AST) -> str | None:
+def _bound_name(node: ast.AST) -> str | None:
+    """Return the name that an assignment target, a parameter or a function definition binds, or None."""
     match node:
         case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name) | ast.FunctionDef(name=name):
             return name
     return None
 
 
-def _fault(node: ast.AST, bound: set[str]) -> str | None:
+def _violation(node: ast.AST, bound_names: set[str]) -> str | None:
+    """Return an error message if the node uses a banned import, attribute or builtin, or else None.
+
+    A builtin's name is allowed if it is in `bound_names`, because the program then defines that name itself.
+    """
     bans: list[tuple[str, str | None]] = []
     match node:
         case ast.Import(names=names):
@@ -133,6 +150,6 @@ def _fault(node: ast.AST, bound: set[str]) -> str | None:
             bans = [(f".{name}", attribute_ban(name))]
         case ast.Name(id=name) if name.startswith("__"):
             bans = [(name, attribute_ban(name))]
-        case ast.Name(id=name) if name not in bound:
+        case ast.Name(id=name) if name not in bound_names:
             bans = [(name, BANNED_BUILTINS.get(name))]
     return next((f"`{what}` is not allowed: {why}" for what, why in bans if why), None)

@@ -1,4 +1,7 @@
-"""Traces and exports a program's functions, with every check that needs them to run."""
+"""Traces a program's functions and exports them with `jax.export`, making every check that needs them to run.
+
+The worker process calls `trace` on a program's text. `functions.py` calls `trace_functions` on a user's own functions.
+"""
 
 import base64
 import dataclasses
@@ -21,51 +24,62 @@ from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.observation import Observation
 
 PLATFORMS = ("cpu", "cuda", "tpu")
+# The usual name of each function's argument, for error messages.
 _ARGUMENT = {"observe": "obs", "reward": "step", "remember": "step", "success": "obs"}
 
 
 def trace(source: str, role: Role, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
-    """Run a program's text in the sandbox, and return what `trace_functions` makes of the names that it defines."""
+    """Run a program's text in the sandbox, and return the result of `trace_functions` for what it defines.
+
+    `steps` and `valid` have axes [episode, time], and are the episodes on which the program is tested.
+    """
     if role == "control":
         interface = dataclasses.replace(interface, access="available")
-    with executed(source) as names:
+    with executed(source) as definitions:
         if role == "predicate":
-            if "success" not in names:
+            if "success" not in definitions:
                 raise ProgramError("the program does not define `success(obs)`")
-            success = _function("success", names["success"])
-            names = {"observe": lambda obs: as_flag(success(obs))}
-        elif role == "policy" and "observe" in names:
-            names = {"observe": names["observe"]}
-        return trace_functions(names, interface, (steps, valid), trusted=False)
+            success = _check_signature("success", definitions["success"])
+            definitions = {"observe": lambda obs: as_flag(success(obs))}
+        elif role == "policy" and "observe" in definitions:
+            definitions = {"observe": definitions["observe"]}
+        return trace_functions(definitions, interface, (steps, valid), trusted=False)
 
 
 def trace_functions(
-    names: Mapping[str, Any], interface: Interface, episodes: tuple[Transition, np.ndarray] | None, trusted: bool
+    definitions: Mapping[str, Any], interface: Interface, episodes: tuple[Transition, np.ndarray] | None, trusted: bool
 ) -> dict[str, Any]:
     """Export a program's functions, and return them as the JSON that `program_from_json` reads.
 
     Args:
-        names: What the program defines, of `observe`, `reward`, `remember` and `MEMORY`.
+        definitions: The names that the program defines. Only `observe`, `reward`, `remember` and `MEMORY` are read.
         interface: The task's fields, actions and access setting.
         episodes: Real transitions of shape [episode, time], and flags for those that are valid. The program must be
-            finite on them. With None, it is only traced.
+            finite on them. If this is None, the program is traced but not run.
         trusted: Whether the program is exempt from the limits on loops and cost.
     """
     result: dict[str, Any] = {"width": 0, "terms": {}, "memory": [], "observe": "", "reward": "", "sums": []}
-    functions = {name: _function(name, names[name]) for name in ("observe", "reward", "remember") if name in names}
+    functions = {
+        name: _check_signature(name, definitions[name])
+        for name in ("observe", "reward", "remember")
+        if name in definitions
+    }
     if not functions.keys() & {"observe", "reward"}:
         raise ProgramError("the program defines neither `observe(obs)` nor `reward(step)`")
     if "observe" in functions:
         result |= _trace_observe(functions["observe"], interface, episodes, trusted)
     if "reward" in functions:
-        if "remember" in functions and "MEMORY" not in names:
+        if "remember" in functions and "MEMORY" not in definitions:
             raise ProgramError("`remember` needs MEMORY, a dict of the memory's initial values")
         remember = functions.get("remember", lambda step: step.memory)
-        result |= _trace_reward(functions["reward"], remember, names.get("MEMORY", {}), interface, episodes, trusted)
+        result |= _trace_reward(
+            functions["reward"], remember, definitions.get("MEMORY", {}), interface, episodes, trusted
+        )
     return result
 
 
-def _function(name: str, function: Any) -> Callable[[Any], Any]:
+def _check_signature(name: str, function: Any) -> Callable[[Any], Any]:
+    """Return `function`, or raise a `ProgramError` if it cannot be called with one argument."""
     try:
         inspect.signature(function).bind(None)
     except (TypeError, ValueError):
@@ -77,64 +91,79 @@ def _function(name: str, function: Any) -> Callable[[Any], Any]:
 
 
 def _trace_observe(observe: Any, interface: Interface, episodes: Any, trusted: bool) -> dict[str, Any]:
+    """Export `observe`, check that it is finite on the episodes, and return its part of the JSON."""
+
     def features_of(obs: jax.Array) -> jax.Array:
         return as_features(observe(Observation(obs, interface.fields)))
 
     function, exported = _export(features_of, trusted, example := np.zeros(interface.visible, np.float32))
     if episodes is None:
         return {"width": jax.eval_shape(function, example[None]).shape[1], "observe": exported}
-    steps, valid = episodes[0], _checked(episodes[1])
-    seen = np.concatenate([steps.obs[valid], steps.next_obs[valid]])[:, : interface.visible]
-    features = np.asarray(jax.jit(function)(seen))
-    if (bad := np.flatnonzero(~np.isfinite(features).all(axis=0))).size:
-        raise ProgramError(f"observe gives a non-finite value (NaN or inf) at position {bad[0]} on random rollouts")
+    steps, valid = episodes[0], _checked_steps(episodes[1])
+    observations = np.concatenate([steps.obs[valid], steps.next_obs[valid]])[:, : interface.visible]
+    features = np.asarray(jax.jit(function)(observations))
+    if (nonfinite := np.flatnonzero(~np.isfinite(features).all(axis=0))).size:
+        raise ProgramError(
+            f"observe gives a non-finite value (NaN or inf) at position {nonfinite[0]} on random rollouts"
+        )
     return {"width": features.shape[1], "observe": exported}
 
 
 def _trace_reward(
-    reward: Any, remember: Any, declared: Any, interface: Interface, episodes: Any, trusted: bool
+    reward: Any, remember: Any, declared_memory: Any, interface: Interface, episodes: Any, trusted: bool
 ) -> dict[str, Any]:
-    one = jax.eval_shape(lambda: zero_transitions(interface, ()))
-    names: list[str] = []
+    """Export `reward` and `remember` as one function, check it on the episodes, and return its part of the JSON.
 
-    def remembered(transition: Transition, memory: Memory) -> Memory:
+    The exported function maps the packed episode memory and a transition's arrays to the terms and the next packed
+    memory. The JSON also holds each term's minimum, mean and maximum, and its sum over each episode.
+    """
+    example = jax.eval_shape(lambda: zero_transitions(interface, ()))
+    term_names: list[str] = []
+
+    def next_memory(transition: Transition, memory: Memory) -> Memory:
         return as_memory(remember(as_step(interface, transition, memory)), "the result of remember")
 
-    initial = initial_memory(declared, lambda memory: jax.eval_shape(remembered, one, memory))
+    initial = initial_memory(declared_memory, lambda memory: jax.eval_shape(next_memory, example, memory))
 
-    def flat(words: jax.Array, *arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
-        transition, memory = jax.tree.unflatten(jax.tree.structure(one), arrays), unpack(words, initial)
+    def flat_reward(words: jax.Array, *arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
+        transition, memory = jax.tree.unflatten(jax.tree.structure(example), arrays), unpack(words, initial)
         terms = as_terms(reward(as_step(interface, transition, memory)))
-        names[:] = terms
-        return jnp.stack(list(terms.values())), pack(remembered(transition, memory), initial)
+        term_names[:] = terms
+        return jnp.stack(list(terms.values())), pack(next_memory(transition, memory), initial)
 
-    start = np.asarray(pack(initial, initial))
-    function, exported = _export(flat, trusted, start, *flat_inputs(one))
+    initial_words = np.asarray(pack(initial, initial))
+    function, exported = _export(flat_reward, trusted, initial_words, *flat_inputs(example))
     if episodes is None:
-        return {"terms": dict.fromkeys(names, (np.nan,) * 3), "memory": start.tolist(), "reward": exported}
+        return {"terms": dict.fromkeys(term_names, (np.nan,) * 3), "memory": initial_words.tolist(), "reward": exported}
     steps, valid = episodes
 
     def step(words: Any, arrays: list[Any]) -> tuple[Any, Any]:
         return function(words, *arrays)[::-1]
 
     by_time = [x.swapaxes(0, 1) for x in flat_inputs(steps)]
-    terms = np.asarray(jax.lax.scan(step, np.tile(start, (len(valid), 1)), by_time)[1]).swapaxes(0, 1)
-    sums, terms = np.where(valid[..., None], terms, 0).sum(axis=1).T, terms[_checked(valid)]
+    terms = np.asarray(jax.lax.scan(step, np.tile(initial_words, (len(valid), 1)), by_time)[1]).swapaxes(0, 1)
+    sums, terms = np.where(valid[..., None], terms, 0).sum(axis=1).T, terms[_checked_steps(valid)]
     ranges = {}
-    for name, values in zip(names, terms.T.astype(float), strict=True):
+    for name, values in zip(term_names, terms.T.astype(float), strict=True):
         if share := np.mean(~np.isfinite(values)):
             raise ProgramError(f"the term {name!r} is non-finite (NaN or inf) on {share:.2%} of random-action steps")
         ranges[name] = (values.min(), values.mean(), values.max())
-    return {"terms": ranges, "memory": start.tolist(), "reward": exported, "sums": sums.tolist()}
+    return {"terms": ranges, "memory": initial_words.tolist(), "reward": exported, "sums": sums.tolist()}
 
 
-def _checked(valid: np.ndarray) -> np.ndarray:
-    """The steps on which values must be finite. They are the same for a probe of any size."""
+def _checked_steps(valid: np.ndarray) -> np.ndarray:
+    """Return a mask [episode, time] of the steps on which a program's values must be finite.
+
+    Only the first `CHECK_EPISODES` episodes count, so whether a program passes does not depend on the probe's size.
+    """
     return valid & (np.arange(len(valid)) < CHECK_EPISODES)[:, None]
 
 
 def _export(function: Callable[..., Any], trusted: bool, *example: Any) -> tuple[Callable[..., Any], str]:
-    """Trace once and check the graph. Returns it over a batch axis, as a function and as exported text."""
+    """Trace `function` once, check its jaxpr, and export it with a leading batch axis of any size.
+
+    The results are the batched function and its serialised form in base64.
+    """
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
     check_graph(traced, trusted)
 

@@ -1,4 +1,7 @@
-"""The process in which programs run. It reads pickled jobs and answers each with a line of JSON."""
+"""The worker process, which runs untrusted programs in order to trace them.
+
+`Checker` starts it. It reads pickled jobs from its standard input, and answers each with one line of JSON.
+"""
 
 import json
 import os
@@ -16,6 +19,7 @@ from farl_jax.programs.tracing import trace
 
 # Programs are checked in float32. By default, a GPU or TPU would round the inputs of their matrix products.
 TRACING_CONFIG = {"jax_check_static_indices": True, "jax_default_matmul_precision": "highest"}
+# These messages replace those of JAX's tracing errors, and tell the program's author what to write instead.
 _ADVICE = {
     jax.errors.TracerBoolConversionError: (
         "Python's if, and, or, not, min, max and assert cannot act on a traced value; "
@@ -35,11 +39,11 @@ _ADVICE = {
 
 
 class OutOfTime(BaseException):
-    """Not an `Exception`, so that a program's own handlers let it pass."""
+    """Raised at a program's time limit. It is not an `Exception`, so a program's `except Exception` cannot catch it."""
 
 
 def explain(error: BaseException) -> str:
-    """The cause in one short paragraph, with the program's line where it is known."""
+    """Describe an error in one short paragraph, with the program's line number if that is known."""
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     line = next((line for name, line in reversed(frames) if name == FILENAME), None)
     if isinstance(error, SyntaxError) and error.filename == FILENAME:
@@ -57,14 +61,21 @@ def explain(error: BaseException) -> str:
 
 
 def serve() -> None:
-    # Slurm may send these to every process of a job that goes on running. Dying would count against a program.
-    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN)
+    """Read the setup from the standard input, then trace one program per job until the process ends.
+
+    A failed job's reply has the keys `error` and `spent`. `spent` is true if the program ran out of time or RAM, and
+    tells the `Checker` to replace this worker.
+    """
+    # Slurm may send these signals to every process of a job that then keeps running. If the worker died of one, the
+    # program that it was tracing would be blamed.
+    for signal_number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(signal_number, signal.SIG_IGN)
+    # Keep the real standard output for replies, and send anything else that is printed to the standard error.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     for key, value in TRACING_CONFIG.items():
         jax.config.update(key, value)
-    jax.numpy.zeros(1).block_until_ready()  # the backend starts while files can still be read
+    jax.numpy.zeros(1).block_until_ready()  # Start JAX's backend before `guard_process` blocks access to files.
     seconds, interface, steps, valid = pickle.load(sys.stdin.buffer)
 
     def expire(*_: Any) -> None:
@@ -72,8 +83,8 @@ def serve() -> None:
 
     signal.signal(signal.SIGALRM, expire)
     guard_process()
-    print("{}", file=replies, flush=True)
-    while True:  # until it is killed, or its input closes and `load` raises
+    print("{}", file=replies, flush=True)  # An empty reply says that the worker is ready.
+    while True:  # The loop ends when the worker is killed, or when its input closes and `pickle.load` raises.
         source, role = pickle.load(sys.stdin.buffer)
         signal.setitimer(signal.ITIMER_REAL, seconds)
         try:
