@@ -1,4 +1,4 @@
-"""Builds typed records from settings that a user or an LLM wrote."""
+"""Builds dataclasses from settings that a user or an LLM wrote, and reports a bad setting as a `UserError`."""
 
 import dataclasses
 import functools
@@ -12,13 +12,16 @@ from pydantic import TypeAdapter, ValidationError
 from farl_jax.errors import UserError, unknown
 
 Record = TypeVar("Record")
-# Each takes milliseconds, and a ledger has thousands of records.
+# These are cached because each call takes milliseconds, and a ledger has thousands of records.
 _adapter: Any = functools.cache(TypeAdapter)
 _hints: Any = functools.cache(typing.get_type_hints)
 
 
 def validated(kind: type[Record], values: Mapping[str, Any], prefix: str = "") -> Record:
-    """A dataclass from `values`. Errors name the key as `prefix` + its dotted path."""
+    """Validate `values`, and build the dataclass `kind` from them.
+
+    An error names the offending key by its dotted path, with `prefix` in front.
+    """
     for fault in _faults(kind, values, prefix):
         raise UserError(fault)
     try:
@@ -36,7 +39,7 @@ def validated(kind: type[Record], values: Mapping[str, Any], prefix: str = "") -
 
 
 def _faults(kind: Any, value: Any, prefix: str) -> Iterator[str]:
-    """What pydantic would let through: unknown keys, NaN, infinity, and `true` as a number."""
+    """Yield a message for each mistake that pydantic would accept: unknown keys, NaN, infinity, `true` as a number."""
     key = prefix.rstrip(".")
     if dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
         hints = _hints(kind)
@@ -45,7 +48,7 @@ def _faults(kind: Any, value: Any, prefix: str) -> Iterator[str]:
             if name in names:
                 yield from _faults(hints[name], entry, f"{prefix}{name}.")
             else:
-                yield unknown("key", f"{prefix}{name}", [prefix + known for known in names])
+                yield unknown("key", f"{prefix}{name}", [prefix + valid for valid in names])
     elif isinstance(value, list | tuple):
         for i, entry in enumerate(value):
             yield from _faults(next(iter(typing.get_args(kind)), None), entry, f"{prefix}{i}.")

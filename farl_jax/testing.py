@@ -1,7 +1,9 @@
-"""Helpers for unit tests of your own programs. They run your functions in process, under `jit` or `vmap`.
+"""Builds inputs for unit tests of your own reward and observation programs.
 
-step = testing.make_step("ant", next_obs={"velocity": [2.0, 0.0, 0.0]})
-assert jax.jit(reward)(step)["forward"] == 2.0
+You call your functions on them in your own process, directly or under `jit` or `vmap`:
+
+    step = testing.make_step("ant", next_obs={"velocity": [2.0, 0.0, 0.0]})
+    assert jax.jit(reward)(step)["forward"] == 2.0
 """
 
 from collections.abc import Mapping
@@ -36,25 +38,43 @@ def make_step(
     terminated: bool = False,
     info: Mapping[str, Any] | None = None,
 ) -> Step:
-    """One transition, zero wherever nothing is given.
+    """Build one transition from the values that you give. Everything else is zero.
 
-    An observation is a raw vector or a dict of fields. A categorical field's value and a discrete action
-    may be given by name. The last three arguments show only with `access="available"`.
+    A scalar is broadcast to the shape of the observation, field, action or `info` entry that it is given for.
+
+    Args:
+        task: The task, in any form that `load_task` accepts.
+        obs: The observation before the step, as a raw vector or as a dict of values by field name. A categorical
+            field's value may be the name of a category.
+        action: The action. A discrete one may be given by name.
+        next_obs: The observation after the step, in the same forms as `obs`.
+        t: The step's index in its episode, from 0.
+        memory: The program's episode memory, as a dict of values by name.
+        access: `available` lets the program read the next three arguments, and `withheld` does not.
+        native_reward: The task's own reward.
+        terminated: Whether the step terminates the episode.
+        info: Values for entries of the task's `info`, by name.
+
+    Returns:
+        The `Step` that a reward program takes.
     """
     interface = load_for_host(task, access).interface
-    zero, given = interface.actions.zero(), info or {}
+    zero_action, info_values = interface.actions.zero(), info or {}
     if isinstance(action, str):
-        action = _named("action", action, {name: i for i, name in enumerate(interface.actions.names)})
-    for name in given:
-        _named("info key", name, interface.info)
+        action = _look_up("action", action, {name: i for i, name in enumerate(interface.actions.names)})
+    for name in info_values:
+        _look_up("info key", name, interface.info)
     transition = Transition(
-        obs=_vector(interface, obs),
-        action=_filled("action", zero if action is None else action, zero.shape, zero.dtype),
-        next_obs=_vector(interface, next_obs),
+        obs=_raw_observation(interface, obs),
+        action=_as_array("action", zero_action if action is None else action, zero_action.shape, zero_action.dtype),
+        next_obs=_raw_observation(interface, next_obs),
         t=jnp.int32(t),
         native_reward=jnp.float32(native_reward),
         terminated=jnp.bool_(terminated),
-        info={name: _filled(name, given.get(name, 0), *kind) for name, kind in interface.info.items()},
+        info={
+            name: _as_array(name, info_values.get(name, 0), *shape_and_dtype)
+            for name, shape_and_dtype in interface.info.items()
+        },
     )
     return as_step(interface, transition, as_memory(memory or {}, "memory"))
 
@@ -67,46 +87,64 @@ def random_steps(
     memory: Mapping[str, Any] | None = None,
     access: Access = "withheld",
 ) -> Step:
-    """Every transition of some episodes of random actions, along a leading axis for `jax.vmap`.
+    """Run episodes of uniformly random actions, and return all of their transitions.
 
-    Each has the same `memory`.
+    Args:
+        task: The task, in any form that `load_task` accepts.
+        episodes: The number of episodes.
+        seed: The seed of the episodes' starts and actions.
+        memory: The program's episode memory. Every transition gets the same values.
+        access: `available` lets the program read the native reward, `terminated` and `info`. `withheld` does not.
+
+    Returns:
+        A `Step` whose arrays have the leading axis [transitions], for use with `jax.vmap`.
     """
     loaded = load_for_host(task, access)
     rollouts = random_rollouts(loaded, seed, episodes)
     steps = jax.tree.map(lambda x: jnp.asarray(x[rollouts.valid]), rollouts.steps)
-    initial = as_memory(memory or {}, "memory")
+    episode_memory = as_memory(memory or {}, "memory")
     return as_step(
         loaded.interface,
         steps,
-        {k: jnp.broadcast_to(v, (len(steps.t), *v.shape)) for k, v in initial.items()},
+        {k: jnp.broadcast_to(v, (len(steps.t), *v.shape)) for k, v in episode_memory.items()},
     )
 
 
 def total(result: Any) -> jax.Array:
-    """The reward that training would see, from whatever form `reward` returned for one transition."""
+    """Add up a reward program's result for one transition, as training does when every term has the weight 1.
+
+    Args:
+        result: What `reward` returned: a dict of terms, a scalar, or `(total, terms)`.
+
+    Returns:
+        The scalar reward. Terms whose names begin with `_` are only logged, and so are left out.
+    """
     return jnp.stack([value for name, value in as_terms(result).items() if is_summed(name)]).sum()
 
 
-def _vector(interface: Interface, given: Any) -> jax.Array:
-    if not isinstance(given, Mapping):
-        return _filled("an observation", 0 if given is None else given, (interface.size,), "float32")
+def _raw_observation(interface: Interface, obs: Any) -> jax.Array:
+    """Return the raw observation for a vector, a dict of values by field name, or None, which gives zeros."""
+    if not isinstance(obs, Mapping):
+        return _as_array("an observation", 0 if obs is None else obs, (interface.size,), "float32")
     vector = jnp.zeros(interface.size)
-    for name, value in given.items():
-        field = _named("field", name, {field.name: field for field in interface.fields})
+    for name, value in obs.items():
+        field = _look_up("field", name, {field.name: field for field in interface.fields})
         if isinstance(value, str):
-            value = _named(f"category of {name}", value, field.categories or {})
-        vector = vector.at[np.asarray(field.index)].set(_filled(name, value, field.shape, "float32") / field.scale)
+            value = _look_up(f"category of {name}", value, field.categories or {})
+        vector = vector.at[np.asarray(field.index)].set(_as_array(name, value, field.shape, "float32") / field.scale)
     return vector
 
 
-def _filled(what: str, value: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+def _as_array(what: str, value: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    """Return `value` as an array of this shape and dtype. Only a scalar is broadcast; `what` names it in errors."""
     array = jnp.asarray(value, dtype)
     if array.shape not in ((), shape):
         raise UserError(f"{what} has shape {shape}, but the value given has {array.shape}")
     return jnp.broadcast_to(array, shape)
 
 
-def _named(what: str, name: str, known: Mapping[str, Any]) -> Any:
+def _look_up(what: str, name: str, known: Mapping[str, Any]) -> Any:
+    """Return `known[name]`, or raise a `UserError` that lists the valid names."""
     if name not in known:
         raise UserError(unknown(what, name, known))
     return known[name]

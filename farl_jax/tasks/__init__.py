@@ -1,4 +1,7 @@
-"""What a task file imports."""
+"""The public API for defining a task.
+
+A task file imports these names, and defines a function `task(access)` that returns a `Task`.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +31,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """MuJoCo loads on first use, so that the worker that checks programs does without it."""
+    """Import `mujoco_task` on first use, so that the worker that checks programs does not load MuJoCo."""
     if name != "mujoco_task":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from farl_jax.tasks.mjcf import mujoco_task

@@ -1,4 +1,7 @@
-"""What only running a task can show: that it is finite, repeats, follows its actions and can be judged."""
+"""Runs a task to find the faults that tracing cannot show. The `check` and `draft` commands use it.
+
+A task must give finite values, repeat from the same seed, respond to its actions, and tell episodes apart.
+"""
 
 import functools
 
@@ -11,13 +14,18 @@ from farl_jax.tasks.interface import Box
 from farl_jax.tasks.rollouts import Rollouts, roll_out
 from farl_jax.tasks.task import LoadedTask
 
-_STARTS = 2
-_EARLY = 10  # steps, before rounding on an accelerator can grow
+_STARTS = 2  # The actions are tested from this many initial states.
+# Repeated episodes are compared over this many steps only, because rounding differences on an accelerator grow.
+_COMPARED_STEPS = 10
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _variants(task: LoadedTask) -> Rollouts:
-    """From each of a few starts, one random episode, and then the same with each action altered in turn."""
+def _roll_out_variants(task: LoadedTask) -> Rollouts:
+    """Run one random episode from each start, followed by variants of it that differ only in their actions.
+
+    A `Box` has one variant per entry, in which that entry is negated. A `Discrete` has a single variant, in which every
+    action is replaced by the next one.
+    """
     space = task.interface.actions
     count = 1 + (space.size if isinstance(space, Box) else 1)
     keys, variant = jnp.repeat(jax.random.split(jax.random.key(0), _STARTS), count), np.tile(np.arange(count), _STARTS)
@@ -32,25 +40,31 @@ def _variants(task: LoadedTask) -> Rollouts:
 
 
 def audit(task: LoadedTask, probe: Rollouts) -> list[str]:
-    """Raises a `UserError` for what no search could work with, and returns warnings."""
+    """Raise a `UserError` for a fault that would defeat any search, and return warnings about lesser ones.
+
+    `probe` holds episodes of the task under random actions.
+    """
     for name, values in {"native reward": probe.steps.native_reward, **probe.steps.info}.items():
         if not np.isfinite(values[probe.valid]).all():
             raise UserError(f"the task's {name} is not finite under random actions; guard roots, logs and divisions")
-    first, second = (jax.device_get(_variants(task)) for _ in range(2))
-    seen = [np.where(each.valid[..., None], each.steps.next_obs, 0) for each in (first, second)]
-    if not np.allclose(seen[0][:, :_EARLY], seen[1][:, :_EARLY], rtol=1e-3, atol=1e-4):
+    first, second = (jax.device_get(_roll_out_variants(task)) for _ in range(2))
+    observations = [np.where(run.valid[..., None], run.steps.next_obs, 0) for run in (first, second)]
+    if not np.allclose(
+        observations[0][:, :_COMPARED_STEPS], observations[1][:, :_COMPARED_STEPS], rtol=1e-3, atol=1e-4
+    ):
         raise UserError("the same seed and actions give two different episodes; draw all randomness from the seed")
 
-    traces = np.concatenate([seen[0].reshape(len(first.length), -1), first.outcome[:, None]], axis=1)
-    traces = traces.reshape(_STARTS, -1, traces.shape[1])
-    moves = (traces[:, 1:] != traces[:, :1]).any(axis=(0, 2))
-    if not moves.any():
+    trajectories = np.concatenate([observations[0].reshape(len(first.length), -1), first.outcome[:, None]], axis=1)
+    trajectories = trajectories.reshape(_STARTS, -1, trajectories.shape[1])
+    has_effect = (trajectories[:, 1:] != trajectories[:, :1]).any(axis=(0, 2))
+    if not has_effect.any():
         raise UserError("no action changes the observation or the outcome; check the actuators, or `step`")
-    warnings = [f"the action {task.interface.actions.names[i]} changes nothing" for i in np.flatnonzero(~moves)]
+    warnings = [f"the action {task.interface.actions.names[i]} changes nothing" for i in np.flatnonzero(~has_effect)]
     return warnings + _evaluator_warnings(task, probe)
 
 
 def _evaluator_warnings(task: LoadedTask, probe: Rollouts) -> list[str]:
+    """Warn if the probe's episodes all score alike or all start alike. Raise if all end at their first step."""
     warnings, starts = [], probe.steps.obs[:, 0]
     if task.definition.horizon > 1 and probe.length.max() == 1:
         raise UserError("every episode ends at its first step; check the condition that terminates it")

@@ -1,4 +1,7 @@
-"""The two ways to state a task's dynamics, and the batched simulator that each becomes."""
+"""Defines the two ways to write a task's dynamics, `Functions` and `Mujoco`, and the `Simulator` that runs them.
+
+`JaxSimulator`, below, runs `Functions`. The simulators for `Mujoco` are in `native.py`, `mjx.py` and `warp.py`.
+"""
 
 import functools
 import math
@@ -11,22 +14,28 @@ import jax.numpy as jnp
 
 from farl_jax.tasks.batching import vmap_envs
 
-# Of matrix products in physics. By default a GPU keeps 10 bits of their mantissas, and a TPU 7.
+# The precision of matrix products in the physics. By default a GPU keeps only 10 bits of the mantissa, and a TPU 7.
 PRECISION = "highest"
-_WORKING_COPIES = 8  # of a world's state, during a step
+_WORKING_COPIES = 8  # A step is assumed to hold this many copies of an environment's state.
 
 
 class Physics(NamedTuple):
-    """A batch of worlds: the `state` that the task's functions read, and what only the engine needs."""
+    """A simulator's state for a batch of environments. Every array has the leading axis [envs].
+
+    Attributes:
+        state: The state that the task's `observe` and `feedback` read. For a MuJoCo task it is a `Sim`.
+        hidden: Any further state that only the simulator needs.
+    """
 
     state: Any
     hidden: Any = ()
 
 
 class Simulator(Protocol):
-    """Steps a flat batch of worlds. Results are undefined where `active` is false.
+    """Resets and steps a flat batch of environments. Results are undefined where the mask `active` is false.
 
-    A simulator may have `bytes_per_env`, the memory that it needs for each world, which waves are planned with.
+    `keys`, `actions` and `active` have the leading axis [envs]. A simulator may also have an attribute `bytes_per_env`,
+    the device or host memory that each environment needs, which is used to plan waves.
     """
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics: ...
@@ -36,14 +45,30 @@ class Simulator(Protocol):
 
 @dataclass(frozen=True)
 class Functions:
-    """Pure JAX dynamics of one world: `reset(key) -> state` and `step(state, action, key) -> state`."""
+    """Dynamics that are written as two pure JAX functions of one environment.
+
+    Attributes:
+        reset: A function `reset(key)` that returns an episode's first state, which can be any pytree of arrays.
+        step: A function `step(state, action, key)` that returns the next state, with the same structure and shapes.
+    """
 
     reset: Callable[[jax.Array], Any]
     step: Callable[[Any, jax.Array, jax.Array], Any]
 
 
 class Sim(NamedTuple):
-    """A MuJoCo world as a task reads it, under MuJoCo's own names. `extra` is the task's own state."""
+    """The state of one MuJoCo environment as a task's functions read it, under the names that `MjData` uses.
+
+    Attributes:
+        qpos: The joint positions, of shape [nq].
+        qvel: The joint velocities, of shape [nv].
+        xpos: The bodies' positions in the world frame, of shape [nbody, 3].
+        site_xpos: The sites' positions in the world frame, of shape [nsite, 3].
+        xquat: The bodies' orientations as quaternions (w, x, y, z), of shape [nbody, 4].
+        mocap_pos: The mocap bodies' positions, of shape [nmocap, 3].
+        sensordata: The sensor readings, of shape [nsensordata], or None unless `Mujoco.sensors` is set.
+        extra: The task's own state, which `Start.extra` begins and `Mujoco.update` advances.
+    """
 
     qpos: jax.Array
     qvel: jax.Array
@@ -56,10 +81,15 @@ class Sim(NamedTuple):
 
 
 class Start(NamedTuple):
-    """An episode's start: values for fields of `MjData`'s state and of the `MjModel`, and the task's `extra`.
+    """The start of an episode, which `Mujoco.reset` returns when `(qpos, qvel)` is not enough.
 
-    On native MuJoCo, model entries that stay as they are keep their float64 values, and the constants that
-    MuJoCo derives from masses follow them. On MJX those constants, which set how soft contacts are, stay.
+    On native MuJoCo, model entries that are given unchanged keep their float64 values, and the constants that MuJoCo
+    derives from masses are recomputed. On MJX those constants, which set how soft contacts are, are not recomputed.
+
+    Attributes:
+        data: Values for state fields of `MjData`, by name, such as `qpos` or `mocap_pos`.
+        model: Values for fields of `MjModel` during this episode, by name, such as `body_mass` or `site_pos`.
+        extra: The first value of the task's own state, `Sim.extra`. It can be any pytree of arrays.
     """
 
     data: Mapping[str, Any] = {}
@@ -69,15 +99,24 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True)
 class Mujoco:
-    """A `mujoco.MjModel`, stepped `substeps` times an action.
+    """Dynamics that come from a MuJoCo model. They can run on native MuJoCo, MJX or Warp.
 
-    `reset(key)` gives `(qpos, qvel)` or a `Start`, which changes the `MjData` `initial` or else the model's defaults.
-    The action is the controls; with `scaled`, [-1, 1] maps onto each control's range. `control(sim, action)` may
-    instead give values for fields of `MjData`'s state, and a `mocap_step` that is added to `mocap_pos` at the
-    engine's precision, within `mocap_bounds`. `update(before, action, after, key)` gives the next `extra`.
-
-    As after `mj_step`, positions and sensors lag `qpos` by one substep, unless `current`. `Sim` has `sensordata`
-    only with `sensors`. On MJX, `mjx_options` replace values of `model.opt`, and `mjx_edit(model)` changes a copy.
+    Attributes:
+        model: The `mujoco.MjModel`.
+        substeps: The number of physics steps per action.
+        reset: A function `reset(key)` that returns `(qpos, qvel)` or a `Start`. Its values are applied to `initial`.
+        mjx_options: Values that replace those of `model.opt` on MJX and Warp.
+        mjx_edit: A function `mjx_edit(model)` that changes a copy of the model in place, for MJX and Warp.
+        initial: The `MjData` from which every episode starts, or None for the model's defaults.
+        scaled: Whether controls are given in [-1, 1] and mapped onto each actuator's control range.
+        control: A function `control(sim, action)` that returns values for state fields of `MjData`, by name. It may
+            also return `mocap_step`, which is added to `mocap_pos` at the engine's precision. Without this function,
+            the action is used as `ctrl`.
+        mocap_bounds: The lower and upper bounds to which `mocap_pos` is clipped after a `mocap_step`.
+        update: A function `update(before, action, after, key)` that returns the next `Sim.extra`.
+        current: Whether positions and sensors are recomputed after the last substep. Otherwise they lag `qpos` by one
+            substep, as they do after `mj_step`.
+        sensors: Whether `Sim.sensordata` is filled.
     """
 
     model: Any
@@ -95,19 +134,40 @@ class Mujoco:
 
     @property
     def read(self) -> tuple[str, ...]:
-        """The fields of `Sim` that an engine fills."""
+        """The names of the fields of `Sim` that a simulator fills from `MjData`."""
         return ("qpos", "qvel", "xpos", "site_xpos", "xquat", "mocap_pos", *["sensordata"] * self.sensors)
 
     def start(self, key: jax.Array) -> Start:
+        """Call `reset` with the random `key`, and return its result as a `Start` whose data and model are float32."""
         start = self.reset(key)
         if not isinstance(start, Start):
             start = Start(dict(zip(("qpos", "qvel"), start, strict=True)))
         return Start(_floats(start.data), _floats(start.model), typed(start.extra))
 
     def inputs(self, sim: Sim, action: jax.Array) -> dict[str, jax.Array]:
+        """Return the values that a simulator writes to `MjData` before it steps.
+
+        Args:
+            sim: The state before the step.
+            action: The action, within the task's bounds.
+
+        Returns:
+            The result of `control`, or else the action under the name `ctrl`, as float32 arrays.
+        """
         return _floats(self.control(sim, action) if self.control else {"ctrl": action})
 
     def followed(self, before: Sim, action: jax.Array, after: Sim, key: jax.Array) -> Sim:
+        """Complete a step by advancing the task's own state, `extra`.
+
+        Args:
+            before: The state before the step.
+            action: The action that was applied.
+            after: The state that the simulator produced.
+            key: A random key for `update`.
+
+        Returns:
+            `after` with the `extra` that `update` returns, or with that of `before` if there is no `update`.
+        """
         after = after._replace(extra=before.extra)
         if self.update is None:
             return after
@@ -115,12 +175,12 @@ class Mujoco:
 
 
 def typed(state: Any) -> Any:
-    """With no weak types, which would make a loop that carries the state compile twice."""
+    """Convert a pytree's leaves to arrays without weak types, which would make a loop over the state compile twice."""
     return typed_like(jax.tree.map(jnp.asarray, state), state)
 
 
 def typed_like(before: Any, after: Any) -> Any:
-    """A state keeps the types that it began with, since it is carried through a loop."""
+    """Cast the leaves of `after` to the dtypes of `before`, because the carry of a loop must keep its dtypes."""
 
     def leaf(old: jax.Array, new: Any) -> jax.Array:
         return new if jnp.issubdtype(old.dtype, jax.dtypes.prng_key) else jnp.asarray(new).astype(old.dtype)
@@ -134,11 +194,16 @@ def _floats(values: Mapping[str, Any]) -> dict[str, jax.Array]:
 
 @dataclass(frozen=True)
 class JaxSimulator:
+    """The `Simulator` for pure JAX `Functions`. It steps every environment, whether it is active or not."""
+
     dynamics: Functions
 
     @functools.cached_property
     def bytes_per_env(self) -> int:
-        """What a world takes during a step. Brax's and Playground's states hold all their solver's arrays."""
+        """An estimate of the device memory that one environment needs during a step.
+
+        It is a multiple of the state's size. Brax's and Playground's states hold all of their solver's arrays.
+        """
         state = jax.eval_shape(jax.jit(self.dynamics.reset), jax.random.key(0))
         return _WORKING_COPIES * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state))
 

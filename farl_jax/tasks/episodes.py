@@ -1,7 +1,7 @@
-"""The episode boundary, for a flat batch of worlds.
+"""Starts, steps and resets episodes in a flat batch of environments, for both training and evaluation.
 
-Resets are fresh draws, a step returns the true last observation, and termination stays apart from
-truncation.
+Every reset draws a new start. Stepping never resets, so a transition holds an episode's true last observation.
+Termination is kept apart from truncation.
 """
 
 from typing import Any, NamedTuple, TypeVar
@@ -17,7 +17,15 @@ Tree = TypeVar("Tree")
 
 
 class EnvState(NamedTuple):
-    """Each world's episode so far: `t` steps, the `outcome` earned and the `milestones` reached."""
+    """The state of the current episode in each environment of a batch.
+
+    Attributes:
+        physics: The simulator's state.
+        obs: The raw observations, of shape [envs, size].
+        t: The number of steps taken in the episode, of shape [envs].
+        outcome: The outcome of the episode so far, of shape [envs].
+        milestones: Whether each milestone has been reached, of shape [envs, milestones].
+    """
 
     physics: Physics
     obs: jax.Array
@@ -27,7 +35,10 @@ class EnvState(NamedTuple):
 
 
 class Transition(NamedTuple):
-    """The inputs of a reward program, before the access setting is applied."""
+    """The inputs of a reward program, before the access setting is applied.
+
+    `action` is in the task's own range, not the policy's. `t` is the step's index in its episode, from 0.
+    """
 
     obs: Any
     action: Any
@@ -39,25 +50,25 @@ class Transition(NamedTuple):
 
 
 def zero_transitions(interface: Interface, shape: tuple[int, ...]) -> Transition:
-    """Zeros with leading axes `shape`."""
+    """Return transitions that are filled with zeros and have the leading axes `shape`."""
 
-    def blank(own: tuple[int, ...], dtype: Any) -> jax.Array:
-        return jnp.zeros((*shape, *own), dtype)
+    def zeros(entry_shape: tuple[int, ...], dtype: Any) -> jax.Array:
+        return jnp.zeros((*shape, *entry_shape), dtype)
 
-    obs, zero = blank((interface.size,), "float32"), interface.actions.zero()
+    obs, action = zeros((interface.size,), "float32"), interface.actions.zero()
     return Transition(
         obs=obs,
-        action=blank(zero.shape, zero.dtype),
+        action=zeros(action.shape, action.dtype),
         next_obs=obs,
-        t=blank((), "int32"),
-        native_reward=blank((), "float32"),
-        terminated=blank((), "bool"),
-        info={name: blank(*kind) for name, kind in interface.info.items()},
+        t=zeros((), "int32"),
+        native_reward=zeros((), "float32"),
+        terminated=zeros((), "bool"),
+        info={name: zeros(*shape_and_dtype) for name, shape_and_dtype in interface.info.items()},
     )
 
 
 def select(mask: jax.Array, chosen: Tree, other: Tree) -> Tree:
-    """`chosen` where the leading axes' `mask` holds, else `other`."""
+    """Take `chosen` where `mask` is true and `other` elsewhere. The mask covers the leading axes of every leaf."""
 
     def leaf(a: jax.Array, b: jax.Array) -> jax.Array:
         return jnp.where(mask.reshape(mask.shape + (1,) * (a.ndim - mask.ndim)), a, b)
@@ -66,10 +77,12 @@ def select(mask: jax.Array, chosen: Tree, other: Tree) -> Tree:
 
 
 def init_envs(task: LoadedTask, keys: jax.Array, active: jax.Array) -> EnvState:
+    """Start an episode in one environment per key. The result is undefined where `active` is false."""
     return env_state_from(task, task.simulator.reset(keys, active))
 
 
 def env_state_from(task: LoadedTask, physics: Physics) -> EnvState:
+    """Return the state of episodes that start from a given batch of simulator states."""
     n = len(obs := _observe(task, physics))
     milestones = jnp.zeros((n, len(task.definition.milestones)), bool)
     return EnvState(physics, obs, jnp.zeros(n, jnp.int32), jnp.zeros(n), milestones)
@@ -78,14 +91,18 @@ def env_state_from(task: LoadedTask, physics: Physics) -> EnvState:
 def step_envs(
     task: LoadedTask, env_state: EnvState, actions: jax.Array, keys: jax.Array, active: jax.Array
 ) -> tuple[EnvState, Transition, jax.Array]:
-    """Apply the policies' actions; the last result says whose episode ended. No world is reset."""
+    """Step every environment once with its policy's action, without resetting any.
+
+    Returns:
+        The next state, the transitions, and a mask of shape [envs] of the episodes that terminated or were truncated.
+    """
     actions = task.interface.actions.from_policy(actions)
     physics = task.simulator.step(env_state.physics, actions, keys, active)
     feedback = jax.vmap(task.definition.feedback)(env_state.physics.state, actions, physics.state)
     milestones = env_state.milestones
     if task.definition.milestones:
         milestones |= jnp.stack([feedback.milestones[name] for name in task.definition.milestones], 1) != 0
-    outcome = _totalled(task.definition, env_state, feedback.score.astype(jnp.float32))
+    outcome = _updated_outcome(task.definition, env_state, feedback.score.astype(jnp.float32))
     after = EnvState(physics, _observe(task, physics), env_state.t + 1, outcome, milestones)
     terminated, reward = feedback.terminated.astype(bool), feedback.native_reward.astype(jnp.float32)
     transition = Transition(env_state.obs, actions, after.obs, env_state.t, reward, terminated, dict(feedback.info))
@@ -93,15 +110,17 @@ def step_envs(
 
 
 def reset_ended(task: LoadedTask, env_state: EnvState, keys: jax.Array, ended: jax.Array) -> EnvState:
-    """Begin a new episode in the worlds that have `ended`."""
+    """Start a new episode in each environment where `ended` is true."""
     return jax.lax.cond(ended.any(), lambda: select(ended, init_envs(task, keys, ended), env_state), lambda: env_state)
 
 
 def diverged(env_state: EnvState) -> jax.Array:
+    """Tell for each environment whether its observation or its outcome holds a NaN or an infinity."""
     return ~(jnp.isfinite(env_state.obs).all(axis=1) & jnp.isfinite(env_state.outcome))
 
 
-def _totalled(task: Task, env_state: EnvState, score: jax.Array) -> jax.Array:
+def _updated_outcome(task: Task, env_state: EnvState, score: jax.Array) -> jax.Array:
+    """Return each episode's outcome after one more score, according to the task's `total`."""
     match task.total:
         case "sum":
             return env_state.outcome + score

@@ -1,4 +1,7 @@
-"""An evaluator that is written on named fields, and so fits any task."""
+"""Defines `Evaluator`, which scores episodes, and puts one in place of a task's own scoring.
+
+An evaluator reads named observation fields instead of the simulator's state, so it can be added to any task.
+"""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -13,7 +16,7 @@ from farl_jax.tasks.task import Feedback, Task, Total
 
 
 class EvaluatorStep(NamedTuple):
-    """A transition as an evaluator reads it, under either access setting."""
+    """A transition as an evaluator reads it. Unlike a program's `Step`, it is complete under either access setting."""
 
     obs: Observation
     action: jax.Array
@@ -23,15 +26,25 @@ class EvaluatorStep(NamedTuple):
     info: Entries
 
 
+# A pure JAX function from an `EvaluatorStep` to a scalar.
 Rule = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """The `outcome`, in words, is the `total` of an episode's `score(step)`.
+    """The fixed measure by which designs are ranked.
 
-    `milestones` has for each name, in the order of progress, its meaning in words and its condition.
-    `ends(step)` terminates an episode, beside whatever the task itself terminates on.
+    Its functions are pure JAX. Each takes one transition, `step`, and can read `step.obs`, `step.action`,
+    `step.next_obs`, and the task's own `step.native_reward`, `step.terminated` and `step.info`.
+
+    Attributes:
+        outcome: What is measured, in words. A higher outcome is better.
+        score: A function `score(step)` that returns a scalar.
+        total: How an episode's scores are combined into its outcome: `sum`, `mean`, `max` or `last`. `mean` divides the
+            sum by the horizon.
+        milestones: A pair `(meaning, condition)` for each milestone, by name and in the order of progress. The meaning
+            is in words, and `condition(step)` tells whether the step reaches the milestone.
+        ends: An optional function `ends(step)` that terminates the episode. The task's own termination still applies.
     """
 
     outcome: str
@@ -42,20 +55,23 @@ class Evaluator:
 
 
 def judged(task: Task, before: Any, action: jax.Array, after: Any, feedback: Feedback) -> EvaluatorStep:
+    """Build the `EvaluatorStep` of a transition between two states, from the task's own `feedback` on it."""
     obs, next_obs = (Observation(task.observe(state).astype(jnp.float32), task.fields) for state in (before, after))
     return EvaluatorStep(obs, action, next_obs, feedback.native_reward, feedback.terminated, Entries(feedback.info))
 
 
 def with_evaluator(task: Task, evaluator: Evaluator) -> Task:
-    """The task with another outcome. It keeps its own milestones, unless the evaluator has some."""
+    """Return the task with the evaluator's scoring. It keeps its own milestones if the evaluator has none."""
 
     def feedback(before: Any, action: jax.Array, after: Any) -> Feedback:
-        own = task.feedback(before, action, after)
-        step = judged(task, before, action, after, own)
-        return own._replace(
-            terminated=jnp.logical_or(own.terminated, evaluator.ends(step)) if evaluator.ends else own.terminated,
+        original = task.feedback(before, action, after)
+        step = judged(task, before, action, after, original)
+        return original._replace(
+            terminated=jnp.logical_or(original.terminated, evaluator.ends(step))
+            if evaluator.ends
+            else original.terminated,
             score=evaluator.score(step),
-            milestones={name: rule(step) for name, (_, rule) in evaluator.milestones.items()} or own.milestones,
+            milestones={name: rule(step) for name, (_, rule) in evaluator.milestones.items()} or original.milestones,
         )
 
     return dataclasses.replace(
@@ -64,5 +80,5 @@ def with_evaluator(task: Task, evaluator: Evaluator) -> Task:
         total=evaluator.total,
         scored_by_reward=False,
         feedback=feedback,
-        milestones={name: words for name, (words, _) in evaluator.milestones.items()} or task.milestones,
+        milestones={name: meaning for name, (meaning, _) in evaluator.milestones.items()} or task.milestones,
     )

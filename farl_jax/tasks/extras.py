@@ -1,4 +1,4 @@
-"""Packages that only some tasks need."""
+"""Locates the optional packages that only some tasks need, such as those that hold their model files."""
 
 import importlib.util
 from pathlib import Path
@@ -7,7 +7,10 @@ from farl_jax.errors import UserError
 
 
 def package_folder(package: str, extra: str) -> Path:
-    """Where a package is installed. It is not imported, which its model files do not need."""
+    """Return the folder in which a package is installed, without importing it.
+
+    If the package is missing, the `UserError` tells the user to install farl-jax's optional dependency `extra`.
+    """
     spec = importlib.util.find_spec(package)
     if spec is None or spec.origin is None:
         raise UserError(f'this task needs the package {package}; in the checkout, run: pip install -e ".[{extra}]"')

@@ -1,4 +1,7 @@
-"""Identifies functions by what they compute, so that a resumed run can tell that an object it was given has changed."""
+"""Identifies functions by what they compute, so that a resumed run can detect that a task or program has changed.
+
+This is for Python objects, which have no file to take a digest of.
+"""
 
 import dataclasses
 import hashlib
@@ -40,7 +43,13 @@ def task_fingerprint(task: LoadedTask) -> str:
     state = jax.eval_shape(
         lambda: jax.tree.map(lambda x: x[0], task.simulator.reset(key[None], jnp.ones(1, bool)).state)
     )
-    words = [definition.goal, definition.outcome, definition.horizon, definition.total, dict(definition.milestones)]
+    description = [
+        definition.goal,
+        definition.outcome,
+        definition.horizon,
+        definition.total,
+        dict(definition.milestones),
+    ]
     timing = [dynamics.substeps, dynamics.model.opt.timestep] if isinstance(dynamics, Mujoco) else []
-    computed = fingerprint(first_step, key, state, definition.actions.zero())
-    return repr([*words, *timing, dataclasses.asdict(task.interface), computed])
+    function_digest = fingerprint(first_step, key, state, definition.actions.zero())
+    return repr([*description, *timing, dataclasses.asdict(task.interface), function_digest])

@@ -1,4 +1,7 @@
-"""The public face of a task, as plain data: its fields, its actions and what programs may read."""
+"""Describes a task's observation fields, its actions and its access setting as plain data.
+
+The program checker and stored policies use this description, and so do not need the task's own code.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,16 +11,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+# Whether programs can read the native reward, `terminated` and `info`.
 Access = Literal["withheld", "available"]
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """A named part of the raw observation: `vector[index] * scale`.
+    """A named part of the raw observation, whose value is `vector[index] * scale`.
 
-    `index` is an int, a range or an integer array of any shape. With `categories` the values are
-    int32 codes, and the mapping names them. Rewards and the evaluator read a `reward_only` field, and a
-    policy never does; such fields come last in the vector.
+    Attributes:
+        name: The name under which programs read the field, as `obs.NAME`.
+        index: The field's positions in the observation: an int, a range or an integer array of any shape.
+        doc: What the field means, in words. The proposer reads it.
+        scale: The factor by which the raw values are multiplied.
+        categories: The integer code of each category, by name. If it is given, values are rounded to int32 codes.
+        reward_only: Whether only rewards and the evaluator can read the field, and a policy cannot. Such fields must
+            come last in the observation.
     """
 
     name: str
@@ -32,37 +41,62 @@ class Field:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the field's value in one observation, which is the shape of `index`."""
         return np.shape(self.index)
 
     def read(self, vector: Any) -> Any:
-        """The field's values, from NumPy or JAX vectors with any leading axes."""
+        """Return the field's values, of shape [..., *shape], from a NumPy or JAX `vector` of shape [..., size]."""
         values = vector[..., np.asarray(self.index)] * self.scale
         return values.round().astype(np.int32) if self.categories else values
 
 
 @dataclass(frozen=True)
 class Discrete:
-    """One of the named actions, as an int32 scalar."""
+    """A discrete action space. An action is an int32 scalar, the index of one of the names.
+
+    Attributes:
+        names: The name of each action.
+    """
 
     names: tuple[str, ...]
 
     @property
     def size(self) -> int:
+        """The number of actions."""
         return len(self.names)
 
     def zero(self) -> np.ndarray:
+        """Return action 0, which serves as an example of an action's shape and dtype."""
         return np.zeros((), np.int32)
 
     def sample(self, key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
+        """Draw actions uniformly at random.
+
+        Args:
+            key: A random key.
+            shape: The shape of the batch of actions.
+
+        Returns:
+            Action indices of that shape.
+        """
         return jax.random.randint(key, shape, 0, self.size)
 
     def from_policy(self, action: jax.Array) -> jax.Array:
+        """Return a policy's `action` unchanged, because a discrete action needs no rescaling."""
         return action
 
 
 @dataclass(frozen=True)
 class Box:
-    """A vector with one named entry an actuator. Policies act in [-1, 1], which maps onto the bounds."""
+    """A continuous action space. An action is a vector, usually with one entry per actuator.
+
+    Policies act in [-1, 1], and that range is mapped linearly onto the bounds.
+
+    Attributes:
+        names: The name of each entry.
+        low: The lower bound, as one number for all entries or as one per entry. It must be finite.
+        high: The upper bound, in the same form.
+    """
 
     names: tuple[str, ...]
     low: float | tuple[float, ...] = -1.0
@@ -70,15 +104,27 @@ class Box:
 
     @property
     def size(self) -> int:
+        """The number of entries in an action."""
         return len(self.names)
 
     def zero(self) -> np.ndarray:
+        """Return float32 zeros of shape [size], which serve as an example of an action's shape and dtype."""
         return np.zeros(self.size, np.float32)
 
     def sample(self, key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
+        """Draw actions uniformly from a policy's range of [-1, 1]. `from_policy` maps them onto the bounds.
+
+        Args:
+            key: A random key.
+            shape: The shape of the batch of actions.
+
+        Returns:
+            Actions of shape [*shape, size].
+        """
         return jax.random.uniform(key, (*shape, self.size), minval=-1.0, maxval=1.0)
 
     def from_policy(self, action: jax.Array) -> jax.Array:
+        """Map a policy's `action` of shape [..., size] from [-1, 1] onto the bounds, and clip it to them."""
         low, high = np.asarray(self.low, np.float32), np.asarray(self.high, np.float32)
         return jnp.clip(action * (high - low) / 2 + (high + low) / 2, low, high)
 
@@ -88,9 +134,14 @@ Actions = Discrete | Box
 
 @dataclass(frozen=True, eq=False)
 class Interface:
-    """All that is needed to trace a program or to run a policy. It holds no code and no task name.
+    """Everything about a task that is needed to trace a program or to run a policy. It holds no code or task name.
 
-    `info` gives the shape and dtype of each entry of `step.info`.
+    Attributes:
+        size: The length of the raw observation.
+        fields: The named parts of the raw observation.
+        actions: The action space.
+        access: Whether programs can read the native reward, `terminated` and `info`.
+        info: The shape and dtype of each entry of `step.info`.
     """
 
     size: int
@@ -101,12 +152,12 @@ class Interface:
 
     @property
     def visible(self) -> int:
-        """How many of the raw observation's values, from its start, a policy may read."""
+        """The number of values that a policy may read, which are those before the first reward-only field."""
         return min((int(np.min(field.index)) for field in self.fields if field.reward_only), default=self.size)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Interface":
-        """The inverse of `dataclasses.asdict` followed by JSON."""
+        """Rebuild an interface that was stored as the JSON of `dataclasses.asdict`."""
         space = {k: tuple(v) if isinstance(v, list) else v for k, v in data["actions"].items()}
         return cls(
             size=data["size"],

@@ -1,4 +1,7 @@
-"""From a task's name or file to a task that is ready to run."""
+"""Turns a task's name, file or `Task` object into a `LoadedTask` that is ready to run.
+
+`load_task` is the entry point. It also applies a replacement goal or evaluator, and chooses the physics engine.
+"""
 
 import contextlib
 import dataclasses
@@ -25,20 +28,22 @@ from farl_jax.tasks.interface import Access
 from farl_jax.tasks.shapes import interface_of
 from farl_jax.tasks.task import LoadedTask, Task
 
-Engine = Literal["auto", "native", "mjx", "warp", "generalized", "spring", "positional"]  # the last three are Brax's
+# The values of `physics`. The last three are Brax's pipelines.
+Engine = Literal["auto", "native", "mjx", "warp", "generalized", "spring", "positional"]
 PathLike = str | os.PathLike[str]
 TaskLike = PathLike | Task | LoadedTask
-_MOST_GOAL = 4000  # characters
-# What a model's physics depends on most, for telling that its file has changed.
+_MAX_GOAL_CHARACTERS = 4000
+# The `MjModel` arrays that the physics depends on most. They enter the digest, so that a changed model is detected.
 _MODEL_ARRAYS = (
     *("body_pos", "body_quat", "body_mass", "body_inertia", "jnt_axis", "jnt_range", "dof_damping"),
     *("geom_pos", "geom_size", "geom_friction", "site_pos", "actuator_gear", "actuator_ctrlrange"),
 )
-_LOADED: dict[Any, LoadedTask] = {}  # compiled steps are keyed on the task's identity
+# Compiled steps are cached by the identity of their `LoadedTask`, so loading a task again must return the same object.
+_LOADED: dict[Any, LoadedTask] = {}
 
 
 class Source(NamedTuple):
-    """A file as it now is."""
+    """A Python file's resolved path, and the digest of its content when it was read."""
 
     path: Path
     digest: str
@@ -70,8 +75,8 @@ def load_task(
         raise UserError(unknown("access", access, get_args(Access)))
     if physics not in get_args(Engine):
         raise UserError(unknown("physics", physics, get_args(Engine)))
-    if goal is not None and not 0 < len(goal.strip()) <= _MOST_GOAL:
-        raise UserError(f"a goal must have 1 to {_MOST_GOAL:,} characters, not {len(goal.strip()):,}")
+    if goal is not None and not 0 < len(goal.strip()) <= _MAX_GOAL_CHARACTERS:
+        raise UserError(f"a goal must have 1 to {_MAX_GOAL_CHARACTERS:,} characters, not {len(goal.strip()):,}")
     if isinstance(task, LoadedTask):
         if (
             goal
@@ -85,18 +90,18 @@ def load_task(
         raise UserError(f"task must be a name, a file or a farl_jax.tasks.Task, not {type(task).__name__}")
     if not isinstance(evaluator, str | os.PathLike | Evaluator | None):
         raise UserError(f"evaluator must be a file or a farl_jax.tasks.Evaluator, not {type(evaluator).__name__}")
-    judge = (
+    scoring = (
         evaluator if isinstance(evaluator, Evaluator | None) else source_of(Path(evaluator).expanduser(), "evaluator")
     )
     if isinstance(task, Task):
-        return _load(task, access, resolved_engine(physics), goal, judge)
+        return _load(task, access, resolved_engine(physics), goal, scoring)
     name = os.fspath(task)
     if name in builtin_tasks():
-        return _load(source_of(bundled("envs") / f"{name}.py", "task"), access, resolved_engine(physics), goal, judge)
+        return _load(source_of(bundled("envs") / f"{name}.py", "task"), access, resolved_engine(physics), goal, scoring)
     if name.endswith(".py"):
-        return _load(source_of(Path(name).expanduser(), "task"), access, resolved_engine(physics), goal, judge)
+        return _load(source_of(Path(name).expanduser(), "task"), access, resolved_engine(physics), goal, scoring)
     if is_adapted(name):
-        return _load(name, access, physics, goal, judge)
+        return _load(name, access, physics, goal, scoring)
     if name in builtin_benchmarks():
         raise UserError(f"{name} is a benchmark of composite tasks, which the `evolve` command takes")
     forms = ", ".join(f"{library}:ID" for library in adapters.LIBRARIES)
@@ -109,7 +114,7 @@ def is_adapted(task: TaskLike) -> bool:
 
 
 def load_for_host(task: TaskLike, access: Access) -> LoadedTask:
-    """On the engine that starts soonest, for work that is too small for an accelerator."""
+    """Load a task on the engine that starts fastest, for work that is too small to need an accelerator."""
     if isinstance(task, LoadedTask):
         return on_native_mujoco(task)
     return load_task(task, access, "auto" if is_adapted(task) else "native")
@@ -128,18 +133,21 @@ def on_native_mujoco(task: LoadedTask) -> LoadedTask:
 
 
 def build_task(name: str, digest: str, task: Task, access: Access, physics: str) -> LoadedTask:
-    physics, simulator = _simulator(task, physics)
+    """Create a task's simulator on the engine `physics`, and check the task against the task contract."""
+    physics, simulator = _make_simulator(task, physics)
     return LoadedTask(name, digest, task, interface_of(task, simulator, access), physics, simulator)
 
 
 def resolved_engine(physics: str) -> str:
+    """Return the name of the engine, with `auto` replaced by `native` on a CPU and by `mjx` elsewhere."""
     return physics if physics != "auto" else "native" if jax.default_backend() == "cpu" else "mjx"
 
 
 def source_of(path: Path, what: str) -> Source:
+    """Read a Python file and return its `Source`. `what` names the kind of file in error messages."""
     if not path.is_file():
         raise UserError(f"there is no {what} file {path}")
-    try:  # as Python reads it, so that the way it was saved is no change
+    try:  # Decoding the file as Python does makes the digest independent of line endings and a byte-order mark.
         return Source(path.resolve(), digest_of(importlib.util.decode_source(path.read_bytes()).encode()))
     except OSError as error:
         raise UserError(f"cannot read the {what} file {path}: {error.strerror}") from error
@@ -148,42 +156,51 @@ def source_of(path: Path, what: str) -> Source:
 
 
 def digest_of(content: bytes) -> str:
+    """Return the first 12 hexadecimal digits of the content's SHA-256 hash."""
     return hashlib.sha256(content).hexdigest()[:12]
 
 
 def model_values(dynamics: Any) -> list[Any]:
-    """Enough of a MuJoCo model to tell that it has changed."""
+    """Return enough of a MuJoCo model's values to detect a change in it. Other dynamics give an empty list."""
     arrays = _MODEL_ARRAYS if isinstance(dynamics, Mujoco) else ()
     return [np.round(getattr(dynamics.model, array), 9).tolist() for array in arrays]
 
 
 def _load(
-    origin: Source | str | Task, access: Access, physics: str, goal: str | None, judge: Source | Evaluator | None
+    origin: Source | str | Task, access: Access, physics: str, goal: str | None, evaluator: Source | Evaluator | None
 ) -> LoadedTask:
-    files = [source.path for source in (origin, judge) if isinstance(source, Source)]
+    """Build a task from a file, a `LIBRARY:ID` or a `Task`, or return the same one if it is already loaded."""
+    files = [source.path for source in (origin, evaluator) if isinstance(source, Source)]
     label = "the task" if isinstance(origin, Task) else origin
     with as_user_errors(f"the task file {label.path}" if isinstance(label, Source) else label, files):
-        parts: list[Any]
+        digest_parts: list[Any]
         if isinstance(origin, str):
-            name, parts, (task, physics) = origin, [origin], _adapted(origin, physics)
+            name, digest_parts, (task, physics) = origin, [origin], _cached_adapt(origin, physics)
         elif isinstance(origin, Task):
-            name, parts, task = "task", model_values(origin.dynamics), origin
+            name, digest_parts, task = "task", model_values(origin.dynamics), origin
         elif origin.path.is_relative_to(bundled("envs").resolve()):
-            name, parts, task = origin.path.stem, [origin.digest], _builtin(origin.path, access)
-        else:  # run each time, since a model that it reads may have changed
-            name, parts, task = origin.path.stem, [origin.digest], _from_file(origin.path, access)
-            parts += model_values(task.dynamics)
-        if isinstance(judge, Evaluator):
-            task = with_evaluator(task, judge)
-        elif judge:
-            task, parts = with_evaluator(task, _evaluator_in(judge.path)), [*parts, judge.digest]
+            name, digest_parts, task = origin.path.stem, [origin.digest], _cached_builtin(origin.path, access)
+        else:  # A user's file is run on every load, because a model that it reads may have changed.
+            name, digest_parts, task = origin.path.stem, [origin.digest], _task_from_file(origin.path, access)
+            digest_parts += model_values(task.dynamics)
+        if isinstance(evaluator, Evaluator):
+            task = with_evaluator(task, evaluator)
+        elif evaluator:
+            task, digest_parts = (
+                with_evaluator(task, _evaluator_from_file(evaluator.path)),
+                [*digest_parts, evaluator.digest],
+            )
         if goal:
-            task, parts = dataclasses.replace(task, goal=goal), [*parts, goal]
+            task, digest_parts = dataclasses.replace(task, goal=goal), [*digest_parts, goal]
         loaded = None
-        if isinstance(origin, Task) or isinstance(judge, Evaluator):  # An object has no file to take a digest of.
+        if isinstance(origin, Task) or isinstance(evaluator, Evaluator):  # An object has no file to take a digest of.
             loaded = build_task(name, "", task, access, physics)
-            parts = [*parts, task_fingerprint(loaded)]
-        digest = parts[0] if len(parts) == 1 and isinstance(origin, Source) else digest_of(repr(parts).encode())
+            digest_parts = [*digest_parts, task_fingerprint(loaded)]
+        digest = (
+            digest_parts[0]
+            if len(digest_parts) == 1 and isinstance(origin, Source)
+            else digest_of(repr(digest_parts).encode())
+        )
         if (key := (origin, digest, access, physics)) not in _LOADED:
             loaded = dataclasses.replace(loaded or build_task(name, digest, task, access, physics), digest=digest)
             _LOADED[key] = dataclasses.replace(loaded, physics=physics) if isinstance(origin, str) else loaded
@@ -192,7 +209,10 @@ def _load(
 
 @contextlib.contextmanager
 def as_user_errors(what: str, files: list[Path], command: str = "check") -> Iterator[None]:
-    """Whatever the user's own code raises is a mistake in the input, at their innermost line."""
+    """Turn any exception from the user's own code into a `UserError` that names the innermost line in `files`.
+
+    If the traceback has no line in those files, the message blames `what`. It suggests `command` for testing the fix.
+    """
     try:
         yield
     except UserError:
@@ -205,24 +225,27 @@ def as_user_errors(what: str, files: list[Path], command: str = "check") -> Iter
         raise UserError(f"{where} raised {type(error).__name__}: {cause}{advice}") from error
 
 
-def _from_file(path: Path, access: Access) -> Task:
-    make = runpy.run_path(str(path)).get("task")
-    if not (callable(make) and isinstance(task := make(access), Task)):
+def _task_from_file(path: Path, access: Access) -> Task:
+    """Run a task file, and return the result of its `task(access)`."""
+    make_task = runpy.run_path(str(path)).get("task")
+    if not (callable(make_task) and isinstance(task := make_task(access), Task)):
         raise UserError(f"{path} must define `task(access)`, which returns a farl_jax.tasks.Task")
     return task
 
 
-_builtin, _adapted = functools.cache(_from_file), functools.cache(adapters.adapt)
+_cached_builtin, _cached_adapt = functools.cache(_task_from_file), functools.cache(adapters.adapt)
 
 
-def _evaluator_in(path: Path) -> Evaluator:
+def _evaluator_from_file(path: Path) -> Evaluator:
+    """Run an evaluator file, and return the `evaluator` that it defines."""
     if not isinstance(evaluator := runpy.run_path(str(path)).get("evaluator"), Evaluator):
         form = 'evaluator = farl_jax.tasks.Evaluator("the outcome in words", score=lambda step: ...)'
         raise UserError(f"{path} must define {form}")
     return evaluator
 
 
-def _simulator(task: Task, physics: str) -> tuple[str, Simulator]:
+def _make_simulator(task: Task, physics: str) -> tuple[str, Simulator]:
+    """Return the name of the engine that the task runs on, and its simulator. Only MuJoCo tasks use `physics`."""
     dynamics: Any = task.dynamics
     if isinstance(dynamics, Functions):
         return "jax", JaxSimulator(dynamics)

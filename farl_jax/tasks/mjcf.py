@@ -1,4 +1,4 @@
-"""A task from an MJCF model, a goal and an evaluator."""
+"""Defines `mujoco_task`, which builds a whole task from an MJCF model, a goal and an evaluator."""
 
 import dataclasses
 import math
@@ -37,15 +37,41 @@ def mujoco_task(
     native_reward: Rule | None = None,
     mjx_options: Mapping[str, Any] | None = None,
 ) -> Task:
-    """Episodes of `seconds` on `model`, which is an MJCF file or its text. docs/own-task.md explains each argument."""
+    """Build a task from a MuJoCo model. Its joints, sites, sensors and bodies become named observation fields.
+
+    Actions are in [-1, 1], and are mapped onto each actuator's range. docs/own-task.md has an example, and lists the
+    names of the fields.
+
+    Args:
+        model: The path of an MJCF file, or MJCF text.
+        goal: What the policy should achieve, in words.
+        evaluator: The measure by which episodes are scored.
+        seconds: The length of an episode, in simulated seconds.
+        control_hz: The number of actions per second. The model's timestep shrinks, if necessary, to divide a step.
+        control: `model` uses the model's actuators, each of which needs a `ctrlrange`. `position` or `torque` replaces
+            them with servos or motors on the actuated joints, or on every hinge and slide if there are none.
+        strength: The largest torque or force of the new actuators, in N·m or N.
+        keyframe: The name of the keyframe from which episodes start. By default they start from the model's own pose.
+        randomise: Ranges `(low, high)` from which values are drawn uniformly for each episode, in SI units and radians.
+            A key is `JOINT.qpos`, `JOINT.qvel`, `JOINT.damping`, `SITE.pos`, `BODY.pos`, `BODY.mass` or
+            `GEOM.friction`.
+        observed: The names of the fields that a policy observes, in order. The default is all joints, named sites and
+            sensors.
+        reward_only: The names of fields that rewards and the evaluator can read, and a policy cannot.
+        native_reward: A function of `step` that gives the task's own reward. The default is the evaluator's score.
+        mjx_options: Values that replace those of `model.opt` on MJX and Warp, such as `{"iterations": 4}`.
+
+    Returns:
+        The task, which a task file's `task(access)` can return.
+    """
     compiled = controlled_model(model, control, strength)
     if not (1 <= control_hz <= 10_000 and 0 < seconds < math.inf):
         raise UserError(f"seconds must be positive and control_hz from 1 to 10,000, not {seconds} and {control_hz}")
     # The timestep only ever shrinks, to fit a whole number of times into a step.
     substeps = math.ceil(1 / (control_hz * compiled.opt.timestep) - 1e-9)
     compiled.opt.timestep = 1 / (control_hz * substeps)
-    initial = _initial(compiled, keyframe)
-    chosen = _chosen(quantities(compiled), observed, reward_only)
+    initial = _initial_data(compiled, keyframe)
+    chosen = _choose_quantities(quantities(compiled), observed, reward_only)
     sensors = any(quantity.array == "sensordata" for quantity in chosen)
     reset = randomised(compiled, initial, randomise or {})
 
@@ -69,11 +95,12 @@ def mujoco_task(
         observe=observe,
         feedback=feedback,
     )
-    restated = native_reward is None and evaluator.total in ("sum", "mean")
-    return dataclasses.replace(with_evaluator(task, evaluator), scored_by_reward=restated)
+    outcome_is_return = native_reward is None and evaluator.total in ("sum", "mean")
+    return dataclasses.replace(with_evaluator(task, evaluator), scored_by_reward=outcome_is_return)
 
 
-def _initial(model: Any, keyframe: str | None) -> Any:
+def _initial_data(model: Any, keyframe: str | None) -> Any:
+    """Return the `MjData` from which episodes start: the named keyframe, or else the model's defaults."""
     data, names = mujoco.MjData(model), [model.key(i).name for i in range(model.nkey)]
     if keyframe is not None:
         if keyframe not in names:
@@ -82,13 +109,18 @@ def _initial(model: Any, keyframe: str | None) -> Any:
     return data
 
 
-def _chosen(offered: list[Quantity], observed: Sequence[str] | None, reward_only: Sequence[str]) -> list[Quantity]:
-    """By default a policy observes everything but the bodies' poses, which follow from the joints'."""
-    by_name = {quantity.name: quantity for quantity in offered}
+def _choose_quantities(
+    available: list[Quantity], observed: Sequence[str] | None, reward_only: Sequence[str]
+) -> list[Quantity]:
+    """Return the quantities that make up the observation, in order and with the reward-only ones last.
+
+    By default a policy observes everything except the bodies' poses, which follow from the joint positions.
+    """
+    by_name = {quantity.name: quantity for quantity in available}
     if isinstance(observed, str) or isinstance(reward_only, str):
         raise UserError("`observed` and `reward_only` are lists of names, not single strings")
     if observed is None:
-        observed = [quantity.name for quantity in offered if quantity.array not in ("xpos", "xquat")]
+        observed = [quantity.name for quantity in available if quantity.array not in ("xpos", "xquat")]
     names = dict.fromkeys([*(name for name in observed if name not in reward_only), *reward_only])
     for name in names:
         if name not in by_name:
@@ -97,6 +129,7 @@ def _chosen(offered: list[Quantity], observed: Sequence[str] | None, reward_only
 
 
 def _fields(chosen: list[Quantity], data: Any, reward_only: Sequence[str]) -> tuple[Field, ...]:
+    """Return a field for each quantity, at its position in the concatenated observation."""
     fields, start = [], 0
     for name, doc, array, place in chosen:
         value = getattr(data, array)[place]

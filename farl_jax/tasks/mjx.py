@@ -1,4 +1,4 @@
-"""MuJoCo on the accelerator, with no host callback."""
+"""Runs a MuJoCo task on MJX, entirely on the device and with no host callback."""
 
 import contextlib
 import io
@@ -16,23 +16,32 @@ from farl_jax.tasks.dynamics import PRECISION, Mujoco, Physics, Sim, Start
 from farl_jax.tasks.interface import Actions
 from farl_jax.tasks.solver import SolverCounts, fit_solver, model_for_mjx
 
-with contextlib.redirect_stdout(io.StringIO()):  # without Warp, the import prints two lines
+with contextlib.redirect_stdout(io.StringIO()):  # The import prints two lines if Warp is not installed.
     from mujoco import mjx
     from mujoco.mjx import warp as mjx_warp
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
-_WORKING_COPIES = 4  # of a world's `mjx.Data`, during a step
+_WORKING_COPIES = 4  # A step is assumed to hold this many copies of an environment's `mjx.Data`.
 
 
 class Hidden(NamedTuple):
-    """A world's integration state, which is far smaller than `mjx.Data`, and its values for fields of the model."""
+    """The part of `Physics` that only this simulator reads.
+
+    Attributes:
+        row: An environment's integration state. It is kept instead of `mjx.Data`, which is far larger.
+        edits: The values that the environment's episode gives to fields of the model, by name.
+    """
 
     row: jax.Array
     edits: dict[str, jax.Array]
 
 
 class MjxSimulator:
-    """Steps a task's worlds on MJX. Unless `solver_counts` are given, `fit_solver` chooses them with `actions`."""
+    """The `Simulator` for MJX, on its `jax` or its `warp` implementation.
+
+    Unless `solver_counts` are given, `fit_solver` chooses them by trying random `actions`. `capacities` are passed to
+    `mjx.make_data`, and size Warp's buffers for contacts and constraints.
+    """
 
     def __init__(
         self,
@@ -41,17 +50,17 @@ class MjxSimulator:
         *,
         actions: Actions | None = None,
         solver_counts: SolverCounts | None = None,
-        **room: int,
+        **capacities: int,
     ) -> None:
         self.dynamics, self._is_warp = dynamics, impl == "warp"
         model, self.solver_counts = model_for_mjx(dynamics), solver_counts or fit_solver(dynamics, actions)
         model.opt.iterations, model.opt.ls_iterations = self.solver_counts
         try:
-            self._model, self._blank = mjx.put_model(model, impl=impl), mjx.make_data(model, impl=impl, **room)
+            self._model, self._blank = mjx.put_model(model, impl=impl), mjx.make_data(model, impl=impl, **capacities)
         except NotImplementedError as error:
             advice = "Use physics=native, or change the model for MJX with `mjx_options` or `mjx_edit`"
             raise UserError(f"MJX cannot run this model: {str(error).rstrip('.')}. {advice}.") from error
-        if self._is_warp:  # Warp would print two lines whenever a world uses all of its iterations.
+        if self._is_warp:  # Warp would print two lines whenever an environment uses all of its iterations.
             limits = mjx_warp.mjwp_types.OverflowType.ITERATIONS | mjx_warp.mjwp_types.OverflowType.LS_ITERATIONS
             warnings = self._model.opt._impl.warn_overflow & ~int(limits)
             self._model = self._model.tree_replace({"opt._impl.warn_overflow": warnings})
@@ -65,21 +74,24 @@ class MjxSimulator:
         return self.place(jax.vmap(self.dynamics.start)(keys), active)
 
     def place(self, starts: Start, active: jax.Array) -> Physics:
-        def one(start: Start, _: jax.Array) -> Physics:
+        """Return environments that begin at a given batch of `starts`."""
+
+        def place_one(start: Start, _: jax.Array) -> Physics:
             model = self._model.replace(**start.model)
             data = self._load(jnp.asarray(self._initial, jnp.float32), start.data)
-            # MJX's kinematics normalises quaternions in `qpos`; MuJoCo's first observation has them raw.
+            # MJX's kinematics normalises quaternions in `qpos` and MuJoCo's does not, so `qpos` is restored.
             placed = (mjx.forward if self.dynamics.sensors else mjx.kinematics)(model, data).replace(qpos=data.qpos)
             row = mjx.get_state(model, data, _STATE)
             return Physics(self._read(placed)._replace(extra=start.extra), Hidden(row, dict(start.model)))
 
         with jax.default_matmul_precision(PRECISION):
-            return vmap_envs(one, starts, active)  # `active` gives the batch's size where no start varies
+            return vmap_envs(place_one, starts, active)  # `active` gives the batch size if `starts` has no arrays.
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
         return vmap_envs(self._step, physics, actions, keys)
 
     def _step_one(self, physics: Physics, action: jax.Array, key: jax.Array) -> Physics:
+        """Advance one environment by one action, which takes `substeps` physics steps."""
         dynamics, model = self.dynamics, self._model.replace(**physics.hidden.edits)
         inputs = dynamics.inputs(physics.state, action)
         if "mocap_step" in inputs:
@@ -96,7 +108,7 @@ class MjxSimulator:
         with jax.default_matmul_precision(PRECISION):
             first = physics.state._replace(extra=()), physics.hidden.row
             sim, row = jax.lax.scan(substep, first, length=dynamics.substeps)[0]
-            if dynamics.current and dynamics.sensors and self._is_warp:  # which has no separate stages
+            if dynamics.current and dynamics.sensors and self._is_warp:  # Warp cannot run single pipeline stages.
                 sim = self._read(mjx.forward(model, self._load(row, {})))
             elif dynamics.current and dynamics.sensors:
                 data = mjx.fwd_position(model, self._load(row, {"sensordata": sim.sensordata}))
@@ -106,6 +118,7 @@ class MjxSimulator:
         return Physics(dynamics.followed(physics.state, action, sim, key), physics.hidden._replace(row=row))
 
     def _load(self, row: jax.Array, values: Mapping[str, jax.Array]) -> Any:
+        """Build an `mjx.Data` from an integration state, with `values` replacing some of its fields."""
         return mjx.set_state(self._model, self._blank, row, _STATE).replace(**values)
 
     def _read(self, data: Any) -> Sim:

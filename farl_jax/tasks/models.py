@@ -1,4 +1,4 @@
-"""An MJCF model, compiled with the kind of control that a task asks for."""
+"""Compiles an MJCF model for `mujoco_task`, and gives it position or torque actuators if the task asks for them."""
 
 import math
 import os
@@ -15,39 +15,44 @@ _SCALAR_JOINTS = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SL
 
 
 def read_model(model: str | os.PathLike[str]) -> tuple[Any, Any]:
-    """The `MjSpec` and `MjModel` of a file, or of its text."""
-    text = isinstance(model, str) and model.lstrip().startswith("<")
-    if not (text or Path(model).expanduser().is_file()):
+    """Return the `MjSpec` and the compiled `MjModel` of an MJCF file, or of MJCF text."""
+    is_text = isinstance(model, str) and model.lstrip().startswith("<")
+    if not (is_text or Path(model).expanduser().is_file()):
         raise UserError(f"there is no model file {model}; for one beside the task file, use Path(__file__).parent")
     try:
-        spec = mujoco.MjSpec.from_string(model) if text else mujoco.MjSpec.from_file(str(Path(model).expanduser()))
+        spec = mujoco.MjSpec.from_string(model) if is_text else mujoco.MjSpec.from_file(str(Path(model).expanduser()))
         return spec, spec.compile()
     except ValueError as error:
-        raise UserError(f"MuJoCo cannot load {'the model' if text else model}: {error}") from error
+        raise UserError(f"MuJoCo cannot load {'the model' if is_text else model}: {error}") from error
 
 
 def controlled_model(model: str | os.PathLike[str], control: Control, strength: float) -> Any:
+    """Return the compiled model, with its own actuators if `control` is `model` and with new ones otherwise."""
     if control not in get_args(Control):
         raise UserError(unknown("control", control, get_args(Control)))
     spec, compiled = read_model(model)
     if control != "model":
-        return _actuated(spec, compiled, control, strength)
+        return _with_new_actuators(spec, compiled, control, strength)
     if compiled.nu == 0 or not compiled.actuator_ctrllimited.all():
         fault = "an actuator of the model has no ctrlrange" if compiled.nu else "the model has no actuator"
         raise UserError(f'{fault}; add it, or choose control="position" or control="torque"')
     return compiled
 
 
-def _actuated(spec: Any, compiled: Any, control: Control, strength: float) -> Any:
-    """New actuators on the joints that had one, or else on every hinge and slide. None exerts more than `strength`.
+def _with_new_actuators(spec: Any, compiled: Any, control: Control, strength: float) -> Any:
+    """Replace the model's actuators with motors or position servos, and compile it again.
 
-    A servo reaches that at a tenth of its joint's range from its target, and its joint is critically damped.
+    The new actuators go on the hinges and slides that had one, or on all of them if no joint had one. None exerts more
+    than `strength`. A servo reaches that force when it is a tenth of its joint's range away from its target, and its
+    joint is at least critically damped.
     """
     if not 0 < strength < math.inf:
         raise UserError(f"strength must be positive, not {strength}")
-    driven = compiled.actuator_trnid[compiled.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT), 0].tolist()
-    scalar = [(joint, compiled.joint(joint.id)) for joint in spec.joints if int(joint.type) in _SCALAR_JOINTS]
-    if not (joints := [(joint, built) for joint, built in scalar if built.id in driven or not driven]):
+    actuated_ids = compiled.actuator_trnid[compiled.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT), 0].tolist()
+    scalar_joints = [(joint, compiled.joint(joint.id)) for joint in spec.joints if int(joint.type) in _SCALAR_JOINTS]
+    if not (
+        joints := [(joint, built) for joint, built in scalar_joints if built.id in actuated_ids or not actuated_ids]
+    ):
         raise UserError(f'control="{control}" needs a hinge or slide joint, and the model has none')
     for key in spec.keys:
         key.ctrl, key.act = [], []
@@ -62,12 +67,13 @@ def _actuated(spec: Any, compiled: Any, control: Control, strength: float) -> An
             actuator.set_to_motor()
         elif built.limited[0]:
             actuator.set_to_position(kp=(stiffness := 10 * strength / np.ptp(built.range)))
-            # On the joint: where a servo's own damping meets its force limit, MJX and MuJoCo integrate it differently.
+            # The damping goes on the joint, because MJX and MuJoCo integrate a servo's own damping differently once
+            # the servo reaches its force limit.
             critical = 2 * math.sqrt(stiffness * compiled.dof_M0[built.dofadr[0]])
             joint.damping[0] = max(built.damping[0], critical)
             actuator.ctrlrange = built.range
         else:
             raise UserError(f'control="position" needs a range for the joint {joint.name}')
     if control == "position":
-        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST  # stable under that damping
+        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST  # It stays stable under that damping.
     return spec.compile()

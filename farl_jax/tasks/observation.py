@@ -1,4 +1,4 @@
-"""Observations and `info` as programs and evaluators read them: by name, with errors that list the names."""
+"""Lets programs and evaluators read observations and `info` by name. An unknown name's error lists the valid ones."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,7 +14,13 @@ from farl_jax.tasks.interface import Field
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Observation:
-    """A raw observation: `.vector`, indexing as on that vector, and the task's fields as attributes."""
+    """A raw observation whose fields are attributes, as in `obs.height`.
+
+    It can be indexed and iterated like its vector, but is not itself an array.
+
+    Attributes:
+        vector: The raw values, of shape [size] for one observation.
+    """
 
     vector: jax.Array
     _fields: tuple[Field, ...] = field(metadata={"static": True}, repr=False)
@@ -43,7 +49,7 @@ class Observation:
 
 @jax.tree_util.register_pytree_node_class
 class Entries(dict[str, Any]):
-    """A dict whose missing key names the keys that it has."""
+    """A dict whose error for a missing key lists the keys that it has. It is a pytree, like a plain dict."""
 
     def __missing__(self, key: str) -> Any:
         raise LookupError(unknown("key", key, self))

@@ -1,4 +1,7 @@
-"""The named quantities of a MuJoCo model: what its joints, sites, bodies and sensors are called as fields."""
+"""Names the quantities of a MuJoCo model's joints, sites, sensors and bodies, so that they can become fields.
+
+`mujoco_task` builds its observation from them, and the adapters use them to name another library's observation.
+"""
 
 import keyword
 import re
@@ -7,12 +10,13 @@ from typing import Any, NamedTuple
 
 import mujoco
 
+# The arrays of `MjData` from which quantities are read.
 ARRAYS = ("qpos", "qvel", "site_xpos", "sensordata", "xpos", "xquat")
 _FREE, _BALL, _SLIDE = (int(getattr(mujoco.mjtJoint, f"mjJNT_{kind}")) for kind in ("FREE", "BALL", "SLIDE"))
 
 
 class Quantity(NamedTuple):
-    """`getattr(data, array)[place]`."""
+    """A named part of an `MjData`, whose value is `getattr(data, array)[place]`. `doc` describes it in words."""
 
     name: str
     doc: str
@@ -21,27 +25,28 @@ class Quantity(NamedTuple):
 
 
 def identifier(name: str, taken: Iterable[str]) -> str:
-    """A name that a program can write after `obs.`, and that is not `taken`."""
-    plain = re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_") or "value"
-    stem = f"n{plain}" if plain[0].isdigit() else plain
-    used, found, number = {*taken, "vector"}, stem, 1
-    while found in used or keyword.iskeyword(found):
+    """Turn `name` into an identifier that can follow `obs.`, with a number appended if it is `taken` or reserved."""
+    cleaned = re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_") or "value"
+    stem = f"n{cleaned}" if cleaned[0].isdigit() else cleaned
+    used, candidate, number = {*taken, "vector"}, stem, 1
+    while candidate in used or keyword.iskeyword(candidate):
         number += 1
-        found = f"{stem}_{number}"
-    return found
+        candidate = f"{stem}_{number}"
+    return candidate
 
 
 def quantities(model: Any) -> list[Quantity]:
-    """The joints' positions and velocities, then named sites, sensors and bodies."""
-    found: dict[str, Quantity] = {}
-    for quantity in _all(model):
-        name = identifier(quantity.name, found)
-        found[name] = quantity._replace(name=name)
-    return list(found.values())
+    """Return the model's quantities under unique names: joint positions and velocities, then sites, sensors, bodies."""
+    by_name: dict[str, Quantity] = {}
+    for quantity in _all_quantities(model):
+        name = identifier(quantity.name, by_name)
+        by_name[name] = quantity._replace(name=name)
+    return list(by_name.values())
 
 
-def _all(model: Any) -> Iterator[Quantity]:
-    joints = [quantity for i in range(model.njnt) for quantity in _of_joint(model, i)]
+def _all_quantities(model: Any) -> Iterator[Quantity]:
+    """Yield the quantities under their raw names. A body with a free joint is left out, because its joint covers it."""
+    joints = [quantity for i in range(model.njnt) for quantity in _joint_quantities(model, i)]
     yield from sorted(joints, key=lambda quantity: quantity.array)
     for site in map(model.site, range(model.nsite)):
         if site.name:
@@ -57,10 +62,11 @@ def _all(model: Any) -> Iterator[Quantity]:
             yield Quantity(f"{body.name}_orientation", f"quaternion (w, x, y, z) of {body.name}", "xquat", body.id)
 
 
-def _of_joint(model: Any, i: int) -> Iterator[Quantity]:
+def _joint_quantities(model: Any, i: int) -> Iterator[Quantity]:
+    """Yield the position and velocity quantities of joint `i`. A free joint is named after its body."""
     kind, q, v = int(model.jnt_type[i]), int(model.jnt_qposadr[i]), int(model.jnt_dofadr[i])
-    own, body = model.joint(i).name, model.body(model.jnt_bodyid[i]).name
-    name = (body or own if kind == _FREE else own or body) or f"joint_{i}"
+    joint_name, body_name = model.joint(i).name, model.body(model.jnt_bodyid[i]).name
+    name = (body_name or joint_name if kind == _FREE else joint_name or body_name) or f"joint_{i}"
     if kind == _FREE:
         yield Quantity(f"{name}_position", f"position of {name} in the world, m", "qpos", slice(q, q + 3))
         yield Quantity(f"{name}_velocity", f"velocity of {name} in the world's frame, m/s", "qvel", slice(v, v + 3))
@@ -69,7 +75,7 @@ def _of_joint(model: Any, i: int) -> Iterator[Quantity]:
         yield Quantity(f"{name}_orientation", f"quaternion (w, x, y, z) of {name}", "qpos", slice(q, q + 4))
         yield Quantity(f"{name}_spin", f"angular velocity of {name} in its own frame, rad/s", "qvel", slice(v, v + 3))
         return
-    what, unit = ("offset", "m") if kind == _SLIDE else ("angle", "rad")
+    coordinate, unit = ("offset", "m") if kind == _SLIDE else ("angle", "rad")
     limits = ", from {:.3g} to {:.3g}".format(*model.jnt_range[i]) if model.jnt_limited[i] else ""
-    yield Quantity(f"{name}_{what}", f"{what} of the joint {name}, {unit}{limits}", "qpos", q)
+    yield Quantity(f"{name}_{coordinate}", f"{coordinate} of the joint {name}, {unit}{limits}", "qpos", q)
     yield Quantity(f"{name}_velocity", f"velocity of the joint {name}, {unit}/s", "qvel", v)

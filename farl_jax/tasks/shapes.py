@@ -1,4 +1,7 @@
-"""A task's interface, from a trace of its functions. What does not fit the contract is refused before anything runs."""
+"""Checks a task against the task contract when it is loaded, and derives its `Interface`.
+
+The task's functions are only traced for their shapes, so a faulty task is refused before anything runs.
+"""
 
 from collections.abc import Mapping
 from typing import Any, get_args
@@ -12,15 +15,17 @@ from farl_jax.tasks.dynamics import Functions, Mujoco, Simulator, Start
 from farl_jax.tasks.interface import Access, Box, Field, Interface
 from farl_jax.tasks.task import Feedback, Task, Total
 
-_STATE = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat", "qfrc_applied", "xfrc_applied")
-_MODEL = (
+# The fields of `MjData` that a task's reset or control may set, and the fields of `MjModel` that its reset may set.
+_DATA_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat", "qfrc_applied", "xfrc_applied")
+_MODEL_FIELDS = (
     *("body_pos", "body_quat", "body_mass", "body_inertia", "body_ipos", "site_pos", "site_quat", "geom_friction"),
     *("dof_damping", "dof_armature", "jnt_stiffness", "actuator_gainprm", "actuator_biasprm"),
 )
-_MOST_STEPS = 100_000
+_MAX_HORIZON = 100_000
 
 
 def interface_of(task: Task, simulator: Simulator, access: Access) -> Interface:
+    """Trace a reset and a step of the task, and return its interface. Raise a `UserError` if it breaks the contract."""
     _check_declarations(task)
 
     def first_step(key: jax.Array) -> Any:
@@ -29,13 +34,13 @@ def interface_of(task: Task, simulator: Simulator, access: Access) -> Interface:
             _check_start(dynamics, dynamics.start(key))
         state = jax.tree.map(lambda x: x[0], simulator.reset(key[None], jnp.ones(1, bool)).state)
         if isinstance(dynamics, Functions):
-            _check_kept("the state", state, dynamics.step(state, action, key))
+            _check_same_structure("the state", state, dynamics.step(state, action, key))
         elif isinstance(dynamics, Mujoco):
             inputs = dynamics.inputs(state, action)
             inputs = {name.replace("mocap_step", "mocap_pos"): values for name, values in inputs.items()}
-            _check_arrays("control", inputs, _STATE, _blank_data(dynamics))
+            _check_arrays("control", inputs, _DATA_FIELDS, _blank_data(dynamics))
             if dynamics.update:
-                _check_kept("`extra`", state.extra, dynamics.update(state, action, state, key))
+                _check_same_structure("`extra`", state.extra, dynamics.update(state, action, state, key))
         if not isinstance(feedback := task.feedback(state, action, state), Feedback):
             raise UserError(f"the task's feedback must return a Feedback, not {type(feedback).__name__}")
         return task.observe(state), feedback
@@ -52,8 +57,9 @@ def interface_of(task: Task, simulator: Simulator, access: Access) -> Interface:
 
 
 def _check_declarations(task: Task) -> None:
-    if not (isinstance(task.horizon, int | np.integer) and 0 < task.horizon <= _MOST_STEPS):
-        raise UserError(f"the task's horizon must be a whole number from 1 to {_MOST_STEPS:,}, not {task.horizon!r}")
+    """Check the horizon, the `total` and the action space, none of which needs a trace."""
+    if not (isinstance(task.horizon, int | np.integer) and 0 < task.horizon <= _MAX_HORIZON):
+        raise UserError(f"the task's horizon must be a whole number from 1 to {_MAX_HORIZON:,}, not {task.horizon!r}")
     if task.total not in get_args(Total):
         raise UserError(unknown("total", task.total, get_args(Total)))
     if isinstance(task.actions.names, str) or not task.actions.size:
@@ -77,6 +83,7 @@ def _check_field(field: Field, interface: Interface) -> None:
 
 
 def _check_feedback(task: Task, feedback: Feedback) -> None:
+    """Check that the feedback has the declared milestones, and that its reward, score and flags are scalars."""
     if set(feedback.milestones) != set(task.milestones):
         raise UserError(
             f"the task declares the milestones {sorted(task.milestones)}, "
@@ -85,24 +92,27 @@ def _check_feedback(task: Task, feedback: Feedback) -> None:
     scalars = {name: getattr(feedback, name) for name in ("score", "native_reward", "terminated", "truncated")}
     for name, value in {**scalars, **{f"milestone {k}": v for k, v in feedback.milestones.items()}}.items():
         if (shape := getattr(value, "shape", None)) != ():
-            found = "is no number" if shape is None else f"has shape {shape}"
-            raise UserError(f"the task's {name} must be one number for a step, but {found}")
+            problem = "is no number" if shape is None else f"has shape {shape}"
+            raise UserError(f"the task's {name} must be one number for a step, but {problem}")
 
 
-def _check_kept(what: str, before: Any, after: Any) -> None:
+def _check_same_structure(what: str, before: Any, after: Any) -> None:
+    """Check that a step keeps a pytree's structure and shapes, and turns no boolean or integer into a wider kind."""
     shapes = [list(map(jnp.shape, jax.tree.leaves(tree))) for tree in (before, after)]
     structures: list[Any] = [jax.tree.structure(tree) for tree in (before, after)]
     if structures[0] != structures[1] or shapes[0] != shapes[1]:
         old, new = (jax.tree.map(jnp.shape, tree) for tree in (before, after))
         raise UserError(f"a step must keep the structure and shapes of {what}, but turns {old} into {new}")
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
-        if _rank(new) > _rank(old):
-            kinds = f"starts as {old.dtype} and becomes {jnp.result_type(new)}"
-            raise UserError(f"{what}{jax.tree_util.keystr(path)} {kinds}; start it in that type, as 0.0 for a float")
+        if _dtype_rank(new) > _dtype_rank(old):
+            dtype_change = f"starts as {old.dtype} and becomes {jnp.result_type(new)}"
+            raise UserError(
+                f"{what}{jax.tree_util.keystr(path)} {dtype_change}; start it in that type, as 0.0 for a float"
+            )
 
 
-def _rank(value: Any) -> int:
-    """Of the kinds of number, each of which can hold the one before."""
+def _dtype_rank(value: Any) -> int:
+    """Return 0 for a boolean, 1 for an integer and 2 for a float. Each kind can hold those of a lower rank."""
     return sum(jnp.issubdtype(jnp.result_type(value), kind) for kind in (jnp.number, jnp.floating))
 
 
@@ -113,13 +123,16 @@ def _blank_data(dynamics: Mujoco) -> Any:
 
 
 def _check_start(dynamics: Mujoco, start: Start) -> None:
-    _check_arrays("reset", start.data, _STATE, _blank_data(dynamics))
-    _check_arrays("reset", start.model, _MODEL, dynamics.model)
+    _check_arrays("reset", start.data, _DATA_FIELDS, _blank_data(dynamics))
+    _check_arrays("reset", start.model, _MODEL_FIELDS, dynamics.model)
 
 
-def _check_arrays(function: str, arrays: Mapping[str, jax.Array], known: tuple[str, ...], owner: Any) -> None:
+def _check_arrays(function: str, arrays: Mapping[str, jax.Array], allowed: tuple[str, ...], owner: Any) -> None:
+    """Check that the task's `function` sets only `allowed` fields, in the shapes that they have in `owner`."""
     for name, values in arrays.items():
-        if name not in known:
-            raise UserError(f"the task's {function} sets an {unknown(f'field of {type(owner).__name__}', name, known)}")
+        if name not in allowed:
+            raise UserError(
+                f"the task's {function} sets an {unknown(f'field of {type(owner).__name__}', name, allowed)}"
+            )
         if values.shape != (shape := getattr(owner, name).shape):
             raise UserError(f"the task's {function} gives {name} the shape {values.shape}; the model's is {shape}")

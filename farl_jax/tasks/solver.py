@@ -1,7 +1,7 @@
 """Chooses how many solver iterations a model gets on MJX and Warp, by trying the counts on native MuJoCo.
 
 MuJoCo's defaults are generous because the C engine stops as soon as it has converged. In a batch, MJX runs every
-line-search iteration, and as many solver iterations as its slowest world needs.
+line-search iteration, and as many solver iterations as its slowest environment needs.
 """
 
 import copy
@@ -28,9 +28,12 @@ class SolverCounts(NamedTuple):
 
 
 DEFAULT_COUNTS = SolverCounts(100, 50)
+# The candidate counts, from the cheapest to the most accurate. They have nothing to do with a search's ladder.
 LADDER = tuple(SolverCounts(*counts) for counts in ((4, 6), (6, 8), (8, 12), (12, 16), (20, 20), (40, 25)))
-TOLERANCE = 1e-3  # of any joint's velocity after one control step, in m/s or rad/s
-_WORLDS, _STEPS = 8, 64
+# The largest error allowed in any joint's velocity after one control step, in m/s or rad/s.
+TOLERANCE = 1e-3
+# The candidates are tested in this many environments, for this many random steps.
+_ENVS, _STEPS = 8, 64
 
 
 def model_for_mjx(dynamics: Mujoco) -> Any:
@@ -46,40 +49,41 @@ def model_for_mjx(dynamics: Mujoco) -> Any:
 def fit_solver(dynamics: Mujoco, actions: Actions | None = None) -> SolverCounts:
     """Return the solver counts that a task should have on MJX or Warp. The same task always gets the same counts.
 
-    The first rung of `LADDER` that stays within `TOLERANCE` of the full solver is found, and the rung after it is
-    returned. That margin is for MJX's float32 line search, and for states that random actions do not reach. The
-    model's own counts are returned if no rung is accurate, and a count that the task has set is never changed.
+    It finds the first entry of `LADDER` that stays within `TOLERANCE` of the full solver, and returns the entry after
+    it. That margin allows for MJX's float32 line search, and for states that random actions do not reach. The model's
+    own counts are returned if no entry is accurate, and a count that the task has set is never changed.
 
     Args:
         dynamics: The task's model, reset and control.
-        actions: The task's actions. Without them, each actuator is driven over its range, and a task that has its
-            own `control` function keeps the model's counts.
+        actions: The task's actions. Without them, each actuator is driven over its range, and a task that has its own
+            `control` function keeps the model's counts.
     """
     model = model_for_mjx(dynamics)
-    own = SolverCounts(model.opt.iterations, model.opt.ls_iterations)
-    unset, actions = _unset_counts(dynamics, own), actions or _actuator_actions(dynamics)
+    model_counts = SolverCounts(model.opt.iterations, model.opt.ls_iterations)
+    unset, actions = _unset_counts(dynamics, model_counts), actions or _actuator_actions(dynamics)
     if not unset or actions is None or model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_CONSTRAINT):
-        return own
+        return model_counts
     # MJX has no no-slip pass, and solves all constraints together, which takes more iterations than islands do.
     model.opt.noslip_iterations = 0
     model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)
     try:
-        steps = _random_steps(_simulator(dynamics, model, own), actions)
+        steps = _random_steps(_simulator(dynamics, model, model_counts), actions)
     except (AttributeError, IndexError, TypeError, ValueError):
-        return own  # The task breaks its contract, and `interface_of` will say how.
-    rungs = [own._replace(**{name: getattr(rung, name) for name in unset}) for rung in LADDER]
-    for tried, following in itertools.pairwise(rungs):
+        return model_counts  # The task breaks its contract, and `interface_of` will say how.
+    candidates = [model_counts._replace(**{name: getattr(counts, name) for name in unset}) for counts in LADDER]
+    for tried, following in itertools.pairwise(candidates):
         if _is_accurate(_simulator(dynamics, model, tried), steps):
             return following
-    return own
+    return model_counts
 
 
-def _unset_counts(dynamics: Mujoco, own: SolverCounts) -> list[str]:
+def _unset_counts(dynamics: Mujoco, model_counts: SolverCounts) -> list[str]:
     """Return the names of the counts that the model, `mjx_options` and `mjx_edit` all leave at MuJoCo's default."""
-    names = [name for name in own._fields if getattr(own, name) == getattr(DEFAULT_COUNTS, name)]
+    names = [name for name in model_counts._fields if getattr(model_counts, name) == getattr(DEFAULT_COUNTS, name)]
     if not names:
         return []
-    # An option or an edit may set the default on purpose. That shows on a model which starts with other values.
+    # An option or an edit may set a count to the default on purpose. To detect that, apply them to a copy of the model
+    # that is marked with other counts, and see which marks survive.
     marked = copy.copy(dynamics.model)
     marked.opt.iterations, marked.opt.ls_iterations = (count + 1 for count in DEFAULT_COUNTS)
     marked = model_for_mjx(dataclasses.replace(dynamics, model=marked))
@@ -111,7 +115,7 @@ def _simulator(dynamics: Mujoco, model: Any, counts: SolverCounts) -> _HostSimul
 
 
 class _Step(NamedTuple):
-    """One control step of a batch of worlds, with the velocities that the full solver gave."""
+    """One control step of a batch of environments, with the velocities that the full solver gave."""
 
     before: Physics
     action: jax.Array
@@ -121,22 +125,22 @@ class _Step(NamedTuple):
 
 
 def _random_steps(simulator: _HostSimulator, actions: Actions) -> list[_Step]:
-    """Play random actions from the task's own starts. A world that diverges is left out from that step on."""
-    random = np.random.default_rng(0)  # JAX's generator would take longer to compile than the whole fit takes to run
+    """Take random actions from the task's own starts. An environment that diverges is left out from that step on."""
+    rng = np.random.default_rng(0)  # JAX's generator would take longer to compile than the whole fit takes to run.
 
     def new_keys() -> jax.Array:
-        words = jnp.asarray(random.integers(2**32, size=(_WORLDS, 2), dtype=np.uint32))
-        return jax.random.wrap_key_data(words, impl="threefry2x32")
+        key_data = jnp.asarray(rng.integers(2**32, size=(_ENVS, 2), dtype=np.uint32))
+        return jax.random.wrap_key_data(key_data, impl="threefry2x32")
 
-    played: np.ndarray
+    random_actions: np.ndarray
     if isinstance(actions, Box):
-        played = random.uniform(actions.low, actions.high, (_STEPS, _WORLDS, actions.size)).astype(np.float32)
+        random_actions = rng.uniform(actions.low, actions.high, (_STEPS, _ENVS, actions.size)).astype(np.float32)
     else:
-        played = random.integers(actions.size, size=(_STEPS, _WORLDS), dtype=np.int32)
+        random_actions = rng.integers(actions.size, size=(_STEPS, _ENVS), dtype=np.int32)
     starts = jax.jit(jax.vmap(simulator.dynamics.start))(new_keys())
-    active: Any = np.ones(_WORLDS, bool)
+    active: Any = np.ones(_ENVS, bool)
     physics, steps = simulator.place(starts, active), []
-    for action in map(jnp.asarray, played):
+    for action in map(jnp.asarray, random_actions):
         keys = new_keys()
         after = simulator.step(physics, action, keys, active)
         active = active & np.isfinite(after.state.qvel).all(axis=1)
@@ -148,10 +152,10 @@ def _random_steps(simulator: _HostSimulator, actions: Actions) -> list[_Step]:
 
 
 def _is_accurate(simulator: _HostSimulator, steps: list[_Step]) -> bool:
-    """Tell whether the simulator repeats every one of the steps within `TOLERANCE`."""
+    """Tell whether the simulator reproduces the velocities of every step within `TOLERANCE`."""
 
-    def repeats(step: _Step) -> bool:
+    def reproduces(step: _Step) -> bool:
         qvel = np.asarray(simulator.step(step.before, step.action, step.keys, step.active).state.qvel)
         return bool((np.abs(qvel - step.qvel)[step.active] <= TOLERANCE).all())
 
-    return bool(steps) and all(map(repeats, steps))
+    return bool(steps) and all(map(reproduces, steps))

@@ -1,4 +1,4 @@
-"""The Task contract."""
+"""Defines `Task`, which a task file returns, and `LoadedTask`, which is a task that is ready to run."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,15 +10,22 @@ from farl_jax.tasks.dynamics import Functions, Mujoco, Simulator
 from farl_jax.tasks.interface import Actions, Field, Interface
 
 Total = Literal["sum", "mean", "max", "last"]
-HOST_ENGINES = ("native", "host")  # these step their worlds outside JAX
+# The engines that step their environments outside JAX, through a callback to the host.
+HOST_ENGINES = ("native", "host")
 
 
 class Feedback(NamedTuple):
-    """What a task says of one transition.
+    """The reward, termination and score of one transition, as `Task.feedback` returns them.
 
-    `score` is the evaluator's, and adds up to the outcome by the task's `total`. `milestones` has one flag
-    for each of the task's, latched by the framework. Programs never see these two. `truncated` ends an
-    episode as its horizon does.
+    Attributes:
+        native_reward: The task's own reward, a scalar. Programs can read it only with `access="available"`.
+        terminated: Whether the episode has reached a terminal state, a scalar.
+        score: The evaluator's score, a scalar. `Task.total` combines an episode's scores into its outcome. Programs
+            never see it.
+        milestones: A scalar flag for each of `Task.milestones`, by name. Once a flag has been true, its milestone
+            counts as reached for the rest of the episode. Programs never see the flags.
+        info: Further named arrays, which programs can read as `step.info` with `access="available"`.
+        truncated: Whether the episode is cut short without terminating, as it is at the horizon. It is a scalar.
     """
 
     native_reward: Any
@@ -31,12 +38,24 @@ class Feedback(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
-    """What a task file's `task(access)` returns. The functions are pure JAX, for one world.
+    """The definition of a task, which a task file's `task(access)` returns.
 
-    `observe(state)` gives the raw observation and `feedback(before, action, after)` judges a transition.
-    `outcome` and the values of `milestones` say in words what is measured. The outcome is the `total` of an
-    episode's scores; `mean` is their sum over the horizon. `scored_by_reward` says that it only restates
-    the native return, which withholding the reward then does not fully hide.
+    Its functions are pure JAX and are written for one environment. The engine batches them.
+
+    Attributes:
+        goal: What the policy should achieve, in words. The proposer reads it.
+        outcome: What the evaluator measures, in words. A higher outcome is better.
+        horizon: The largest number of steps in an episode.
+        fields: The named parts of the raw observation.
+        actions: The action space, a `Discrete` or a `Box`.
+        dynamics: How the state is reset and stepped, usually as `Functions` or `Mujoco`.
+        observe: A function `observe(state)` that returns the raw observation, a vector.
+        feedback: A function `feedback(before, action, after)` that returns the `Feedback` of a step between two states.
+        milestones: The meaning of each milestone in words, by name and in the order of progress.
+        total: How an episode's scores are combined into its outcome: `sum`, `mean`, `max` or `last`. `mean` divides the
+            sum by the horizon, so the steps after an early end count as 0.
+        scored_by_reward: Whether the outcome only restates the native return. If so, `access="withheld"` does not fully
+            hide the native reward, because the proposer sees outcomes.
     """
 
     goal: str
@@ -54,7 +73,16 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class LoadedTask:
-    """A task under one access setting, on one engine. `digest` identifies what it was made from."""
+    """A task that is ready to run under one access setting and on one physics engine. `load_task` returns it.
+
+    Attributes:
+        name: A built-in task's name, a task file's name without `.py`, `LIBRARY:ID`, or `task` for a `Task` object.
+        digest: A short hash of what the task was made from, by which a resumed run detects a changed task.
+        definition: The `Task`, with any replacement goal or evaluator applied.
+        interface: The fields, the actions and the access setting, as plain data.
+        physics: The name of the engine in use, such as `jax`, `native` or `mjx`.
+        simulator: The object that resets and steps a batch of environments on that engine.
+    """
 
     name: str
     digest: str
@@ -65,4 +93,5 @@ class LoadedTask:
 
     @property
     def fully_withheld(self) -> bool:
+        """Whether the native reward is hidden from programs, and the outcome does not restate it either."""
         return self.interface.access == "withheld" and not self.definition.scored_by_reward

@@ -1,4 +1,7 @@
-"""MuJoCo Warp, through MJX. Its room for contacts is shared by all worlds, so each number of them has its own."""
+"""Runs a MuJoCo task on MuJoCo Warp, through MJX.
+
+Warp's contact buffer is shared by all environments of a batch, so each batch size gets its own `MjxSimulator`.
+"""
 
 import functools
 import importlib.util
@@ -11,33 +14,35 @@ from farl_jax.tasks.interface import Actions
 from farl_jax.tasks.mjx import MjxSimulator
 from farl_jax.tasks.solver import SolverCounts, fit_solver
 
-CONTACTS = 64  # for each world, on average
-CONSTRAINTS = 512  # for each world
+CONTACTS = 64  # The contact buffer holds this many contacts per environment, on average.
+CONSTRAINTS = 512  # Each environment can have at most this many constraints.
 
 
 class WarpSimulator:
-    """Steps a task's worlds on Warp. `solver_counts` holds the solver's iterations, as `fit_solver` chose them."""
+    """The `Simulator` for Warp. `solver_counts` holds the solver's iteration limits, as `fit_solver` chose them."""
 
     def __init__(self, dynamics: Mujoco, *, actions: Actions | None = None) -> None:
         if not importlib.util.find_spec("warp"):
             raise UserError('physics=warp needs Warp; in the checkout, run: pip install -e ".[warp]"')
         warp = importlib.import_module("warp")
-        warp.config.log_level = warp.LOG_WARNING  # else a line for each kernel
+        warp.config.log_level = warp.LOG_WARNING  # Otherwise Warp prints a line for each kernel.
         # The counts are fitted once, here, because the simulators below are made while a step is being traced.
         self.solver_counts = fit_solver(dynamics, actions)
-        self._for = functools.cache(functools.partial(_simulator, dynamics, self.solver_counts))
-        self.bytes_per_env = self._for(1).bytes_per_env
+        self._simulator_for = functools.cache(functools.partial(_simulator, dynamics, self.solver_counts))
+        self.bytes_per_env = self._simulator_for(1).bytes_per_env
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
-        return self._for(len(active)).reset(keys, active)
+        return self._simulator_for(len(active)).reset(keys, active)
 
     def place(self, starts: Start, active: jax.Array) -> Physics:
-        return self._for(len(active)).place(starts, active)
+        """Return environments that begin at a given batch of `starts`."""
+        return self._simulator_for(len(active)).place(starts, active)
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
-        return self._for(len(active)).step(physics, actions, keys, active)
+        return self._simulator_for(len(active)).step(physics, actions, keys, active)
 
 
-def _simulator(dynamics: Mujoco, counts: SolverCounts, worlds: int) -> MjxSimulator:
+def _simulator(dynamics: Mujoco, counts: SolverCounts, envs: int) -> MjxSimulator:
+    """Build the simulator for one batch size. Its arrays are concrete even if a step is being traced."""
     with jax.ensure_compile_time_eval():
-        return MjxSimulator(dynamics, "warp", solver_counts=counts, naconmax=CONTACTS * worlds, njmax=CONSTRAINTS)
+        return MjxSimulator(dynamics, "warp", solver_counts=counts, naconmax=CONTACTS * envs, njmax=CONSTRAINTS)

@@ -1,4 +1,4 @@
-"""What the adapters share: one form of state, the default goal and outcome, and the spaces that are supported."""
+"""Holds what the adapters share: a common form of state, the default goal and outcome, and the action spaces."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,12 +13,13 @@ from farl_jax.tasks.dynamics import Functions, Simulator, typed, typed_like
 from farl_jax.tasks.interface import Actions, Box, Discrete, Field
 from farl_jax.tasks.task import Feedback, Task
 
-DEFAULT_HORIZON = 1000  # for an environment that has no time limit
+DEFAULT_HORIZON = 1000  # This is the horizon of an environment that has no time limit.
+# The adapters name an observation's values from this many random episodes, each of this many steps.
 SAMPLED_EPISODES, SAMPLED_STEPS = 8, 12
 
 
 class Moment(NamedTuple):
-    """An environment's own `state`, with what its last step or its reset returned."""
+    """The state of an adapted task: the environment's own `state`, and what its last step or its reset returned."""
 
     state: Any
     obs: Any
@@ -29,7 +30,10 @@ class Moment(NamedTuple):
 
 
 def task_of(dynamics: Functions | Simulator, actions: Actions, horizon: int, fields: tuple[Field, ...]) -> Task:
-    """The goal does not name the environment: a proposer must not be able to look its solution up."""
+    """Build a task whose states are `Moment`s and whose outcome is the native return.
+
+    The goal does not name the environment, so that a proposer cannot look up a known solution.
+    """
 
     def feedback(before: Moment, action: jax.Array, after: Moment) -> Feedback:
         return Feedback(after.reward, after.terminated, after.reward, {}, dict(after.info), after.truncated)
@@ -47,8 +51,12 @@ def task_of(dynamics: Functions | Simulator, actions: Actions, horizon: int, fie
     )
 
 
-def jax_task(dynamics: Functions, actions: Actions, horizon: int, named: Callable[[Any], Named]) -> Task:
-    """For functions on `Moment`s. `named` reads sampled states, with a row a sample."""
+def jax_task(dynamics: Functions, actions: Actions, horizon: int, name_quantities: Callable[[Any], Named]) -> Task:
+    """Build a task from pure JAX dynamics on `Moment`s, and name its fields from a few random episodes.
+
+    `name_quantities` takes the environment's own states, with the leading axis [samples], and returns the named
+    quantities with which the observation is matched.
+    """
 
     def episode(key: jax.Array) -> Moment:
         def step(moment: Moment, key: jax.Array) -> tuple[Moment, Moment]:
@@ -62,32 +70,40 @@ def jax_task(dynamics: Functions, actions: Actions, horizon: int, named: Callabl
     sample = jax.jit(lambda keys: vmap_envs(episode, keys), compiler_options=compiler_options(LIGHT))
     moments = sample(jax.random.split(jax.random.key(0), SAMPLED_EPISODES))
     moments = jax.tree.map(lambda x: x.reshape(SAMPLED_EPISODES * SAMPLED_STEPS, *x.shape[2:]), moments)
-    return task_of(dynamics, actions, horizon, named_fields(np.asarray(moments.obs), named(moments.state)))
+    return task_of(dynamics, actions, horizon, named_fields(np.asarray(moments.obs), name_quantities(moments.state)))
 
 
 def functions_of(env: Any, repeat: int = 1) -> Functions:
-    """For an environment with Brax's `State`, which Playground's have too. `info` is its metrics."""
+    """Wrap an environment that uses Brax's form of `State`, as Playground's do too, as dynamics on `Moment`s.
 
-    def moment(state: Any, reward: Any) -> Moment:
+    Each action is applied `repeat` times, and the rewards are summed. The state's metrics become `info`.
+    """
+
+    def to_moment(state: Any, reward: Any) -> Moment:
         obs = state.obs["state"] if isinstance(state.obs, dict) else state.obs
         return Moment(state, obs, reward, state.done != 0, dict(state.metrics))
 
     def step(before: Moment, action: jax.Array, key: jax.Array) -> Moment:
-        state, reward = jax.tree.map(lambda x: x, before.state), 0.0  # a copy, since `step` writes to its dicts
+        # The state is copied because `env.step` changes its dicts in place.
+        state, reward = jax.tree.map(lambda x: x, before.state), 0.0
         for _ in range(repeat):
             state = env.step(state, action)
             reward += state.reward
-        return moment(state, reward)
+        return to_moment(state, reward)
 
-    return Functions(lambda key: moment(env.reset(key), 0.0), step)
+    return Functions(lambda key: to_moment(env.reset(key), 0.0), step)
 
 
 def numbered(count: int) -> tuple[str, ...]:
+    """Return the default action names: `action_0`, `action_1` and so on."""
     return tuple(f"action_{i}" for i in range(count))
 
 
 def actuator_names(model: Any, count: int) -> tuple[str, ...]:
-    """Each actuator's name or its joint's, if there is an action for each."""
+    """Name `count` actions after a MuJoCo model's actuators, or after the joints of those that have no name.
+
+    The actions are numbered instead if there is no model, or if it does not have one actuator per action.
+    """
     if model is None or model.nu != count:
         return numbered(count)
     joints = [
@@ -98,7 +114,7 @@ def actuator_names(model: Any, count: int) -> tuple[str, ...]:
 
 
 def actions_of(space: Any, model: Any = None) -> Actions:
-    """For Gymnasium's and gymnax's spaces, which share their names."""
+    """Convert a Gymnasium or gymnax action space. It is recognised by its class name, which both libraries share."""
     if type(space).__name__ == "Discrete":
         return Discrete(numbered(int(space.n)))
     if type(space).__name__ == "Box" and len(shape := _shape(space)) <= 1:
@@ -109,12 +125,14 @@ def actions_of(space: Any, model: Any = None) -> Actions:
 
 
 def unsupported(what: str, space: Any, supported: str) -> UserError:
+    """Return the error for an unsupported space. `what` is `action` or `observation`."""
     described = f"{type(space).__name__}{_shape(space) if type(space).__name__ == 'Box' else ''}"
     advice = "In a task file, register a wrapper that converts it, and give that id to `environment_task`"
     return UserError(f"the {what} space {described} is not supported; it must be {supported}. {advice}.")
 
 
 def only_engine(library: str, physics: str, engines: Sequence[str]) -> None:
+    """Raise a `UserError` unless `physics` is `auto` or one of the library's `engines`."""
     if physics not in ("auto", *engines):
         raise UserError(f"{library} cannot run physics={physics}; choose from {', '.join(['auto', *engines])}")
 

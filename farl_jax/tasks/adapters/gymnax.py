@@ -1,4 +1,4 @@
-"""`gymnax:ID`, with the environment's default parameters."""
+"""Adapts gymnax's environments, which are named `gymnax:ID`, with their default parameters."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ from farl_jax.tasks.task import Task
 
 
 def adapt(name: str, physics: str) -> tuple[Task, str]:
+    """Return the task for a gymnax environment, and the name of its engine. `physics` is ignored."""
     if name not in gymnax.registered_envs:
         raise UserError(unknown("gymnax id", name, gymnax.registered_envs))
     env, params = gymnax.make(name)
@@ -28,7 +29,7 @@ def adapt(name: str, physics: str) -> tuple[Task, str]:
         return Moment(state, jnp.ravel(obs).astype(jnp.float32))
 
     def step(moment: Moment, action: Any, key: jax.Array) -> Moment:
-        # Not `step`, which resets in the same call, and so loses the last state.
+        # This uses `step_env` because gymnax's `step` resets in the same call, and so loses an episode's last state.
         action = action.reshape(space.shape) if isinstance(actions, Box) else action
         obs, state, reward, terminated, _ = env.step_env(key, moment.state, action, params)
         state = jax.tree.map(lambda old, new: jnp.reshape(new, old.shape), moment.state, state)

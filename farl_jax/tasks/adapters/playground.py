@@ -1,4 +1,4 @@
-"""`playground:ID`: MuJoCo Playground's environments, on MJX's JAX implementation."""
+"""Adapts MuJoCo Playground's environments, which are named `playground:ID`, on MJX's JAX implementation."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from farl_jax.tasks.task import Task
 
 
 def adapt(name: str, physics: str) -> tuple[Task, str]:
+    """Return the task for a Playground environment, and the name of its engine."""
     only_engine("Playground", physics, ["mjx"])
     package_folder("mujoco_playground", "playground")
     from mujoco_playground import registry
@@ -21,8 +22,8 @@ def adapt(name: str, physics: str) -> tuple[Task, str]:
     config = registry.get_default_config(name)
     env = registry.load(name, config, {"impl": "jax"})
 
-    def named(states: Any) -> Named:
+    def state_quantities(states: Any) -> Named:
         return {**of_tree(states.info), **of_model(env.mj_model, {a: getattr(states.data, a) for a in ARRAYS})}
 
     actions, repeat = Box(actuator_names(env.mj_model, env.action_size)), config.action_repeat
-    return jax_task(functions_of(env, repeat), actions, config.episode_length // repeat, named), "mjx"
+    return jax_task(functions_of(env, repeat), actions, config.episode_length // repeat, state_quantities), "mjx"
