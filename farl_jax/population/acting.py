@@ -1,6 +1,7 @@
-"""The stages around the physics in one step of every lane: its keys, its programs, and the record of it.
+"""The stages around the physics in each training step: they derive its keys, run the programs and record the results.
 
-Arrays have axes [lane, environment, ...], except those of the worlds, in which both share one axis.
+`step.py` calls them in order. Arrays have shape [lanes, envs, ...], except the inputs and outputs of the physics, which
+have shape [lanes * envs, ...].
 """
 
 from typing import Any, NamedTuple
@@ -24,9 +25,18 @@ from farl_jax.tasks.rollouts import Stream, stream_key
 
 
 class RolloutState(NamedTuple):
-    """What changes with every environment step. The last three are None unless a lane has novelty or a relay.
+    """The part of the training state that changes with every environment step.
 
-    `features` are what each lane's observation program makes of its worlds' current observations.
+    Attributes:
+        env_state: The state of every environment.
+        features: The current observations after each lane's observation program, of shape [lanes, envs, width].
+        memory: The reward program's episode memory in each environment.
+        episode_return: The return of each current episode so far, without any novelty bonus.
+        faults: Each lane's `Fault`.
+        metrics: Each lane's sums for its learning curve.
+        visits: The novelty bonus's visit counts, of shape [lanes, CELLS], or None if no lane has the bonus.
+        control: The relay's `Control`, or None if no lane has a relay.
+        readiness_memory: The readiness program's episode memory, or None if no lane has a relay.
     """
 
     env_state: EnvState
@@ -41,9 +51,13 @@ class RolloutState(NamedTuple):
 
 
 class StepKeys(NamedTuple):
-    """The raw data of a step's keys: each lane's own, its policy's, and one for each world's reset.
+    """The random keys of one step, as raw key data.
 
-    `learner` has two for each lane, for the replay and the update with which the step's iteration ends.
+    Attributes:
+        lane: Each lane's key for this step, from which the policy's, the physics' and the relay's are derived.
+        policy: Each lane's key for sampling actions.
+        reset: Each environment's key for a reset.
+        learner: Two keys per lane, for the replay sampling and the update at the end of this step's iteration.
     """
 
     lane: jax.Array
@@ -53,22 +67,28 @@ class StepKeys(NamedTuple):
 
 
 class ProgramResults(NamedTuple):
-    """The reward's terms, and the features of the observations that the step led to, before any reset."""
+    """What the programs computed for one step.
+
+    Attributes:
+        terms: The reward terms before weighting, of shape [lanes, envs, terms].
+        next_features: The features of the observations that the step led to, before any reset.
+    """
 
     terms: jax.Array
     next_features: jax.Array
 
 
-def iteration_key(seed: jax.Array, number: Any, use: Any) -> jax.Array:
-    """A lane's random draws depend only on its seed, the iteration's number from 1, and their use in it.
+def iteration_key(seed: jax.Array, iteration: Any, purpose: Any) -> jax.Array:
+    """Return a lane's random key for one purpose in one iteration. It depends on nothing but the three arguments.
 
-    Use 0 samples the replay, 1 serves the update, and 2 + j the iteration's step j. In iteration 0, use 0 makes the
-    networks and use 1 the first episodes.
+    Iterations count from 1. Purpose 0 is sampling the replay buffer, 1 is the update, and 2 + j is the iteration's step
+    j. In iteration 0, purpose 0 initialises the networks, and 1 starts the first episodes.
     """
-    return fold_in(fold_in(stream_key(seed, Stream.TRAINING), number), use)
+    return fold_in(fold_in(stream_key(seed, Stream.TRAINING), iteration), purpose)
 
 
 def env_keys(keys: jax.Array, envs: int) -> jax.Array:
+    """Split each lane's key into one per environment, and return them with shape [lanes * envs]."""
     return jax.vmap(lambda key: jax.random.split(key, envs))(keys).ravel()
 
 
@@ -76,22 +96,36 @@ def env_keys(keys: jax.Array, envs: int) -> jax.Array:
 def begin_step(
     interface: Interface, envs: int, schedule: Schedule, done: jax.Array, faults: jax.Array
 ) -> tuple[jax.Array, StepKeys, StepInputs, jax.Array]:
-    """After `done` steps, return the next one's number, its keys, the physics' command, and zeros for the actions."""
-    wanted = jnp.stack([done % schedule.rollout + 2, jnp.zeros_like(done), jnp.ones_like(done)], axis=1)
-    drawn = jax.vmap(jax.vmap(iteration_key, (None, None, 0)))(schedule.seed, done // schedule.rollout + 1, wanted)
-    keys = drawn[:, 0]
-    uses = jax.vmap(lambda key: jax.random.split(key, 3))(keys).T
-    physics, reset = key_data(jax.vmap(env_keys, (0, None))(uses[1:], envs))
+    """Prepare the step that follows `done` control steps.
+
+    Return its number, its keys, the inputs of the physics, and an array of zeros that the groups fill with actions.
+    """
+    purposes = jnp.stack([done % schedule.rollout + 2, jnp.zeros_like(done), jnp.ones_like(done)], axis=1)
+    purpose_keys = jax.vmap(jax.vmap(iteration_key, (None, None, 0)))(
+        schedule.seed, done // schedule.rollout + 1, purposes
+    )
+    lane_keys = purpose_keys[:, 0]
+    subkeys = jax.vmap(lambda key: jax.random.split(key, 3))(lane_keys).T
+    physics_keys, reset_keys = key_data(jax.vmap(env_keys, (0, None))(subkeys[1:], envs))
     active, zero = schedule.running & (faults == Fault.OK), interface.actions.zero()
-    step_inputs = StepInputs(jnp.repeat(active, envs), physics, jnp.repeat(schedule.episode_limit, envs))
+    step_inputs = StepInputs(jnp.repeat(active, envs), physics_keys, jnp.repeat(schedule.episode_limit, envs))
     actions = jnp.zeros((len(done), envs, *zero.shape), zero.dtype)
-    return done + 1, StepKeys(key_data(keys), key_data(uses[0]), reset, key_data(drawn[:, 1:])), step_inputs, actions
+    return (
+        done + 1,
+        StepKeys(key_data(lane_keys), key_data(subkeys[0]), reset_keys, key_data(purpose_keys[:, 1:])),
+        step_inputs,
+        actions,
+    )
 
 
 @stage(level=LIGHT)
-def observe(interface: Interface, width: int, program_set: ProgramSet, which: jax.Array, obs: jax.Array) -> jax.Array:
-    """Each lane's features of its worlds' raw observations."""
-    return observe_lanes(program_set, which, by_lane(len(which), obs[:, : interface.visible]), width)
+def observe(
+    interface: Interface, width: int, program_set: ProgramSet, program_indices: jax.Array, obs: jax.Array
+) -> jax.Array:
+    """Run the observation programs, mapping [lanes * envs, raw size] to features [lanes, envs, width]."""
+    return observe_lanes(
+        program_set, program_indices, by_lane(len(program_indices), obs[:, : interface.visible]), width
+    )
 
 
 @stage(level=LIGHT)
@@ -107,20 +141,24 @@ def run_programs(
     active: jax.Array,
     obs: jax.Array,
 ) -> tuple[ProgramResults, jax.Array, jax.Array]:
-    """Return the results for a step, the reward's next memory, and the features of `obs`, which follows any reset."""
+    """Run each lane's reward program and observation program on a step.
+
+    Return the step's `ProgramResults`, the reward program's next episode memory, and the features of `obs`. `obs` holds
+    the observations after any reset, on which the policies act next.
+    """
     step_result, active, obs = by_lane(len(memory), (step_result, active, obs))
-    values, later = reward_lanes(rewards, programs.reward, step_result.transition, memory, terms)
-    memory = jnp.where(step_result.ended[..., None], programs.memory[:, None], select(active, later, memory))
-    both = jnp.concatenate([step_result.transition.next_obs, obs], axis=1)[..., : interface.visible]
-    next_features, features = jnp.split(observe_lanes(observers, programs.observer, both, width), 2, axis=1)
-    return ProgramResults(values, next_features), memory, features
+    term_values, next_memory = reward_lanes(rewards, programs.reward, step_result.transition, memory, terms)
+    memory = jnp.where(step_result.ended[..., None], programs.memory[:, None], select(active, next_memory, memory))
+    both_obs = jnp.concatenate([step_result.transition.next_obs, obs], axis=1)[..., : interface.visible]
+    next_features, features = jnp.split(observe_lanes(observers, programs.observer, both_obs, width), 2, axis=1)
+    return ProgramResults(term_values, next_features), memory, features
 
 
 @stage(0, 1, level=LIGHT)
 def record(
     rollout_state: RolloutState,
     recent: Experience,
-    number: jax.Array,
+    step_number: jax.Array,
     running: jax.Array,
     weights: jax.Array,
     novelty: NoveltyData | None,
@@ -130,10 +168,16 @@ def record(
     results: ProgramResults,
     assistance: Assistance | None,
 ) -> tuple[RolloutState, Experience]:
-    """Mark faults, add step `number` to the returns and tallies, and write it into the ring of `recent` steps."""
-    n, envs = rollout_state.episode_return.shape
-    transition, ended, outcome, milestones = by_lane(n, step_result)
-    own, unassisted, handoff = assistance or Assistance(*(jnp.full((n, envs), flag) for flag in (True, True, False)))
+    """Record a step, and return the new rollout state and ring buffer of `recent` steps.
+
+    This weights the reward terms, marks faults, adds any novelty bonus, and updates the returns and metrics. The step
+    is then written into `recent`, from which the learners read.
+    """
+    lanes, envs = rollout_state.episode_return.shape
+    transition, ended, outcome, milestones = by_lane(lanes, step_result)
+    learner_acted, unassisted, handoff = assistance or Assistance(
+        *(jnp.full((lanes, envs), flag) for flag in (True, True, False))
+    )
     reward = jnp.sum(results.terms * weights[:, None], axis=-1)
     faults = mark(rollout_state.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, features)
     faults = mark(faults, Fault.NONFINITE_LEARNER, actions)
@@ -142,22 +186,22 @@ def record(
     faults = mark(faults, Fault.NONFINITE_OBSERVATION_PROGRAM, results.next_features)
     episode_return, visits = rollout_state.episode_return + reward, rollout_state.visits
     if novelty:
-        visits, bonus = jax.vmap(visit)(novelty, visits, transition.next_obs, own & running[:, None])
+        visits, bonus = jax.vmap(visit)(novelty, visits, transition.next_obs, learner_acted & running[:, None])
         reward += bonus
 
-    def finished(x: jax.Array) -> jax.Array:
+    def sum_over_finished(x: jax.Array) -> jax.Array:
         return select(ended & unassisted, x, jnp.zeros_like(x)).sum(axis=1)
 
     metrics = rollout_state.metrics._replace(
         steps=rollout_state.metrics.steps + envs,
-        source_steps=rollout_state.metrics.source_steps + jnp.sum(~own, axis=1),
+        source_steps=rollout_state.metrics.source_steps + jnp.sum(~learner_acted, axis=1),
         handoffs=rollout_state.metrics.handoffs + handoff.sum(axis=1),
-        terms=rollout_state.metrics.terms + jnp.sum(results.terms * own[..., None], axis=1),
-        episodes=rollout_state.metrics.episodes + finished(ended),
-        outcome=rollout_state.metrics.outcome + finished(outcome),
-        episode_return=rollout_state.metrics.episode_return + finished(episode_return),
-        length=rollout_state.metrics.length + finished(transition.t + 1),
-        milestones=rollout_state.metrics.milestones + finished(milestones),
+        terms=rollout_state.metrics.terms + jnp.sum(results.terms * learner_acted[..., None], axis=1),
+        episodes=rollout_state.metrics.episodes + sum_over_finished(ended),
+        outcome=rollout_state.metrics.outcome + sum_over_finished(outcome),
+        episode_return=rollout_state.metrics.episode_return + sum_over_finished(episode_return),
+        length=rollout_state.metrics.length + sum_over_finished(transition.t + 1),
+        milestones=rollout_state.metrics.milestones + sum_over_finished(milestones),
     )
     rollout_state = rollout_state._replace(
         episode_return=select(running, jnp.where(ended, 0.0, episode_return), rollout_state.episode_return),
@@ -165,8 +209,8 @@ def record(
         metrics=select(running & (faults == Fault.OK), metrics, rollout_state.metrics),
         visits=visits,
     )
-    step = Experience(features, actions, reward, results.next_features, transition.terminated, ended, own)
-    place = (number[0] - 1) % recent.reward.shape[1]
+    step = Experience(features, actions, reward, results.next_features, transition.terminated, ended, learner_acted)
+    ring_index = (step_number[0] - 1) % recent.reward.shape[1]
     return rollout_state, jax.tree.map(
-        lambda ring, x: jax.lax.dynamic_update_index_in_dim(ring, x, place, 1), recent, step
+        lambda ring, x: jax.lax.dynamic_update_index_in_dim(ring, x, ring_index, 1), recent, step
     )

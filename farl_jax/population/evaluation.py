@@ -1,7 +1,7 @@
-"""The fixed evaluator, applied to trained policies.
+"""Scores trained policies with the task's fixed evaluator.
 
-Episodes run on the worlds of a training population's shape, so the physics is not compiled again for them. A lane
-with more episodes than environments takes several rows.
+Where possible, the episodes run in a batch of environments with the shape of a training population, so that the physics
+is not compiled again. A lane with more episodes than environments then takes several rows of that population.
 """
 
 import dataclasses
@@ -29,13 +29,19 @@ from farl_jax.tasks.episodes import EnvState, Transition, diverged
 from farl_jax.tasks.rollouts import Rollouts, Stream, numbered_keys, roll_out, step_keys, stream_key
 from farl_jax.tasks.task import LoadedTask
 
-_MOST_ROUNDS = 2  # of episodes, one after another; more would take longer than compiling a larger batch
+# At most this many batches of episodes run one after another. More would take longer than compiling a larger batch.
+_MAX_ROUNDS = 2
 
 
 class EvaluationSpec(NamedTuple):
-    """Which episodes to score on. Every lane gets the same ones, so comparisons are paired.
+    """The episodes on which policies are scored. Every lane gets the same ones, so comparisons are paired.
 
-    With `sampled`, policies explore as in training; that is for gathering evidence, never for a rank.
+    Attributes:
+        seed: The seed from which the episodes are drawn.
+        stream: The seed's random stream, which keeps training, selection and held-out episodes apart.
+        episodes: The number of episodes per lane.
+        recorded: How many of the first episodes have their transitions returned.
+        sampled: Whether policies explore as in training. That is only for gathering evidence, never for ranking.
     """
 
     seed: int
@@ -53,35 +59,42 @@ def score_policies(
     evaluation: EvaluationSpec,
     settings: EngineSettings,
 ) -> list[tuple[Score, Rollouts] | None]:
-    """Return each lane's score and recorded episodes, or None if an episode turned non-finite.
+    """Return each lane's score and recorded episodes, or None for a lane with an episode that turned non-finite.
 
     The lanes must have the same number of environments, and their policies the same padded width.
     """
     envs = lanes[0].design.learner.envs
     capacity = settings.capacity.get(envs, 0)
-    if len(lanes) * math.ceil(evaluation.episodes / envs) > _MOST_ROUNDS * capacity:
+    if len(lanes) * math.ceil(evaluation.episodes / envs) > _MAX_ROUNDS * capacity:
+        # Use one batch of a new shape, which has an environment for every episode of every lane.
         envs, capacity, settings = evaluation.episodes, len(lanes), dataclasses.replace(settings, capacity={})
-    lanes = [Lane(dataclasses.replace(d, relay=None).with_settings({"envs": envs}), seed) for d, seed in lanes]
-    numbers = np.arange(math.ceil(evaluation.episodes / envs) * envs).reshape(-1, envs)
-    rows, episodes = [(i, own) for i in range(len(lanes)) for own in numbers], list[Rollouts]()
+    lanes = [
+        Lane(dataclasses.replace(design, relay=None).with_settings({"envs": envs}), seed) for design, seed in lanes
+    ]
+    episode_numbers = np.arange(math.ceil(evaluation.episodes / envs) * envs).reshape(-1, envs)
+    rows, episodes = [(i, row) for i in range(len(lanes)) for row in episode_numbers], list[Rollouts]()
     for first in range(0, len(rows), capacity):
-        indices, own = zip(*rows[first : first + capacity], strict=True)
+        lane_indices, row_numbers = zip(*rows[first : first + capacity], strict=True)
         population = build_population(
-            task, [lanes[i] for i in indices], 1, load_program, {}, dataclasses.replace(settings, fusion="none")
+            task, [lanes[i] for i in lane_indices], 1, load_program, {}, dataclasses.replace(settings, fusion="none")
         )
-        episodes += _run_episodes(population, [policies[i] for i in indices], np.concatenate(own), evaluation)
-    each = evaluation.episodes
+        episodes += _run_episodes(
+            population, [policies[i] for i in lane_indices], np.concatenate(row_numbers), evaluation
+        )
+    per_lane = evaluation.episodes
     return [
-        _scored(task, episodes[first : first + each], evaluation.recorded) for first in range(0, len(episodes), each)
+        _score_episodes(task, episodes[first : first + per_lane], evaluation.recorded)
+        for first in range(0, len(episodes), per_lane)
     ]
 
 
 def mean_outcomes(
     layout: Layout, data: LaneData, policies: Sequence[Policy], key: jax.Array, episodes: int
 ) -> jax.Array:
-    """Return each of one device's lanes' mean outcome, or NaN if an episode turned non-finite, as a pure function.
+    """Return the mean outcome of each lane on one device, or NaN for a lane with an episode that turned non-finite.
 
-    `policies` has each group's. The episodes are those that `score_policies` runs for the stream with this `key`.
+    This is a pure function, so it can be jitted. `policies` has one batched policy per group. The episodes are the same
+    that `score_policies` runs for the random stream with this `key`.
     """
     task, interface = layout.task, layout.task.interface
 
@@ -99,53 +112,62 @@ def mean_outcomes(
     return jnp.where(rollouts.diverged, jnp.nan, rollouts.outcome).reshape(layout.lanes, episodes).mean(axis=1)
 
 
-def _scored(task: LoadedTask, episodes: list[Rollouts], recorded: int) -> tuple[Score, Rollouts] | None:
+def _score_episodes(task: LoadedTask, episodes: list[Rollouts], recorded: int) -> tuple[Score, Rollouts] | None:
+    """Combine one lane's episodes into its score and its first `recorded` rollouts, or return None if one diverged."""
     totals = jax.tree.map(lambda *x: np.stack(x), *(episode._replace(steps=None) for episode in episodes))  # type: ignore[arg-type]
     if totals.diverged.any():
         return None
-    flags = dict(zip(task.definition.milestones, totals.milestones.T.tolist(), strict=True))
-    kept, longest = jax.tree.map(lambda x: x[:recorded], totals), totals.length[:recorded].max(initial=0)
+    milestone_flags = dict(zip(task.definition.milestones, totals.milestones.T.tolist(), strict=True))
+    recorded_totals, longest = jax.tree.map(lambda x: x[:recorded], totals), totals.length[:recorded].max(initial=0)
 
     def stack(*steps: np.ndarray) -> np.ndarray:
         return np.stack([np.pad(x, [(0, longest - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in steps])
 
     steps = jax.tree.map(stack, *(episode.steps for episode in episodes[:recorded])) if recorded else None
-    return Score(totals.outcome.tolist(), flags, int(totals.length.sum())), kept._replace(steps=steps)
+    return Score(totals.outcome.tolist(), milestone_flags, int(totals.length.sum())), recorded_totals._replace(
+        steps=steps
+    )
 
 
 def _run_episodes(
     population: Population, policies: list[Policy], numbers: np.ndarray, evaluation: EvaluationSpec
 ) -> list[Rollouts]:
-    """Run the trial's episode `numbers[i]` in world i. Returns those that the trial has, each without a batch axis."""
+    """Run episode `numbers[i]` of the evaluation in environment i, with one policy per row of the population.
+
+    Return one `Rollouts` without a batch axis per episode. A number of `evaluation.episodes` or more marks padding,
+    which is left out.
+    """
     (layout, data, members), interface = population, population.layout.task.interface
     mesh, bind, total_envs = layout.mesh, apart(layout.mesh), layout.rows * layout.envs
     numbers = np.pad(numbers, (0, total_envs - len(numbers)), constant_values=evaluation.episodes)
     used, recorded = numbers < evaluation.episodes, numbers < min(evaluation.recorded, evaluation.episodes)
 
     def group_policy(rows: dict[int, int], size: int) -> Policy:
-        own = {j: policies[row] for row, j in rows.items()}
-        return jax.tree.map(lambda *x: np.stack(x), *(own.get(j, policies[min(rows)]) for j in range(size)))
+        """Stack a group's policies into `size` rows. Padding rows get a copy of the first."""
+        by_group_row = {j: policies[row] for row, j in rows.items()}
+        return jax.tree.map(lambda *x: np.stack(x), *(by_group_row.get(j, policies[min(rows)]) for j in range(size)))
 
     groups = [
         place(mesh, len(group.row), (group, group_policy(rows, len(group.row))))
         for group, rows in zip(data.groups, members, strict=True)
     ]
     zero, seeds = np.asarray(interface.actions.zero()), np.full(total_envs, evaluation.seed, np.uint32)
-    given = seeds, np.full(total_envs, int(evaluation.stream)), numbers, envs_to_initialise(layout.task, used)
-    *draws, needed = place(mesh, layout.rows, given)
+    host_inputs = seeds, np.full(total_envs, int(evaluation.stream)), numbers, envs_to_initialise(layout.task, used)
+    *key_inputs, needed = place(mesh, layout.rows, host_inputs)
     actions = np.zeros((layout.rows, layout.envs, *zero.shape), zero.dtype)
-    after_warmup, state = np.full(layout.rows, 2**31 // layout.envs - 1), (used, np.zeros_like(used))
-    observer, actions, after_warmup, state, ended = place(
-        mesh, layout.rows, (data.programs.observer, actions, after_warmup, state, np.zeros_like(used))
+    # `after_warmup` is a step number past any warm-up, so that sampled actions come from the policy.
+    after_warmup, status = np.full(layout.rows, 2**31 // layout.envs - 1), (used, np.zeros_like(used))
+    observer, actions, after_warmup, status, ended = place(
+        mesh, layout.rows, (data.programs.observer, actions, after_warmup, status, np.zeros_like(used))
     )
-    simulation, keys = Simulation.of(layout, bind), bind(episode_keys)(*draws)
+    simulation, keys = Simulation.of(layout, bind), bind(episode_keys)(*key_inputs)
     width = max(len(policy.obs_statistics.mean) for policy in policies)
     observe = bind(acting.observe, interface, width, layout.observers)
-    choose, follow = learning.act if evaluation.sampled else learning.act_greedily, bind(follow_episodes)
-    acts = [bind(choose, interface, layout.block(group.lanes)) for group in layout.groups]
+    act_stage, follow = learning.act if evaluation.sampled else learning.act_greedily, bind(follow_episodes)
+    acts = [bind(act_stage, interface, layout.block(group.lanes)) for group in layout.groups]
     env_state, steps = simulation.init_envs(keys, needed), list[Transition]()
     while True:
-        state, step_inputs, policy_keys = follow(state, keys, env_state._replace(physics=None), ended, actions)  # type: ignore[arg-type]
+        status, step_inputs, policy_keys = follow(status, keys, env_state._replace(physics=None), ended, actions)  # type: ignore[arg-type]
         if not (running := fetch(mesh, layout.rows, step_inputs.active)).any():
             break
         features = observe(observer, env_state.obs)
@@ -154,27 +176,36 @@ def _run_episodes(
         env_state, (transition, ended, *_) = simulation.simulate(env_state, step_inputs, actions)
         if running[recorded].any():
             steps.append(jax.tree.map(lambda x: x[recorded], fetch(mesh, layout.rows, transition)))
-    totals = fetch(mesh, layout.rows, Rollouts(env_state.t, env_state.outcome, env_state.milestones, state[1], None))  # type: ignore[arg-type]
+    totals = fetch(mesh, layout.rows, Rollouts(env_state.t, env_state.outcome, env_state.milestones, status[1], None))  # type: ignore[arg-type]
     episodes = {i: jax.tree.map(lambda x, i=i: x[i], totals) for i in np.flatnonzero(used)}
     by_episode = jax.tree.map(lambda *x: np.stack(x, axis=1), *steps) if steps else None
     for row, i in enumerate(np.flatnonzero(recorded)):
-        own = jax.tree.map(lambda x, place=(row, slice(totals.length[i])): x[place], by_episode)
-        episodes[i] = episodes[i]._replace(steps=own)
+        episode_steps = jax.tree.map(lambda x, place=(row, slice(totals.length[i])): x[place], by_episode)
+        episodes[i] = episodes[i]._replace(steps=episode_steps)
     return list(episodes.values())
 
 
 @stage(level=ONCE)
 def episode_keys(seeds: jax.Array, streams: jax.Array, numbers: jax.Array) -> jax.Array:
+    """Return the raw key data of each environment's episode, from its seed, random stream and episode number."""
     return key_data(jax.vmap(jax.random.fold_in)(jax.vmap(stream_key)(seeds, streams), numbers))
 
 
 @stage(level=LIGHT)
 def follow_episodes(
-    state: tuple[jax.Array, jax.Array], keys: jax.Array, env_state: EnvState, ended: jax.Array, actions: jax.Array
+    status: tuple[jax.Array, jax.Array], keys: jax.Array, env_state: EnvState, ended: jax.Array, actions: jax.Array
 ) -> tuple[tuple[jax.Array, jax.Array], StepInputs, jax.Array]:
-    """Update which episodes are running and which have failed. Return that, the next command and each lane's key."""
-    running, failed = state
+    """Update which episodes are running and which have failed, and prepare the next step.
+
+    `status` is the pair of masks (running, failed), each with an entry per environment. Return the new pair, the inputs
+    of the next physics step, and each lane's key for sampling actions.
+    """
+    running, failed = status
     failed |= running & (diverged(env_state) | ~jnp.isfinite(actions).reshape(len(running), -1).all(axis=1))
     running &= ~ended & ~failed
-    now = key_data(step_keys(wrap_key_data(keys), env_state.t.max()))
-    return (running, failed), StepInputs(running, now[:, 1], jnp.zeros_like(env_state.t)), now[:: actions.shape[1], 0]
+    current_keys = key_data(step_keys(wrap_key_data(keys), env_state.t.max()))
+    return (
+        (running, failed),
+        StepInputs(running, current_keys[:, 1], jnp.zeros_like(env_state.t)),
+        current_keys[:: actions.shape[1], 0],
+    )

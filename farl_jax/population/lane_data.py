@@ -1,4 +1,8 @@
-"""Everything in which the lanes of a population differ, as arrays with a row for each lane."""
+"""Turns a list of lanes into a population: a static layout, and arrays with a row for each lane.
+
+The arrays hold everything in which the lanes differ, such as seeds, hyperparameters and reward weights. They are inputs
+of the compiled step, so other values do not compile it again.
+"""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -17,13 +21,21 @@ from farl_jax.programs.dispatch import ProgramSet
 from farl_jax.programs.program import starting_memory
 from farl_jax.tasks.task import LoadedTask
 
-Sources = Mapping[str, Any]  # the policies that relays name
+Sources = Mapping[str, Any]  # The frozen source policies of relays, by the name in `Relay.source`.
 _field_types: Any = functools.cache(get_type_hints)
-_FEWEST_TERMS = 16  # rewards with up to this many terms share the compiled stage that records them
+_MIN_PADDED_TERMS = 16  # Rewards with up to this many terms share the compiled stage that records them.
 
 
 class Schedule(NamedTuple):
-    """A lane trains for `iterations` of `rollout` steps. One that is not `running` stays exactly as it is."""
+    """Each lane's seed and training length.
+
+    Attributes:
+        seed: The seed of all the lane's random numbers.
+        rollout: The steps per environment in one iteration.
+        iterations: The number of iterations for which the lane trains.
+        episode_limit: The step at which training episodes are truncated, or 0 for the task's own horizon.
+        running: Whether the lane trains at present. A lane that does not, such as padding, stays exactly as it is.
+    """
 
     seed: Any
     rollout: Any
@@ -33,7 +45,13 @@ class Schedule(NamedTuple):
 
 
 class ProgramData(NamedTuple):
-    """The indices of a lane's programs in their banks, and its reward's memory at the start of an episode."""
+    """The programs that each lane runs.
+
+    Attributes:
+        observer: The index of its observation program in `Layout.observers`.
+        reward: The index of its reward program in `Layout.rewards`.
+        memory: The reward program's episode memory at the start of an episode.
+    """
 
     observer: Any
     reward: Any
@@ -41,9 +59,12 @@ class ProgramData(NamedTuple):
 
 
 class GroupData(NamedTuple):
-    """A group's own rows. `row` is the lane's among the population's on the same device, and out of range for padding.
+    """The data of one group, with a row for each of the group's lanes.
 
-    `width` is the number of features that the lane's observation program gives.
+    Attributes:
+        learner: The lanes' learners, stacked so that each traced hyperparameter is an array.
+        row: The lane's index among the population's rows on the same device. It is out of range for padding.
+        width: The number of features that the lane's observation program returns.
     """
 
     learner: Any
@@ -52,7 +73,16 @@ class GroupData(NamedTuple):
 
 
 class LaneData(NamedTuple):
-    """`novelty` and `relay` are None where no lane has one, and the step then holds no code for them."""
+    """The inputs of the training step that training does not change.
+
+    Attributes:
+        schedule: Each lane's seed and training length.
+        programs: The programs that each lane runs.
+        weights: The weights of the reward terms, of shape [lanes, terms], padded with zeros.
+        groups: Each group's learners.
+        novelty: The lanes' `NoveltyData`, or None if no lane has a novelty bonus. The step then has no code for one.
+        relay: The lanes' `RelayData`, or None if no lane has a relay. The step then has no code for one.
+    """
 
     schedule: Schedule
     programs: ProgramData
@@ -63,7 +93,13 @@ class LaneData(NamedTuple):
 
 
 class Population(NamedTuple):
-    """The real lanes take the first rows. `members` maps, for each group, their rows to their rows in the group."""
+    """Lanes that are ready to train in one physics batch. The real lanes take the first rows, and padding the rest.
+
+    Attributes:
+        layout: The static shapes.
+        data: The lanes' arrays, on the host.
+        members: For each group, a mapping from its lanes' rows in the population to their rows in the group.
+    """
 
     layout: Layout
     data: LaneData
@@ -78,22 +114,30 @@ def build_population(
     sources: Sources | None = None,
     settings: EngineSettings | None = None,
 ) -> Population:
-    """Pad lanes, which must have the same number of environments, into a population that trains for `steps`."""
+    """Pad lanes into a population in which each trains for `steps` environment steps.
+
+    The lanes must have the same number of environments.
+    """
     layout = layout_of(task, lanes, steps, load_program, settings or EngineSettings())
     designs, padding = [lane.design for lane in lanes], layout.rows - len(lanes)
-    learners = [_typed(design.learner.with_profile(design.exploration.profile, steps)) for design in designs]
-    observers = _indices(layout.observers, [design.observation for design in designs] + [None] * padding)
-    rewards = _indices(layout.rewards, [design.reward for design in designs] + [None] * padding)
+    learners = [
+        _cast_hyperparameters(design.learner.with_profile(design.exploration.profile, steps)) for design in designs
+    ]
+    observers = _program_indices(layout.observers, [design.observation for design in designs] + [None] * padding)
+    rewards = _program_indices(layout.rewards, [design.reward for design in designs] + [None] * padding)
     programs = [layout.rewards.programs[i] for i in rewards[: len(lanes)]]
     widths = [task.interface.visible if program is None else program.width for program in layout.observers.programs]
 
     def column(values: Sequence[Any], dtype: Any) -> np.ndarray:
-        return _stacked(*(np.asarray(value, dtype) for value in [*values, *[values[0]] * padding]))
+        """Stack one value per lane, and repeat the first for the padding."""
+        return _pad_and_stack(*(np.asarray(value, dtype) for value in [*values, *[values[0]] * padding]))
 
     def group(members: dict[int, int], rows: int) -> GroupData:
-        own = {j: GroupData(learners[i], i // layout.mesh.size, widths[observers[i]]) for i, j in members.items()}
-        spare = next(iter(own.values()))._replace(row=layout.lanes)
-        return jax.tree.map(_stacked, *(own.get(j, spare) for j in range(rows * layout.mesh.size)))
+        by_group_row = {
+            j: GroupData(learners[i], i // layout.mesh.size, widths[observers[i]]) for i, j in members.items()
+        }
+        padding_row = next(iter(by_group_row.values()))._replace(row=layout.lanes)
+        return jax.tree.map(_pad_and_stack, *(by_group_row.get(j, padding_row) for j in range(rows * layout.mesh.size)))
 
     members = tuple(_group_rows(rows, layout.mesh.size) for rows in grouped(lanes))
     weights = column([d.multipliers(p.terms) for d, p in zip(designs, programs, strict=True)], np.float32)
@@ -106,51 +150,60 @@ def build_population(
             running=np.arange(layout.rows) < len(lanes),
         ),
         ProgramData(observers, rewards, column(list(map(starting_memory, programs)), np.int32)),
-        np.pad(weights, ((0, 0), (0, bucket(max(_FEWEST_TERMS, weights.shape[1])) - weights.shape[1]))),
-        tuple(group(own, shape.lanes) for own, shape in zip(members, layout.groups, strict=True)),
+        np.pad(weights, ((0, 0), (0, bucket(max(_MIN_PADDED_TERMS, weights.shape[1])) - weights.shape[1]))),
+        tuple(group(group_members, shape.lanes) for group_members, shape in zip(members, layout.groups, strict=True)),
     )
     if any(novelties := [design.exploration.novelty for design in designs]):
-        data = data._replace(novelty=jax.tree.map(_stacked, *map(novelty_data, novelties + [None] * padding)))
+        data = data._replace(novelty=jax.tree.map(_pad_and_stack, *map(novelty_data, novelties + [None] * padding)))
     if any(relays := [design.relay for design in designs]):
         data = data._replace(relay=_relay_data(layout, relays + [None] * padding, load_program, sources or {}))
     return Population(layout, data, members)
 
 
 def _group_rows(rows: list[int], devices: int) -> dict[int, int]:
-    """A group's rows are dealt out to the devices in turn, like the population's. A lane keeps its device."""
+    """Map the population's rows of one group's lanes to their rows in the group.
+
+    A group's rows are assigned to the devices in turn, like the population's. Each lane gets a row in its group that is
+    on the same device as its row in the population.
+    """
     return {
-        row: place * devices + device
+        row: slot * devices + device
         for device in range(devices)
-        for place, row in enumerate(row for row in rows if row % devices == device)
+        for slot, row in enumerate(row for row in rows if row % devices == device)
     }
 
 
 def _relay_data(layout: Layout, relays: list[Relay | None], load_program: ProgramLoader, sources: Sources) -> RelayData:
+    """Stack the lanes' relays. A lane without one gets a copy of the first relay, switched off."""
+
     def row(relay: Relay, on: bool) -> RelayData:
         memory = np.array(starting_memory(load_program(relay.readiness)), np.int32)
         actor, obs_statistics = sources[relay.source]
-        return RelayData(on, _typed(relay.learner), actor, obs_statistics, None, None, memory)
+        return RelayData(on, _cast_hyperparameters(relay.learner), actor, obs_statistics, None, None, memory)
 
     first = next(relay for relay in relays if relay)
-    return jax.tree.map(_stacked, *(row(relay or first, bool(relay)) for relay in relays))._replace(
-        observer=_indices(layout.source_observers, [relay.observation if relay else None for relay in relays]),
-        readiness=_indices(layout.readiness, [relay.readiness if relay else None for relay in relays]),
+    return jax.tree.map(_pad_and_stack, *(row(relay or first, bool(relay)) for relay in relays))._replace(
+        observer=_program_indices(layout.source_observers, [relay.observation if relay else None for relay in relays]),
+        readiness=_program_indices(layout.readiness, [relay.readiness if relay else None for relay in relays]),
     )
 
 
-def _indices(program_set: ProgramSet, sources: Sequence[str | None]) -> np.ndarray:
-    """Each source's index in the bank. None gets the index that marks padding."""
-    known = {program.source if program else RAW_OBSERVATION: i for i, program in enumerate(program_set.programs)}
-    return np.array([known[source] if source else len(known) for source in sources], np.int32)
+def _program_indices(program_set: ProgramSet, sources: Sequence[str | None]) -> np.ndarray:
+    """Return each program's index in the set, given its source code. None gets the index past the end, for padding."""
+    index_of = {program.source if program else RAW_OBSERVATION: i for i, program in enumerate(program_set.programs)}
+    return np.array([index_of[source] if source else len(index_of) for source in sources], np.int32)
 
 
-def _stacked(*values: Any) -> np.ndarray:
-    """Stack arrays, each padded to the largest with zeros, which are inert in weights, memories and networks."""
+def _pad_and_stack(*values: Any) -> np.ndarray:
+    """Stack arrays, after padding each with zeros to the largest shape.
+
+    The zeros have no effect in reward weights, episode memories and networks.
+    """
     shape = np.max([np.shape(value) for value in values], axis=0)
     return np.stack([np.pad(v, [(0, n) for n in shape - v.shape]) if np.ndim(v) else v for v in values])
 
 
-def _typed(learner: Learner) -> Learner:
-    """Each hyperparameter in its declared type: `gamma=1` must not compile anew as an integer."""
+def _cast_hyperparameters(learner: Learner) -> Learner:
+    """Cast each hyperparameter to its declared type, so that an integer such as `gamma=1` causes no new compile."""
     types = _field_types(type(learner))
     return learner.replace(**{name: types[name](value) for name, value in tunable_settings(learner).items()})

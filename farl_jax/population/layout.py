@@ -1,6 +1,7 @@
-"""The static shape of a population: how far its arrays are padded, and how its step is compiled.
+"""Computes a population's layout: the static shapes to which its arrays are padded, and how its step is compiled.
 
 A population's lanes share one physics batch. The lanes whose learners have the same shapes form a group within it.
+Sizes are rounded up to a few buckets, so that different waves can reuse the same compiled stages.
 """
 
 import math
@@ -20,21 +21,26 @@ from farl_jax.programs.dispatch import ProgramSet
 from farl_jax.programs.program import Program
 from farl_jax.tasks.task import LoadedTask
 
-ProgramLoader = Callable[[str], Program]
+ProgramLoader = Callable[[str], Program]  # Returns the traced program, given its source code.
 # How much of the step is compiled as one program: none of it, the steps between two updates, or all of it.
 Fusion = Literal["none", "rollout", "whole"]
-_BLOCK_LANES = 4
-_SMALLEST_REPLAY = 2**15  # transitions: all shallower depths share one bucket
+_BLOCK_LANES = 4  # The most lanes that serial batching steps at a time when it skips padding.
+_MIN_REPLAY_SIZE = 2**15  # All trainings of up to this many steps share one size of replay buffer.
+# The padded width exceeds the raw observation's by at least this many features, and by at least this share.
 _SPARE_FEATURES, _SPARE_SHARE = 12, 1 / 8
 
 
 @dataclass(frozen=True)
 class EngineSettings:
-    """How lanes are computed. None of this changes a lane's result by more than rounding.
+    """How lanes are padded, batched and compiled. None of this changes a lane's result by more than rounding.
 
-    `capacity` maps a number of environments per lane to the number of lanes to which such a population is padded, and
-    `rollout` is the longest of any learner's. With both fixed for a search, its waves share their compiled stages.
-    Unless a `fusion` is given, it follows from the size of each wave.
+    A search fixes `capacity` and `rollout` at its start, so that its waves share their compiled stages.
+
+    Attributes:
+        batching: Whether lanes are computed in a loop or as one batch.
+        capacity: Maps a number of environments per lane to the number of lanes to which such a population is padded.
+        rollout: The longest rollout of any learner in the search.
+        fusion: How much of the step is compiled as one program. If None, it follows from the size of each wave.
     """
 
     batching: Batching = field(default_factory=default_batching)
@@ -45,10 +51,15 @@ class EngineSettings:
 
 @dataclass(frozen=True)
 class GroupLayout:
-    """A group has `lanes` rows on each device. The first `replay_lanes` of them have a replay of `replay_rows` steps.
+    """The static shapes of one group. The last three attributes are 0 for on-policy learners.
 
-    Its learners see `width` features. `updates` is the most that any of its lanes makes in an iteration.
-    The last three are 0 for on-policy learners.
+    Attributes:
+        lanes: The group's rows on each device, padding included.
+        width: The number of features that its learners see.
+        rollout: The steps per environment in one iteration.
+        replay_lanes: How many of the first rows on each device have a replay buffer.
+        replay_rows: The steps per environment that a replay buffer holds.
+        updates: The greatest number of updates that any of its lanes makes in an iteration.
     """
 
     lanes: int
@@ -61,9 +72,22 @@ class GroupLayout:
 
 @dataclass(frozen=True)
 class Layout:
-    """A population has `lanes` rows on each device, and each lane has `envs` environments and `width` features.
+    """Everything about a population that is fixed when its step is compiled.
 
-    The last `rollout` steps of every lane are kept for its learner. The last two banks serve relays.
+    Attributes:
+        task: The task that all lanes train on.
+        mesh: The devices over which the lanes are distributed.
+        batching: Whether lanes are computed in a loop or as one batch.
+        fusion: How much of the step is compiled as one program.
+        lanes: The rows on each device, padding included.
+        envs: The number of environments per lane.
+        width: The number of features to which every observation program's result is padded.
+        rollout: How many of each lane's latest steps are kept for its learner.
+        groups: The shapes of each group.
+        observers: The lanes' observation programs.
+        rewards: The lanes' reward programs.
+        source_observers: The observation programs of the relays' source policies.
+        readiness: The relays' readiness programs.
     """
 
     task: LoadedTask
@@ -82,49 +106,56 @@ class Layout:
 
     @property
     def rows(self) -> int:
-        """The lanes on all devices together, padding included."""
+        """The number of lanes on all devices together, padding included."""
         return self.lanes * self.mesh.size
 
     @property
     def period(self) -> int:
-        """The most steps that can always be taken before some group has to learn."""
+        """The greatest number of steps that can always be taken before some group has to learn."""
         return math.gcd(*(group.rollout for group in self.groups))
 
     def block(self, lanes: int) -> int | None:
-        """How many of a device's `lanes` rows act at a time, if padding is to be skipped; None for all at once."""
+        """Return how many of a device's `lanes` rows to compute at a time, or None for all at once.
+
+        Working in blocks lets serial batching skip those that hold only padding.
+        """
         size = math.gcd(lanes, _BLOCK_LANES)
         return size if self.batching == "serial" and self.fusion != "whole" and size < lanes else None
 
 
 def bucket(count: int) -> int:
-    """The least of 1, 2, 3, 4, 6, 8, 12, 16, 24, ... that holds `count`."""
+    """Round `count` up to the next of 1, 2, 3, 4, 6, 8, 12, 16, 24, ..."""
     power = 1 << (count - 1).bit_length()
     return power * 3 // 4 if count <= power * 3 // 4 else power
 
 
 def iterations(learner: Learner, steps: float) -> int:
+    """Return the number of iterations that the learner needs to take at least `steps` environment steps."""
     return math.ceil(steps / (learner.envs * learner.rollout))
 
 
 def replay_rows(learner: Learner, steps: int) -> int:
-    """The vector steps that a lane's replay holds: enough for its depth, up to its `replay_size`."""
+    """Return the steps per environment that a lane's replay buffer holds, or 0 for an on-policy learner.
+
+    The buffer is large enough for a training of `steps` steps, up to the learner's `replay_size`.
+    """
     if learner.replay is None:
         return 0
-    return iterations(learner, min(bucket(max(steps, _SMALLEST_REPLAY)), learner.replay.size)) * learner.rollout
+    return iterations(learner, min(bucket(max(steps, _MIN_REPLAY_SIZE)), learner.replay.size)) * learner.rollout
 
 
 def static_signature(learner: Learner) -> Any:
-    """Equal for learners that can share a group."""
+    """Return a key that is equal for learners of the same class whose static hyperparameters are equal."""
     return type(learner), jax.tree.structure(learner)
 
 
 def group_key(learner: Learner, observation: str) -> Any:
-    """Return a key that is equal for policies whose arrays have the same shapes."""
+    """Return a key that is equal for lanes that can share a group, because their arrays have the same shapes."""
     return static_signature(learner), None if learner.accepts_padding() else observation
 
 
 def grouped(lanes: Sequence[Lane]) -> list[list[int]]:
-    """The indices of each group's lanes."""
+    """Return the indices of the lanes in each group."""
     groups: dict[Any, list[int]] = {}
     for i, lane in enumerate(lanes):
         groups.setdefault(group_key(lane.design.learner, lane.design.observation), []).append(i)
@@ -132,7 +163,7 @@ def grouped(lanes: Sequence[Lane]) -> list[list[int]]:
 
 
 def padded_width(task: LoadedTask, widest: int = 0) -> int:
-    """The bucket of features that holds the raw observation and a program's `widest`.
+    """Return the padded number of features, a multiple of 16 that holds both the raw observation and `widest` features.
 
     It has room to spare, so that a program that appends a few values to the raw observation needs no wider networks.
     """
@@ -143,12 +174,15 @@ def padded_width(task: LoadedTask, widest: int = 0) -> int:
 def layout_of(
     task: LoadedTask, lanes: Sequence[Lane], steps: int, load_program: ProgramLoader, settings: EngineSettings
 ) -> Layout:
-    """The layout of lanes that have the same number of environments. Lane i is on device i modulo their number."""
+    """Return the layout in which lanes with the same number of environments train for `steps` steps each.
+
+    Lane i is on device i modulo the number of devices.
+    """
     designs, serial = [lane.design for lane in lanes], settings.batching == "serial"
     envs = designs[0].learner.envs
     reserved = 0 if settings.fusion == "whole" else settings.capacity.get(envs, 0)
     mesh = mesh_for(task, max(reserved, len(lanes)))
-    each = bucket(math.ceil(max(reserved, len(lanes)) / mesh.size))
+    lanes_per_device = bucket(math.ceil(max(reserved, len(lanes)) / mesh.size))
 
     def feature_count(observation: str) -> int:
         return task.interface.visible if observation == RAW_OBSERVATION else load_program(observation).width
@@ -159,17 +193,18 @@ def layout_of(
         return max(Counter(row % mesh.size for row in rows).values())
 
     def group(rows: list[int]) -> GroupLayout:
-        learner, own = designs[rows[0]].learner, bucket(most_on_a_device(rows))
+        learner, needed_rows = designs[rows[0]].learner, bucket(most_on_a_device(rows))
         updates = max(replay.updates if (replay := designs[row].learner.replay) else 0 for row in rows)
-        # A serial loop skips the padding, so there a learner is compiled once, for any number of lanes.
-        padded = each if serial and reserved else own
+        # A serial loop skips the padding, so a group can be padded to the whole population at little cost. Its
+        # learner is then compiled once, for any number of lanes.
+        padded_rows = lanes_per_device if serial and reserved else needed_rows
         features = width if learner.accepts_padding() else feature_count(designs[rows[0]].observation)
         return GroupLayout(
-            padded, features, learner.rollout, own if updates else 0, replay_rows(learner, steps), updates
+            padded_rows, features, learner.rollout, needed_rows if updates else 0, replay_rows(learner, steps), updates
         )
 
     def program_set(sources: Sequence[str | None]) -> ProgramSet:
-        """Programs are ordered by source, so that reassigning them among lanes leaves the bank as it is."""
+        """Collect the distinct programs, sorted by source code so that the set does not depend on the lanes' order."""
         rows: dict[str, list[int]] = {source: [] for source in sorted(set(filter(None, sources)))}
         for row, source in enumerate(sources):
             if source:
@@ -183,7 +218,7 @@ def layout_of(
         mesh=mesh,
         batching=settings.batching,
         fusion=settings.fusion or "none",
-        lanes=each,
+        lanes=lanes_per_device,
         envs=envs,
         width=width,
         rollout=max(settings.rollout if reserved else 1, *(group.rollout for group in groups)),

@@ -1,6 +1,7 @@
-"""The stages that contain a learner. They see features and rewards, never a program or the physics.
+"""The stages that run a learner: they initialise it, choose actions, sample its replay buffer and update it.
 
-Each works on one group's rows, and reaches the arrays that all groups share through `group.row`.
+They see features and rewards, never a program or the physics. Each works on one group's rows, and uses `group.row` to
+index the arrays that have a row for every lane of the population.
 """
 
 from collections.abc import Callable
@@ -26,7 +27,14 @@ from farl_jax.tasks.interface import Interface
 
 
 class GroupState(NamedTuple):
-    """A group's state. Off-policy learners also have a `replay`, and the `batches` that were last drawn from it."""
+    """The training state of one group, with a row for each of its lanes.
+
+    Attributes:
+        state: The learner's state, as its `init` and `update` return it.
+        obs_statistics: The running statistics that normalise the features.
+        replay: The replay buffer, of shape [replay_lanes, replay_rows, envs, ...], or None for an on-policy learner.
+        batches: The batches last sampled from it, of shape [lanes, updates, batch_size, ...], or None likewise.
+    """
 
     state: Any
     obs_statistics: RunningStatistics
@@ -39,7 +47,7 @@ class GroupState(NamedTuple):
 
 
 class UpdateStatus(NamedTuple):
-    """What an update changes among the arrays that all groups share: faults, and two entries of the tally."""
+    """The population-wide arrays that a group's update changes: the lanes' faults, and two fields of `Metrics`."""
 
     faults: jax.Array
     updates: jax.Array
@@ -48,9 +56,11 @@ class UpdateStatus(NamedTuple):
 
 @stage(level=ONCE)
 def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.Array) -> tuple[Any, RunningStatistics]:
-    def init(own: GroupData, seed: jax.Array) -> tuple[Any, RunningStatistics]:
-        example = (jnp.arange(width) < own.width).astype(jnp.float32)
-        return own.learner.init(iteration_key(seed, 0, 0), interface.actions, example), init_statistics((width,))
+    """Return the first learner state and observation statistics of each of the group's lanes."""
+
+    def init(lane: GroupData, seed: jax.Array) -> tuple[Any, RunningStatistics]:
+        example = (jnp.arange(width) < lane.width).astype(jnp.float32)
+        return lane.learner.init(iteration_key(seed, 0, 0), interface.actions, example), init_statistics((width,))
 
     return jax.vmap(init)(group, seed[group.row])
 
@@ -59,6 +69,7 @@ def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.
 def init_replay(
     interface: Interface, width: int, layout: GroupLayout, group: GroupData
 ) -> tuple[Experience, ReplayBatch]:
+    """Return the group's empty replay buffers, and arrays of zeros to hold the batches that are sampled from them."""
     replay = zero_experience(interface.actions, width, (layout.replay_lanes, layout.replay_rows, group.learner.envs))
     batches = zero_batches(interface.actions, width, (layout.lanes, layout.updates, group.learner.replay.batch_size))
     return replay, batches
@@ -72,34 +83,37 @@ def act(
     policy: Policy,
     features: jax.Array,
     actions: jax.Array,
-    number: jax.Array,
+    step_number: jax.Array,
     keys: jax.Array,
 ) -> jax.Array:
-    """Write the group's exploring actions for step `number` into `actions`."""
+    """Write the group's exploring actions into its rows of `actions`, which has shape [lanes, envs, ...].
+
+    `step_number` counts from 1. An off-policy learner acts uniformly at random during its warm-up.
+    """
 
     def explore(learner: Any, actor: Any, inputs: jax.Array, row: jax.Array) -> jax.Array:
         action = learner.act(actor, interface.actions, inputs, key := wrap_key_data(keys[row]))
         if learner.replay:
-            warming_up = (number[0] - 1) * learner.envs < learner.replay.warmup
+            warming_up = (step_number[0] - 1) * learner.envs < learner.replay.warmup
             return jnp.where(warming_up, interface.actions.sample(key, (len(inputs),)), action)
         return action
 
-    return _with_actions(explore, block, group, policy, features, actions)
+    return _write_actions(explore, block, group, policy, features, actions)
 
 
 @stage(3, level=LIGHT)
 def act_greedily(
     interface: Interface, block: int | None, group: GroupData, policy: Policy, features: jax.Array, actions: jax.Array
 ) -> jax.Array:
-    """Write the group's deterministic actions into `actions`."""
+    """Write the group's deterministic actions into its rows of `actions`, which has shape [lanes, envs, ...]."""
 
-    def mode(learner: Any, actor: Any, inputs: jax.Array, row: jax.Array) -> jax.Array:
+    def greedy(learner: Any, actor: Any, inputs: jax.Array, row: jax.Array) -> jax.Array:
         return learner.greedy_action(actor, interface.actions, inputs)
 
-    return _with_actions(mode, block, group, policy, features, actions)
+    return _write_actions(greedy, block, group, policy, features, actions)
 
 
-def _with_actions(
+def _write_actions(
     choose: Callable[..., jax.Array],
     block: int | None,
     group: GroupData,
@@ -107,32 +121,35 @@ def _with_actions(
     features: jax.Array,
     actions: jax.Array,
 ) -> jax.Array:
-    def of_lanes(_: Any, real: jax.Array, group: GroupData, policy: Policy) -> jax.Array:
+    """Write `choose(learner, actor, normalised features, row)` into `actions` for each of the group's lanes."""
+
+    def block_actions(_: Any, is_real: jax.Array, group: GroupData, policy: Policy) -> jax.Array:
         inputs = jax.vmap(normalize)(policy.obs_statistics, features[group.row])
         return jax.vmap(choose)(group.learner, policy.actor, inputs, group.row)
 
-    own = in_blocks(block, of_lanes, actions[group.row], group.row < len(actions), group, policy)
-    return actions.at[group.row].set(own, mode="drop")
+    group_actions = in_blocks(block, block_actions, actions[group.row], group.row < len(actions), group, policy)
+    return actions.at[group.row].set(group_actions, mode="drop")
 
 
 @stage(0, 1, level=LIGHT)
 def sample_replay(
     replay: Experience, batches: ReplayBatch, group: GroupData, recent: Experience, done: jax.Array, keys: jax.Array
 ) -> tuple[Experience, ReplayBatch]:
-    """Add the last rollout to the replay, and draw the batches of the next updates.
+    """Add the last rollout to each lane's replay buffer, and return the buffers and the batches for the next updates.
 
-    This is apart from `learn` because the replay's size changes from wave to wave, and the learner's shapes do not.
+    This is a separate stage from `learn`, because the buffer's size changes from wave to wave and the learner's shapes
+    do not.
     """
-    (lanes, rows), shape = replay.reward.shape[:2], batches.reward.shape[1:]
+    (lanes, rows), batch_shape = replay.reward.shape[:2], batches.reward.shape[1:]
     group, written = jax.tree.map(lambda x: x[:lanes], group), done[0]
     rollout = group.learner.rollout
     steps = jax.vmap(lambda row: _last_steps(recent, row, written, rollout))(group.row)
-    first = (written - rollout) % rows
-    replay = jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, first, 1), replay, steps)
+    write_row = (written - rollout) % rows
+    replay = jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, write_row, 1), replay, steps)
 
     def draw(learner: Any, replay: Experience, key: jax.Array) -> ReplayBatch:
-        drawn = sample(replay, written, key, shape[0] * shape[1], learner.replay.n_step, learner.gamma)
-        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), drawn)
+        drawn = sample(replay, written, key, batch_shape[0] * batch_shape[1], learner.replay.n_step, learner.gamma)
+        return jax.tree.map(lambda x: x.reshape(*batch_shape, *x.shape[1:]), drawn)
 
     drawn = jax.vmap(draw)(group.learner, replay, wrap_key_data(keys[group.row, 0]))
     return replay, jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, 0, 0), batches, drawn)
@@ -143,7 +160,7 @@ def learn(
     interface: Interface,
     batching: Batching,
     learners: tuple[Any, RunningStatistics],
-    health: UpdateStatus,
+    status: UpdateStatus,
     schedule: Schedule,
     batches: ReplayBatch | None,
     group: GroupData,
@@ -151,51 +168,55 @@ def learn(
     done: jax.Array,
     keys: jax.Array,
 ) -> tuple[tuple[Any, RunningStatistics], UpdateStatus]:
-    """Update each of the group's running lanes from the iteration that ended after `done` steps.
+    """Update each of the group's running lanes from the iteration that ended after `done` control steps.
 
-    A lane whose update is not finite keeps its state, and gets a fault.
+    An on-policy learner learns from its last rollout in `recent`, and an off-policy one from `batches`. A lane whose
+    update is not finite keeps its state, and gets a fault.
     """
     rollout = group.learner.rollout
     iteration = done[0] // rollout
 
-    def update(rows: Any, learner: Any, row: jax.Array, batches: ReplayBatch | None) -> Any:
-        (before, old_statistics), health = rows
+    def update(lane_state: Any, learner: Any, row: jax.Array, batches: ReplayBatch | None) -> Any:
+        (old_state, old_statistics), status = lane_state
         steps = _last_steps(recent, row, done[0], rollout)
-        seen = steps.obs.reshape(-1, steps.obs.shape[-1])[:, : len(old_statistics.mean)]
-        obs_statistics = update_statistics(old_statistics, seen, steps.valid.ravel())
+        features = steps.obs.reshape(-1, steps.obs.shape[-1])[:, : len(old_statistics.mean)]
+        obs_statistics = update_statistics(old_statistics, features, steps.valid.ravel())
         obs_statistics = select(learner.normalize_observations, obs_statistics, old_statistics)
-        # An on-policy learner must see a rollout scaled as its policy saw it. Otherwise the log-probabilities that it
-        # computes would not be those of the policy that acted.
-        data, scale = (steps, old_statistics) if batches is None else (batches, obs_statistics)
-        data = data._replace(obs=normalize(scale, data.obs), next_obs=normalize(scale, data.next_obs))
+        # An on-policy learner must see a rollout normalised as its policy saw it. Otherwise the log-probabilities that
+        # it computes would not be those of the policy that acted.
+        data, input_statistics = (steps, old_statistics) if batches is None else (batches, obs_statistics)
+        data = data._replace(
+            obs=normalize(input_statistics, data.obs), next_obs=normalize(input_statistics, data.next_obs)
+        )
         key, progress = wrap_key_data(keys[row, 1]), (iteration - 1) / schedule.iterations[row]
         ready = data.valid.any() & (done[0] * learner.envs >= (learner.replay.warmup if learner.replay else 0))
-        state, statistics = jax.lax.cond(
+        state, learner_metrics = jax.lax.cond(
             ready,
-            lambda: learner.update(before, interface.actions, data, key, progress),
-            lambda: (before, jnp.zeros(len(learner.metric_names))),
+            lambda: learner.update(old_state, interface.actions, data, key, progress),
+            lambda: (old_state, jnp.zeros(len(learner.metric_names))),
         )
-        fault = mark(health.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, obs_statistics)
-        fault = mark(fault, Fault.NONFINITE_LEARNER, statistics, state.actor)
-        statistics = jnp.pad(statistics, (0, len(health.learner_metrics) - len(statistics)))
-        learned = (
+        fault = mark(status.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, obs_statistics)
+        fault = mark(fault, Fault.NONFINITE_LEARNER, learner_metrics, state.actor)
+        learner_metrics = jnp.pad(learner_metrics, (0, len(status.learner_metrics) - len(learner_metrics)))
+        updated = (
             (state, obs_statistics),
-            UpdateStatus(fault, health.updates + ready, health.learner_metrics + statistics),
+            UpdateStatus(fault, status.updates + ready, status.learner_metrics + learner_metrics),
         )
-        return select(fault == Fault.OK, learned, ((before, old_statistics), health._replace(faults=fault)))
+        return select(fault == Fault.OK, updated, ((old_state, old_statistics), status._replace(faults=fault)))
 
-    sound = (schedule.running & (health.faults == Fault.OK)).at[group.row].get(mode="fill", fill_value=False)
-    rows = learners, jax.tree.map(lambda x: x[group.row], health)
-    learners, own = update_rows(batching, update, sound, rows, group.learner, group.row, batches)
-    return learners, jax.tree.map(lambda x, new: x.at[group.row].set(new, mode="drop"), health, own)
+    active = (schedule.running & (status.faults == Fault.OK)).at[group.row].get(mode="fill", fill_value=False)
+    group_rows = learners, jax.tree.map(lambda x: x[group.row], status)
+    learners, group_status = update_rows(batching, update, active, group_rows, group.learner, group.row, batches)
+    return learners, jax.tree.map(lambda x, new: x.at[group.row].set(new, mode="drop"), status, group_status)
 
 
 def _last_steps(recent: Experience, row: jax.Array, done: jax.Array, count: int) -> Experience:
-    """One lane's last `count` steps, as [time, environment], when `done` is a multiple of `count`."""
+    """Return one lane's last `count` steps, of shape [count, envs, ...]. `done` must be a multiple of `count`."""
     length = recent.reward.shape[1]
     if length % count:
         return jax.tree.map(lambda x: x[row, (done - count + jnp.arange(count)) % length], recent)
-    start = row, (done - count) % length  # they do not wrap around the ring, and a slice is faster than a gather
+    # Here the steps cannot wrap around the ring buffer, so a slice works, which is faster than a gather.
+    start = row, (done - count) % length
     return jax.tree.map(
         lambda x: jax.lax.dynamic_slice(x, start + (0,) * (x.ndim - 2), (1, count, *x.shape[2:]))[0], recent
     )

@@ -1,4 +1,4 @@
-"""What each lane counts on the device between two checkpoints, and its faults."""
+"""Defines the faults that freeze a lane, and the metrics that it sums on the device for its learning curve."""
 
 import enum
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ from farl_jax.learners.checking import MAX_LEARNER_METRICS
 
 
 class Fault(enum.IntEnum):
-    """A lane's status. Its lower-case name is what results show."""
+    """A lane's status: `OK`, or the part in which a non-finite value first appeared.
+
+    Results show the name in lower case.
+    """
 
     OK = 0
     NONFINITE_SIMULATOR = 1
@@ -24,15 +27,31 @@ class Fault(enum.IntEnum):
 
 
 def mark(faults: jax.Array, fault: Fault, *values: Any) -> jax.Array:
-    """Give `fault` to each lane that has none yet and has a non-finite value."""
+    """Return `faults`, with `fault` set for each lane that has none yet and has a non-finite entry in `values`.
+
+    The leading axes of every array in `values` are those of `faults`.
+    """
     finite = [jnp.isfinite(x).reshape(*faults.shape, -1).all(axis=-1) for x in jax.tree.leaves(values)]
     return jnp.where((faults == Fault.OK) & ~jnp.stack(finite).all(axis=0), jnp.int32(fault), faults)
 
 
 class Metrics(NamedTuple):
-    """Sums since the last checkpoint.
+    """Each lane's sums since the host last read them.
 
-    The first four are over steps, the next five over finished episodes, and `learner_metrics` over `updates`.
+    The sums over finished episodes leave out those that a relay's source policy began.
+
+    Attributes:
+        steps: The number of environment steps.
+        source_steps: The number of those steps in which a relay's source policy acted.
+        handoffs: The number of times that a source policy handed control to the learner.
+        terms: Each reward term before weighting, summed over the learner's steps.
+        episodes: The number of finished episodes.
+        outcome: The sum of their outcomes.
+        episode_return: The sum of their returns under the design's reward, without any novelty bonus.
+        length: The sum of their lengths.
+        milestones: How many of them reached each milestone.
+        updates: The number of calls of the learner's `update`.
+        learner_metrics: The sum of the metrics that those calls returned.
     """
 
     steps: Any
@@ -48,20 +67,23 @@ class Metrics(NamedTuple):
     learner_metrics: Any
 
 
-def zero_metrics(terms: tuple[int, int], milestones: int) -> Metrics:
-    """Zeros for [lane, term] `terms`."""
-    n = terms[0]
-    sums, counts = jnp.zeros(n), jnp.zeros(n, jnp.int32)
-    reached, learner_metrics = jnp.zeros((n, milestones)), jnp.zeros((n, MAX_LEARNER_METRICS))
+def zero_metrics(terms_shape: tuple[int, int], milestones: int) -> Metrics:
+    """Return metrics of zeros. `terms_shape` is (lanes, reward terms), and `milestones` is the number of milestones."""
+    lanes = terms_shape[0]
+    sums, counts = jnp.zeros(lanes), jnp.zeros(lanes, jnp.int32)
+    reached, learner_metrics = jnp.zeros((lanes, milestones)), jnp.zeros((lanes, MAX_LEARNER_METRICS))
     return Metrics(
-        counts, counts, counts, jnp.zeros(terms), counts, sums, sums, counts, reached, counts, learner_metrics
+        counts, counts, counts, jnp.zeros(terms_shape), counts, sums, sums, counts, reached, counts, learner_metrics
     )
 
 
 def checkpoint(
-    metrics: Metrics, steps: int, terms: Sequence[str], milestones: Sequence[str], statistics: Sequence[str]
+    metrics: Metrics, steps: int, terms: Sequence[str], milestones: Sequence[str], metric_names: Sequence[str]
 ) -> Checkpoint:
-    """One lane's sums as means."""
+    """Turn one lane's sums into the means that make up the point of its learning curve at `steps`.
+
+    `terms`, `milestones` and `metric_names` name the entries of the vectors in `metrics`. Any further ones are padding.
+    """
 
     def means(names: Sequence[str], sums: np.ndarray, count: int) -> dict[str, float]:
         return {name: float(total / count) for name, total in zip(names, sums, strict=False)} if count else {}
@@ -77,7 +99,7 @@ def checkpoint(
         length=per_episode(metrics.length),
         milestones=means(milestones, metrics.milestones, metrics.episodes),
         terms=means(terms, metrics.terms, metrics.steps - metrics.source_steps),
-        learner_metrics=means(statistics, metrics.learner_metrics, metrics.updates),
+        learner_metrics=means(metric_names, metrics.learner_metrics, metrics.updates),
         source_steps=int(metrics.source_steps),
         handoffs=int(metrics.handoffs),
     )

@@ -1,7 +1,9 @@
-"""The controllable-novelty bonus for one lane: `weight / sqrt(visits)` to a hashed cell of chosen coordinates.
+"""Computes one lane's controllable-novelty bonus, a count-based exploration reward that `acting.record` adds.
 
-A cell is the parities of a few quantised random projections. Near observations share one, and unlike a
-hash by signs it keeps telling observations apart far outside the range that the probe saw.
+Chosen coordinates of the raw observation are hashed to a cell, and the bonus is `weight / sqrt(visits to the cell)`. A
+cell's bits are the parities of a few quantised random projections. So nearby observations tend to share a cell, and
+unlike a hash of the projections' signs, this one still tells observations apart far outside the range that the probe
+saw.
 """
 
 from typing import Any, NamedTuple
@@ -14,17 +16,26 @@ from farl_jax.designs.design import MAX_COORDINATES, Novelty
 
 _BITS = 12
 CELLS = 2**_BITS
-_DRAWS = np.random.RandomState(0)  # the legacy generator, whose stream NumPy keeps fixed
-_PROJECTION, _OFFSET = _DRAWS.normal(size=(MAX_COORDINATES, _BITS)) / 4, _DRAWS.uniform(size=(1, _BITS))
+_RNG = np.random.RandomState(0)  # This is the legacy generator, whose stream NumPy keeps fixed across versions.
+_PROJECTION, _OFFSET = _RNG.normal(size=(MAX_COORDINATES, _BITS)) / 4, _RNG.uniform(size=(1, _BITS))
 
 
 class NoveltyData(NamedTuple):
+    """One lane's novelty settings, as arrays of a fixed size.
+
+    Attributes:
+        weight: The bonus for the first visit to a cell.
+        coordinates: The indices into the raw observation that are hashed, of shape [MAX_COORDINATES].
+        factors: The number by which each coordinate is multiplied before hashing. It is 0 for padding.
+    """
+
     weight: Any
     coordinates: Any
     factors: Any
 
 
 def novelty_data(novelty: Novelty | None) -> NoveltyData:
+    """Convert a design's novelty settings to arrays. A design without any gets a weight of 0."""
     novelty = novelty or Novelty(0.0, (0,), (1.0,))
     padding = (0, MAX_COORDINATES - len(novelty.coordinates))
     factors = 1 / (np.array(novelty.scales) * np.sqrt(len(novelty.scales)))
@@ -33,7 +44,10 @@ def novelty_data(novelty: Novelty | None) -> NoveltyData:
 
 
 def visit(data: NoveltyData, visits: jax.Array, obs: jax.Array, counted: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The visits after a batch of raw observations, of which only the `counted` enter, and each one's bonus."""
+    """Count a batch of visits, and return the new counts [CELLS] and each observation's bonus [envs].
+
+    `obs` holds raw observations of shape [envs, size]. Only those where `counted` is true are added to the counts.
+    """
     projected = jnp.matmul(obs[:, data.coordinates] * data.factors[None], _PROJECTION, precision="highest") + _OFFSET
     cells = jnp.sum((jnp.floor(projected).astype(jnp.int32) & 1) << jnp.arange(_BITS)[None], axis=1)
     visits = visits.at[cells].add(counted.astype(visits.dtype))

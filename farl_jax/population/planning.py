@@ -1,4 +1,4 @@
-"""Decides how a wave is computed: its populations, their padding, and whether their step is one program.
+"""Decides how a wave is split into populations, how far they are padded, and how their steps are compiled.
 
 Every choice follows from counts and sizes, never from a timing, so a resumed run makes the same ones.
 """
@@ -27,34 +27,42 @@ from farl_jax.population.layout import (
 from farl_jax.population.mesh import mesh_for, usable_devices
 from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 
-# The control steps, times the devices, from which the host's calls outlast the compile that would save them. These are
-# for one group; `bench suite=engine` measures both sides.
-_FUSED_FROM: dict[Fusion, int] = {"whole": 100_000, "rollout": 20_000}
-_SLOW_TO_COMPILE = 10  # the factor on them for rigid-body physics written in JAX
-_SERIAL_CAPACITY = 16  # lanes on a device, beyond which a loop gains little from sharing the host's calls
+# From this many control steps times devices, the host's calls of separate stages take longer than compiling them as one
+# program. The numbers are for one group. `bench suite=engine` measures both times.
+_FUSION_THRESHOLDS: dict[Fusion, int] = {"whole": 100_000, "rollout": 20_000}
+_SLOW_COMPILE_FACTOR = 10  # Multiplies the thresholds for rigid-body physics in JAX, which is slow to compile.
+# Beyond this many lanes per device, serial batching gains little from sharing the host's calls among more lanes.
+_SERIAL_CAPACITY = 16
 
 
 class Part(NamedTuple):
-    """One population of a wave: the indices of its lanes, group by group, and how it is computed."""
+    """The plan for one population: its lanes' indices in the wave, ordered by group, and its engine settings."""
 
     members: list[int]
     settings: EngineSettings
 
 
 def reserve(task: LoadedTask, waves: Iterable[tuple[int, Learner]], batching: Batching) -> EngineSettings:
-    """Choose one population shape for a whole run, whose `waves` each have so many lanes of a learner."""
-    sizes: dict[int, list[int]] = {}
+    """Return settings that pad all of a run's waves to the same shapes, so that they share their compiled stages.
+
+    `waves` has the number of lanes and the learner of each wave that the run expects.
+    """
+    lane_counts: dict[int, list[int]] = {}
     rollout, devices = 1, len(usable_devices(task))
     for lanes, learner in waves:
-        sizes.setdefault(learner.envs, []).append(lanes)
+        lane_counts.setdefault(learner.envs, []).append(lanes)
         rollout = max(rollout, learner.rollout)
 
     def capacity(envs: int, counts: list[int]) -> int:
-        most = max(counts) if batching == "parallel" else min(max(counts), max(_SERIAL_CAPACITY * devices, min(counts)))
-        # The worlds get at most a third of the memory, which leaves room for their padding and for the learners.
-        return max(1, min(most, int(usable_bytes(task) / 3 / acting_bytes(task, envs, rollout, padded_width(task)))))
+        max_lanes = (
+            max(counts) if batching == "parallel" else min(max(counts), max(_SERIAL_CAPACITY * devices, min(counts)))
+        )
+        # The environments get at most a third of the usable bytes, which leaves room for padding and the learners.
+        return max(
+            1, min(max_lanes, int(usable_bytes(task) / 3 / acting_bytes(task, envs, rollout, padded_width(task))))
+        )
 
-    return EngineSettings(batching, {envs: capacity(envs, counts) for envs, counts in sizes.items()}, rollout)
+    return EngineSettings(batching, {envs: capacity(envs, counts) for envs, counts in lane_counts.items()}, rollout)
 
 
 def populations(
@@ -65,25 +73,36 @@ def populations(
     settings: EngineSettings,
     joining: Collection[int] = (),
 ) -> list[Part]:
-    """Split a wave as little as possible. Lanes that are `joining` late go last in their group, to be spread evenly."""
+    """Split a wave into as few populations as possible.
+
+    Lanes can share one if they have the same number of environments, their relays' source policies have the same
+    shapes, and they fit in it. `joining` has the indices of the lanes that resume from a snapshot, and so start late.
+    They go last in their group, which spreads them evenly over the devices.
+    """
     batches: dict[Any, list[int]] = {}
-    first_source: dict[int, Any] = {}  # unassisted lanes go with the first shape of relay source
+    # Lanes without a relay share a population with the lanes that have the first shape of source policy.
+    first_source: dict[int, Any] = {}
     for i in (i for rows in grouped(lanes) for i in sorted(rows, key=joining.__contains__)):
         envs, relay = lanes[i].design.learner.envs, lanes[i].design.relay
-        source = relay and group_key(relay.learner, relay.observation)
-        if source and first_source.setdefault(envs, source) == source:
-            source = None
-        batches.setdefault((envs, source), []).append(i)
+        source_key = relay and group_key(relay.learner, relay.observation)
+        if source_key and first_source.setdefault(envs, source_key) == source_key:
+            source_key = None
+        batches.setdefault((envs, source_key), []).append(i)
     return [part for batch in batches.values() for part in _split(task, lanes, batch, steps, load_program, settings)]
 
 
 def fusion_for(task: LoadedTask, lanes: Sequence[Lane], steps: int, turns: int) -> Fusion:
-    """The largest program whose compile pays for itself, for lanes that a padded population would take in `turns`."""
+    """Return the largest part of the step that saves more time as one compiled program than it takes to compile.
+
+    `turns` is the number of padded populations that the lanes would otherwise train in, one after another.
+    """
     calls = steps / lanes[0].design.learner.envs * mesh_for(task, len(lanes)).size
-    effort = (1 if task.physics in ("jax", *HOST_ENGINES) else _SLOW_TO_COMPILE) + (len(grouped(lanes)) - 1) / 2
-    if turns * calls >= _FUSED_FROM["whole"] * effort:  # it takes all the lanes at once
+    compile_cost = (1 if task.physics in ("jax", *HOST_ENGINES) else _SLOW_COMPILE_FACTOR) + (
+        len(grouped(lanes)) - 1
+    ) / 2
+    if turns * calls >= _FUSION_THRESHOLDS["whole"] * compile_cost:  # "whole" trains all lanes in one turn.
         return "whole"
-    return "rollout" if calls >= _FUSED_FROM["rollout"] * effort else "none"
+    return "rollout" if calls >= _FUSION_THRESHOLDS["rollout"] * compile_cost else "none"
 
 
 def _split(
@@ -94,12 +113,13 @@ def _split(
     load_program: ProgramLoader,
     settings: EngineSettings,
 ) -> list[Part]:
+    """Split the compatible lanes with the indices `batch` into populations that fit the capacity and device memory."""
     turns = math.ceil(len(batch) / settings.capacity.get(lanes[batch[0]].design.learner.envs, len(batch)))
     if settings.fusion is None:
         settings = dataclasses.replace(settings, fusion=fusion_for(task, [lanes[i] for i in batch], steps, turns))
     count = 1 if settings.fusion == "whole" else turns
     while True:
-        parts = [Part(own.tolist(), settings) for own in np.array_split(batch, count)]
+        parts = [Part(members.tolist(), settings) for members in np.array_split(batch, count)]
         sizes = [
             _needed_and_usable(task, [lanes[i] for i in part.members], steps, load_program, settings) for part in parts
         ]
@@ -107,7 +127,7 @@ def _split(
         if needed <= usable:
             return parts
         if settings.capacity and (settings.batching == "serial" or count == len(batch)):
-            settings = dataclasses.replace(settings, capacity={})  # the padding may be what does not fit
+            settings = dataclasses.replace(settings, capacity={})  # The lanes may fit without the padding.
         elif count < len(batch):
             count = min(len(batch), max(count + 1, math.floor(count * needed / usable)))
         else:
@@ -120,8 +140,10 @@ def _split(
 def _needed_and_usable(
     task: LoadedTask, lanes: list[Lane], steps: int, load_program: ProgramLoader, settings: EngineSettings
 ) -> tuple[int, float]:
+    """Return the bytes that the lanes need as one population, and the bytes that their devices have for it."""
     layout = layout_of(task, lanes, steps, load_program, settings)
     learners = [
-        max((lanes[i].design.learner for i in rows), key=lambda own: own.sample_reuse) for rows in grouped(lanes)
+        max((lanes[i].design.learner for i in rows), key=lambda learner: learner.sample_reuse)
+        for rows in grouped(lanes)
     ]
     return population_bytes(layout, learners), usable_bytes(task, layout.mesh.size)

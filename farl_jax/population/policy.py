@@ -1,4 +1,4 @@
-"""A trained policy."""
+"""Defines the record of a trained policy, and turns one into a function that a user can call."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from farl_jax.tasks.interface import Discrete, Interface
 
 
 class Policy(NamedTuple):
-    """An actor's parameters and the statistics that scale its input."""
+    """An actor's parameters, and the running statistics that normalise its input."""
 
     actor: Any
     obs_statistics: RunningStatistics
@@ -32,11 +32,11 @@ def policy_function(
 
     @jax.jit
     def act(obs: jax.Array) -> jax.Array:
-        mapped = observe_lanes(
+        features = observe_lanes(
             ProgramSet((program,)), jax.numpy.zeros(1, int), obs[None, None], len(obs_statistics.mean)
         )[0]
         return interface.actions.from_policy(
-            learner.greedy_action(actor, interface.actions, normalize(obs_statistics, mapped))[0]
+            learner.greedy_action(actor, interface.actions, normalize(obs_statistics, features))[0]
         )
 
     def policy(obs: Any) -> Any:

@@ -1,15 +1,29 @@
-"""Policy relay (FARL, C.2): who acts in each environment, the frozen source or the learner."""
+"""The rules of policy relay (FARL, C.2), which decide who acts in each environment.
+
+In a relay, a frozen policy called the source begins some episodes. It hands control to the learner once a readiness
+program says so. `relaying.py` applies these rules inside the training step.
+"""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-MAX_ATTEMPTS = 3
+MAX_ATTEMPTS = 3  # The number of episodes in a row in which the source may try to reach a handoff.
 
 
 class RelayData(NamedTuple):
-    """A lane's frozen source and its readiness program. Lanes that are not `on` carry a neighbour's, unused."""
+    """Each lane's frozen source policy and readiness program.
+
+    Attributes:
+        on: Whether the lane has a relay. A lane without one holds an unused copy of another lane's.
+        learner: The learner that trained the source, whose `act` runs it.
+        actor: The source's parameters.
+        obs_statistics: The statistics that normalise the source's input.
+        observer: The index of the source's observation program in `Layout.source_observers`.
+        readiness: The index of the readiness program in `Layout.readiness`.
+        memory: The readiness program's episode memory at the start of an episode.
+    """
 
     on: Any
     learner: Any
@@ -21,9 +35,11 @@ class RelayData(NamedTuple):
 
 
 class Control(NamedTuple):
-    """`attempt` counts the source's tries at this reset, and is 0 while the learner acts.
+    """Who is acting in each environment.
 
-    `assisted` marks an episode that the source began.
+    Attributes:
+        attempt: The number of the source's current attempt to reach a handoff, from 1, or 0 while the learner acts.
+        assisted: Whether the source began the current episode.
     """
 
     attempt: Any
@@ -31,7 +47,13 @@ class Control(NamedTuple):
 
 
 class Assistance(NamedTuple):
-    """For one step: whether it was the learner's `own`, its episode is `unassisted`, and it ended in a `handoff`."""
+    """The relay's part in one step of each environment.
+
+    Attributes:
+        own: Whether the learner chose the action.
+        unassisted: Whether the learner has acted since the start of the episode.
+        handoff: Whether the source handed control to the learner after this step.
+    """
 
     own: Any
     unassisted: Any
@@ -39,31 +61,45 @@ class Assistance(NamedTuple):
 
 
 def assistance(progress: Any) -> jax.Array:
-    """The chance that the source begins an episode, when this share of training is done."""
+    """Return the probability that the source begins an episode, when the share `progress` of training is done."""
     return 0.5 * jnp.maximum(0.0, 1 - progress / 0.8)
 
 
 def leaves_time(t: Any, horizon: Any) -> Any:
-    """Whether a handoff after `t` steps leaves the learner a quarter of the horizon."""
+    """Tell whether a handoff after `t` steps leaves the learner at least a quarter of the horizon."""
     return 4 * (horizon - t) >= horizon
 
 
 def begin_control(chance: Any, draw: jax.Array) -> Control:
+    """Return the control of the first episodes. The source begins those whose uniform `draw` is below `chance`."""
     return Control((draw < chance).astype(jnp.int32), draw < chance)
 
 
 def pass_control(
     control: Control, ready: Any, ended: Any, t: Any, horizon: Any, chance: Any, draw: jax.Array
 ) -> tuple[Control, jax.Array, jax.Array]:
-    """Control after a step that brought the episode to `t`, whether it ends there, and whether it was handed over.
+    """Decide who acts next, after a step that brought the episode to `t` steps.
 
-    An attempt fails when its episode ends or no handoff can leave enough time. After the third, or once
-    assistance has faded, the learner gets an ordinary reset.
+    The source's attempt fails when its episode ends, or when no later handoff could leave enough time. The environment
+    is then reset, and the source tries again. After `MAX_ATTEMPTS` failures, or once `chance` has faded to 0, the
+    learner begins the next episode itself.
+
+    Args:
+        control: The control during the step.
+        ready: Whether the readiness program allows a handoff.
+        ended: Whether the step ended the episode.
+        t: The number of steps in the episode so far.
+        horizon: The greatest length of an episode.
+        chance: The probability that the source begins a new episode.
+        draw: Uniform numbers in [0, 1) that are compared with `chance`.
+
+    Returns:
+        The next control, whether the environment must be reset, and whether the source handed over.
     """
-    sourced = control.attempt > 0
-    handoff = sourced & ready & ~ended & leaves_time(t, horizon)
-    failed = sourced & ~handoff & (ended | ~leaves_time(t + 1, horizon))
-    again = failed & (control.attempt < MAX_ATTEMPTS) & (chance > 0)
-    going_on = jnp.where(handoff, 0, control.attempt)
-    attempt = jnp.where(failed, again * (control.attempt + 1), jnp.where(ended, draw < chance, going_on))
+    source_acted = control.attempt > 0
+    handoff = source_acted & ready & ~ended & leaves_time(t, horizon)
+    failed = source_acted & ~handoff & (ended | ~leaves_time(t + 1, horizon))
+    retry = failed & (control.attempt < MAX_ATTEMPTS) & (chance > 0)
+    current_attempt = jnp.where(handoff, 0, control.attempt)
+    attempt = jnp.where(failed, retry * (control.attempt + 1), jnp.where(ended, draw < chance, current_attempt))
     return Control(attempt, jnp.where(ended | failed, attempt > 0, control.assisted)), ended | failed, handoff

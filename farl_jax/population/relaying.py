@@ -1,4 +1,4 @@
-"""The stages that a step gains when a lane has a relay. `relay.py` has the rules that they apply."""
+"""The stages that `step.py` adds to the training step when a lane has a relay. They apply the rules in `relay.py`."""
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,8 @@ from farl_jax.tasks.interface import Interface
 
 
 def first_control(relay: RelayData, keys: jax.Array, envs: int) -> Control:
-    return begin_control(relay.on[:, None] * assistance(0.0), _draws(keys, envs))
+    """Decide who begins each environment's first episode, from one key per lane. The result has shape [lanes, envs]."""
+    return begin_control(relay.on[:, None] * assistance(0.0), _uniform_draws(keys, envs))
 
 
 @stage(level=LIGHT)
@@ -29,16 +30,16 @@ def act_as_source(
     keys: jax.Array,
     actions: jax.Array,
 ) -> jax.Array:
-    """Replace the learner's actions wherever the source is in control.
+    """Return `actions` [lanes, envs, ...], replaced by the source policy's wherever it is in control.
 
-    The source samples its actions: a policy that is only partly trained often stalls without the noise.
+    The source samples its actions, because a policy that is only partly trained often stalls without the noise.
     """
-    seen = by_lane(len(actions), obs[:, : interface.visible])
-    features = observe_lanes(observers, relay.observer, seen, relay.obs_statistics.mean.shape[1])
-    theirs = jax.vmap(lambda learner, actor, obs, key: learner.act(actor, interface.actions, obs, key))(
+    visible_obs = by_lane(len(actions), obs[:, : interface.visible])
+    features = observe_lanes(observers, relay.observer, visible_obs, relay.obs_statistics.mean.shape[1])
+    source_actions = jax.vmap(lambda learner, actor, obs, key: learner.act(actor, interface.actions, obs, key))(
         relay.learner, relay.actor, jax.vmap(normalize)(relay.obs_statistics, features), wrap_key_data(keys)
     )
-    return select(control.attempt == 0, actions, theirs)
+    return select(control.attempt == 0, actions, source_actions)
 
 
 @stage(level=LIGHT)
@@ -47,33 +48,40 @@ def hand_over(
     readiness: ProgramSet,
     relay: RelayData,
     schedule: Schedule,
-    state: tuple[Control, jax.Array],
-    number: jax.Array,
+    relay_state: tuple[Control, jax.Array],
+    step_number: jax.Array,
     keys: jax.Array,
     step_result: StepResult,
     active: jax.Array,
 ) -> tuple[tuple[Control, jax.Array], jax.Array, Assistance]:
-    """After step `number`, return the next control and readiness memory, the worlds to reset, and who acted.
+    """Run the readiness programs on a step, and decide who acts next in each environment.
 
-    A readiness that is not a number hands nothing over.
+    `relay_state` is the control and the readiness programs' episode memory. Return its next value, the flat mask of the
+    environments to reset, and the relay's part in this step. A readiness of NaN causes no handoff.
     """
-    (before, memory), limit = state, schedule.episode_limit[:, None]
+    (previous_control, memory), limit = relay_state, schedule.episode_limit[:, None]
     step_result, active = by_lane(len(memory), (step_result, active))
-    ready, later = reward_lanes(readiness, relay.readiness, step_result.transition, memory, 1)
-    progress = (number - 1) // schedule.rollout / schedule.iterations
+    ready, next_memory = reward_lanes(readiness, relay.readiness, step_result.transition, memory, 1)
+    progress = (step_number - 1) // schedule.rollout / schedule.iterations
     control, ended, handoff = pass_control(
-        before,
+        previous_control,
         ready[..., 0] > 0,
         step_result.ended,
         step_result.transition.t + 1,
         jnp.where(limit > 0, jnp.minimum(limit, horizon), horizon),
         (relay.on * assistance(progress))[:, None],
-        _draws(wrap_key_data(keys), active.shape[1]),
+        _uniform_draws(wrap_key_data(keys), active.shape[1]),
     )
-    state = select(active, (control, jnp.where(ended[..., None], relay.memory[:, None], later)), state)
-    return state, (ended & active).ravel(), Assistance(before.attempt == 0, ~before.assisted, handoff)
+    relay_state = select(
+        active, (control, jnp.where(ended[..., None], relay.memory[:, None], next_memory)), relay_state
+    )
+    return (
+        relay_state,
+        (ended & active).ravel(),
+        Assistance(previous_control.attempt == 0, ~previous_control.assisted, handoff),
+    )
 
 
-def _draws(keys: jax.Array, envs: int) -> jax.Array:
-    """Uniform numbers from a branch of their own, so that a relay shifts no other draw."""
+def _uniform_draws(keys: jax.Array, envs: int) -> jax.Array:
+    """Return uniform numbers [lanes, envs]. Their keys are derived separately, so a relay changes no other draw."""
     return jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 2**30), (envs,)))(keys)

@@ -1,7 +1,8 @@
-"""The stages that contain the task. Training and evaluation share them, and they depend on no program or learner.
+"""The stages that step and reset the task's environments.
 
-The worlds of all lanes lie along one flat axis: nested vmap over MJX has failed to compile in scenes with contacts.
-Keys pass between stages as their raw data, since a jitted function is slower to return typed keys.
+Training and evaluation share them, and they depend on no program or learner. The environments of all lanes lie along
+one flat axis, because nested vmap over MJX has failed to compile in scenes with contacts. Random keys pass between
+stages as raw key data, because a jitted function is slower to return typed keys.
 """
 
 from collections.abc import Callable
@@ -21,7 +22,13 @@ from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 
 
 class StepInputs(NamedTuple):
-    """For each world: whether it takes a step, its key, and the step at which its episode is cut off, or 0."""
+    """The inputs of a physics step other than the actions, with a row for each environment.
+
+    Attributes:
+        active: Whether the environment takes a step.
+        keys: The raw data of its random key.
+        limit: The step at which its episode is truncated, or 0 for the task's own horizon.
+    """
 
     active: jax.Array
     keys: jax.Array
@@ -29,7 +36,14 @@ class StepInputs(NamedTuple):
 
 
 class StepResult(NamedTuple):
-    """What a step gave in each world: the transition, whether its episode ended, and the episode's totals so far."""
+    """The result of a physics step before any reset, with a row for each environment.
+
+    Attributes:
+        transition: The step as a reward program sees it.
+        ended: Whether the episode terminated or was truncated.
+        outcome: The episode's outcome so far.
+        milestones: Which milestones the episode has reached so far.
+    """
 
     transition: Transition
     ended: jax.Array
@@ -38,7 +52,7 @@ class StepResult(NamedTuple):
 
 
 class Simulation(NamedTuple):
-    """The stages below, bound to a layout."""
+    """The three stages of this module, with their static arguments bound for one layout."""
 
     zero_env_state: Callable[..., EnvState]
     simulate: Callable[..., tuple[EnvState, StepResult]]
@@ -46,18 +60,20 @@ class Simulation(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, bind: Binder) -> "Simulation":
-        task, lanes = layout.task, layout.block(layout.lanes)
-        block = lanes * layout.envs if lanes and task.physics not in HOST_ENGINES else None  # those skip on their own
+        """Bind the stages for `layout`."""
+        task, block_lanes = layout.task, layout.block(layout.lanes)
+        # Engines that run on the host skip inactive environments themselves, so they need no blocks.
+        block = block_lanes * layout.envs if block_lanes and task.physics not in HOST_ENGINES else None
         return cls(bind(zero_env_state, task), bind(simulate, task, block), bind(reset_envs, task, block))
 
     def init_envs(self, keys: jax.Array, needed: jax.Array) -> EnvState:
-        """Start an episode in each world that is `needed`."""
+        """Start an episode in each environment where `needed` is true."""
         return self.reset_envs(self.zero_env_state(keys, needed), keys, needed)
 
 
 @stage(level=ONCE)
 def zero_env_state(task: LoadedTask, keys: jax.Array, needed: jax.Array) -> EnvState:
-    """Zeros for `reset_envs` to fill, so that the task's reset is compiled only there."""
+    """Return a state of zeros for `reset_envs` to fill, so that the task's reset is compiled only in that stage."""
     shapes = jax.eval_shape(lambda: init_envs(task, wrap_key_data(keys), needed))
     return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
 
@@ -66,17 +82,23 @@ def zero_env_state(task: LoadedTask, keys: jax.Array, needed: jax.Array) -> EnvS
 def simulate(
     task: LoadedTask, block: int | None, env_state: EnvState, step_inputs: StepInputs, actions: jax.Array
 ) -> tuple[EnvState, StepResult]:
-    """Apply actions [lane, environment, ...]. A world that is not active, or whose action is not finite, stays."""
+    """Apply actions of shape [lanes, envs, ...], and return the next state and the step's result.
+
+    An environment that is not active, or whose action is not finite, stays as it is. `block` is the number of
+    environments that step at a time, or None for all at once.
+    """
     actions = actions.reshape(len(env_state.t), *actions.shape[2:])
     active = step_inputs.active & jnp.isfinite(actions).reshape(len(actions), -1).all(axis=1)
 
     def step(state: tuple[EnvState, Any, Any], active: Any, keys: Any, actions: Any) -> tuple[EnvState, Any, Any]:
         with jax.default_matmul_precision(PRECISION):
-            after, transition, ended = step_envs(task, state[0], jnp.nan_to_num(actions), wrap_key_data(keys), active)
-        return select(active, after, state[0]), transition, ended
+            next_state, transition, ended = step_envs(
+                task, state[0], jnp.nan_to_num(actions), wrap_key_data(keys), active
+            )
+        return select(active, next_state, state[0]), transition, ended
 
-    idle = env_state, zero_transitions(task.interface, active.shape), jnp.zeros_like(active)
-    env_state, transition, ended = in_blocks(block, step, idle, active, step_inputs.keys, actions)
+    initial = env_state, zero_transitions(task.interface, active.shape), jnp.zeros_like(active)
+    env_state, transition, ended = in_blocks(block, step, initial, active, step_inputs.keys, actions)
     return env_state, StepResult(
         transition, active & (ended | (env_state.t == step_inputs.limit)), env_state.outcome, env_state.milestones
     )
@@ -84,6 +106,8 @@ def simulate(
 
 @stage(0, level=LIGHT)
 def reset_envs(task: LoadedTask, block: int | None, env_state: EnvState, keys: jax.Array, ended: jax.Array) -> EnvState:
+    """Start a new episode in each environment where `ended` is true."""
+
     def reset(env_state: EnvState, ended: jax.Array, keys: jax.Array) -> EnvState:
         with jax.default_matmul_precision(PRECISION):
             return reset_ended(task, env_state, wrap_key_data(keys), ended)
@@ -92,10 +116,14 @@ def reset_envs(task: LoadedTask, block: int | None, env_state: EnvState, keys: j
 
 
 def envs_to_initialise(task: LoadedTask, used: Any) -> Any:
-    """Padding needs a valid state too wherever a batch steps it. A Python environment is only made if it is used."""
+    """Return the mask of the environments that need a first state, given the mask of those that are `used`.
+
+    A batched simulator steps the padding too, so that needs a valid state. A Python environment, such as Gymnasium's,
+    is only created if it is used.
+    """
     return used | (task.physics != "host")
 
 
 def by_lane(lanes: int, tree: Any) -> Any:
-    """Reshape arrays from [world, ...] to [lane, environment, ...]."""
+    """Reshape arrays from [lanes * envs, ...] to [lanes, envs, ...]."""
     return jax.tree.map(lambda x: x.reshape(lanes, len(x) // lanes, *x.shape[1:]), tree)

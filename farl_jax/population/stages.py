@@ -1,8 +1,8 @@
-"""Stages: the parts of the training step, which can be compiled together or each on its own.
+"""Defines stages: the parts of the training step, which can be compiled together or each on its own.
 
-A stage is a pure function of some static arguments, followed by arrays that have a row for each lane or world. It is
-given only what it needs. So a stage that is compiled on its own, such as the physics, is used again by any later
-population that differs in other things, such as its programs.
+A stage is a pure function of some static arguments, followed by arrays that have a row for each lane or environment. It
+is given only what it needs. So a stage that is compiled on its own, such as the physics, is reused by any later
+population that differs only in other things, such as its programs.
 """
 
 import functools
@@ -15,12 +15,18 @@ from jax.sharding import Mesh
 from farl_jax.population.mesh import by_device
 from farl_jax.tasks.batching import compiler_options
 
-# For each stage. On a CPU compiled code holds memory maps, of which Linux allows a process 65,530.
+# The number of jitted versions that each stage caches. There is a limit because on a CPU compiled code holds memory
+# maps, and Linux allows a process only 65,530 of them.
 MOST_KEPT = 8
 
 
 class Stage:
-    """`function` with its compiled forms. `donated` are the positions, among its arrays, of those that it consumes."""
+    """A stage's function, with a cache of its jitted versions.
+
+    Attributes:
+        function: The plain function, which takes the static arguments and then one device's arrays.
+        jitted: Maps `(mesh, *static)` to a jitted function of the arrays, which runs on every device of the mesh.
+    """
 
     def __init__(self, function: Callable[..., Any], donated: tuple[int, ...], level: int | None) -> None:
         self.function, self._donated, self._level = function, donated, level
@@ -35,18 +41,24 @@ class Stage:
 
 
 def stage(*donated: int, level: int | None = None) -> Callable[[Callable[..., Any]], Stage]:
+    """Return a decorator that turns a function into a `Stage`.
+
+    Args:
+        *donated: The positions of the arguments whose buffers the jitted stage may reuse, not counting static ones.
+        level: LLVM's optimisation level on a CPU, such as `ONCE` or `LIGHT`, or None for the default.
+    """
     return lambda function: Stage(function, donated, level)
 
 
-# Takes a stage and its static arguments, and returns a function of its arrays.
+# A binder takes a stage and its static arguments, and returns a function of the stage's arrays.
 Binder = Callable[..., Callable[..., Any]]
 
 
 def inline(stage: Stage, *static: Hashable) -> Callable[..., Any]:
-    """Bind a stage for use inside a larger jitted function."""
+    """Bind a stage's static arguments without jitting it, for use inside a larger jitted function."""
     return functools.partial(stage.function, *static)
 
 
 def apart(mesh: Mesh) -> Binder:
-    """Bind stages so that each is a jitted function of its own, which the host calls."""
+    """Return a binder that jits each stage separately, for the host to call."""
     return lambda stage, *static: stage.jitted(mesh, *static)

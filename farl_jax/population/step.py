@@ -1,7 +1,8 @@
-"""The training step: every lane acts in one physics batch, and each group learns when its rollout is complete.
+"""Defines the training step: every lane acts in one physics batch, and each group learns when its rollout is complete.
 
-`Step` composes the stages, and is a pure function of the lanes' data and the carry. `train_chunk` compiles it as one
-program. The host can instead call it on stages that are compiled apart, which new programs leave mostly as they are.
+`Step` composes the stages into pure functions of the lanes' data and the training state. `training.py` runs it in one
+of three ways. `train_chunk` compiles everything as one program, and `collect_steps` compiles the steps between two
+updates. Or the host calls stages that are compiled separately, most of which are reused when the programs change.
 """
 
 from collections.abc import Mapping
@@ -26,7 +27,16 @@ from farl_jax.tasks.task import LoadedTask
 
 
 class TrainState(NamedTuple):
-    """A population after `done` steps, a count that every row repeats. `recent` is a ring of each lane's last steps."""
+    """Everything about a population that changes during training.
+
+    Attributes:
+        rollout: The environments and all else that changes with every step.
+        groups: Each group's learner states and replay buffers.
+        recent: A ring buffer of each lane's latest steps, of shape [lanes, layout.rollout, envs, ...].
+        done: The number of control steps taken so far, repeated for every lane. A control step advances every
+            environment once.
+        learner_keys: The raw data of two keys per lane, for the current iteration's replay sampling and update.
+    """
 
     rollout: RolloutState
     groups: tuple[GroupState, ...]
@@ -36,7 +46,10 @@ class TrainState(NamedTuple):
 
 
 class Step:
-    """The stages for one layout and number of reward `terms`, and the order in which they run."""
+    """The stages of the training step, bound to one layout, and the order in which they run.
+
+    `terms` is the padded number of reward terms. `bind` decides whether the stages are jitted separately or inlined.
+    """
 
     def __init__(self, layout: Layout, terms: int, bind: Binder) -> None:
         interface, width = layout.task.interface, layout.width
@@ -51,101 +64,120 @@ class Step:
         self._learn = bind(learning.learn, interface, layout.batching)
 
     def start(self, data: LaneData) -> TrainState:
-        """Fresh networks and episodes."""
+        """Return the first training state, with new networks, empty replay buffers and new episodes."""
         layout, bind, interface = self._layout, self._bind, self._layout.task.interface
         keys, needed, control = bind(first_episodes, layout.task, layout.envs)(data.schedule, data.relay)
         env_state = self._simulation.init_envs(keys, needed)
         features = bind(acting.observe, interface, layout.width, layout.observers)(
             data.programs.observer, env_state.obs
         )
-        carry = bind(zero_train_state, layout.task, layout.rollout, layout.envs, layout.width)(data._replace(groups=()))
+        state = bind(zero_train_state, layout.task, layout.rollout, layout.envs, layout.width)(data._replace(groups=()))
         groups = []
         for shape, group in zip(layout.groups, data.groups, strict=True):
             learners = bind(learning.init_learners, interface, shape.width)(group, data.schedule.seed)
             replay = bind(learning.init_replay, interface, layout.width, shape)(group) if shape.updates else ()
             groups.append(GroupState(*learners, *replay))
-        rollout_state = carry.rollout._replace(env_state=env_state, features=features, control=control)
-        return carry._replace(rollout=rollout_state, groups=tuple(groups))
+        rollout_state = state.rollout._replace(env_state=env_state, features=features, control=control)
+        return state._replace(rollout=rollout_state, groups=tuple(groups))
 
-    def collect(self, data: LaneData, carry: TrainState, policies: Mapping[int, Policy]) -> TrainState:
-        """Take one step in every environment. `policies` are by group; one with no running lane can be left out."""
-        rollout_state, schedule = carry.rollout, data.schedule
-        number, keys, step_inputs, actions = self._begin_step(schedule, carry.done, rollout_state.faults)
+    def collect(self, data: LaneData, state: TrainState, policies: Mapping[int, Policy]) -> TrainState:
+        """Take one step in every environment, and record it.
+
+        `policies` maps a group's index to its policies. A group with no running lane can be left out.
+        """
+        rollout_state, schedule = state.rollout, data.schedule
+        step_number, keys, step_inputs, actions = self._begin_step(schedule, state.done, rollout_state.faults)
         for g in policies:
-            actions = self._acts[g](data.groups[g], policies[g], rollout_state.features, actions, number, keys.policy)
+            actions = self._acts[g](
+                data.groups[g], policies[g], rollout_state.features, actions, step_number, keys.policy
+            )
         if data.relay:
             actions = self._act_as_source(
                 data.relay, rollout_state.control, rollout_state.env_state.obs, keys.policy, actions
             )
         env_state, step_result = self._simulation.simulate(rollout_state.env_state, step_inputs, actions)
-        relayed, assistance = (rollout_state.control, rollout_state.readiness_memory), None
+        relay_state, assistance = (rollout_state.control, rollout_state.readiness_memory), None
         if data.relay:
-            relayed, ended, assistance = self._hand_over(
-                data.relay, schedule, relayed, number, keys.lane, step_result, step_inputs.active
+            relay_state, ended, assistance = self._hand_over(
+                data.relay, schedule, relay_state, step_number, keys.lane, step_result, step_inputs.active
             )
             step_result = step_result._replace(ended=ended)
         env_state = self._simulation.reset_envs(env_state, keys.reset, step_result.ended)
-        results, memory, features = self._run_programs(
+        program_results, memory, features = self._run_programs(
             data.programs, rollout_state.memory, step_result, step_inputs.active, env_state.obs
         )
-        totals, recent = self._record(
+        recorded_state, recent = self._record(
             rollout_state._replace(env_state=None, features=None, memory=None, control=None, readiness_memory=None),  # type: ignore[arg-type]
-            carry.recent,
-            number,
+            state.recent,
+            step_number,
             schedule.running,
             data.weights,
             data.novelty,
             rollout_state.features,
             actions,
             step_result,
-            results,
+            program_results,
             assistance,
         )
-        rollout_state = totals._replace(
-            env_state=env_state, features=features, memory=memory, control=relayed[0], readiness_memory=relayed[1]
+        rollout_state = recorded_state._replace(
+            env_state=env_state,
+            features=features,
+            memory=memory,
+            control=relay_state[0],
+            readiness_memory=relay_state[1],
         )
-        return TrainState(rollout_state, carry.groups, recent, number, keys.learner)
+        return TrainState(rollout_state, state.groups, recent, step_number, keys.learner)
 
-    def learn(self, data: LaneData, carry: TrainState, g: int) -> TrainState:
-        """Update group `g`, whose rollout has just been completed."""
-        (state, obs_statistics, replay, batches), metrics = carry.groups[g], carry.rollout.metrics
-        shared = data.groups[g], carry.recent, carry.done, carry.learner_keys
+    def learn(self, data: LaneData, state: TrainState, group_index: int) -> TrainState:
+        """Update the learners of one group, whose rollout has just been completed."""
+        (learner_state, obs_statistics, replay, batches), metrics = state.groups[group_index], state.rollout.metrics
+        common_args = data.groups[group_index], state.recent, state.done, state.learner_keys
         if replay is not None:
-            replay, batches = self._sample_replay(replay, batches, *shared)
-        health = UpdateStatus(carry.rollout.faults, metrics.updates, metrics.learner_metrics)
-        (state, obs_statistics), health = self._learn((state, obs_statistics), health, data.schedule, batches, *shared)
-        metrics = metrics._replace(updates=health.updates, learner_metrics=health.learner_metrics)
-        groups = (*carry.groups[:g], GroupState(state, obs_statistics, replay, batches), *carry.groups[g + 1 :])
-        return carry._replace(rollout=carry.rollout._replace(faults=health.faults, metrics=metrics), groups=groups)
+            replay, batches = self._sample_replay(replay, batches, *common_args)
+        status = UpdateStatus(state.rollout.faults, metrics.updates, metrics.learner_metrics)
+        (learner_state, obs_statistics), status = self._learn(
+            (learner_state, obs_statistics), status, data.schedule, batches, *common_args
+        )
+        metrics = metrics._replace(updates=status.updates, learner_metrics=status.learner_metrics)
+        groups = (
+            *state.groups[:group_index],
+            GroupState(learner_state, obs_statistics, replay, batches),
+            *state.groups[group_index + 1 :],
+        )
+        return state._replace(rollout=state.rollout._replace(faults=status.faults, metrics=metrics), groups=groups)
 
 
 @stage(1, level=LIGHT)
-def collect_steps(layout: Layout, data: LaneData, carry: TrainState, policies: Mapping[int, Policy]) -> TrainState:
-    """Take the steps between two updates as one program, which has the physics and the programs but no learner."""
+def collect_steps(layout: Layout, data: LaneData, state: TrainState, policies: Mapping[int, Policy]) -> TrainState:
+    """Take the `layout.period` steps between two updates as one compiled program."""
     step = Step(layout, data.weights.shape[1], inline)
-    return jax.lax.fori_loop(0, layout.period, lambda _, carry: step.collect(data, carry, policies), carry)
+    return jax.lax.fori_loop(0, layout.period, lambda _, state: step.collect(data, state, policies), state)
 
 
 @stage(1)
-def train_chunk(layout: Layout, data: LaneData, carry: TrainState, steps: jax.Array) -> TrainState:
-    """Train for `steps`, a multiple of the layout's period. It is data, so no depth compiles anew."""
+def train_chunk(layout: Layout, data: LaneData, state: TrainState, steps: jax.Array) -> TrainState:
+    """Train for `steps` control steps as one compiled program.
+
+    `steps` repeats the count for every lane, and must be a multiple of `layout.period`. It is traced, so another count
+    does not compile the program again.
+    """
     step = Step(layout, data.weights.shape[1], inline)
 
-    def iterate(_: jax.Array, carry: TrainState) -> TrainState:
-        policies = {g: own.policy for g, own in enumerate(carry.groups)}
-        carry = jax.lax.fori_loop(0, layout.period, lambda _, carry: step.collect(data, carry, policies), carry)
+    def iterate(_: jax.Array, state: TrainState) -> TrainState:
+        policies = {g: group_state.policy for g, group_state in enumerate(state.groups)}
+        state = jax.lax.fori_loop(0, layout.period, lambda _, state: step.collect(data, state, policies), state)
         for g, group in enumerate(layout.groups):
-            # A loop of one trip or none, since XLA may copy the whole carry through a conditional.
-            trips = 1 if group.rollout == layout.period else (carry.done[0] % group.rollout == 0).astype(int)
-            carry = jax.lax.fori_loop(0, trips, lambda _, carry, g=g: step.learn(data, carry, g), carry)
-        return carry
+            # This loop runs once or not at all. With a conditional instead, XLA may copy the whole training state.
+            trips = 1 if group.rollout == layout.period else (state.done[0] % group.rollout == 0).astype(int)
+            state = jax.lax.fori_loop(0, trips, lambda _, state, g=g: step.learn(data, state, g), state)
+        return state
 
-    return jax.lax.fori_loop(0, steps[0] // layout.period, iterate, carry)
+    return jax.lax.fori_loop(0, steps[0] // layout.period, iterate, state)
 
 
 @stage(level=ONCE)
 def first_episodes(task: LoadedTask, envs: int, schedule: Schedule, relay: Any) -> tuple[Any, Any, Any]:
-    """Return each world's first key, whether it needs a first state, and who is in control of it in a relay."""
+    """Return each environment's first reset key, whether it needs a first state, and its relay `Control` if any."""
     keys = jax.vmap(iteration_key, (0, None, None))(schedule.seed, 0, 1)
     needed = envs_to_initialise(task, jnp.repeat(schedule.running, envs))
     control = relay and relaying.first_control(relay, keys, envs)
@@ -154,19 +186,21 @@ def first_episodes(task: LoadedTask, envs: int, schedule: Schedule, relay: Any) 
 
 @stage(level=ONCE)
 def zero_train_state(task: LoadedTask, rollout: int, envs: int, width: int, data: LaneData) -> TrainState:
-    """The parts of the first carry that need no random draw. The others are None."""
-    n = len(data.weights)
+    """Return the parts of the first training state that need no random numbers. `Step.start` fills in the others."""
+    lanes = len(data.weights)
     missing: Any = None
     rollout_state = RolloutState(
         env_state=missing,
         features=missing,
         memory=jnp.repeat(data.programs.memory[:, None], envs, axis=1),
-        episode_return=jnp.zeros((n, envs)),
-        faults=jnp.zeros(n, jnp.int32),
+        episode_return=jnp.zeros((lanes, envs)),
+        faults=jnp.zeros(lanes, jnp.int32),
         metrics=zero_metrics(data.weights.shape, len(task.definition.milestones)),
-        visits=data.novelty and jnp.zeros((n, CELLS), jnp.int32),
+        visits=data.novelty and jnp.zeros((lanes, CELLS), jnp.int32),
         control=None,
         readiness_memory=data.relay and jnp.repeat(data.relay.memory[:, None], envs, axis=1),
     )
-    recent, keys = zero_experience(task.interface.actions, width, (n, rollout, envs)), jax.random.key(0)
-    return TrainState(rollout_state, (), recent, jnp.zeros(n, int), jnp.tile(jax.random.key_data(keys), (n, 2, 1)))
+    recent, keys = zero_experience(task.interface.actions, width, (lanes, rollout, envs)), jax.random.key(0)
+    return TrainState(
+        rollout_state, (), recent, jnp.zeros(lanes, int), jnp.tile(jax.random.key_data(keys), (lanes, 2, 1))
+    )

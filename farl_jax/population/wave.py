@@ -1,4 +1,8 @@
-"""Trains and scores a wave on this process's devices, as one population wherever that is possible."""
+"""Trains and scores a wave on this process's devices, as one population wherever that is possible.
+
+The host loop calls `train_wave` through `cluster.train_shared`. In this module a lane's "index" is its position in the
+wave, and its "row" is its position in its population.
+"""
 
 import itertools
 import statistics
@@ -24,20 +28,27 @@ from farl_jax.programs.program import call_observe
 from farl_jax.tasks.rollouts import Rollouts
 from farl_jax.tasks.task import LoadedTask
 
-SAVE_SECONDS = 60.0
-MOST_SAVED_BYTES = 2**30  # a larger population is saved only once it has finished
-MOST_KEPT_BYTES = 4 * 2**30  # of the lanes that a wave keeps for the next
+SAVE_SECONDS = 60.0  # The shortest time between two saves during training.
+MOST_SAVED_BYTES = 2**30  # A population whose snapshots are larger than this is saved only once it has finished.
+MOST_KEPT_BYTES = 4 * 2**30  # The limit on the snapshots that a wave keeps, so that the next wave can resume them.
 T = TypeVar("T")
 Save = Callable[[dict[int, Snapshot]], None]
 
 
 @dataclass(frozen=True)
 class Wave:
-    """Lanes that train to `steps`, rounded up to whole iterations, and are scored on an `evaluation`.
+    """A request to train some lanes and then score them.
 
-    By a lane's index, `earlier` has the state from which it resumes. The `resumable` lanes could later train on to
-    one of the depths `later_steps`, and the last states of the best of them are returned. `saved` has what an attempt
-    at this very wave had reached before it was killed.
+    Attributes:
+        lanes: The lanes. `earlier`, `resumable` and `saved` refer to them by their index in this sequence.
+        steps: The environment steps per lane, which are rounded up to whole iterations.
+        evaluation: The episodes on which the trained policies are scored.
+        sources: The frozen policies that the lanes' relays name.
+        earlier: The snapshots from an earlier wave from which lanes resume.
+        resumable: The lanes that a later wave could resume. The final snapshots of the best of them are returned.
+        later_steps: The training lengths to which those lanes could later be resumed.
+        saved: The snapshots that an interrupted attempt at this same wave saved.
+        settings: How the lanes are padded, batched and compiled.
     """
 
     lanes: Sequence[Lane]
@@ -52,9 +63,14 @@ class Wave:
 
 
 class Trained(NamedTuple):
-    """A group of lanes: for each of its `members`, by index in the wave, a result and a row of `policy`.
+    """The results of one group of lanes.
 
-    By the same index, `rollouts` has the recorded episodes of those with a score, and `snapshots` the kept states.
+    Attributes:
+        members: The lanes' indices in the wave.
+        results: One result per member.
+        policy: The members' policies, stacked along a first axis.
+        rollouts: The recorded episodes of each lane that has a score, by its index in the wave.
+        snapshots: The final states that are kept for a later wave to resume, by the same index.
     """
 
     members: list[int]
@@ -69,21 +85,23 @@ def train_wave(
     wave: Wave,
     load_program: ProgramLoader,
     progress: Progress = lambda steps, seconds: None,
-    begins: Callable[[str], None] = lambda text: None,
+    on_status: Callable[[str], None] = lambda text: None,
     save: Save | None = None,
 ) -> Iterator[Trained]:
     """Train and score the wave, and yield the results of each group.
 
-    `progress` hears of an evaluation as seconds with no steps. `save` is given lanes' states, by index, as they train.
+    `progress` is called with the environment steps and seconds of each chunk of training, and with 0 steps for an
+    evaluation. `on_status` is called with a line of text when a population starts. `save` is called with the lanes'
+    snapshots, by index, at intervals during training and when a population has finished.
     """
     for members, settings in populations(task, wave.lanes, wave.steps, load_program, wave.settings, wave.earlier):
         lanes = [wave.lanes[i] for i in members]
-        kinds = [f"{len(rows)} {lanes[rows[0]].design.learner.name.upper()}" for rows in grouped(lanes)]
-        begins(f"training {', '.join(kinds)} lanes to {wave.steps:,} steps each")
-        yield from _trained(task, wave, members, settings, load_program, progress, save)
+        group_labels = [f"{len(rows)} {lanes[rows[0]].design.learner.name.upper()}" for rows in grouped(lanes)]
+        on_status(f"training {', '.join(group_labels)} lanes to {wave.steps:,} steps each")
+        yield from _train_population(task, wave, members, settings, load_program, progress, save)
 
 
-def _trained(
+def _train_population(
     task: LoadedTask,
     wave: Wave,
     members: list[int],
@@ -92,41 +110,50 @@ def _trained(
     progress: Progress,
     save: Save | None,
 ) -> list[Trained]:
+    """Train and score the lanes with the indices `members` as one population, and return the results by group."""
     lanes, saved_at = [wave.lanes[i] for i in members], time.monotonic()
-    earlier, saved = (_upgraded(task, lanes, by_row(own, members), load_program) for own in (wave.earlier, wave.saved))
+    earlier, saved = (
+        _upgrade_snapshots(task, lanes, by_row(states, members), load_program) for states in (wave.earlier, wave.saved)
+    )
 
-    def between(training: Training) -> None:
+    def save_if_due(training: Training) -> None:
         nonlocal saved_at
-        # A Python environment's state is not in the carry.
+        # A Python environment's state is not part of the training state, so it cannot be saved.
         due = task.physics != "host" and time.monotonic() - saved_at >= SAVE_SECONDS
         if save and due and sum(map(training.snapshot_bytes, range(len(lanes)))) <= MOST_SAVED_BYTES:
             save(by_index(training.snapshots(), members))
             saved_at = time.monotonic()
 
     population = build_population(task, lanes, wave.steps, load_program, wave.sources, settings)
-    training = Training(population, progress, earlier, saved, between)
-    first = list(map(_weights, training.policies))
+    training = Training(population, progress, earlier, saved, save_if_due)
+    first_weights = list(map(_flat_weights, training.policies))
     training.finish(wave.later_steps)
     policies, faults, began = training.policies, training.faults, time.perf_counter()
     scored = {}
-    if sound := np.flatnonzero(faults == Fault.OK).tolist():
-        chosen = [lanes[row] for row in sound], [policies[row] for row in sound]
-        found = score_policies(task, *chosen, load_program, wave.evaluation, settings)
-        scored = {row: own for row, own in zip(sound, found, strict=True) if own}
+    if healthy_rows := np.flatnonzero(faults == Fault.OK).tolist():
+        lanes_and_policies = [lanes[row] for row in healthy_rows], [policies[row] for row in healthy_rows]
+        evaluated = score_policies(task, *lanes_and_policies, load_program, wave.evaluation, settings)
+        scored = {row: pair for row, pair in zip(healthy_rows, evaluated, strict=True) if pair}
     progress(0, time.perf_counter() - began)
 
-    able = {row: own[0] for row, own in scored.items() if members[row] in wave.resumable and task.physics != "host"}
-    kept = best_that_fit(lanes, able, training.snapshot_bytes, MOST_KEPT_BYTES * len(lanes) / len(wave.lanes))
-    snapshots = training.snapshots(with_replay=kept) if save or kept else {}
+    resumable_scores = {
+        row: pair[0] for row, pair in scored.items() if members[row] in wave.resumable and task.physics != "host"
+    }
+    rows_to_keep = best_that_fit(
+        lanes, resumable_scores, training.snapshot_bytes, MOST_KEPT_BYTES * len(lanes) / len(wave.lanes)
+    )
+    snapshots = training.snapshots(with_replay=rows_to_keep) if save or rows_to_keep else {}
     if save:
         save(by_index(snapshots, members))
 
     def result(row: int) -> LaneResult:
         score, curve = scored[row][0] if row in scored else None, training.curve(row)
         status = Fault(faults[row]) or (Fault.OK if score else Fault.NONFINITE_EVALUATION)
-        drift = np.linalg.norm(_weights(policies[row]) - first[row]) / np.linalg.norm(first[row])
-        reused = sum(int(metrics.steps) for metrics in earlier[row].metric_history) if row in earlier else 0
-        return LaneResult(status.name.lower(), curve[-1].steps if curve else 0, curve, score, float(drift), reused)
+        drift = np.linalg.norm(_flat_weights(policies[row]) - first_weights[row]) / np.linalg.norm(first_weights[row])
+        reused_steps = sum(int(metrics.steps) for metrics in earlier[row].metric_history) if row in earlier else 0
+        return LaneResult(
+            status.name.lower(), curve[-1].steps if curve else 0, curve, score, float(drift), reused_steps
+        )
 
     return [
         Trained(
@@ -134,7 +161,7 @@ def _trained(
             list(map(result, rows)),
             jax.tree.map(lambda *x: np.stack(x), *(policies[row] for row in rows)),
             {members[row]: scored[row][1] for row in rows if row in scored},
-            {members[row]: snapshots[row] for row in rows if row in kept},
+            {members[row]: snapshots[row] for row in rows if row in rows_to_keep},
         )
         for rows in grouped(lanes)
     ]
@@ -143,33 +170,45 @@ def _trained(
 def best_that_fit(
     lanes: Sequence[Lane], scores: Mapping[int, Score], size: Callable[[int], int], limit: float
 ) -> set[int]:
-    """Of the rows with `scores`, return those of the designs with the best mean, as far as their sizes fit `limit`."""
-    designs: dict[str, list[int]] = {}
+    """Return the rows of the best designs whose snapshots together fit in `limit` bytes.
+
+    Only rows in `scores` count. Designs are ranked by their mean score over those rows, and each is taken with all of
+    them or not at all. `size` gives a row's bytes.
+    """
+    rows_by_design: dict[str, list[int]] = {}
     for row in scores:
-        designs.setdefault(lanes[row].design.id, []).append(row)
-    ranked = sorted(designs.values(), key=lambda rows: -statistics.fmean(scores[row].mean for row in rows))
+        rows_by_design.setdefault(lanes[row].design.id, []).append(row)
+    ranked = sorted(rows_by_design.values(), key=lambda rows: -statistics.fmean(scores[row].mean for row in rows))
     totals = itertools.accumulate(sum(map(size, rows)) for rows in ranked)
     return {row for rows, total in zip(ranked, totals, strict=True) if total <= limit for row in rows}
 
 
 def by_row(values: Mapping[int, Snapshot], members: Sequence[int]) -> dict[int, Snapshot]:
+    """Select the entries of `members` from a mapping by index in the wave, and key them by position in `members`."""
     return {row: values[i] for row, i in enumerate(members) if i in values}
 
 
 def by_index(values: Mapping[int, T], members: Sequence[int]) -> dict[int, T]:
-    return {members[row]: found for row, found in values.items()}
+    """Turn a mapping by position in `members` into one by index in the wave."""
+    return {members[row]: value for row, value in values.items()}
 
 
-def _upgraded(
+def _upgrade_snapshots(
     task: LoadedTask, lanes: Sequence[Lane], snapshots: Mapping[int, Snapshot], load_program: ProgramLoader
 ) -> dict[int, Snapshot]:
+    """Convert any snapshots of run format 1, which hold raw observations, to hold their lanes' features."""
+
     def observer(source: str) -> Callable[[Any], Any]:
-        seen = np.s_[:, : task.interface.visible]
-        return lambda obs: obs[seen] if source == RAW_OBSERVATION else call_observe(load_program(source), obs[seen])
+        visible = np.s_[:, : task.interface.visible]
+        return lambda obs: (
+            obs[visible] if source == RAW_OBSERVATION else call_observe(load_program(source), obs[visible])
+        )
 
-    return {row: with_features(own, observer(lanes[row].design.observation)) for row, own in snapshots.items()}
+    return {
+        row: with_features(snapshot, observer(lanes[row].design.observation)) for row, snapshot in snapshots.items()
+    }
 
 
-def _weights(policy: Policy) -> np.ndarray:
-    """The actor's weight matrices, as one vector."""
+def _flat_weights(policy: Policy) -> np.ndarray:
+    """Return the actor's weight matrices, concatenated into one vector."""
     return np.concatenate([np.ravel(x).astype(float) for x in jax.tree.leaves(policy.actor) if x.ndim == 2])
