@@ -1,4 +1,7 @@
-"""One round's practice, from bottlenecks to the adapters that earn a place in the registry."""
+"""Runs one round's practice, validates its checkpoints, and chooses the adapters to register.
+
+`rounds.Evolution` calls `adapt`. An owner is the family or the atomic task to which an adapter belongs.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -17,7 +20,15 @@ from farl_jax.skills.settings import Budget
 
 
 class Adapted(NamedTuple):
-    """The adapters to register, each owner's validation after so many `steps`, and the last checkpoint's counts."""
+    """The result of one round's practice.
+
+    Attributes:
+        accepted: The best checkpoint of each owner whose validation success improved.
+        curves: Each owner's validation success before practice and, if it practised, at each checkpoint.
+        steps: The number of training steps per lane at each point of the curves, starting with 0.
+        episodes: The number of practice episodes that ended, of shape [atomic tasks].
+        paid: The number of those that earned the success reward, of shape [atomic tasks].
+    """
 
     accepted: dict[str, Adapter]
     curves: dict[str, list[float]]
@@ -36,19 +47,19 @@ def adapt(
     key: jax.Array,
     say: Callable[[str], None],
 ) -> Adapted:
-    """`tasks` has each owner's bottlenecks.
+    """Train each owner's adapter on its bottlenecks in `tasks`, and keep its best checkpoint if that is a gain.
 
-    No checkpoint can gain on one that passes every validation. So an adapter that already does is left out, and
-    practice ends once every lane has had such a checkpoint.
+    Nothing can improve on an adapter that passes every validation episode. So one that already does is not trained, and
+    practice ends early once every lane has had such a checkpoint.
     """
-    before, counts = validation(executor, registry, tasks, key), np.zeros(len(registry.owners), int)
-    adapted = Adapted({}, {owner: [success] for owner, success in before.items()}, [0], counts, counts)
-    if not (tasks := {owner: own for owner, own in tasks.items() if before[owner] < 1}):
+    before, no_episodes = validation(executor, registry, tasks, key), np.zeros(len(registry.owners), int)
+    adapted = Adapted({}, {owner: [success] for owner, success in before.items()}, [0], no_episodes, no_episodes)
+    if not (tasks := {owner: owner_tasks for owner, owner_tasks in tasks.items() if before[owner] < 1}):
         return adapted
 
     def lane(owner: str) -> Lane:
-        served = [atomic for atomic, name in enumerate(registry.owners) if name == owner]
-        return Lane(registry.adapter(owner), tasks[owner], frames.of(*served), jax.random.fold_in(key, served[0]))
+        atomics = [atomic for atomic, name in enumerate(registry.owners) if name == owner]
+        return Lane(registry.adapter(owner), tasks[owner], frames.of(*atomics), jax.random.fold_in(key, atomics[0]))
 
     lanes, curves = list(map(lane, tasks)), adapted.curves
     for checkpoint in practise(executor.env, executor.frozen, learner, lanes, budget.steps, budget.checkpoints):
@@ -56,10 +67,11 @@ def adapt(
         adapted.steps.append(checkpoint.steps)
         for owner, success in validation(executor, registry.with_adapters(adapters), tasks, key).items():
             curves[owner].append(success)
+            # Keep this checkpoint if it is the best so far.
             if best_gain(before[owner], curves[owner][1:]) == len(curves[owner]) - 2:
                 adapted.accepted[owner] = adapters[owner]
-        now = ", ".join(f"{owner} {before[owner]:.0%} -> {curves[owner][-1]:.0%}" for owner in tasks)
-        say(f"validation after {checkpoint.steps:,} steps: {now}")
+        summary = ", ".join(f"{owner} {before[owner]:.0%} -> {curves[owner][-1]:.0%}" for owner in tasks)
+        say(f"validation after {checkpoint.steps:,} steps: {summary}")
         if all(max(curve) == 1 for curve in curves.values()):
             break
     return adapted._replace(episodes=checkpoint.episodes, paid=checkpoint.paid)
@@ -68,13 +80,16 @@ def adapt(
 def validation(
     executor: Executor, registry: Registry, tasks: Mapping[str, Sequence[PracticeTask]], key: jax.Array
 ) -> dict[str, float]:
-    """Each owner's mean success over its tasks: the head fires, and the generated predicate then holds."""
-    every = [task for own in tasks.values() for task in own]
-    plans = np.repeat([task.atomic for task in every], [task.counts[1] for task in every])
-    execution = executor.run(*registry.stacked(), plans[:, None], joined([task.validation for task in every]), key)
+    """Return each owner's success rate from the validation states, as the mean over its tasks.
+
+    An episode succeeds if the termination head fires, and the generated predicate holds at that moment.
+    """
+    all_tasks = [task for owner_tasks in tasks.values() for task in owner_tasks]
+    plans = np.repeat([task.atomic for task in all_tasks], [task.counts[1] for task in all_tasks])
+    execution = executor.run(*registry.stacked(), plans[:, None], joined([task.validation for task in all_tasks]), key)
 
     def success(task: PracticeTask) -> float:
-        own = plans == task.atomic
-        return float(np.mean(~execution.failed[own] & holds(task.predicate, execution.last[own, 0])))
+        rows = plans == task.atomic
+        return float(np.mean(~execution.failed[rows] & holds(task.predicate, execution.last[rows, 0])))
 
-    return {owner: float(np.mean(list(map(success, own)))) for owner, own in tasks.items()}
+    return {owner: float(np.mean(list(map(success, owner_tasks)))) for owner, owner_tasks in tasks.items()}

@@ -1,4 +1,7 @@
-"""Executions as the benchmark's own predicates see them. Only this file uses those, and it steers no round."""
+"""Scores executions with the benchmark's own predicates, for the rows of a run's result.
+
+No other module evaluates those predicates, and nothing that is computed here affects training or selection.
+"""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -17,7 +20,7 @@ from farl_jax.tasks.observation import Observation
 
 
 def solved(benchmark: Benchmark, obs: np.ndarray) -> np.ndarray:
-    """A flag for each atomic task, in place of the last axis."""
+    """Tell which atomic tasks are solved in observations [..., features], as flags of shape [..., atomic tasks]."""
     rows = obs.reshape(-1, obs.shape[-1])
     return np.asarray(_solved(benchmark, padded(rows)))[: len(rows)].reshape(*obs.shape[:-1], len(benchmark.atomics))
 
@@ -29,42 +32,52 @@ def _solved(benchmark: Benchmark, obs: jax.Array) -> jax.Array:
 
 
 def stages_reached(flags: np.ndarray, length: np.ndarray) -> np.ndarray:
-    """How many stages each episode solved in their order, from flags as [episode, time, stage]."""
-    times, since, reached = np.arange(flags.shape[1])[None], np.zeros(len(flags), int), np.zeros(len(flags), int)
+    """Count the stages that each episode solved in order, each at a later step than the one before.
+
+    `flags` [episodes, time, stages] says when each stage was solved, and `length` [episodes] how many steps are valid.
+    """
+    times, earliest, reached = np.arange(flags.shape[1])[None], np.zeros(len(flags), int), np.zeros(len(flags), int)
     for stage in range(flags.shape[2]):
-        when = flags[..., stage] & (times >= since[:, None]) & (times < length[:, None])
-        reached += when.any(axis=1) & (reached == stage)
-        since = when.argmax(axis=1) + 1
+        solved_at = flags[..., stage] & (times >= earliest[:, None]) & (times < length[:, None])
+        reached += solved_at.any(axis=1) & (reached == stage)
+        earliest = solved_at.argmax(axis=1) + 1
     return reached
 
 
 def scores(benchmark: Benchmark, executions: Sequence[Execution]) -> dict[str, Any]:
-    """Success, and how often the head's first failure is the true one. There is an execution for each composite."""
-    rows, failures, right = list[dict[str, Any]](), 0, 0
+    """Return the composite tasks' success rates, and how often the termination head blamed the right stage.
+
+    `executions` has one entry for each of the benchmark's composite tasks. A failure is attributed correctly if the
+    first stage for which the head did not fire has the same atomic task as the first stage that was not truly solved.
+    """
+    rows, failures, correct = list[dict[str, Any]](), 0, 0
     for composite, execution in zip(benchmark.composites, executions, strict=True):
         stages = np.array([benchmark.instructions.index(stage) for stage in composite.stages])
         reached = stages_reached(solved(benchmark, execution.obs)[..., stages], execution.length)
         failed = np.flatnonzero(reached < len(stages))
         blamed = np.pad(execution.plan, ((0, 0), (0, 1)), constant_values=NONE)[failed, execution.completed[failed]]
-        failures, right = failures + len(failed), right + int(np.sum(blamed == stages[reached[failed]]))
+        failures, correct = failures + len(failed), correct + int(np.sum(blamed == stages[reached[failed]]))
         success = float(np.mean(reached == len(stages)))
         rows.append({"instruction": composite.instruction, "seen": composite.seen, "success": success})
     return {
         "seen": _mean([row["success"] for row in rows if row["seen"]]),
         "unseen": _mean([row["success"] for row in rows if not row["seen"]]),
         "composites": rows,
-        "attribution": {"failures": failures, "correct": right},
+        "attribution": {"failures": failures, "correct": correct},
     }
 
 
 def agreement(benchmark: Benchmark, execution: Execution, predicates: Mapping[int, Program]) -> dict[str, Any]:
-    """Each generated predicate against the benchmark's, at the end of every attempt at its task."""
+    """Compare each generated predicate with the benchmark's, at the end of every attempt at its task."""
     rows = {}
     for atomic, predicate in predicates.items():
-        ends = execution.last[execution.attempts_at(atomic)]
-        ours, theirs = holds(predicate, ends), solved(benchmark, ends)[:, atomic]
-        wrong = {"false_successes": int(np.sum(ours & ~theirs)), "false_failures": int(np.sum(~ours & theirs))}
-        rows[benchmark.instructions[atomic]] = {"attempts": len(ends), "solved": int(theirs.sum()), **wrong}
+        final_obs = execution.last[execution.attempts_at(atomic)]
+        generated, actual = holds(predicate, final_obs), solved(benchmark, final_obs)[:, atomic]
+        errors = {
+            "false_successes": int(np.sum(generated & ~actual)),
+            "false_failures": int(np.sum(~generated & actual)),
+        }
+        rows[benchmark.instructions[atomic]] = {"attempts": len(final_obs), "solved": int(actual.sum()), **errors}
     return rows
 
 
@@ -77,16 +90,18 @@ def siblings(
     execution: Execution,
     key: jax.Array,
 ) -> dict[str, Any]:
-    """For each task that was never practised, its success alone from the execution's states before it.
+    """Measure how practice has affected the atomic tasks that were never practised themselves.
 
-    `base` is with no adapter, and `adapted` the mean over the registered adapters of its family.
+    Each such task is run alone, from the states in which `execution` began it. `base` is its success rate with the
+    pretrained adapter, and `adapted` the mean over the registered adapters of its family. A task whose family has none
+    is left out.
     """
 
     def success(owner: str | None, atomic: int) -> float:
-        starts = rows_of(execution.before, at := execution.attempts_at(atomic))
+        starts = rows_of(execution.before, attempts := execution.attempts_at(atomic))
         adapter = registry.registered[owner] if owner else registry.base
         stacked = registry.with_adapters({registry.owners[atomic]: adapter}).stacked()
-        alone = executor.run(*stacked, np.full((len(at[0]), 1), atomic), starts, key)
+        alone = executor.run(*stacked, np.full((len(attempts[0]), 1), atomic), starts, key)
         return float(np.mean(~alone.failed & solved(benchmark, alone.last[:, 0])[:, atomic]))
 
     rows = {}

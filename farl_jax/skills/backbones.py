@@ -1,4 +1,7 @@
-"""Instruction-conditioned policies with low-rank adapters: the interface, and two small ones in Flax."""
+"""The `Backbone` interface for the policy that SEES adapts, and two small built-in backbones in Flax.
+
+A backbone is a policy that is conditioned on an instruction, and whose layers accept a low-rank adapter (LoRA).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, is_dataclass
@@ -16,14 +19,21 @@ from farl_jax.skills.words import words
 from farl_jax.tasks.interface import Actions, Interface
 
 Architecture = Literal["mlp", "transformer"]
-RANK, ALPHA = 16, 16
+RANK, ALPHA = 16, 16  # A LoRA has rank RANK, and its output is scaled by ALPHA / RANK.
 
 
 class Backbone(Protocol):
     """An instruction-conditioned policy that SEES adapts. It must be a frozen dataclass, which a run can store."""
 
     def encode(self, instructions: Sequence[str]) -> np.ndarray:
-        """Return an array with a row for each instruction. It is always given all of a benchmark's atomic tasks."""
+        """Encode instructions as the arrays that `init` and `apply` take.
+
+        Args:
+            instructions: The instructions of all of the benchmark's atomic tasks, in order. It is never a subset.
+
+        Returns:
+            An array of shape [instructions, ...].
+        """
 
     def init(self, key: jax.Array, actions: Actions, obs: jax.Array, instruction: jax.Array) -> tuple[Any, Any]:
         """Return the backbone's weights, and the parameters of an adapter that changes nothing.
@@ -32,7 +42,7 @@ class Backbone(Protocol):
             key: A random key.
             actions: The benchmark's action space.
             obs: The demonstrations' observations, of shape [frames, features].
-            instruction: The encoded instruction of each frame.
+            instruction: The encoded instruction of each frame, of shape [frames, ...].
 
         Returns:
             Two trees of dicts and lists of arrays. The weights are a dict. If it has an entry `params`, that entry is
@@ -40,46 +50,62 @@ class Backbone(Protocol):
         """
 
     def apply(self, weights: Any, lora: Any, obs: jax.Array, instruction: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Return the actions' logits or means [batch, actions], and the features [batch, any] that the heads read.
+        """Run the policy on a batch of observations.
 
-        `lora` has the adapter's parameters. During behaviour cloning it is an empty dict.
+        Args:
+            weights: The backbone's weights, in the form in which `init` returns them.
+            lora: The adapter's parameters. During behaviour cloning it is an empty dict.
+            obs: Raw observations, of shape [batch, features].
+            instruction: The encoded instruction of each observation, of shape [batch, ...].
+
+        Returns:
+            The logits of discrete actions or the means of continuous ones, of shape [batch, actions], and the features
+            that the termination and value heads read, of shape [batch, width] for any width.
         """
 
 
 class Linear(nn.Module):
-    """x (W + (alpha / r) A B) + b. Without variables in the collection `lora`, x W + b."""
+    """A dense layer of `size` outputs with a LoRA: x (W + (ALPHA / RANK) A B) + b.
+
+    A and B are in the Flax collection `lora`. If that is empty, the layer computes x W + b.
+    """
 
     size: int
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        rows, initial = x.reshape(-1, x.shape[-1]), nn.initializers.lecun_normal()
-        y = matmul(rows, self.param("w", initial, (x.shape[-1], self.size)))
+        rows, initialiser = x.reshape(-1, x.shape[-1]), nn.initializers.lecun_normal()
+        y = matmul(rows, self.param("w", initialiser, (x.shape[-1], self.size)))
         if self.is_initializing() or self.has_variable("lora", "a"):
-            a = self.variable("lora", "a", lambda: initial(self.make_rng("params"), (x.shape[-1], RANK)))
+            a = self.variable("lora", "a", lambda: initialiser(self.make_rng("params"), (x.shape[-1], RANK)))
             b = self.variable("lora", "b", jnp.zeros, (RANK, self.size))
             y += ALPHA / RANK * matmul(matmul(rows, a.value), b.value)
         return (y + self.param("b", nn.initializers.zeros, (self.size,))[None]).reshape(*x.shape[:-1], self.size)
 
 
 class Mlp(nn.Module):
-    """The instruction scales and shifts the input and the first layer (FiLM, Perez et al., 2018)."""
+    """A residual MLP policy whose input and first layer are modulated by the instruction (FiLM, Perez et al., 2018)."""
 
     actions: int
     width: int = 128
 
     @nn.compact
-    def __call__(self, values: jax.Array, bag: jax.Array) -> tuple[jax.Array, jax.Array]:
-        x, told = values.reshape(len(values), -1), nn.relu(nn.Dense(32)(bag))
-        x = Linear(self.width)(x * nn.sigmoid(nn.Dense(x.shape[-1])(told)) * 2)
-        x = nn.relu(x * (1 + nn.Dense(self.width)(told)) + nn.Dense(self.width)(told))
+    def __call__(self, values: jax.Array, bag_of_words: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Map `values` [batch, features, 2] and `bag_of_words` [batch, words] to action outputs and features."""
+        x, instruction = values.reshape(len(values), -1), nn.relu(nn.Dense(32)(bag_of_words))
+        x = Linear(self.width)(x * nn.sigmoid(nn.Dense(x.shape[-1])(instruction)) * 2)
+        x = nn.relu(x * (1 + nn.Dense(self.width)(instruction)) + nn.Dense(self.width)(instruction))
         x += nn.relu(Linear(self.width)(x))
         x += nn.relu(Linear(self.width)(x))
         return Linear(self.actions)(x), x
 
 
 class Transformer(nn.Module):
-    """A token a field. The instruction's token attends to them all, and the last layer computes that one alone."""
+    """A transformer policy with one token for each observation field and one for the instruction.
+
+    The outputs are read from the instruction's token, which attends to all tokens, so the last layer computes only that
+    one. `fields` has each field's indices in the observation.
+    """
 
     actions: int
     fields: tuple[tuple[int, ...], ...]
@@ -88,40 +114,43 @@ class Transformer(nn.Module):
     layers: int = 2
 
     @nn.compact
-    def __call__(self, values: jax.Array, bag: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def __call__(self, values: jax.Array, bag_of_words: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Map `values` [batch, features, 2] and `bag_of_words` [batch, words] to action outputs and features."""
+        # Shorter fields are padded with the index of a zero that is appended to the observation.
         longest = max(map(len, self.fields))
-        index = np.array([own + (values.shape[1],) * (longest - len(own)) for own in self.fields])
-        grouped = jnp.pad(values, ((0, 0), (0, 1), (0, 0)))[:, index].reshape(len(values), len(index), -1)
-        told = nn.Dense(self.width)(bag)[:, None]
-        places = self.param("places", nn.initializers.normal(1.0), (1, len(index), self.width))
-        x = jnp.concatenate([told, Linear(self.width)(grouped) + places], axis=1)
+        index = np.array([indices + (values.shape[1],) * (longest - len(indices)) for indices in self.fields])
+        field_values = jnp.pad(values, ((0, 0), (0, 1), (0, 0)))[:, index].reshape(len(values), len(index), -1)
+        instruction = nn.Dense(self.width)(bag_of_words)[:, None]
+        positions = self.param("places", nn.initializers.normal(1.0), (1, len(index), self.width))
+        x = jnp.concatenate([instruction, Linear(self.width)(field_values) + positions], axis=1)
         for layer in range(self.layers):
-            normed, asking = nn.LayerNorm()(x), 1 if layer == self.layers - 1 else None
-            x = x[:, :asking] + Linear(self.width)(self._attention(normed[:, :asking], normed))
+            normed, query_count = nn.LayerNorm()(x), 1 if layer == self.layers - 1 else None
+            x = x[:, :query_count] + Linear(self.width)(self._attention(normed[:, :query_count], normed))
             x += Linear(self.width)(nn.relu(Linear(2 * self.width)(nn.LayerNorm()(x))))
         features = nn.relu(Linear(2 * self.width)(nn.LayerNorm()(x[:, 0])))
         return Linear(self.actions)(features), features
 
-    def _attention(self, asking: jax.Array, tokens: jax.Array) -> jax.Array:
-        q, k, v = (Linear(self.width)(x).reshape(*x.shape[:2], self.heads, -1) for x in (asking, tokens, tokens))
-        return nn.dot_product_attention(q, k, v).reshape(asking.shape)
+    def _attention(self, queries: jax.Array, tokens: jax.Array) -> jax.Array:
+        q, k, v = (Linear(self.width)(x).reshape(*x.shape[:2], self.heads, -1) for x in (queries, tokens, tokens))
+        return nn.dot_product_attention(q, k, v).reshape(queries.shape)
 
 
 @dataclass(frozen=True)
 class SmallBackbone:
-    """Reads the raw observation, and an instruction as a bag of the words in its `vocabulary`."""
+    """The built-in `Backbone`. It reads the raw observation, and an instruction as a bag of `vocabulary` words."""
 
     network: nn.Module
     vocabulary: tuple[str, ...]
 
     @classmethod
     def of(cls, architecture: Architecture, interface: Interface, instructions: Sequence[str]) -> "SmallBackbone":
+        """Build a backbone for the task's `interface`, with the words of `instructions` as its vocabulary."""
         fields, actions = tuple(tuple(np.ravel(f.index).tolist()) for f in interface.fields), interface.actions.size
         network = Mlp(actions) if architecture == "mlp" else Transformer(actions, fields)
         return cls(network, tuple(sorted({word for text in instructions for word in words(text)})))
 
     def init(self, key: jax.Array, actions: Actions, obs: jax.Array, instruction: jax.Array) -> tuple[Any, Any]:
-        """Untrained weights that scale observations like `obs`, and a LoRA that changes nothing."""
+        """Return untrained weights, with the mean and scale of `obs`, and a LoRA that changes nothing."""
         weights = {"centre": obs.mean(axis=0), "scale": 1 / jnp.maximum(obs.std(axis=0), 1e-3)}
         variables = self.network.init(key, _values(weights, obs[:1]), instruction[:1])
         return weights | {"params": variables["params"]}, variables["lora"]
@@ -130,22 +159,26 @@ class SmallBackbone:
         return np.array([np.isin(self.vocabulary, words(text)) for text in instructions], np.float32)
 
     def apply(self, weights: Any, lora: Any, obs: jax.Array, instruction: jax.Array) -> Any:
-        """The features include the input: cloning alone drops what tells "done" from the last step before it."""
+        """Return the actions' logits or means, and the features for the heads.
+
+        The features include the standardised observation, because a network that is trained only to clone actions loses
+        the information that distinguishes a finished state from the step before it.
+        """
         values = _values(weights, obs)
         out: Any = self.network.apply({"params": weights["params"], "lora": lora}, values, instruction)
         return out[0], jnp.concatenate([jax.nn.standardize(out[1]), values[..., 0]], axis=1)
 
 
-def choose_backbone(given: Any) -> tuple[str, Any]:
+def choose_backbone(choice: Any) -> tuple[str, Any]:
     """Return a backbone's name, and the JSON from which `build_backbone` makes it.
 
-    `given` is `mlp`, `transformer`, a `Backbone`, or the `package.module:Name` of one.
+    `choice` is `mlp`, `transformer`, a `Backbone`, or the `package.module:Name` of one.
     """
-    if isinstance(given, str) and not is_reference(given):
-        if given not in get_args(Architecture):
-            raise UserError(f"{unknown('backbone', given, get_args(Architecture))} Or give package.module:Name.")
-        return given, given
-    backbone = instantiate(given, {}, "backbone", ("encode", "init", "apply"))
+    if isinstance(choice, str) and not is_reference(choice):
+        if choice not in get_args(Architecture):
+            raise UserError(f"{unknown('backbone', choice, get_args(Architecture))} Or give package.module:Name.")
+        return choice, choice
+    backbone = instantiate(choice, {}, "backbone", ("encode", "init", "apply"))
     if not (is_dataclass(backbone) and backbone.__hash__):
         raise UserError(f"the backbone {reference_to(type(backbone))} must be a frozen dataclass")
     return reference_to(type(backbone)), to_json(backbone)
@@ -157,6 +190,9 @@ def build_backbone(stored: Any, interface: Interface, instructions: Sequence[str
 
 
 def _values(weights: Any, obs: jax.Array) -> jax.Array:
-    """Each value twice: standardised, and magnified about zero, where an offset to a thing matters most."""
+    """Return the networks' input [batch, features, 2], which has two encodings of each observed value.
+
+    The first is standardised. The second is magnified around zero, where the offset to an object matters most.
+    """
     scale = weights["scale"][None]
     return jnp.stack([jnp.clip((obs - weights["centre"][None]) * scale, -5, 5), jnp.tanh(4 * obs * scale)], axis=-1)

@@ -1,4 +1,4 @@
-"""The contract of a benchmark of composite tasks."""
+"""The records with which a benchmark file describes its environment and its tasks to SEES."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -16,11 +16,18 @@ MOST_STAGES = 12
 
 @dataclass(frozen=True, eq=False)
 class Atomic:
-    """A task of one stage. Its functions are pure JAX, for one world.
+    """A task of one stage, such as opening a door, with a scripted demonstrator.
 
-    `start(key)` begins a demonstration, in the form of the dynamics' own `reset`. `demonstrate(obs)` gives the
-    demonstrator's action, as a policy would give it, and whether the demonstrator has finished. `solved(obs)` is the
-    benchmark's own predicate: it scores and audits, and nothing is trained or chosen by it.
+    Its functions are pure JAX, and are written for one environment. `obs` has the benchmark's `fields` as attributes.
+
+    Attributes:
+        instruction: The task in words. It also identifies the task, so it must be unique among the atomic tasks.
+        start: `start(key)` returns the state in which a demonstration begins, in the same form as the dynamics'
+            `reset`.
+        demonstrate: `demonstrate(obs)` returns the demonstrator's action, in the form in which a policy would give it,
+            and a scalar flag that says whether the demonstrator has finished.
+        solved: `solved(obs)` returns a scalar flag that says whether the task is solved. It is used only to score and
+            audit a run: nothing is trained or chosen by it.
     """
 
     instruction: str
@@ -31,9 +38,12 @@ class Atomic:
 
 @dataclass(frozen=True)
 class Composite:
-    """It succeeds once the atomic tasks named in `stages` have been solved in that order.
+    """A task of several stages, which succeeds once its atomic tasks have been solved in order.
 
-    A planner reads the `instruction` alone. A composite that is not `seen` is only ever scored.
+    Attributes:
+        instruction: The task in words. A planner reads only this, and never `stages`.
+        stages: The instructions of its 1 to 12 atomic tasks, in order.
+        seen: Whether SEES may look for bottlenecks in this task. If not, the task is only scored.
     """
 
     instruction: str
@@ -43,9 +53,19 @@ class Composite:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Benchmark:
-    """What a benchmark file's `benchmark()` returns. The dynamics' `reset` begins a composite task.
+    """An environment with its atomic and composite tasks. A benchmark file's `benchmark()` returns one.
 
-    `scene` and the values of `families` are in words. A stage fails after `stage_steps`.
+    Attributes:
+        scene: A description of the environment in words, for an LLM.
+        fields: The named parts of the observation. None may be reward-only.
+        actions: The action space.
+        dynamics: The environment's dynamics. Their `reset` gives the state in which a composite task begins.
+        observe: `observe(state)` returns one environment's observation, of shape [features].
+        stage_steps: The number of steps after which an unfinished stage fails.
+        families: The name of each family of related atomic tasks, with a description in words. By default, the tasks of
+            a family share one adapter.
+        atomics: The atomic tasks.
+        composites: The composite tasks. At least one must be `seen`.
     """
 
     scene: str
@@ -66,8 +86,8 @@ class Benchmark:
         if any(field.reward_only for field in self.fields):
             raise UserError("a benchmark cannot have reward-only fields")
         for tasks in (self.atomics, self.composites):
-            instruction, times = Counter(task.instruction for task in tasks).most_common(1)[0]
-            if times > 1:
+            instruction, count = Counter(task.instruction for task in tasks).most_common(1)[0]
+            if count > 1:
                 raise UserError(f"the benchmark has two tasks with the instruction {instruction!r}")
         for composite in self.composites:
             if not 0 < len(composite.stages) <= MOST_STAGES:
@@ -78,5 +98,5 @@ class Benchmark:
 
     @property
     def instructions(self) -> list[str]:
-        """Of the atomic tasks, which elsewhere go by their place in this list."""
+        """The atomic tasks' instructions. Other code identifies an atomic task by its index in this list."""
         return [atomic.instruction for atomic in self.atomics]

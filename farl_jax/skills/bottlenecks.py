@@ -1,4 +1,7 @@
-"""Where composite tasks fail, and the practice task that is built from such a stage."""
+"""Finds the stage at which a composite task fails most, its bottleneck, and builds a practice task from it.
+
+`rounds.Evolution` applies these rules in every round.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +17,10 @@ Selection = Literal["bottleneck", "random", "strongest"]
 
 
 def first_failures(execution: Execution) -> tuple[np.ndarray, np.ndarray]:
-    """For the episodes of one plan, how many reached each stage and how many ended there. Later stages get no blame."""
+    """Count, for each stage of one plan, the episodes that reached it and the episodes that failed at it.
+
+    An episode counts against its first failed stage only. All episodes of `execution` must have the same plan.
+    """
     stages = int(np.sum(execution.plan[0] != NONE))
     failures = np.bincount(execution.completed[execution.failed], minlength=stages)
     return execution.attempted.sum(axis=0)[:stages], failures
@@ -23,7 +29,11 @@ def first_failures(execution: Execution) -> tuple[np.ndarray, np.ndarray]:
 def chosen_stage(
     selection: Selection, reached: np.ndarray, failures: np.ndarray, rng: np.random.Generator
 ) -> int | None:
-    """The paper's Equation 1, or one of its two controls, among the stages reached. None if nothing failed."""
+    """Return the stage to practise among those that were reached, or None if no episode failed.
+
+    `bottleneck` chooses the stage with the most failures, which is the paper's Equation 1. The other selections are the
+    paper's controls: `random` chooses uniformly, and `strongest` chooses the stage with the lowest failure rate.
+    """
     candidates = np.flatnonzero(reached)
     if not failures.any():
         return None
@@ -35,14 +45,17 @@ def chosen_stage(
 
 
 def mixture(states: Sequence[int], ages: Sequence[int]) -> np.ndarray:
-    """Each task's share of episodes: sqrt(valid start states) * 2 ** -(rounds since it was first a bottleneck)."""
+    """Return each practice task's share of the episodes, which is proportional to sqrt(states) * 2 ** -age.
+
+    `states` has each task's number of start states, and `ages` the number of rounds since it first was a bottleneck.
+    """
     weights = np.sqrt(states) * 0.5 ** np.asarray(ages)
     return weights / weights.sum()
 
 
 @dataclass(frozen=True)
 class Shaping:
-    """A reward from the design search, with a weight for each of its terms."""
+    """A shaping reward that the design search found for a bottleneck, with a weight for each of its terms."""
 
     program: Program
     weights: tuple[float, ...]
@@ -50,7 +63,17 @@ class Shaping:
 
 @dataclass(frozen=True, eq=False)
 class PracticeTask:
-    """An atomic task, begun from saved states and paid by a generated predicate. `validation` is never trained on."""
+    """An atomic task that starts from saved states, and is rewarded by a generated success predicate.
+
+    Attributes:
+        atomic: The atomic task's index.
+        predicate: The generated predicate.
+        starts: The states in which practice episodes begin.
+        validation: The states in which validation episodes begin. They are never trained on.
+        counts: The numbers of states in `starts` and in `validation`.
+        age: The number of rounds since the task first was a bottleneck.
+        shaping: A reward that is added to the predicate's sparse one, if there is any.
+    """
 
     atomic: int
     predicate: Program
@@ -62,28 +85,37 @@ class PracticeTask:
 
 
 def unsolved_starts(execution: Execution, atomic: int, predicate: Program) -> tuple[Physics, int]:
-    """The states saved before each attempt at `atomic`, however it went, less those that are solved already."""
-    at = execution.attempts_at(atomic)
-    kept = np.flatnonzero(~holds(predicate, execution.first[at]))
-    return rows_of(execution.before, tuple(index[kept] for index in at)), len(kept)
+    """Return the states in which attempts at `atomic` began and `predicate` was false, and their number.
+
+    Successful attempts count as well as failed ones.
+    """
+    attempts = execution.attempts_at(atomic)
+    unsolved = np.flatnonzero(~holds(predicate, execution.first[attempts]))
+    return rows_of(execution.before, tuple(index[unsolved] for index in attempts)), len(unsolved)
 
 
-def practice_task(execution: Execution, atomic: int, predicate: Program, age: int, most: int) -> PracticeTask | None:
-    """Up to a quarter of the states, and at `most` so many, are kept back. None with fewer than two in all."""
+def practice_task(
+    execution: Execution, atomic: int, predicate: Program, age: int, max_validation: int
+) -> PracticeTask | None:
+    """Build a practice task from the unsolved start states of `atomic`, or return None if there are fewer than two.
+
+    A quarter of the states are set aside for validation, but at least one and at most `max_validation`.
+    """
     states, n = unsolved_starts(execution, atomic, predicate)
     if n < 2:
         return None
-    kept_back = np.linspace(0, n - 1, min(most, max(1, n // 4))).astype(int)  # from every composite that has the task
-    rest = np.setdiff1d(np.arange(n), kept_back)
-    parts = rows_of(states, rest), rows_of(states, kept_back)
-    return PracticeTask(atomic, predicate, *parts, (len(rest), len(kept_back)), age)
+    # The rows are evenly spaced, so that they come from every composite task that has this stage.
+    validation_rows = np.linspace(0, n - 1, min(max_validation, max(1, n // 4))).astype(int)
+    training_rows = np.setdiff1d(np.arange(n), validation_rows)
+    parts = rows_of(states, training_rows), rows_of(states, validation_rows)
+    return PracticeTask(atomic, predicate, *parts, (len(training_rows), len(validation_rows)), age)
 
 
 def holds(predicate: Program, obs: np.ndarray) -> np.ndarray:
-    """For observations on the host."""
+    """Evaluate a predicate on NumPy observations [rows, features], and return a flag for each row."""
     return np.asarray(call_predicate(predicate, padded(obs)))[: len(obs)]
 
 
 def padded(obs: np.ndarray) -> Any:
-    """To a power of 8 rows, since each number of them is a compile."""
+    """Pad `obs` with rows of zeros to a power of 8, at least 4096, because each new row count causes a compilation."""
     return np.pad(obs, ((0, 8 ** max(4, -(-len(obs).bit_length() // 3)) - len(obs)), (0, 0)))

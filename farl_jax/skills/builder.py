@@ -1,4 +1,8 @@
-"""Who plans, routes and writes predicates: the interface, and the built-in one, which matches words."""
+"""The `Builder` interface, and the built-in builder, which works by matching words and needs no LLM.
+
+A builder does the parts of SEES that need language. It plans (splits an instruction into atomic tasks), routes (assigns
+each atomic task to a family) and writes success predicates. `llm.LlmBuilder` is the other implementation.
+"""
 
 import re
 from collections.abc import Sequence
@@ -20,14 +24,23 @@ from farl_jax.skills.words import words
 from farl_jax.tasks.interface import Interface
 
 _CLAUSES = re.compile(r"[,;.]|\b(?:and|then)\b", re.IGNORECASE)
-_LEAST_SHARE = 0.5  # of its demonstrations' ends that a predicate must accept, and of their starts that it must not
+# A predicate must accept at least this share of its demonstrations' finished frames, and at most this share of their
+# first frames.
+_SHARE_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
 class BenchmarkDescription:
-    """All that a builder is told. It holds no composite's stages and none of the benchmark's predicates.
+    """All that a builder may know about a benchmark. It omits the composites' stages and the true predicates.
 
-    `probe` has episodes of random actions, and `frames` and `wandering` are the pretraining's.
+    Attributes:
+        scene: The environment in words.
+        interface: The observation fields and the action space.
+        families: The description of each family, by name.
+        instructions: The instructions of the atomic tasks.
+        probe: Episodes of random actions.
+        frames: The pretraining's demonstrations.
+        wandering: The pretraining's observations under random actions, of shape [atomic tasks, frames, features].
     """
 
     scene: str
@@ -40,29 +53,37 @@ class BenchmarkDescription:
 
 
 class Builder(Protocol):
-    """Atomic tasks go by their place in the brief's `instructions`."""
+    """Plans, routes and writes predicates. An atomic task is an index into `BenchmarkDescription.instructions`."""
 
-    def plans(self, instructions: Sequence[str]) -> list[list[int]]: ...
+    def plans(self, instructions: Sequence[str]) -> list[list[int]]:
+        """Return, for each composite task's instruction, the atomic tasks that carry it out, in order."""
 
     def routes(self) -> list[str]:
-        """Each atomic task's family."""
+        """Return the name of each atomic task's family."""
 
-    def predicates(self, atomics: Sequence[int], round_number: int) -> list[Program | Refusal]: ...
+    def predicates(self, atomics: Sequence[int], round_number: int) -> list[Program | Refusal]:
+        """Return a checked success predicate for each of `atomics`, or the reason why there is none."""
 
 
-def checked_predicate(source: str, atomic: int, brief: BenchmarkDescription, checker: Checker) -> Program:
-    """Besides the checks of any program, it must tell most demonstrations' ends from their starts."""
-    program, frames = checker.check(source, "predicate"), brief.frames.of(atomic)
-    true = holds(program, frames.obs)
-    if (share := true[frames.finished].mean()) < _LEAST_SHARE:
+def checked_predicate(source: str, atomic: int, description: BenchmarkDescription, checker: Checker) -> Program:
+    """Check the source of a success predicate for an atomic task, and return it as a program.
+
+    It must pass the checks of any program, accept at least half of the demonstrations' finished frames, and accept at
+    most half of their first frames. Otherwise this raises a `ProgramError`.
+    """
+    program, frames = checker.check(source, "predicate"), description.frames.of(atomic)
+    accepted = holds(program, frames.obs)
+    if (share := accepted[frames.finished].mean()) < _SHARE_THRESHOLD:
         raise ProgramError(f"it holds in only {share:.0%} of the states in which a demonstration had finished")
-    if len(starts := true[frames.progress == 0]) and starts.mean() > _LEAST_SHARE:
+    if len(starts := accepted[frames.progress == 0]) and starts.mean() > _SHARE_THRESHOLD:
         raise ProgramError(f"it already holds at the start of {starts.mean():.0%} of the demonstrations")
     return program
 
 
 @dataclass(frozen=True)
 class BuiltinBuilder:
+    """A `Builder` that plans and routes by shared words, and fits predicates to the demonstrations."""
+
     brief: BenchmarkDescription
     checker: Checker
 
@@ -77,26 +98,31 @@ class BuiltinBuilder:
 
     def _predicate(self, atomic: int) -> Program | Refusal:
         brief = self.brief
-        told = brief.instructions[atomic], brief.instructions, brief.interface.fields
+        context = brief.instructions[atomic], brief.instructions, brief.interface.fields
         try:
-            source = induced_predicate(*told, brief.frames.of(atomic), brief.wandering[atomic])
+            source = induced_predicate(*context, brief.frames.of(atomic), brief.wandering[atomic])
             return checked_predicate(source, atomic, brief, self.checker)
         except UserError as error:
             return Refusal(str(error))
 
 
 def plan_by_words(instruction: str, atomics: Sequence[str]) -> list[int]:
-    """A stage for each clause: the atomic task with the most words in common. "It" is what was named last."""
-    vocabularies, plan = [set(words(text)) for text in atomics], list[int]()
+    """Return a plan with one stage for each clause of `instruction`, as indices into `atomics`.
+
+    A clause means the atomic task with which it shares the most words. If the clause contains "it", a tie goes to the
+    task whose other words occur in the latest stages, so that "it" is the object that was named last. A remaining tie
+    goes to the task with the fewest words. A clause that matches no task, or is still tied, raises a `UserError`.
+    """
+    words_by_task, plan = [set(words(text)) for text in atomics], list[int]()
     for clause in filter(words, _CLAUSES.split(instruction)):
-        said = set(words(clause))
+        clause_words = set(words(clause))
         ranks = [
             (
-                len(own & said),
-                [len((own - said) & vocabularies[i]) for i in reversed(plan)] * _refers(clause),
-                -len(own),
+                len(task_words & clause_words),
+                [len((task_words - clause_words) & words_by_task[i]) for i in reversed(plan)] * _contains_it(clause),
+                -len(task_words),
             )
-            for own in vocabularies
+            for task_words in words_by_task
         ]
         if not max(ranks)[0] or ranks.count(max(ranks)) > 1:
             raise UserError(
@@ -109,17 +135,25 @@ def plan_by_words(instruction: str, atomics: Sequence[str]) -> list[int]:
     return plan
 
 
-def _refers(clause: str) -> bool:
+def _contains_it(clause: str) -> bool:
     return bool(re.search(r"\bit\b", clause, re.IGNORECASE))
 
 
 def route_by_words(instruction: str, families: dict[str, str]) -> str:
-    """By the words shared with a family's name, then by whether its description has the verb, then any other."""
-    said = words(instruction)
+    """Return the family whose name shares the most words with an atomic task's instruction.
+
+    A tie goes to the family whose description has the instruction's first word, which is its verb, and then to the one
+    whose description shares the most words with it.
+    """
+    task_words = words(instruction)
 
     def rank(family: str) -> tuple[int, ...]:
-        name, described = set(words(family)), set(words(families[family]))
-        return len(name.intersection(said)), len(described.intersection(said[:1])), len(described.intersection(said))
+        name_words, description_words = set(words(family)), set(words(families[family]))
+        return (
+            len(name_words.intersection(task_words)),
+            len(description_words.intersection(task_words[:1])),
+            len(description_words.intersection(task_words)),
+        )
 
     if not any(rank(best := max(families, key=rank))):
         raise UserError(f"the built-in router finds no family that shares a word with {instruction!r}; use an LLM")

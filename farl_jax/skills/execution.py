@@ -1,4 +1,9 @@
-"""Plans carried out by the deterministic policy. The termination head alone ends a stage."""
+"""Executes plans, which are sequences of atomic tasks, with the deterministic policy.
+
+Only the termination head decides that a stage is complete: it "fires" once it has been confident for `HOLD`
+observations in a row. A stage that reaches its step limit first fails, and ends the episode. SEES executes plans to
+find bottlenecks, to validate adapters and to score the policy.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -16,14 +21,22 @@ from farl_jax.tasks.episodes import diverged, env_state_from, select, step_envs
 from farl_jax.tasks.rollouts import numbered_keys
 from farl_jax.tasks.task import LoadedTask
 
-NONE = -1  # in a plan, after its last stage
+NONE = -1  # Pads a plan after its last stage.
 
 
 class Execution(NamedTuple):
-    """A row an episode. The head fired for the first `completed` stages of its `plan`.
+    """The record of a batch of executed plans, with one row for each episode.
 
-    For each stage that was attempted, `before` has the whole state at its start, and `first` and `last` the
-    observations at its ends. `obs` has those after each step, and is valid before `length`.
+    `before`, `first` and `last` are valid only for the stages that were `attempted`.
+
+    Attributes:
+        plan: The atomic task of each stage, padded with `NONE`, of shape [episodes, stages].
+        completed: The number of stages for which the termination head fired, of shape [episodes].
+        before: The full simulator state at the start of each stage, of shape [episodes, stages, ...].
+        first: The observation at the start of each stage, of shape [episodes, stages, features].
+        last: The observation at the end of each stage, of the same shape.
+        obs: The observation after each step, of shape [episodes, time, features]. The first `length` are valid.
+        length: The number of environment steps in each episode, of shape [episodes].
     """
 
     plan: Any
@@ -36,28 +49,40 @@ class Execution(NamedTuple):
 
     @property
     def attempted(self) -> np.ndarray:
+        """A mask [episodes, stages] of the stages that were begun: the completed ones, and the one that failed."""
         return (np.arange(self.plan.shape[1])[None] <= self.completed[:, None]) & (self.plan != NONE)
 
     @property
     def failed(self) -> np.ndarray:
+        """A mask [episodes] of the episodes that ended before their plan was complete."""
         return self.completed < (self.plan != NONE).sum(axis=1)
 
     def attempts_at(self, atomic: int) -> tuple[np.ndarray, ...]:
-        """Their episodes and stages, as an index."""
+        """Return the episode indices and the stage indices of all attempts at an atomic task."""
         return np.nonzero(self.attempted & (self.plan == atomic))
 
 
 def rows_of(tree: Any, rows: Any) -> Any:
+    """Index every array of a pytree with `rows`."""
     return jax.tree.map(lambda x: x[rows], tree)
 
 
 def joined(trees: Sequence[Any]) -> Any:
+    """Concatenate pytrees of the same structure along their first axis, as NumPy arrays."""
     return jax.tree.map(lambda *x: np.concatenate(x), *trees)
 
 
 @dataclass
 class Executor:
-    """Runs `worlds` episodes at a time, of up to `stages`, through one compiled loop. It counts their `steps`."""
+    """Executes plans in batches of a fixed shape, so that all calls share one compiled loop.
+
+    Attributes:
+        env: The benchmark's environment.
+        frozen: The pretrained backbone.
+        stages: The largest number of stages in a plan.
+        worlds: The number of environments in a batch.
+        steps: The number of environment steps that it has executed so far.
+    """
 
     env: LoadedTask
     frozen: Frozen
@@ -66,21 +91,33 @@ class Executor:
     steps: int = 0
 
     def fresh_starts(self, key: jax.Array, count: int) -> Physics:
+        """Return `count` initial states from the benchmark's `reset`, in which composite tasks begin."""
         keys = numbered_keys(key, -(-count // self.worlds) * self.worlds).reshape(-1, self.worlds)
-        return rows_of(joined([jax.device_get(_reset(self.env, some)) for some in keys]), slice(count))
+        return rows_of(joined([jax.device_get(_reset(self.env, batch_keys)) for batch_keys in keys]), slice(count))
 
     def run(
-        self, adapters: Sequence[Adapter], slots: np.ndarray, plans: np.ndarray, starts: Physics, key: jax.Array
+        self, adapters: Sequence[Adapter], adapter_of: np.ndarray, plans: np.ndarray, starts: Physics, key: jax.Array
     ) -> Execution:
-        """`plans` has atomic tasks as [episode, stage], and `slots` the index of each atomic task's adapter."""
+        """Execute one episode for each plan, and return their record as NumPy arrays.
+
+        Args:
+            adapters: The adapters in use.
+            adapter_of: Each atomic task's index into `adapters`, of shape [atomic tasks].
+            plans: The atomic task of each stage, of shape [episodes, stages].
+            starts: The state in which each episode begins.
+            key: A random key for the dynamics.
+        """
         plans = np.pad(plans, ((0, 0), (0, self.stages - plans.shape[1])), constant_values=NONE).astype(np.int32)
-        fixed = jax.device_put((self.frozen, jax.tree.map(lambda *x: np.stack(x), *adapters), slots))
-        parts = []
+        policy = jax.device_put((self.frozen, jax.tree.map(lambda *x: np.stack(x), *adapters), adapter_of))
+        batches = []
         for first in range(0, len(plans), self.worlds):
             rows = np.arange(first, first + self.worlds)
-            own = np.where(rows[:, None] < len(plans), plans[rows % len(plans)], NONE)
-            parts.append(jax.device_get(_execute(self.env, *fixed, own, rows_of(starts, rows % len(plans)), key, rows)))
-        execution = rows_of(joined(parts), slice(len(plans)))
+            # The last batch is filled with empty plans, which take no steps.
+            batch_plans = np.where(rows[:, None] < len(plans), plans[rows % len(plans)], NONE)
+            batches.append(
+                jax.device_get(_execute(self.env, *policy, batch_plans, rows_of(starts, rows % len(plans)), key, rows))
+            )
+        execution = rows_of(joined(batches), slice(len(plans)))
         self.steps += int(execution.length.sum())
         return execution
 
@@ -95,49 +132,69 @@ def _execute(
     env: LoadedTask,
     frozen: Frozen,
     adapters: Adapter,
-    slots: jax.Array,
+    adapter_of: jax.Array,
     plans: jax.Array,
     starts: Physics,
     key: jax.Array,
-    numbers: jax.Array,
+    episode_numbers: jax.Array,
 ) -> Execution:
-    (n, stages), limit, rows = plans.shape, env.definition.horizon, jnp.arange(len(plans))
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
+    """Execute one batch of plans until every episode has ended. An episode's number determines its random keys."""
+    (n, stages), step_limit, rows = plans.shape, env.definition.horizon, jnp.arange(len(plans))
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, episode_numbers)
 
     def decide(obs: jax.Array, atomic: jax.Array, running: jax.Array) -> tuple[jax.Array, jax.Array]:
-        def under(adapter: Adapter) -> tuple[jax.Array, jax.Array]:
+        """Return each environment's action and whether its head is confident, using its atomic task's adapter."""
+
+        def outputs_with(adapter: Adapter) -> tuple[jax.Array, jax.Array]:
             out = frozen(adapter, obs, atomic)
             return greedy_action(out.action, env.interface.actions), out.confident
 
-        def own_worlds(chosen: Any, lane: tuple[jax.Array, Adapter]) -> tuple[Any, None]:
-            own = running & (slots[atomic] == lane[0])
-            return jax.lax.cond(own.any(), lambda: select(own, under(lane[1]), chosen), lambda: chosen), None
+        def apply_adapter(chosen: Any, indexed_adapter: tuple[jax.Array, Adapter]) -> tuple[Any, None]:
+            uses_adapter = running & (adapter_of[atomic] == indexed_adapter[0])
+            return jax.lax.cond(
+                uses_adapter.any(),
+                lambda: select(uses_adapter, outputs_with(indexed_adapter[1]), chosen),
+                lambda: chosen,
+            ), None
 
         zero = env.interface.actions.zero()
         idle = jnp.zeros((n, *zero.shape), zero.dtype), jnp.zeros(n, bool)
-        return jax.lax.scan(own_worlds, idle, (jnp.arange(len(adapters["log_sd"])), adapters))[0]
+        return jax.lax.scan(apply_adapter, idle, (jnp.arange(len(adapters["log_sd"])), adapters))[0]
 
-    def put(kept: Any, stage: jax.Array, where: jax.Array, new: Any) -> Any:
-        return jax.tree.map(lambda k, x: k.at[rows, jnp.where(where, stage, stages)].set(x, mode="drop"), kept, new)
+    def write_stage(arrays: Any, stage: jax.Array, mask: jax.Array, new: Any) -> Any:
+        """Write `new` into `arrays` [episodes, stages, ...] at each episode's `stage`, where `mask` is true."""
+        return jax.tree.map(
+            lambda array, x: array.at[rows, jnp.where(mask, stage, stages)].set(x, mode="drop"), arrays, new
+        )
 
     def step(carry: Any) -> Any:
-        """A world whose head fires spends the turn on changing its instruction, and does not move."""
-        worlds, streak, running, log = carry
-        action, confident = decide(worlds.obs, plans[rows, log.completed], running)
+        """Advance every running episode. One whose head fires switches to its next stage, and takes no step.
+
+        `streak` counts the observations in a row at which the head was confident, and `env_state.t` the stage's steps.
+        """
+        env_state, streak, running, record = carry
+        action, confident = decide(env_state.obs, plans[rows, record.completed], running)
         streak = held(streak, confident)
         fires = running & (streak >= HOLD)
-        moves = running & ~fires & (worlds.t < limit)
-        after = step_envs(env, worlds, action, jax.vmap(jax.random.fold_in)(keys, log.length), moves)[0]
+        moves = running & ~fires & (env_state.t < step_limit)
+        after = step_envs(env, env_state, action, jax.vmap(jax.random.fold_in)(keys, record.length), moves)[0]
         moves &= ~diverged(after)
-        worlds = select(moves, after, worlds._replace(t=jnp.zeros_like(worlds.t)))
-        stage = log.completed + fires
-        goes_on = fires & (stage < jnp.sum(plans != NONE, axis=1))
-        before, first = put((log.before, log.first), stage, goes_on, (worlds.physics, worlds.obs))
-        last, obs = put(log.last, log.completed, running, worlds.obs), log.obs.at[rows, log.length].set(worlds.obs)
-        log = Execution(plans, stage, before, first, last, obs, log.length + moves)
-        return worlds, jnp.where(fires, 0, streak), moves | goes_on, log
+        env_state = select(moves, after, env_state._replace(t=jnp.zeros_like(env_state.t)))
+        stage = record.completed + fires
+        begins_stage = fires & (stage < jnp.sum(plans != NONE, axis=1))
+        before, first = write_stage(
+            (record.before, record.first), stage, begins_stage, (env_state.physics, env_state.obs)
+        )
+        last, obs = (
+            write_stage(record.last, record.completed, running, env_state.obs),
+            record.obs.at[rows, record.length].set(env_state.obs),
+        )
+        record = Execution(plans, stage, before, first, last, obs, record.length + moves)
+        return env_state, jnp.where(fires, 0, streak), moves | begins_stage, record
 
-    worlds, zeros = env_state_from(env, starts), jnp.zeros(n, jnp.int32)
-    before, first = jax.tree.map(lambda x: jnp.repeat(x[:, None], stages, axis=1), (starts, worlds.obs))
-    log = Execution(plans, zeros, before, first, first, jnp.zeros((n, stages * limit, env.interface.size)), zeros)
-    return jax.lax.while_loop(lambda carry: carry[2].any(), step, (worlds, zeros, plans[:, 0] != NONE, log))[3]
+    env_state, zeros = env_state_from(env, starts), jnp.zeros(n, jnp.int32)
+    before, first = jax.tree.map(lambda x: jnp.repeat(x[:, None], stages, axis=1), (starts, env_state.obs))
+    record = Execution(
+        plans, zeros, before, first, first, jnp.zeros((n, stages * step_limit, env.interface.size)), zeros
+    )
+    return jax.lax.while_loop(lambda carry: carry[2].any(), step, (env_state, zeros, plans[:, 0] != NONE, record))[3]

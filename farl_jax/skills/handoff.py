@@ -1,4 +1,8 @@
-"""A bottleneck as a task of its own, for the design search: its saved states, and its predicate as the evaluator."""
+"""Hands a bottleneck whose practice earned no reward to the design search, and reads back the reward that it finds.
+
+The bottleneck is written as an ordinary task file. Its episodes begin in the saved states, and its evaluator is the
+generated predicate. `rounds.Evolution` writes the file, and the file calls `bottleneck_task`.
+"""
 
 import json
 import os
@@ -28,7 +32,7 @@ from farl_jax.tasks.rollouts import random_rollouts
 from farl_jax.tasks.task import Feedback, LoadedTask, Task
 
 TASK_FILE = "bottleneck.py"
-_TASK = '''"""A bottleneck that the sparse reward did not reach, as a task. Its parts lie beside this file."""
+_TASK_SOURCE = '''"""A bottleneck that the sparse reward did not reach, as a task. Its parts lie beside this file."""
 
 from farl_jax.skills.handoff import bottleneck_task
 
@@ -39,11 +43,14 @@ def task(access):
 
 
 def write_bottleneck(folder: Path, benchmark: LoadedBenchmark, task: PracticeTask) -> Path:
-    """Returns the task file. The validation states stay behind. One that exists is kept: a search may be using it."""
+    """Write a practice task to `folder` as a task file with its data, and return the task file's path.
+
+    The validation states are not written. An existing task file is left as it is, because a search may be using it.
+    """
     if (folder / TASK_FILE).exists():
         return folder / TASK_FILE
     env, builtin = benchmark.env, benchmark.path in [path.resolve() for path in builtin_benchmarks().values()]
-    about = {
+    metadata = {
         "benchmark": env.name if builtin else os.fspath(benchmark.path),
         "digest": env.digest,
         "physics": "auto" if env.physics == "jax" else env.physics,
@@ -51,26 +58,32 @@ def write_bottleneck(folder: Path, benchmark: LoadedBenchmark, task: PracticeTas
     }
     save_arrays(folder / "states.npz", jax.tree.leaves(task.starts))
     write_atomically(folder / "success.py", task.predicate.source.encode())
-    write_atomically(folder / "bottleneck.json", json.dumps(about, indent=1).encode())
-    write_atomically(folder / TASK_FILE, _TASK.encode())
+    write_atomically(folder / "bottleneck.json", json.dumps(metadata, indent=1).encode())
+    write_atomically(folder / TASK_FILE, _TASK_SOURCE.encode())
     return folder / TASK_FILE
 
 
 def shaping_of(run: Path, checker: Checker) -> Shaping:
-    """The reward of a search's champion."""
+    """Return the reward program and term weights of the champion of the search in the folder `run`."""
     design, _ = read_design(run)
     program = checker.check(design.reward)
     return Shaping(program, tuple(design.multipliers(program.terms)))
 
 
 class _State(NamedTuple):
+    """The bottleneck task's state: the observation, and the number of steps in a row at which the predicate held."""
+
     obs: jax.Array
     streak: jax.Array
 
 
 @dataclass(frozen=True, eq=False)
-class _Restoring:
-    """Begins from saved states. It applies the predicate too, since an exported program takes whole batches only."""
+class _SavedStateSimulator:
+    """A simulator that wraps the benchmark's, and begins each episode in a random one of the saved `states`.
+
+    It also evaluates the predicate, because an exported program takes only whole batches, whereas a task's `feedback`
+    sees one environment. The benchmark's own state is kept in `Physics.hidden`.
+    """
 
     env: LoadedTask
     states: Physics
@@ -93,28 +106,28 @@ class _Restoring:
 
 
 def bottleneck_task(file: str) -> Task:
-    """The task of a file that `write_bottleneck` made. It runs on the engine whose states it holds."""
+    """Return the task for a file that `write_bottleneck` wrote. It runs on the engine that saved its states."""
     folder = Path(file).parent
-    about = json.loads((folder / "bottleneck.json").read_bytes())
-    env = load_benchmark(about["benchmark"], about["physics"]).env
-    if env.digest != about["digest"]:
-        raise UserError(f"the benchmark {about['benchmark']} has changed since the states in {folder} were saved")
-    blank = jax.eval_shape(lambda: env.simulator.reset(jax.random.key(0)[None], jnp.ones(1, bool)))
-    states = jax.tree.unflatten(jax.tree.structure(blank), load_arrays(folder / "states.npz"))
+    metadata = json.loads((folder / "bottleneck.json").read_bytes())
+    env = load_benchmark(metadata["benchmark"], metadata["physics"]).env
+    if env.digest != metadata["digest"]:
+        raise UserError(f"the benchmark {metadata['benchmark']} has changed since the states in {folder} were saved")
+    example = jax.eval_shape(lambda: env.simulator.reset(jax.random.key(0)[None], jnp.ones(1, bool)))
+    states = jax.tree.unflatten(jax.tree.structure(example), load_arrays(folder / "states.npz"))
     with Checker.on(env.interface, random_rollouts(env, 0, CHECK_EPISODES)) as checker:
         predicate = checker.check(read_source(folder / "success.py"), "predicate")
 
     def feedback(before: _State, action: Any, after: _State) -> Feedback:
-        latched = after.streak >= HOLD
-        return Feedback(native_reward=latched, terminated=latched, score=latched)
+        succeeded = after.streak >= HOLD
+        return Feedback(native_reward=succeeded, terminated=succeeded, score=succeeded)
 
     return Task(
-        goal=f"{env.definition.goal} From where the episode begins: {about['instruction']}, and keep it so.",
+        goal=f"{env.definition.goal} From where the episode begins: {metadata['instruction']}, and keep it so.",
         outcome="success rate, by a generated predicate",
         horizon=env.definition.horizon,
         fields=env.definition.fields,
         actions=env.definition.actions,
-        dynamics=_Restoring(env, states, predicate),
+        dynamics=_SavedStateSimulator(env, states, predicate),
         observe=lambda state: state.obs,
         feedback=feedback,
     )

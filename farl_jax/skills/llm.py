@@ -1,4 +1,4 @@
-"""An LLM as the planner, the router and the writer of predicates."""
+"""A `Builder` that asks an LLM for the plans, the routes and the success predicates."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,6 +38,8 @@ class WrittenPredicate(Form):
 
 @dataclass(frozen=True)
 class LlmBuilder:
+    """A `Builder` that checks each of an LLM's replies, and asks again with the cause if it refuses one."""
+
     brief: BenchmarkDescription
     checker: Checker
     client: LlmClient
@@ -48,13 +50,13 @@ class LlmBuilder:
                 raise UserError(f"a plan must have 1 to {MOST_STAGES} stages, not {len(plan.stages)}")
             return list(map(self._atomic, plan.stages))
 
-        asked = {f"plan{i}": {"plan": instruction} for i, instruction in enumerate(instructions)}
-        found = self._ask(asked, WrittenPlan, read)
-        return [_needed(f"a plan for {text!r}", plan) for text, plan in zip(instructions, found, strict=True)]
+        requests = {f"plan{i}": {"plan": instruction} for i, instruction in enumerate(instructions)}
+        results = self._ask(requests, WrittenPlan, read)
+        return [_require(f"a plan for {text!r}", plan) for text, plan in zip(instructions, results, strict=True)]
 
     def routes(self) -> list[str]:
-        def read(_: int, written: WrittenRoutes) -> list[str]:
-            families = {self._atomic(route.task): route.family for route in written.routes}
+        def read(_: int, reply: WrittenRoutes) -> list[str]:
+            families = {self._atomic(route.task): route.family for route in reply.routes}
             for i, instruction in enumerate(self.brief.instructions):
                 if i not in families:
                     raise UserError(f"the task {instruction!r} has no route")
@@ -62,34 +64,40 @@ class LlmBuilder:
                     raise UserError(unknown("family", families[i], self.brief.families))
             return [families[i] for i in sorted(families)]
 
-        return _needed("the routes", *self._ask({"routes": {}}, WrittenRoutes, read))
+        return _require("the routes", *self._ask({"routes": {}}, WrittenRoutes, read))
 
     def predicates(self, atomics: Sequence[int], round_number: int) -> list[Program | Refusal]:
-        def read(i: int, written: WrittenPredicate) -> Program:
-            return checked_predicate(written.code, atomics[i], self.brief, self.checker)
+        def read(i: int, reply: WrittenPredicate) -> Program:
+            return checked_predicate(reply.code, atomics[i], self.brief, self.checker)
 
-        asked = {f"round{round_number}-predicate{i}": {"predicate": self.brief.instructions[i]} for i in atomics}
-        return self._ask(asked, WrittenPredicate, read)
+        requests = {f"round{round_number}-predicate{i}": {"predicate": self.brief.instructions[i]} for i in atomics}
+        return self._ask(requests, WrittenPredicate, read)
 
     def _atomic(self, instruction: str) -> int:
+        """Return the index of the atomic task that the LLM named, ignoring case and surrounding spaces."""
         known = [text.casefold() for text in self.brief.instructions]
-        if (said := instruction.strip().casefold()) not in known:
+        if (normalised := instruction.strip().casefold()) not in known:
             raise UserError(unknown("atomic task", instruction, self.brief.instructions))
-        return known.index(said)
+        return known.index(normalised)
 
-    def _ask(self, asked: dict[str, dict[str, str]], form: type[Form], read: Callable[[int, Any], Any]) -> list[Any]:
-        """For each question, what `read` makes of its form, or the last refusal."""
+    def _ask(self, requests: dict[str, dict[str, str]], form: type[Form], read: Callable[[int, Any], Any]) -> list[Any]:
+        """Ask the LLM one question per request, and return each question's result or its last `Refusal`.
+
+        `requests` maps a question's label to the variables of its prompt template. `read(i, reply)` turns the filled
+        `form` of question `i` into a result, or raises a `UserError` to refuse it.
+        """
         brief, (key,) = self.brief, form.model_fields
         system = render("skills_system.md", brief=brief, fields=field_table(brief.interface, brief.probe))
         questions = [
             Question(label, system, render("skills_request.md", brief=brief, modules=MODULES, **values), form)
-            for label, values in asked.items()
+            for label, values in requests.items()
         ]
-        found = answers(self.client, questions, lambda i, reply: [read(i, filled(form, json_in(reply, key)))])
-        return [attempts[-1] for attempts in found]
+        results = answers(self.client, questions, lambda i, reply: [read(i, filled(form, json_in(reply, key)))])
+        return [attempts[-1] for attempts in results]
 
 
-def _needed(what: str, found: Any) -> Any:
-    if isinstance(found, Refusal):
-        raise RunError(f"the LLM did not give {what}: {found.cause.rstrip('.')}. Raise llm.repairs, and run again.")
-    return found
+def _require(what: str, result: Any) -> Any:
+    """Return `result`, or stop the run if it is a refusal. `what` names it in the error message."""
+    if isinstance(result, Refusal):
+        raise RunError(f"the LLM did not give {what}: {result.cause.rstrip('.')}. Raise llm.repairs, and run again.")
+    return result

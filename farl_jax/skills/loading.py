@@ -1,4 +1,4 @@
-"""From a benchmark's name or file to one that is ready to run."""
+"""Loads a benchmark from its name or its file, checks it, and builds its environment, for `pretrain` and `evolve`."""
 
 import dataclasses
 import functools
@@ -30,7 +30,14 @@ from farl_jax.tasks.task import Feedback, LoadedTask, Task
 
 @dataclass(frozen=True, eq=False)
 class LoadedBenchmark:
-    """`env` is the benchmark as a task that pays and scores nothing. It is all that training is given."""
+    """A benchmark that is ready to run.
+
+    Attributes:
+        definition: What the benchmark file returned.
+        env: The benchmark's environment, as a task with no reward and no score. Practice is given only this, and so
+            cannot use the benchmark's predicates.
+        path: The benchmark file.
+    """
 
     definition: Benchmark
     env: LoadedTask
@@ -38,13 +45,15 @@ class LoadedBenchmark:
 
 
 def load_benchmark(task: str, physics: str = "auto") -> LoadedBenchmark:
-    known = builtin_benchmarks()
-    if task not in known and not task.endswith(".py"):
-        raise UserError(f"{unknown('benchmark', task, known)} Or give a benchmark file, which ends in .py.")
-    return _load(source_of(known.get(task, Path(task).expanduser()), "benchmark"), resolved_engine(physics))
+    """Load a built-in benchmark by its name, or a benchmark file by its path, on the engine `physics`."""
+    builtin = builtin_benchmarks()
+    if task not in builtin and not task.endswith(".py"):
+        raise UserError(f"{unknown('benchmark', task, builtin)} Or give a benchmark file, which ends in .py.")
+    return _load(source_of(builtin.get(task, Path(task).expanduser()), "benchmark"), resolved_engine(physics))
 
 
-@functools.cache  # compiled steps are keyed on the world's identity
+# Compiled functions are cached by the identity of the environment, so loading a file again must return the same object.
+@functools.cache
 def _load(source: Source, physics: str) -> LoadedBenchmark:
     with as_user_errors(f"the benchmark file {source.path}", [source.path], "pretrain"):
         make = runpy.run_path(str(source.path)).get("benchmark")
@@ -63,13 +72,15 @@ def _load(source: Source, physics: str) -> LoadedBenchmark:
         digest = digest_of(repr([source.digest, *model_values(benchmark.dynamics)]).encode())
         env = build_task(source.path.stem, digest, task, "withheld", physics)
         for atomic in benchmark.atomics:
-            _check(env, atomic)
+            _check_shapes(env, atomic)
         keys = jax.random.split(jax.random.key(0), (len(benchmark.atomics), 1))
         jax.eval_shape(lambda keys: env_state_from(env, single_stage_starts(env, benchmark.atomics, keys)), keys)
         return LoadedBenchmark(benchmark, env, source.path)
 
 
-def _check(env: LoadedTask, atomic: Atomic) -> None:
+def _check_shapes(env: LoadedTask, atomic: Atomic) -> None:
+    """Raise a `UserError` if an atomic task's `demonstrate` or `solved` returns the wrong shapes."""
+
     def results(obs: jax.Array) -> Any:
         named = Observation(obs, env.interface.fields)
         return *atomic.demonstrate(named), atomic.solved(named)
@@ -83,11 +94,11 @@ def _check(env: LoadedTask, atomic: Atomic) -> None:
 
 
 def single_stage_starts(env: LoadedTask, atomics: tuple[Atomic, ...], keys: jax.Array) -> Physics:
-    """For keys as [atomic task, episode], a flat batch of the worlds in which demonstrations begin."""
+    """Return the states in which demonstrations begin, as one flat batch, for keys [atomic tasks, episodes]."""
     dynamics: Any = env.definition.dynamics
     simulator: Any = env.simulator
     on_mujoco = isinstance(dynamics, Mujoco)
     starts = [dataclasses.replace(dynamics, reset=a.start).start if on_mujoco else a.start for a in atomics]
-    parts = [jax.vmap(start)(own) for start, own in zip(starts, keys, strict=True)]
+    parts = [jax.vmap(start)(task_keys) for start, task_keys in zip(starts, keys, strict=True)]
     joined = jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
     return simulator.place(joined, jnp.ones(keys.size, bool)) if on_mujoco else Physics(typed(joined))

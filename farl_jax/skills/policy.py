@@ -1,4 +1,4 @@
-"""A frozen backbone under one adapter. An adapter is a dict of its `lora`, its two heads and the actions' `log_sd`."""
+"""The policy that SEES executes and trains: a frozen backbone combined with one adapter."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,14 +9,25 @@ import jax.numpy as jnp
 from farl_jax.learners.networks import init_mlp, matmul, mlp
 from farl_jax.skills.backbones import Backbone
 
+# An adapter has all trainable parameters: the backbone's `lora`, the `termination` head, the `value` head, and
+# `log_sd`, the log standard deviation of continuous actions.
 Adapter = dict[str, Any]
-HOLD = 3  # steps in a row, for a predicate to latch and for the termination head to fire
-CONFIDENCE = 0.95
+# A predicate must hold for this many steps in a row to count as a success, and the termination head must be confident
+# for as many to end a stage.
+HOLD = 3
+CONFIDENCE = 0.95  # The termination head is confident if it gives at least this probability.
 _HEAD_WIDTH = 64
 
 
 class Output(NamedTuple):
-    """`action` has logits or means, and `done` is a logit."""
+    """The policy's outputs for a batch of observations.
+
+    Attributes:
+        action: The logits of discrete actions or the means of continuous ones, of shape [batch, actions].
+        done: The logit of the probability that the stage is complete, of shape [batch].
+        progress: The estimated progress through the stage, from 0 to 1, of shape [batch].
+        value: The value estimate, of shape [batch].
+    """
 
     action: jax.Array
     done: jax.Array
@@ -25,26 +36,35 @@ class Output(NamedTuple):
 
     @property
     def confident(self) -> jax.Array:
+        """Whether the termination head is confident that the stage is complete."""
         return jax.nn.sigmoid(self.done) >= CONFIDENCE
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Frozen:
-    """What no round changes. `instructions` has a row for each atomic task, as the backbone encodes it."""
+    """The part of the policy that practice never changes.
+
+    Attributes:
+        backbone: The backbone's architecture.
+        weights: Its pretrained weights.
+        instructions: The backbone's encoding of each atomic task's instruction, of shape [atomic tasks, ...].
+    """
 
     backbone: Backbone = field(metadata={"static": True})
     weights: Any
     instructions: Any
 
     def __call__(self, adapter: Adapter, obs: jax.Array, atomic: jax.Array) -> Output:
+        """Run the policy with `adapter` on observations [batch, features] and their atomic tasks' indices [batch]."""
         action, features = self.backbone.apply(self.weights, adapter["lora"], obs, self.instructions[atomic])
-        # The value's error stays out of the LoRA, which tasks that are not being practised share.
+        # The value loss must not change the LoRA, because tasks that are not being practised use it too.
         value = mlp(adapter["value"], jax.nn.standardize(jax.lax.stop_gradient(features)), "relu")[:, 0]
         return Output(action, *termination(adapter["termination"], features), value)
 
 
 def new_adapter(key: jax.Array, lora: Any, features: int, actions: int, sd: float) -> Adapter:
+    """Return an adapter with untrained heads for `features` inputs, and the standard deviation `sd` for actions."""
     keys = jax.random.split(key)
     return {
         "lora": lora,
@@ -55,7 +75,11 @@ def new_adapter(key: jax.Array, lora: Any, features: int, actions: int, sd: floa
 
 
 def termination(head: Any, features: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Layer norm and one GELU layer, to the logit of being done and the progress."""
+    """Apply the termination head, a layer norm and one GELU layer, to features of shape [batch, width].
+
+    Returns:
+        The logit of the probability that the stage is complete, and the progress from 0 to 1, each of shape [batch].
+    """
     hidden, last = head
     x = jax.nn.gelu(matmul(jax.nn.standardize(features), hidden["w"]) + hidden["b"][None])
     done, progress = (matmul(x, last["w"]) + last["b"][None]).T
@@ -63,5 +87,5 @@ def termination(head: Any, features: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def held(streak: jax.Array, holds: jax.Array) -> jax.Array:
-    """The steps in a row for which something has held."""
+    """Update a count of the steps in a row at which a condition held: add 1 where `holds`, and reset it elsewhere."""
     return jnp.where(holds, streak + 1, 0)

@@ -1,4 +1,7 @@
-"""Behaviour cloning of a small backbone, and then of its termination head with the backbone frozen."""
+"""Pretrains a backbone by behaviour cloning, and then trains its termination head with the backbone frozen.
+
+`storage.pretrained_backbone` calls `pretrain` and caches the result.
+"""
 
 import functools
 from collections.abc import Callable
@@ -17,14 +20,23 @@ from farl_jax.skills.policy import Adapter, Frozen, new_adapter, termination
 from farl_jax.skills.settings import Pretraining
 from farl_jax.tasks.interface import Discrete
 
-DONE_WEIGHT, PROGRESS_WEIGHT = 0.10, 0.05
-# Practice explores by sampling, so the cloned policy must leave every action some chance.
+DONE_WEIGHT, PROGRESS_WEIGHT = 0.10, 0.05  # These weight the termination head's two losses.
+# Practice explores by sampling, so the cloned policy must give every action some probability. Discrete actions get
+# label smoothing, and continuous ones an initial standard deviation.
 SMOOTHING, INITIAL_SD = 0.1, 0.4
-_CHUNK = 100  # updates between the host's chances to notice Ctrl-C
+_CHUNK = 100  # Control returns to Python after this many updates, so that Ctrl-C is noticed.
 
 
 class Pretrained(NamedTuple):
-    """Under the adapter `base`, the policy is the backbone's own. The last two are as `demonstrate` gives them."""
+    """A pretrained policy and the data on which it was trained.
+
+    Attributes:
+        frozen: The backbone with its weights.
+        base: The adapter from which all practice starts. It has the pretrained termination head, and a LoRA that
+            changes nothing.
+        frames: The demonstrations.
+        wandering: Observations under random actions, of shape [atomic tasks, frames, features].
+    """
 
     frozen: Frozen
     base: Adapter
@@ -33,9 +45,10 @@ class Pretrained(NamedTuple):
 
 
 def pretrain(benchmark: LoadedBenchmark, backbone: Backbone, settings: Pretraining) -> Pretrained:
+    """Collect demonstrations, clone them if the backbone has trainable `params`, and train the termination head."""
     interface, instructions = benchmark.env.interface, benchmark.definition.instructions
     data_key, weights_key, heads_key, batch_key = jax.random.split(jax.random.key(settings.seed), 4)
-    frames, wandering = demonstrate(benchmark, data_key, settings.demonstrations)
+    frames, random_obs = demonstrate(benchmark, data_key, settings.demonstrations)
     encoded = jnp.asarray(backbone.encode(instructions))
     weights, lora = jax.jit(backbone.init, static_argnums=1)(
         weights_key, interface.actions, frames.obs, encoded[frames.atomic]
@@ -44,45 +57,49 @@ def pretrain(benchmark: LoadedBenchmark, backbone: Backbone, settings: Pretraini
     def forward(weights: Any, batch: Any) -> tuple[jax.Array, jax.Array]:
         return backbone.apply(weights, {}, batch.obs, encoded[batch.atomic])
 
-    def cloning(params: Any, batch: Frames) -> jax.Array:
+    def cloning_loss(params: Any, batch: Frames) -> jax.Array:
         out = forward(weights | {"params": params}, batch)[0]
         if not isinstance(interface.actions, Discrete):
             return optax.huber_loss(out, batch.action, delta=0.2).mean()
         labels = optax.smooth_labels(jax.nn.one_hot(batch.action, interface.actions.size), SMOOTHING)
         return optax.softmax_cross_entropy(out, labels).mean()
 
-    def stopping(head: Any, data: tuple[Frames, jax.Array]) -> jax.Array:
+    def termination_loss(head: Any, data: tuple[Frames, jax.Array]) -> jax.Array:
         batch, (done, progress) = data[0], termination(head, data[1])
-        wrong = optax.sigmoid_binary_cross_entropy(done, batch.finished.astype(jnp.float32))
-        return jnp.mean(DONE_WEIGHT * wrong + PROGRESS_WEIGHT * jnp.abs(progress - batch.progress))
+        done_loss = optax.sigmoid_binary_cross_entropy(done, batch.finished.astype(jnp.float32))
+        return jnp.mean(DONE_WEIGHT * done_loss + PROGRESS_WEIGHT * jnp.abs(progress - batch.progress))
 
     if "params" in weights:
-        weights = weights | {"params": _minimised(cloning, weights["params"], frames, settings, batch_key)}
+        weights = weights | {"params": _minimise(cloning_loss, weights["params"], frames, settings, batch_key)}
     features = jax.jit(forward)(weights, frames)[1]
     base = jax.jit(new_adapter, static_argnums=(2, 3, 4))(
         heads_key, lora, features.shape[1], interface.actions.size, INITIAL_SD
     )
-    base["termination"] = _minimised(stopping, base["termination"], (frames, features), settings, batch_key)
-    return jax.device_get(Pretrained(Frozen(backbone, weights, encoded), base, frames, wandering))
+    base["termination"] = _minimise(termination_loss, base["termination"], (frames, features), settings, batch_key)
+    return jax.device_get(Pretrained(Frozen(backbone, weights, encoded), base, frames, random_obs))
 
 
-def _minimised(loss: Callable[..., Any], params: Any, data: Any, settings: Pretraining, key: jax.Array) -> Any:
+def _minimise(loss: Callable[..., Any], params: Any, data: Any, settings: Pretraining, key: jax.Array) -> Any:
+    """Return `params` after minimising `loss(params, batch)` with AdamW on random minibatches of `data`."""
     schedule = optax.cosine_onecycle_schedule(max(settings.updates, 10), settings.learning_rate, pct_start=0.1)
     optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(schedule, weight_decay=0.05))
 
-    def update(data: Any, i: jax.Array, carry: Any) -> Any:
+    def update(data: Any, i: jax.Array, training_state: Any) -> Any:
+        """Take gradient step `i`. The training state is a pair of the parameters and the optimiser's state."""
         rows = jax.random.randint(jax.random.fold_in(key, i), (settings.batch_size,), 0, len(jax.tree.leaves(data)[0]))
-        gradient = jax.grad(loss)(carry[0], jax.tree.map(lambda x: x[rows], data))
-        change, state = optimiser.update(gradient, carry[1], carry[0])
-        return optax.apply_updates(carry[0], change), state
+        gradient = jax.grad(loss)(training_state[0], jax.tree.map(lambda x: x[rows], data))
+        change, opt_state = optimiser.update(gradient, training_state[1], training_state[0])
+        return optax.apply_updates(training_state[0], change), opt_state
 
     @jax.jit
-    def chunk(data: Any, first: int, last: int, carry: Any) -> Any:
-        return jax.lax.fori_loop(first, last, functools.partial(update, data), carry)
+    def run_updates(data: Any, first: int, last: int, training_state: Any) -> Any:
+        return jax.lax.fori_loop(first, last, functools.partial(update, data), training_state)
 
-    carry, data = (params, jax.jit(optimiser.init)(params)), jax.device_put(data)
+    training_state, data = (params, jax.jit(optimiser.init)(params)), jax.device_put(data)
     for first in range(0, settings.updates, _CHUNK):
-        carry = jax.block_until_ready(chunk(data, first, min(first + _CHUNK, settings.updates), carry))
-    if not all(np.isfinite(x).all() for x in jax.tree.leaves(carry[0])):
+        training_state = jax.block_until_ready(
+            run_updates(data, first, min(first + _CHUNK, settings.updates), training_state)
+        )
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(training_state[0])):
         raise RunError("pretraining turned non-finite; check the demonstrations, or lower its learning_rate")
-    return carry[0]
+    return training_state[0]

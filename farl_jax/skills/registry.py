@@ -1,4 +1,4 @@
-"""The adapters in use: which are registered, and how they reload."""
+"""The registry, which says which adapter each atomic task uses, and `load_skills`, which loads a run's policy."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -19,14 +19,20 @@ from farl_jax.tasks.interface import Discrete
 
 
 def best_gain(current: float, checkpoints: Sequence[float]) -> int | None:
-    """The first checkpoint with the largest validation gain, if that gain is above zero."""
+    """Return the index of the first checkpoint with the best validation score, or None if none beats `current`."""
     best = int(np.argmax(checkpoints))
     return best if checkpoints[best] > current else None
 
 
 @dataclass(frozen=True)
 class Registry:
-    """`owners` names each atomic task's adapter. An owner with none `registered` uses the `base`."""
+    """The adapters in use, by owner. An owner is a family, or a single atomic task with `adapters=task`.
+
+    Attributes:
+        owners: The owner of each atomic task.
+        base: The pretrained adapter, which an owner uses until it has a registered one.
+        registered: The practised adapters that improved on validation, by owner.
+    """
 
     owners: Sequence[str]
     base: Adapter
@@ -34,25 +40,34 @@ class Registry:
 
     @classmethod
     def read(cls, folder: Path, owners: Sequence[str], base: Adapter, files: Mapping[str, str]) -> "Registry":
+        """Load a registry from a run's folder. `files` has the path of each owner's adapter within it."""
         return cls(owners, base, {owner: load_arrays(folder / name) for owner, name in files.items()})
 
     def adapter(self, owner: str) -> Adapter:
+        """Return the owner's registered adapter, or else the base adapter."""
         return self.registered.get(owner, self.base)
 
     def with_adapters(self, adapters: Mapping[str, Adapter]) -> "Registry":
+        """Return a copy in which `adapters` are registered, replacing any earlier ones of their owners."""
         return Registry(self.owners, self.base, {**self.registered, **adapters})
 
     def stacked(self) -> tuple[list[Adapter], np.ndarray]:
-        """An adapter for each owner, and each atomic task's index among them."""
+        """Return one adapter for each owner and each atomic task's index among them, as `Executor.run` takes them."""
         names = list(dict.fromkeys(self.owners))
         return list(map(self.adapter, names)), np.array(list(map(names.index, self.owners)), np.int32)
 
 
 def load_skills(run_dir: str | os.PathLike[str]) -> Callable[[str, Any], tuple[Any, float]]:
-    """The policy of an `evolve` run after its last round: (atomic instruction, raw observation) -> (action, done).
+    """Load the deterministic policy of an `evolve` run, as it was after the last finished round.
 
-    The action is as `load_policy` gives it, and `done` is the termination head's probability. A stage is over
-    once that has been at least 0.95 for three observations in a row.
+    Args:
+        run_dir: The run's folder.
+
+    Returns:
+        A function `policy(instruction, obs)` that returns `(action, done)`. It takes an atomic task's instruction and
+        one raw observation of shape [features]. The action is an int for a discrete benchmark, and otherwise a vector
+        within the benchmark's bounds. `done` is the termination head's probability that the stage is complete. SEES
+        ends a stage once that has been at least 0.95 for three observations in a row.
     """
     folder = Path(run_dir).expanduser()
     with read_ledger(folder) as ledger:

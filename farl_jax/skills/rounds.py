@@ -1,7 +1,8 @@
-"""SEES's loop: execute, find each composite task's bottleneck, practise, register.
+"""The main loop of SEES: execute the composite tasks, find their bottlenecks, practise, and register adapters.
 
-The ledger's fact `rounds` has a row for the policy after each round, from round 0. All else that a round needs is
-derived from the seed and those rows, so resuming runs the last collection again.
+`evolve` calls `Evolution.next_round` once per round. The ledger's metadata `rounds` has a row for the policy after each
+round, where round 0 is the pretrained policy; docs/sees.md lists its keys. Everything else that a round needs is
+derived from the seed and those rows, so a resumed run collects the last round's episodes again.
 """
 
 import dataclasses
@@ -32,12 +33,12 @@ from farl_jax.skills.pretraining import Pretrained
 from farl_jax.skills.registry import Registry
 from farl_jax.skills.settings import Budget
 
-Sharing = Literal["family", "task"]
+Sharing = Literal["family", "task"]  # Whether each family or each atomic task has an adapter of its own.
 Row = dict[str, Any]
 
 
-class _Use(enum.IntEnum):
-    """Of the seed. No two share an episode."""
+class _Stream(enum.IntEnum):
+    """The independent random streams that are derived from the run's seed, so that no two share an episode."""
 
     COLLECTION = 0
     PRACTICE = 1
@@ -46,7 +47,25 @@ class _Use(enum.IntEnum):
 
 @dataclass(eq=False, kw_only=True)
 class Evolution:
-    """`search`, if there is one, runs the design search on a task file, in a folder."""
+    """One SEES run. It resumes after the last round that its ledger holds.
+
+    Attributes:
+        benchmark: The benchmark.
+        pretrained: The pretrained policy and its demonstrations.
+        plans: The atomic tasks that the builder planned for each composite task.
+        families: The family of each atomic task.
+        builder: The writer of success predicates.
+        checker: The checker of predicates and shaping rewards.
+        ledger: The run's ledger.
+        budget: The amount of work in each round.
+        learner: The learner that trains the adapters.
+        selection: The rule that chooses which stage of a composite task to practise.
+        sharing: Whether an adapter's owner is a family or a single atomic task.
+        seed: The run's seed.
+        search: A function `search(task_file, out_folder)` that runs the design search on a bottleneck whose practice
+            earned no reward, or None to run no such search.
+        say: A function that is called with progress messages.
+    """
 
     benchmark: LoadedBenchmark
     pretrained: Pretrained
@@ -64,130 +83,165 @@ class Evolution:
     say: Callable[[str], None]
 
     def __post_init__(self) -> None:
-        self._definition, self._names = self.benchmark.definition, self.benchmark.definition.instructions
-        self._owners = self.families if self.sharing == "family" else self._names
+        self._definition, self._task_names = self.benchmark.definition, self.benchmark.definition.instructions
+        self._owners = self.families if self.sharing == "family" else self._task_names
         stages = max(map(len, self.plans))
         self._executor = Executor(self.benchmark.env, self.pretrained.frozen, stages, self.budget.worlds)
         self._collection = functools.lru_cache(1)(self._collect)
         self._rows: list[Row] = self.ledger.metadata("rounds", [])
-        self._registry = self._read(self._rows[-1]["registry"] if self._rows else {})
+        self._registry = self._read_registry(self._rows[-1]["registry"] if self._rows else {})
 
     def next_round(self) -> Row:
-        """The round enters the ledger whole, or not at all."""
-        number, steps = len(self._rows), self._executor.steps
-        row: Row = {"round": number, "practice": [], "registry": {}, "predicates": {}, "refusals": []}
-        if number:
-            self._collection(number - 1)  # a resumed run makes it again, which is not counted
-            steps, earlier = self._executor.steps, self._rows[-1]
-            row |= {name: dict(earlier[name]) for name in ("registry", "predicates")}
+        """Run the next round and return its row, which enters the ledger whole or not at all.
+
+        A round practises the bottlenecks that earlier rounds found, if any, and then finds its own and scores the
+        policy.
+        """
+        round_number, steps_before = len(self._rows), self._executor.steps
+        row: Row = {"round": round_number, "practice": [], "registry": {}, "predicates": {}, "refusals": []}
+        if round_number:
+            # A resumed run has to collect the previous round's episodes again. Those steps are not counted.
+            self._collection(round_number - 1)
+            steps_before, previous = self._executor.steps, self._rows[-1]
+            row |= {name: dict(previous[name]) for name in ("registry", "predicates")}
             self._practise(row)
-            self._registry = self._read(row["registry"])
-        self.say(f"round {number}: executing the composite tasks")
-        row["bottlenecks"] = self._bottlenecks(number)
+            self._registry = self._read_registry(row["registry"])
+        self.say(f"round {round_number}: executing the composite tasks")
+        row["bottlenecks"] = self._bottlenecks(round_number)
         row |= self._audit(row)
-        training = sum(lane["validation"][-1]["steps"] for lane in row["practice"])
-        row |= {"training_steps": training, "env_steps": training + self._executor.steps - steps}
+        training_steps = sum(practice["validation"][-1]["steps"] for practice in row["practice"])
+        row |= {"training_steps": training_steps, "env_steps": training_steps + self._executor.steps - steps_before}
         self._rows.append(row)
         self.ledger.set_metadata("owners", self._owners)
         self.ledger.set_metadata("rounds", self._rows)
         return row
 
-    def _read(self, files: dict[str, str]) -> Registry:
+    def _read_registry(self, files: dict[str, str]) -> Registry:
         return Registry.read(self.ledger.folder, self._owners, self.pretrained.base, files)
 
-    def _key(self, use: _Use, number: int = 0) -> jax.Array:
-        return jax.random.fold_in(jax.random.fold_in(jax.random.key(self.seed), int(use)), number)
+    def _key(self, stream: _Stream, round_number: int = 0) -> jax.Array:
+        return jax.random.fold_in(jax.random.fold_in(jax.random.key(self.seed), int(stream)), round_number)
 
     def _execute(self, composites: Sequence[int], episodes: int, key: jax.Array) -> list[Execution]:
+        """Execute each of `composites` for `episodes` episodes from fresh starts, with the adapters in use."""
         plans = [plan + [NONE] * (self._executor.stages - len(plan)) for plan in (self.plans[i] for i in composites)]
         start_key, steps_key = jax.random.split(key)
         starts = self._executor.fresh_starts(start_key, len(plans) * episodes)
-        every = self._executor.run(*self._registry.stacked(), np.repeat(plans, episodes, axis=0), starts, steps_key)
-        return [rows_of(every, slice(i * episodes, (i + 1) * episodes)) for i in range(len(plans))]
+        combined = self._executor.run(*self._registry.stacked(), np.repeat(plans, episodes, axis=0), starts, steps_key)
+        return [rows_of(combined, slice(i * episodes, (i + 1) * episodes)) for i in range(len(plans))]
 
-    def _collect(self, number: int) -> dict[int, Execution]:
+    def _collect(self, round_number: int) -> dict[int, Execution]:
+        """Execute the seen composite tasks, and return each one's episodes by its index.
+
+        Callers use `_collection`, which caches the latest result.
+        """
         seen = [i for i, composite in enumerate(self._definition.composites) if composite.seen]
-        executions = self._execute(seen, self.budget.rollouts, self._key(_Use.COLLECTION, number))
+        executions = self._execute(seen, self.budget.rollouts, self._key(_Stream.COLLECTION, round_number))
         return dict(zip(seen, executions, strict=True))
 
-    def _bottlenecks(self, number: int) -> list[Row]:
-        rows, rng = [], np.random.default_rng([self.seed, number])
-        for i, execution in self._collection(number).items():
+    def _bottlenecks(self, round_number: int) -> list[Row]:
+        """Return a row with the chosen stage of each seen composite task that failed in this round's episodes."""
+        rows, rng = [], np.random.default_rng([self.seed, round_number])
+        for i, execution in self._collection(round_number).items():
             reached, failures = first_failures(execution)
             if (stage := chosen_stage(self.selection, reached, failures, rng)) is not None:
                 atomic = self.plans[i][stage]
-                where = {"composite": self._definition.composites[i].instruction, "stage": stage}
-                what = {"task": self._names[atomic], "family": self.families[atomic]}
-                rows.append(where | what | {"reached": reached.tolist(), "failures": failures.tolist()})
+                location = {"composite": self._definition.composites[i].instruction, "stage": stage}
+                task = {"task": self._task_names[atomic], "family": self.families[atomic]}
+                rows.append(location | task | {"reached": reached.tolist(), "failures": failures.tolist()})
         return rows
 
     def _practise(self, row: Row) -> None:
-        number, tasks = row["round"], self._tasks(row)
+        """Practise the bottlenecks, save the adapters that improved, and record both in `row`.
+
+        A bottleneck that earns no reward is written out as a task file. If there is a `search`, it looks for a shaping
+        reward for that task, and the round's practice is run again with it.
+        """
+        round_number, tasks = row["round"], self._practice_tasks(row)
         if not tasks:
             return
-        adapted = self._adapt(number, tasks)
-        silent = [t for t in tasks if adapted.episodes[t.atomic] and not adapted.paid[t.atomic] and not t.shaping]
-        for task in silent:
+        adapted = self._adapt(round_number, tasks)
+        unrewarded = [t for t in tasks if adapted.episodes[t.atomic] and not adapted.paid[t.atomic] and not t.shaping]
+        for task in unrewarded:
             file = write_bottleneck(self._folder(task), self.benchmark, task)
-            self.say(f"round {number}: {self._names[task.atomic]!r} was never paid; `search` takes it as task={file}")
+            self.say(
+                f"round {round_number}: {self._task_names[task.atomic]!r} was never paid; "
+                f"`search` takes it as task={file}"
+            )
             if self.search:
                 self.search(file, file.with_name("search"))
-        if silent and self.search:
-            adapted = self._adapt(number, tasks := list(map(self._with_shaping, tasks)))
-        for owner, own in self._by_owner(tasks).items():
+        if unrewarded and self.search:
+            adapted = self._adapt(round_number, tasks := list(map(self._with_shaping, tasks)))
+        for owner, owner_tasks in self._by_owner(tasks).items():
             if owner in adapted.accepted:
-                row["registry"][owner] = f"adapters/round{number}-{self._owners.index(owner)}.npz"
+                row["registry"][owner] = f"adapters/round{round_number}-{self._owners.index(owner)}.npz"
                 save_arrays(self.ledger.folder / row["registry"][owner], adapted.accepted[owner])
-            row["practice"].append(self._practice_row(owner, own, adapted))
+            row["practice"].append(self._practice_row(owner, owner_tasks, adapted))
 
-    def _tasks(self, row: Row) -> list[PracticeTask]:
-        """Every bottleneck so far, from the states of the latest collection."""
-        number, written, ages = row["round"], row["predicates"], dict[int, int]()
+    def _practice_tasks(self, row: Row) -> list[PracticeTask]:
+        """Return a practice task for every bottleneck so far, with start states from the previous round's episodes.
+
+        The builder is asked for any missing predicates, and its sources and refusals are recorded in `row`. A
+        bottleneck with no predicate, or with too few start states, is left out.
+        """
+        round_number, sources, ages = row["round"], row["predicates"], dict[int, int]()
         for earlier in self._rows:
             for bottleneck in earlier["bottlenecks"]:
-                ages.setdefault(self._names.index(bottleneck["task"]), number - 1 - earlier["round"])
-        new = [atomic for atomic in ages if self._names[atomic] not in written]
-        for atomic, found in zip(new, self.builder.predicates(new, number), strict=True):
-            if isinstance(found, Refusal):
-                row["refusals"].append({"task": self._names[atomic], "cause": found.cause})
-                self.say(f"round {number}: {self._names[atomic]!r} has no predicate, and waits: {found.cause}")
+                ages.setdefault(self._task_names.index(bottleneck["task"]), round_number - 1 - earlier["round"])
+        missing = [atomic for atomic in ages if self._task_names[atomic] not in sources]
+        for atomic, predicate in zip(missing, self.builder.predicates(missing, round_number), strict=True):
+            if isinstance(predicate, Refusal):
+                row["refusals"].append({"task": self._task_names[atomic], "cause": predicate.cause})
+                self.say(
+                    f"round {round_number}: {self._task_names[atomic]!r} has no predicate, and waits: {predicate.cause}"
+                )
             else:
-                written[self._names[atomic]] = found.source
-        execution, most = joined(list(self._collection(number - 1).values())), self.budget.validation_states
-        tasks = [practice_task(execution, i, program, ages[i], most) for i, program in self._predicates(row).items()]
+                sources[self._task_names[atomic]] = predicate.source
+        execution, max_validation = (
+            joined(list(self._collection(round_number - 1).values())),
+            self.budget.validation_states,
+        )
+        tasks = [
+            practice_task(execution, i, program, ages[i], max_validation)
+            for i, program in self._predicates(row).items()
+        ]
         return [self._with_shaping(task) for task in tasks if task]
 
     def _predicates(self, row: Row) -> dict[int, Program]:
-        written = row["predicates"].items()
-        return {self._names.index(name): self.checker.check(source, "predicate") for name, source in written}
+        """Return the predicates whose sources are in `row` as checked programs, by atomic task."""
+        sources = row["predicates"].items()
+        return {self._task_names.index(name): self.checker.check(source, "predicate") for name, source in sources}
 
     def _folder(self, task: PracticeTask) -> Path:
         return self.ledger.folder / "bottlenecks" / f"task{task.atomic}"
 
     def _with_shaping(self, task: PracticeTask) -> PracticeTask:
+        """Return the task with the reward of its design search's champion as shaping, if there is one."""
         run = self._folder(task) / "search"
-        found = self.search and (run / "champion").is_dir()
-        return dataclasses.replace(task, shaping=shaping_of(run, self.checker)) if found else task
+        has_champion = self.search and (run / "champion").is_dir()
+        return dataclasses.replace(task, shaping=shaping_of(run, self.checker)) if has_champion else task
 
     def _by_owner(self, tasks: Sequence[PracticeTask]) -> dict[str, list[PracticeTask]]:
-        found = {owner: [task for task in tasks if self._owners[task.atomic] == owner] for owner in self._owners}
-        return {owner: own for owner, own in found.items() if own}
+        """Group tasks by the owner of their adapter, leaving out the owners that have none."""
+        grouped = {owner: [task for task in tasks if self._owners[task.atomic] == owner] for owner in self._owners}
+        return {owner: owner_tasks for owner, owner_tasks in grouped.items() if owner_tasks}
 
-    def _adapt(self, number: int, tasks: Sequence[PracticeTask]) -> Adapted:
+    def _adapt(self, round_number: int, tasks: Sequence[PracticeTask]) -> Adapted:
         def say(text: str) -> None:
-            self.say(f"round {number}: {text}")
+            self.say(f"round {round_number}: {text}")
 
-        say(f"practising {'; '.join(self._names[task.atomic] for task in tasks)}")
-        key, frames = self._key(_Use.PRACTICE, number), self.pretrained.frames
+        say(f"practising {'; '.join(self._task_names[task.atomic] for task in tasks)}")
+        key, frames = self._key(_Stream.PRACTICE, round_number), self.pretrained.frames
         return adapt(self._executor, self._registry, self._by_owner(tasks), frames, self.learner, self.budget, key, say)
 
     def _practice_row(self, owner: str, tasks: Sequence[PracticeTask], adapted: Adapted) -> Row:
+        """Return one adapter's entry in a round's `practice` list."""
         curve = adapted.curves[owner]
         return {
             "adapter": owner,
             "tasks": [
                 {
-                    "task": self._names[task.atomic],
+                    "task": self._task_names[task.atomic],
                     "states": task.counts[0],
                     "episodes": int(adapted.episodes[task.atomic]),
                     "paid": int(adapted.paid[task.atomic]),
@@ -203,14 +257,17 @@ class Evolution:
         }
 
     def _audit(self, row: Row) -> Row:
-        """On the same held-out starts in every round."""
-        definition, key = self._definition, self._key(_Use.HELD_OUT)
+        """Score the policy with the benchmark's own predicates, on the same held-out starts in every round."""
+        definition, key = self._definition, self._key(_Stream.HELD_OUT)
         executions = self._execute(range(len(self.plans)), self.budget.held_out_episodes, key)
-        every, lanes = joined(executions), [lane for own in [*self._rows, row] for lane in own["practice"]]
-        practised = {self._names.index(task["task"]) for lane in lanes for task in lane["tasks"]}
+        combined, practices = (
+            joined(executions),
+            [practice for round_row in [*self._rows, row] for practice in round_row["practice"]],
+        )
+        practised = {self._task_names.index(task["task"]) for practice in practices for task in practice["tasks"]}
         return audit.scores(definition, executions) | {
-            "agreement": audit.agreement(definition, every, self._predicates(row)),
+            "agreement": audit.agreement(definition, combined, self._predicates(row)),
             "siblings": audit.siblings(
-                definition, self._executor, self._registry, self.families, practised, every, key
+                definition, self._executor, self._registry, self.families, practised, combined, key
             ),
         }

@@ -1,4 +1,4 @@
-"""The sizes of pretraining and of a round."""
+"""The settings that the `budget` key of the `pretrain` and `evolve` commands gives."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -12,7 +12,15 @@ Episodes = Annotated[int, Ge(1), Le(4096)]
 
 @dataclass(frozen=True)
 class Pretraining:
-    """`demonstrations` is for each atomic task. The backbone and then the termination head get `updates` each."""
+    """The settings with which a backbone is pretrained on demonstrations.
+
+    Attributes:
+        demonstrations: The number of demonstrations of each atomic task.
+        updates: The number of gradient steps for the backbone, and then again for the termination head.
+        batch_size: The number of frames in each gradient step.
+        learning_rate: The peak of the one-cycle learning rate schedule.
+        seed: The pretraining's seed. It is separate from the run's, so that runs on different seeds share a backbone.
+    """
 
     demonstrations: Episodes
     updates: Annotated[int, Ge(1), Le(10**7)]
@@ -23,10 +31,17 @@ class Pretraining:
 
 @dataclass(frozen=True)
 class Budget:
-    """A round executes each seen composite task `rollouts` times, and scores every one on `held_out_episodes`.
+    """How much work pretraining and each round of SEES do.
 
-    Each adapter practises for `steps`, with `checkpoints`, which are validated on up to `validation_states` of each
-    bottleneck. `worlds` are executed at a time. `ppo` changes the learner's settings.
+    Attributes:
+        pretraining: The settings of the backbone's pretraining.
+        rollouts: The number of episodes of each seen composite task from which a round finds its bottleneck.
+        held_out_episodes: The number of episodes on which a round scores each composite task, seen or not.
+        steps: The number of environment steps for which each adapter practises in a round.
+        checkpoints: The number of times that the adapters are validated during a round's practice.
+        validation_states: The largest number of a bottleneck's start states that are set aside for validation.
+        worlds: The number of environments that step in parallel when plans are executed. Practice uses `ppo`'s `envs`.
+        ppo: Overrides for the hyperparameters of `AdapterPPO`.
     """
 
     pretraining: Pretraining

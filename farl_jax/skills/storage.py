@@ -1,4 +1,4 @@
-"""Pretrained backbones on disk."""
+"""Stores, caches and loads pretrained backbones, for `pretrain`, `evolve` and `load_skills`."""
 
 import dataclasses
 import json
@@ -20,11 +20,14 @@ from farl_jax.skills.settings import Pretraining
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.loading import digest_of
 
-BACKBONE = "backbone.npz"
-_RECIPE = ("backbones.py", "demonstrations.py", "policy.py", "pretraining.py")  # a change in these outdates the cache
+BACKBONE = "backbone.npz"  # The name of the backbone's file in a run's folder.
+# The text of these files is part of the cache key, so a change to any of them invalidates the cache.
+_PRETRAINING_SOURCES = ("backbones.py", "demonstrations.py", "policy.py", "pretraining.py")
 
 
 class Stored(NamedTuple):
+    """The contents of a backbone's file: the pretrained policy, and its benchmark's interface and atomic tasks."""
+
     pretrained: Pretrained
     interface: Interface
     instructions: list[str]
@@ -33,9 +36,10 @@ class Stored(NamedTuple):
 def pretrained_backbone(
     benchmark: LoadedBenchmark, backbone: Any, settings: Pretraining, say: Callable[[str], None]
 ) -> bytes:
-    """Return the contents of a pretrained backbone's file. `backbone` is as `choose_backbone` describes it.
+    """Return the contents of a pretrained backbone's file, from the cache or else by pretraining it.
 
-    A built-in backbone is kept in the user's cache. A user's own is not, since a change to its code would go unseen.
+    `backbone` is the JSON from `choose_backbone`, and `say` is called with progress messages. Only built-in backbones
+    are cached, because a change to the code of a user's backbone could not be detected.
     """
     env, instructions = benchmark.env, benchmark.definition.instructions
     path = cache_path(benchmark, backbone, settings) if isinstance(backbone, str) else None
@@ -43,12 +47,12 @@ def pretrained_backbone(
         return path.read_bytes()
     name = backbone if path else "backbone"
     say(f"pretraining the {name} on {settings.demonstrations} demonstrations of each atomic task")
-    frozen, base, frames, wandering = pretrain(
+    frozen, base, frames, random_obs = pretrain(
         benchmark, build_backbone(backbone, env.interface, instructions), settings
     )
-    about = json.dumps([FORMAT, backbone, dataclasses.asdict(env.interface), instructions])
-    arrays = {"weights": frozen.weights, "base": base, "frames": frames._asdict(), "wandering": wandering}
-    contents = pack_arrays({"about": about, **arrays})
+    metadata = json.dumps([FORMAT, backbone, dataclasses.asdict(env.interface), instructions])
+    arrays = {"weights": frozen.weights, "base": base, "frames": frames._asdict(), "wandering": random_obs}
+    contents = pack_arrays({"about": metadata, **arrays})
     if path:
         write_atomically(path, contents)
     return contents
@@ -56,16 +60,20 @@ def pretrained_backbone(
 
 def cache_path(benchmark: LoadedBenchmark, architecture: str, settings: Pretraining) -> Path:
     """Return the file in the user's cache for this pretraining of a built-in backbone."""
-    env, recipe = benchmark.env, [Path(__file__).with_name(name).read_text(encoding="utf-8") for name in _RECIPE]
-    digest = digest_of(repr([env.digest, env.physics, settings, recipe]).encode())
+    env, sources = (
+        benchmark.env,
+        [Path(__file__).with_name(name).read_text(encoding="utf-8") for name in _PRETRAINING_SOURCES],
+    )
+    digest = digest_of(repr([env.digest, env.physics, settings, sources]).encode())
     return Path(platformdirs.user_cache_dir("farl-jax"), "backbones", f"{env.name}-{architecture}-{digest}.npz")
 
 
 def load_backbone(path: Path) -> Stored:
+    """Read a file whose contents came from `pretrained_backbone`, and rebuild the backbone."""
     stored = load_arrays(path)
-    version, *about = json.loads(str(stored["about"]))
+    version, *metadata = json.loads(str(stored["about"]))
     check_format(version, path)
-    architecture, interface, instructions = about[0], Interface.from_json(about[1]), about[2]
+    architecture, interface, instructions = metadata[0], Interface.from_json(metadata[1]), metadata[2]
     backbone = build_backbone(architecture, interface, instructions)
     frozen = Frozen(backbone, stored["weights"], backbone.encode(instructions))
     pretrained = Pretrained(frozen, stored["base"], Frames(**stored["frames"]), stored["wandering"])

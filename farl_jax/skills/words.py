@@ -1,4 +1,4 @@
-"""Instructions and names as words."""
+"""Splits instructions and field names into words, for the built-in builder and the built-in backbones."""
 
 import re
 
@@ -6,4 +6,5 @@ _FILLERS = frozenset({"a", "an", "the", "it", "its", "of", "and", "then", "or"})
 
 
 def words(text: str) -> list[str]:
+    """Return the lower-case words of `text` in order, without fillers such as "the". Underscores separate words."""
     return [word for word in re.findall(r"[^\W_]+", text.casefold()) if word not in _FILLERS]
