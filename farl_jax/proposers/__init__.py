@@ -1,4 +1,8 @@
-"""Proposers, which write designs and diagnose them, and the providers through which an LLM does so."""
+"""Proposers, which write designs and diagnose trained ones for a search method.
+
+The default proposer is rule-based (`builtin`). The other one prompts an LLM (`llm`), which it reaches through a
+`Provider`. The names exported here are those that you need to write your own proposer or provider.
+"""
 
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
 from farl_jax.proposers.proposer import Proposer

@@ -1,4 +1,7 @@
-"""From a proposal to a design that can train, or to the cause of its refusal."""
+"""Checks a proposal and turns it into a design that can train.
+
+A failed check raises a `UserError`. `CheckedProposer` sends its message back to the proposer as the cause of refusal.
+"""
 
 from typing import Any, get_args
 
@@ -16,10 +19,12 @@ from farl_jax.proposers.coordinates import contrasts, responsive
 from farl_jax.proposers.request import Evidence, Proposal, Request
 from farl_jax.runs.episodes import Episodes
 
+# The maximum number of observation coordinates over which the profile `targeted_novelty` measures novelty.
 _GOAL_COORDINATES = 4
 
 
 def checked_design(proposal: Proposal, request: Request, checker: Checker) -> Design:
+    """Return the design that a proposal describes, after checking its programs, weights, learner and exploration."""
     observation = request.observation or proposal.observation
     if observation != RAW_OBSERVATION:
         require(checker, observation, "observe", "the observation program")
@@ -37,7 +42,10 @@ def checked_design(proposal: Proposal, request: Request, checker: Checker) -> De
 
 
 def require(checker: Checker, source: str, function: str | None, label: str) -> Program:
-    """A checked program that defines `function`, if one is named. A refusal starts with `label`."""
+    """Check a program and return it. It must define `function` (`observe` or `reward`), unless that is None.
+
+    The message of the `ProgramError` for a refused program starts with `label`.
+    """
     try:
         program = checker.check(source)
     except ProgramError as error:
@@ -48,6 +56,7 @@ def require(checker: Checker, source: str, function: str | None, label: str) -> 
 
 
 def check_weights(weights: dict[str, float], rewards: list[Program]) -> None:
+    """Raise a `UserError` for a weight whose name is not a summed term of any of the reward programs."""
     terms = sorted({name for program in rewards for name in program.terms if is_summed(name)})
     for name in weights:
         if name not in terms:
@@ -55,26 +64,36 @@ def check_weights(weights: dict[str, float], rewards: list[Program]) -> None:
 
 
 def check_metric(metric: str, evidence: Evidence) -> None:
+    """Raise a `UserError` unless a prediction on this task can be about `metric`."""
     if metric not in evidence.description.metrics:
         raise UserError(unknown("metric", metric, evidence.description.metrics))
 
 
 def reward_size(reward: Program, weights: dict[str, float]) -> float:
-    """What a step pays under random actions, in size. A rare bonus counts for a twentieth of itself."""
+    """Return the typical magnitude of the weighted reward per step under random actions, or 0.1 if that is zero.
+
+    A term counts for at least a twentieth of its extreme value, so that a rare bonus is not overlooked. The result is
+    used to scale the novelty bonus.
+    """
     sizes = {name: max(abs(mean), abs(low) / 20, abs(high) / 20) for name, (low, mean, high) in reward.terms.items()}
     return float(f"{sum(size * weights.get(n, 1.0) for n, size in sizes.items() if is_summed(n)):.2g}") or 0.1
 
 
 def exploration_for(profile: Any, evidence: Evidence, weight: float) -> Exploration:
-    """Novelty is over the coordinates that actions move; targeted, over those that mark the better episodes."""
+    """Return the exploration settings for a profile's name. `weight` is the largest novelty bonus per step.
+
+    The profile `novelty` measures novelty over the observation coordinates that respond to actions. `targeted_novelty`
+    uses those that distinguish better episodes from worse ones, if there are any. Each coordinate is scaled by its
+    standard deviation in the probe.
+    """
     if profile not in get_args(Profile):
         raise UserError(unknown("exploration", profile, get_args(Profile)))
     if profile not in NOVELTY_PROFILES:
         return Exploration(profile)
-    probe, marked = evidence.probe, []
+    probe, targets = evidence.probe, []
     if profile == "targeted_novelty":
-        marked = contrasts(Episodes.joined([probe, evidence.sensed]) if evidence.sensed else probe, _GOAL_COORDINATES)
-    coordinates = [contrast.coordinate for contrast in marked] or responsive(probe, evidence.description.interface)
+        targets = contrasts(Episodes.joined([probe, evidence.sensed]) if evidence.sensed else probe, _GOAL_COORDINATES)
+    coordinates = [contrast.coordinate for contrast in targets] or responsive(probe, evidence.description.interface)
     scales = (
         float(f"{scale:.2g}") or 1.0 for scale in probe.next_obs[:, coordinates].std(axis=0, dtype=float).round(6)
     )
@@ -82,6 +101,7 @@ def exploration_for(profile: Any, evidence: Evidence, weight: float) -> Explorat
 
 
 def _learner(proposal: Proposal, learners: tuple[Learner, ...]) -> Learner:
+    """Return the proposal's learner, after checking its hyperparameters and the bounds for tuning them."""
     templates = {learner.name: learner for learner in learners}
     if proposal.learner not in templates:
         raise UserError(unknown("learner", proposal.learner, templates))
@@ -96,10 +116,10 @@ def _learner(proposal: Proposal, learners: tuple[Learner, ...]) -> Learner:
             raise UserError(f"updates must be at most {limit}, not {settings['updates']}")
         return learner
 
-    real = [name for name, value in tunable_settings(template).items() if isinstance(value, float)]
+    real_valued = [name for name, value in tunable_settings(template).items() if isinstance(value, float)]
     for name, (low, high) in proposal.domain.items():
-        if name not in real:
-            raise UserError(unknown(f"real-valued hyperparameter of {template.name}", name, real))
+        if name not in real_valued:
+            raise UserError(unknown(f"real-valued hyperparameter of {template.name}", name, real_valued))
         if not low < high:
             raise UserError(f"the domain of {name} must run from a lower to a higher value, not from {low} to {high}")
         for bound in (low, high):

@@ -1,7 +1,7 @@
-"""An LLM's draft of a task file (FARL, B.1).
+"""Builds the prompt for an LLM's draft of a task, checks the draft, and renders it as a task file (FARL, B.1).
 
-The model fills in a form, and writes only the evaluator's functions. Those run in the checker's worker like any
-program, so nothing that it wrote runs in this process.
+`farl draft` calls these functions. The LLM's reply is structured data, whose only code is the evaluator's functions.
+Those run in the checker's worker like any program, so nothing that the LLM wrote runs in this process.
 """
 
 import ast
@@ -28,22 +28,28 @@ from farl_jax.tasks.quantities import quantities
 from farl_jax.tasks.rollouts import random_rollouts
 from farl_jax.tasks.task import LoadedTask, Total
 
-_MOST_XML = 30_000  # characters of a model that are shown
-_MOST_STEPS, _MOST_SECONDS = 5000, 120
+# The prompt shows at most this many characters of a MuJoCo model's XML.
+_MAX_XML = 30_000
+# These limit the length of a drafted episode.
+_MAX_STEPS, _MAX_SECONDS = 5000, 120
+# The draft's code may not use these names, which belong to the task file and to the program contract.
 _RESERVED = {"task", "reward", "observe", "Path", "Evaluator", "mujoco_task", "environment_task"}
 
 
+# The name of the function in `code` that detects a milestone, and a description of that milestone.
 class Milestone(Form):
     function: str
     meaning: str
 
 
+# The bounds between which a quantity of the MuJoCo model is drawn for each episode.
 class Range(Form):
     name: str
     low: list[float]
     high: list[float]
 
 
+# The reply for an existing environment, which needs only an evaluator. prompts/draft.md.jinja explains the fields.
 class EnvironmentDraft(Form):
     outcome: str
     total: Total
@@ -51,6 +57,7 @@ class EnvironmentDraft(Form):
     milestones: list[Milestone]
 
 
+# The reply for a MuJoCo model, which also sets the episode's length, the actuators and the observation.
 class ModelDraft(EnvironmentDraft):
     seconds: float
     control_hz: float
@@ -62,7 +69,8 @@ class ModelDraft(EnvironmentDraft):
     reward_only: list[str]
 
     def arguments(self) -> dict[str, Any]:
-        chosen = {
+        """Return the keyword arguments for `mujoco_task`, leaving out those that the draft left empty."""
+        values = {
             "seconds": self.seconds,
             "control_hz": self.control_hz,
             **({} if self.control == "model" else {"control": self.control, "strength": self.strength}),
@@ -71,12 +79,18 @@ class ModelDraft(EnvironmentDraft):
             "observed": self.observed,
             "reward_only": self.reward_only,
         }
-        return {name: value for name, value in chosen.items() if value not in ("", [], {})}
+        return {name: value for name, value in values.items() if value not in ("", [], {})}
 
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
-    """What a task is drafted for: the LLM's prompt, its reply's `form`, and how to build a task from a reply."""
+    """The MuJoCo model or the environment for which a task is drafted.
+
+    Attributes:
+        system_prompt: The prompt that describes it to the LLM.
+        form: The schema of the LLM's reply.
+        task: A function from a reply to the task on which the reply's evaluator is checked.
+    """
 
     system_prompt: str
     form: type[EnvironmentDraft]
@@ -84,22 +98,24 @@ class Subject:
 
 
 def model_subject(path: Path) -> Subject:
+    """Return the subject for drafting a task on the MuJoCo model in the file `path`."""
     spec, model = read_model(path)
-    data, offered = mujoco.MjData(model), quantities(model)
+    data, model_quantities = mujoco.MjData(model), quantities(model)
     mujoco.mj_forward(model, data)
-    rows = [[q.name, q.doc, str(getattr(data, q.array)[q.place].round(3).tolist())] for q in offered]
+    rows = [[q.name, q.doc, str(getattr(data, q.array)[q.place].round(3).tolist())] for q in model_quantities]
     fields = [["Field", "Meaning", "Value in the model's default pose"], *rows]
 
     def task(draft: ModelDraft) -> LoadedTask:
-        if draft.seconds * draft.control_hz > _MOST_STEPS or draft.seconds > _MOST_SECONDS:
-            raise UserError(f"an episode may have at most {_MOST_STEPS} steps and {_MOST_SECONDS} seconds")
-        unjudged = mujoco_task(path, goal="", evaluator=Evaluator("", lambda step: 0.0), **draft.arguments())
-        return build_task(path.stem, "", unjudged, "available", "native")
+        if draft.seconds * draft.control_hz > _MAX_STEPS or draft.seconds > _MAX_SECONDS:
+            raise UserError(f"an episode may have at most {_MAX_STEPS} steps and {_MAX_SECONDS} seconds")
+        without_evaluator = mujoco_task(path, goal="", evaluator=Evaluator("", lambda step: 0.0), **draft.arguments())
+        return build_task(path.stem, "", without_evaluator, "available", "native")
 
-    return Subject(render("draft.md", xml=spec.to_xml()[:_MOST_XML], fields=fields, modules=MODULES), ModelDraft, task)
+    return Subject(render("draft.md", xml=spec.to_xml()[:_MAX_XML], fields=fields, modules=MODULES), ModelDraft, task)
 
 
 def environment_subject(env: str) -> Subject:
+    """Return the subject for drafting a new evaluator for the existing environment `env`."""
     task = load_task(env, "available")
     fields = field_table(task.interface, Episodes.public(random_rollouts(task, 0, CHECK_EPISODES)))
     return Subject(
@@ -108,11 +124,15 @@ def environment_subject(env: str) -> Subject:
 
 
 def check_draft(subject: Subject, draft: EnvironmentDraft) -> None:
-    """Raises a `UserError` whose message goes back to the LLM."""
+    """Run the draft's evaluator on episodes of random actions, and raise a `UserError` if the draft is at fault.
+
+    The error's message goes back to the LLM.
+    """
     functions = _functions(draft)
     task = subject.task(draft)
     probe = random_rollouts(task, 0, CHECK_EPISODES)
     audit(task, probe)
+    # The checker runs reward programs, so wrap the evaluator's functions as the terms of one.
     terms = ", ".join(f"{name!r}: {name}(seen)" for name in functions)
     fields = EvaluatorStep._fields
     harness = (
@@ -128,7 +148,10 @@ def check_draft(subject: Subject, draft: EnvironmentDraft) -> None:
 
 
 def task_file(draft: EnvironmentDraft, goal: str, source: str) -> str:
-    """`source` is the environment's id, or the model's path from the file's folder."""
+    """Return the text of the task file for a draft.
+
+    `source` is the environment's id, or the path of the MuJoCo model relative to the task file's folder.
+    """
     arguments = draft.arguments() if isinstance(draft, ModelDraft) else None
     return (
         render("task_file.py", draft=draft, goal=goal, source=source, arguments=arguments, functions=_functions(draft))
@@ -137,12 +160,13 @@ def task_file(draft: EnvironmentDraft, goal: str, source: str) -> str:
 
 
 def _functions(draft: EnvironmentDraft) -> list[str]:
+    """Return the names of the score, milestone and optional `ends` functions, after checking the code's names."""
     tree = parse(draft.code)
     defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     names = {*defined, *(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))}
-    if taken := sorted(names & _RESERVED) or ["__main__"] * ("__main__" in draft.code):
-        raise UserError(f"the code may not use the name {taken[0]}")
-    wanted = ["score", *(milestone.function for milestone in draft.milestones)]
-    if missing := [name for name in wanted if name not in defined]:
+    if reserved := sorted(names & _RESERVED) or ["__main__"] * ("__main__" in draft.code):
+        raise UserError(f"the code may not use the name {reserved[0]}")
+    required = ["score", *(milestone.function for milestone in draft.milestones)]
+    if missing := [name for name in required if name not in defined]:
         raise UserError(f"the code does not define the function {missing[0]!r} with `def`")
-    return wanted + ["ends"] * ("ends" in defined)
+    return required + ["ends"] * ("ends" in defined)

@@ -1,4 +1,4 @@
-"""An LLM as the proposer."""
+"""The proposer that asks an LLM: it renders each request as a prompt, sends it, and parses the reply."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,8 +14,8 @@ from farl_jax.proposers.reply_schemas import WrittenHypothesis, design_form, lis
 from farl_jax.proposers.request import Proposal, Request
 from farl_jax.runs.entries import Call, Refusal
 
-# Asking again cannot help with these.
-_FINAL = {
+# The stop reasons after which asking again cannot help, each with the message that its refusal gets.
+_FINAL_STOP_REASONS = {
     DECLINED: "the model declined the request",
     "model_context_window_exceeded": "the prompt and its reply do not fit the model's context",
     UNRECORDED: "the recording has no reply to this request; replay needs the recorded run's task, seed and budget",
@@ -23,6 +23,8 @@ _FINAL = {
 
 
 class LlmProposer:
+    """A `Proposer` that makes one LLM call per request, and more if the reply cannot be parsed."""
+
     def __init__(self, client: LlmClient) -> None:
         self._client, self.repairs = client, client.settings.repairs
 
@@ -42,34 +44,41 @@ class LlmProposer:
 
 
 def answers(client: LlmClient, questions: list[Question], read: Callable[[int, str], list[Any]]) -> list[list[Any]]:
-    """A reply that cannot be read is a refusal, and its question goes out again with the cause."""
-    found: list[list[Any]] = [[] for _ in questions]
+    """Ask the questions, and return the items parsed from the replies, as one list per question.
+
+    `read(i, reply)` parses the reply to question `i`. If a reply is incomplete or `read` raises a `UserError`, a
+    `Refusal` is added to the list, and the question is asked again with the cause, up to `llm.repairs` times.
+    """
+    results: list[list[Any]] = [[] for _ in questions]
     pending = dict(enumerate(questions))
     for attempt in range(1, client.settings.repairs + 2):
         calls, pending = dict(zip(pending, client.ask(list(pending.values())), strict=True)), {}
         for i, call in calls.items():
             try:
-                found[i] += read(i, finished(call))
+                results[i] += read(i, finished(call))
             except UserError as error:
-                found[i].append(Refusal(str(error)))
+                results[i].append(Refusal(str(error)))
                 if not is_final(call):
-                    again = render("again.md", prompt=questions[i].prompt, cause=str(error))
-                    pending[i] = questions[i]._replace(label=f"{questions[i].label}-again{attempt}", prompt=again)
-    return found
+                    retry_prompt = render("again.md", prompt=questions[i].prompt, cause=str(error))
+                    pending[i] = questions[i]._replace(
+                        label=f"{questions[i].label}-again{attempt}", prompt=retry_prompt
+                    )
+    return results
 
 
 def finished(call: Call) -> str:
-    """The reply, if the model got to its end."""
+    """Return the reply's text, or raise a `UserError` if the model stopped before the end of it."""
     if call.stop_reason == FINISHED:
         return call.reply
-    causes = _FINAL | {CUT_OFF: "the reply was cut off at its limit on length"}
+    causes = _FINAL_STOP_REASONS | {CUT_OFF: "the reply was cut off at its limit on length"}
     raise UserError(f"{causes.get(call.stop_reason.partition(':')[0], 'the reply stopped early')} ({call.stop_reason})")
 
 
 def is_final(call: Call) -> bool:
-    return call.stop_reason.partition(":")[0] in _FINAL
+    """Tell whether the call stopped for a reason that asking again cannot fix."""
+    return call.stop_reason.partition(":")[0] in _FINAL_STOP_REASONS
 
 
-def _question(kind: str, asked: Request | DiagnosisRequest, prompt: str, form: Any) -> Question:
-    system = system_prompt(asked.evidence, isinstance(asked, Request) and asked.plain)
-    return Question(f"{'.'.join(map(str, asked.seed))}-{kind}", system, prompt, form)
+def _question(kind: str, request: Request | DiagnosisRequest, prompt: str, form: Any) -> Question:
+    system = system_prompt(request.evidence, isinstance(request, Request) and request.plain)
+    return Question(f"{'.'.join(map(str, request.seed))}-{kind}", system, prompt, form)

@@ -1,4 +1,4 @@
-"""Renders requests and inquiries as prompts, from the templates beside this file."""
+"""Renders the prompts for design and diagnosis requests, from the Jinja templates in the folder `prompts`."""
 
 import functools
 import json
@@ -20,13 +20,19 @@ from farl_jax.proposers.request import Evidence, Request
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Field, Interface
 
-MOST_PROMPT = 120_000  # characters after the system prompt, however long the run
-LEADERS = 12  # rows of the table of results
-_CONTRASTS = 6
+# The templates clip their parts so that a prompt, without the system prompt, stays under this many characters.
+MOST_PROMPT = 120_000
+# The number of best designs in a prompt's table of results.
+LEADERS = 12
+# The number of observation coordinates for which a prompt compares better and worse episodes.
+_CONTRASTS_SHOWN = 6
 
 
 def system_prompt(evidence: Evidence, plain: bool = False) -> str:
-    """The contract, the task and what sensing found: the same for every call of a run."""
+    """Return the system prompt, which is the same for every call of a run.
+
+    It holds the rules for programs, the task's description, and what the probe and the explorer found.
+    """
     description, probe, sensed = evidence.description, evidence.probe, evidence.sensed
     fields = field_table(description.interface, probe, sensed)
     task = {"description": description, "probe": probe, "sensed": sensed, "fields": fields}
@@ -34,40 +40,53 @@ def system_prompt(evidence: Evidence, plain: bool = False) -> str:
 
 
 def field_table(interface: Interface, probe: Episodes, sensed: Episodes | None = None) -> list[list[str]]:
-    """The heading, and a row for each field."""
-    shares, ranges = responsiveness(probe, interface), {"Range under random actions": probe}
+    """Return a table of the observation's fields as rows of text, with the heading first.
+
+    The ranges of values come from the `probe` and, if given, from the explorer's episodes `sensed`.
+    """
+    shares, episodes_by_heading = responsiveness(probe, interface), {"Range under random actions": probe}
     if sensed:
-        ranges["Under the explorer"] = sensed
-    rows = [["Field", "Shape", "Read from", "Meaning", *ranges, "Share of its change that actions explain"]]
+        episodes_by_heading["Under the explorer"] = sensed
+    rows = [
+        ["Field", "Shape", "Read from", "Meaning", *episodes_by_heading, "Share of its change that actions explain"]
+    ]
     for field in interface.fields:
-        where = _where(field) + (f" * {field.scale:g}" if field.scale != 1 else "")
+        location = _index_text(field) + (f" * {field.scale:g}" if field.scale != 1 else "")
         notes = [f"int32 codes {field.categories}"] * bool(field.categories) + ["for rewards only"] * field.reward_only
-        spreads = [_spread(field, episodes) for episodes in ranges.values()]
+        range_texts = [_range_text(field, episodes) for episodes in episodes_by_heading.values()]
         share = shares[np.ravel(field.index)].max()
-        rows.append([field.name, str(field.shape), where, "; ".join([field.doc, *notes]), *spreads, f"{share:.2f}"])
+        rows.append(
+            [field.name, str(field.shape), location, "; ".join([field.doc, *notes]), *range_texts, f"{share:.2f}"]
+        )
     return rows
 
 
 def request_prompt(request: Request, together: Sequence[Request] = ()) -> str:
-    """Requests that go out `together` cannot see each other's answers, so twins among them get a leaning each."""
-    asked = (request.operator, request.parents, request.observation)
-    twins = [other for other in together if (other.operator, other.parents, other.observation) == asked]
-    leans = len(twins) > 1 and request.diverse and not (request.plain or request.repair)
-    place = twins.index(request) if leans else None
-    return render("request.md", request=request, place=place, **_evidence(request.evidence))
+    """Return the prompt for a design request, where `together` holds all the requests that are sent with it.
+
+    Requests that are sent together cannot see each other's answers. If several ask for the same thing, each one's
+    position among them selects a different sort of design for it to favour (`LEANINGS` in operators.md.jinja).
+    """
+    signature = (request.operator, request.parents, request.observation)
+    identical = [other for other in together if (other.operator, other.parents, other.observation) == signature]
+    needs_leaning = len(identical) > 1 and request.diverse and not (request.plain or request.repair)
+    position = identical.index(request) if needs_leaning else None
+    return render("request.md", request=request, place=position, **_evidence_variables(request.evidence))
 
 
 def inquiry_prompt(inquiry: DiagnosisRequest) -> str:
-    return render("inquiry.md", inquiry=inquiry, **_evidence(inquiry.evidence))
+    """Return the prompt for a diagnosis request."""
+    return render("inquiry.md", inquiry=inquiry, **_evidence_variables(inquiry.evidence))
 
 
-def _evidence(evidence: Evidence) -> dict[str, Any]:
-    found = contrasts(evidence.recent[0], _CONTRASTS) if evidence.recent else []
-    named = [(coordinate_name(evidence.description.interface, contrast.coordinate), contrast) for contrast in found]
+def _evidence_variables(evidence: Evidence) -> dict[str, Any]:
+    strongest = contrasts(evidence.recent[0], _CONTRASTS_SHOWN) if evidence.recent else []
+    named = [(coordinate_name(evidence.description.interface, contrast.coordinate), contrast) for contrast in strongest]
     return {"evidence": evidence, "leaders": evidence.entries[:LEADERS], "contrasts": named}
 
 
-def _where(field: Field) -> str:
+def _index_text(field: Field) -> str:
+    """Describe where a field lies in the raw observation, such as `obs[3:6]`."""
     index = np.ravel(field.index)
     if len(index) == 1:
         return f"obs[{index[0]}]"
@@ -77,31 +96,32 @@ def _where(field: Field) -> str:
     return f"obs[{index[0]}:{index[-1] + 1}{f':{stride}' if stride > 1 else ''}]"
 
 
-def _spread(field: Field, probe: Episodes) -> str:
-    values = field.read(probe.next_obs)
+def _range_text(field: Field, episodes: Episodes) -> str:
+    values = field.read(episodes.next_obs)
     return f"{values.min():.3g} to {values.max():.3g}"
 
 
-def _clip(text: str, room: int) -> str:
-    return text if len(text) <= room else f"{text[:room]}\n[{len(text) - room} more characters are left out]\n"
+def _clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}\n[{len(text) - limit} more characters are left out]\n"
 
 
 def _fenced(source: str) -> str:
-    """The fence is longer than any that the source holds."""
+    """Wrap source in a Markdown code block, whose fence is longer than any run of backticks in the source."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", source))])
     return f"{fence}python\n{source.strip()}\n{fence}"
 
 
 def _schema(form: type[pydantic.BaseModel]) -> str:
-    """Without the titles and docstrings, which only repeat the names or address this package's readers."""
+    """Return compact JSON schema text, without the titles and docstrings, which tell an LLM nothing useful."""
 
-    def bare(entries: dict[str, Any]) -> dict[str, Any]:
+    def without_docs(entries: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in entries.items() if key not in ("title", "description")}
 
-    return json.dumps(json.loads(json.dumps(form.model_json_schema()), object_hook=bare), separators=(",", ":"))
+    return json.dumps(json.loads(json.dumps(form.model_json_schema()), object_hook=without_docs), separators=(",", ":"))
 
 
 def render(name: str, **values: Any) -> str:
+    """Render the template `prompts/NAME.jinja` with these variables."""
     return _templates().get_template(f"{name}.jinja").render(**values)
 
 

@@ -1,4 +1,7 @@
-"""A method's way to its proposer: ask, check, and send what fails back for repair."""
+"""The `Proposer` interface, and `CheckedProposer`, through which a method calls a proposer.
+
+`CheckedProposer` asks for proposals, checks each one, and sends those that fail back for repair.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
@@ -15,37 +18,64 @@ from farl_jax.proposers.request import Proposal, Repair, Request
 from farl_jax.runs.entries import Candidate, Origin, Refusal
 from farl_jax.tasks.rollouts import Rollouts
 
-LARGEST_REQUEST = 8  # designs, so that one LLM reply holds them all
+# The most designs that a method asks for in one request, so that one LLM reply can hold them all.
+LARGEST_REQUEST = 8
 Answer = TypeVar("Answer")
+# A design that passed the checks, and the proposal that it was made from.
 Passed = tuple[Design, Proposal]
 
 
 class LimitReached(Exception):
-    """The proposer may spend no more. Its message is the run's reason for stopping."""
+    """The proposer has reached its limit on money or tokens. The message becomes the run's reason for stopping."""
 
 
 class Proposer(Protocol):
-    """Writes designs. Its programs are text, and are checked in the worker like an LLM's.
+    """The interface of whatever writes designs for a search.
 
-    A class that inherits from this one needs only `propose`. A resumed run asks again for the wave that was
-    interrupted, so the same request should get the same answer; `Request.seed` is there to seed any randomness.
+    A proposer returns programs as source text, and they are checked in the worker process just as an LLM's are. A class
+    that inherits from this one needs only `propose`. A resumed run repeats the requests of the wave that was
+    interrupted, so the same request should get the same answer; seed any randomness with `Request.seed`.
 
     Attributes:
-        repairs: How often a refused proposal is sent back, as a request whose `repair` has the cause.
+        repairs: How many times a refused proposal is sent back, as a request whose `repair` holds the cause.
     """
 
     repairs: int = 0
 
     def propose(self, requests: Sequence[Request]) -> list[list[Proposal | Refusal]]:
-        """Return a list of up to `request.count` proposals for each request. They may be answered concurrently."""
+        """Write the designs that the requests ask for.
+
+        Args:
+            requests: Independent requests, which may be answered concurrently.
+
+        Returns:
+            One list for each request, in the same order, with up to `request.count` proposals. A `Refusal` in a list
+                records why a proposal could not be written.
+        """
 
     def diagnose(self, inquiries: Sequence[DiagnosisRequest]) -> list[list[Suggestion | Refusal]]:
-        """Return, for each request, explanations of why its designs fall short. FARL tests them."""
+        """Suggest why trained designs fall short, each time with a change that FARL can test.
+
+        Args:
+            inquiries: Independent requests, each with reports on the designs to explain.
+
+        Returns:
+            One list for each request, in the same order, with up to `count` suggestions. A `Refusal` in a list records
+                why a suggestion could not be made. By default the lists are empty.
+        """
         return [[] for _ in inquiries]
 
 
 class CheckedProposer:
-    """Serves one wave, and keeps its `refusals`. The `known` designs are those that a proposal must not repeat."""
+    """A wrapper around a proposer that returns only designs which pass the checks. Each wave gets a new one.
+
+    The `known` designs are those that a new proposal must not repeat. The `probe` is used to detect reversed rewards,
+    and `activity` is called with a line of text that says what the proposer is doing.
+
+    Attributes:
+        checker: The checker that traces programs in the worker process.
+        refusals: Everything that was refused during the wave, with the causes.
+    """
 
     def __init__(
         self,
@@ -57,76 +87,90 @@ class CheckedProposer:
     ) -> None:
         self._proposer, self.checker, self._probe, self._activity = proposer, checker, probe, activity
         self.refusals: list[Refusal] = []
-        self._designs: set[str] = set()
-        self._sources: dict[str, str] = {}
+        self._known_ids: set[str] = set()
+        self._known_sources: dict[str, str] = {}
         for design in known:
             self.remember_design(design)
 
     def remember_design(self, design: Design) -> None:
-        self._designs.add(design.id)
+        """Record a design and its programs as known, so that a later proposal that repeats it is recognised."""
+        self._known_ids.add(design.id)
         for source in (design.observation, design.reward):
-            self._sources.setdefault(semantic_id(source), source)
+            self._known_sources.setdefault(semantic_id(source), source)
 
     def propose(self, requests: Sequence[Request]) -> list[list[Candidate]]:
-        """For each request, the new designs that pass."""
+        """Return, for each request, the new designs that pass the checks at once or after repair."""
         if not requests:
             return []
         self._activity(f"proposing and checking: {', '.join(f'{r.operator} x {r.count}' for r in requests)}")
         drafts = [
             (proposal, request)
             for request, answers in zip(requests, self._proposer.propose(requests), strict=True)
-            for proposal in self._usable(answers)[: request.count]
+            for proposal in self._record_refusals(answers)[: request.count]
         ]
         candidates: dict[Request, list[Candidate]] = {request: [] for request in requests}
-        for (first, request), passed in zip(drafts, self.check_and_repair(drafts, new=True), strict=True):
+        for (original, request), passed in zip(drafts, self.check_and_repair(drafts, new=True), strict=True):
             if passed:
-                (design, told), parents = passed, tuple(parent.design.id for parent in request.parents)
-                origin = Origin(request.operator, parents, told.rationale, told.prediction, told.domain, first.rating)
+                (design, final), parents = passed, tuple(parent.design.id for parent in request.parents)
+                origin = Origin(
+                    request.operator, parents, final.rationale, final.prediction, final.domain, original.rating
+                )
                 candidates[request].append(Candidate(design, origin))
         return list(candidates.values())
 
     def diagnose(self, inquiries: Sequence[DiagnosisRequest]) -> list[list[Suggestion]]:
+        """Return up to `count` suggestions for each request. The changes that they suggest are not checked here."""
         self._activity(f"diagnosing: {', '.join(inquiry.role for inquiry in inquiries)}")
         answers = zip(inquiries, self._proposer.diagnose(inquiries), strict=True)
-        return [self._usable(found)[: inquiry.count] for inquiry, found in answers]
+        return [self._record_refusals(suggestions)[: inquiry.count] for inquiry, suggestions in answers]
 
     def check_and_repair(self, drafts: Sequence[tuple[Proposal, Request]], new: bool) -> list[Passed | None]:
-        """The design of each proposal, or of its repair. With `new`, one that is already known is refused."""
+        """Check proposals, and send those that fail back to the proposer up to `repairs` times.
+
+        Args:
+            drafts: Each proposal with the request that it answers.
+            new: Whether to refuse a design that is already known.
+
+        Returns:
+            For each draft, the design and the (perhaps repaired) proposal that gave it, or None if no attempt passed.
+        """
         passed: list[Passed | None] = [None] * len(drafts)
         pending = {i: proposal for i, (proposal, _) in enumerate(drafts)}
         for attempt in range(1, self._proposer.repairs + 2):
             repairs = {}
             for i, proposal in pending.items():
                 request = drafts[i][1]
-                if isinstance(found := self._examined(proposal, request, new), Design):
-                    self.remember_design(found)
-                    passed[i] = found, proposal
+                if isinstance(result := self._check_proposal(proposal, request, new), Design):
+                    self.remember_design(result)
+                    passed[i] = result, proposal
                 else:
-                    self.refusals.append(Refusal(found.cause, proposal.reward))
-                    repairs[i] = dataclasses.replace(request, count=1, seed=(*request.seed, i, attempt), repair=found)
+                    self.refusals.append(Refusal(result.cause, proposal.reward))
+                    repairs[i] = dataclasses.replace(request, count=1, seed=(*request.seed, i, attempt), repair=result)
             if not repairs or attempt > self._proposer.repairs:
                 break
             answers = zip(repairs, self._proposer.propose(list(repairs.values())), strict=True)
-            pending = {i: proposal for i, found in answers for proposal in self._usable(found)[:1]}
+            pending = {i: proposal for i, answer in answers for proposal in self._record_refusals(answer)[:1]}
         return passed
 
-    def _usable(self, answers: list[Answer | Refusal]) -> list[Answer]:
+    def _record_refusals(self, answers: list[Answer | Refusal]) -> list[Answer]:
+        """Add the refusals among the answers to `refusals`, and return the other answers."""
         self.refusals += [answer for answer in answers if isinstance(answer, Refusal)]
         return [answer for answer in answers if not isinstance(answer, Refusal)]
 
-    def _examined(self, proposal: Proposal, request: Request, new: bool) -> Design | Repair:
+    def _check_proposal(self, proposal: Proposal, request: Request, new: bool) -> Design | Repair:
+        """Return the proposal's design, or a `Repair` if it is invalid, is a repeat, or has a reversed reward."""
         try:
-            # A program that differs from a known one in comments or layout alone is that program.
+            # A program that differs from a known one only in comments or layout is replaced by the known source.
             observation, reward = (
-                self._sources.get(semantic_id(s), s) for s in (proposal.observation, proposal.reward)
+                self._known_sources.get(semantic_id(s), s) for s in (proposal.observation, proposal.reward)
             )
-            same = dataclasses.replace(proposal, observation=observation, reward=reward)
-            design = checked_design(same, request, self.checker)
+            canonical = dataclasses.replace(proposal, observation=observation, reward=reward)
+            design = checked_design(canonical, request, self.checker)
         except UserError as error:
             return Repair(proposal, str(error))
-        if new and design.id in self._designs:
+        if new and design.id in self._known_ids:
             return Repair(proposal, f"the search already has this design, as {design.id}; write another", repeated=True)
-        if reward not in self._sources.values() and (
+        if reward not in self._known_sources.values() and (
             terms := reversal(self.checker.check(reward), design.weights, self._probe)
         ):
             cause = "under random actions, episodes with a worse outcome are paid more"

@@ -1,4 +1,4 @@
-"""From an LLM's reply, which may be bare JSON or a chat message around it, to proposals and suggestions."""
+"""Parses an LLM's reply into proposals or suggestions. The reply may be bare JSON, or a chat message around it."""
 
 import json
 import re
@@ -16,11 +16,15 @@ from farl_jax.proposers.request import Proposal, Request
 from farl_jax.runs.entries import Refusal
 
 Filled = TypeVar("Filled", bound=Form)
-_MOST_OBJECTS = 100  # starts of a JSON object that are tried
+# At most this many positions in a reply are tried as the start of a JSON object.
+_MAX_JSON_STARTS = 100
 
 
 def proposals_in(reply: str, request: Request) -> list[Proposal | Refusal]:
-    """A reply with no JSON may still hold one program."""
+    """Return the proposals in a reply, with a refusal in place of each malformed one.
+
+    A reply without usable JSON is searched for a single program instead. If that fails too, a `UserError` is raised.
+    """
     learner = request.learners[0].name
     try:
         items = _items(reply, "designs", design_form(request))
@@ -36,41 +40,44 @@ def proposals_in(reply: str, request: Request) -> list[Proposal | Refusal]:
 
 
 def suggestions_in(reply: str, inquiry: DiagnosisRequest) -> list[Suggestion | Refusal]:
+    """Return the suggestions in a reply, with a refusal in place of each malformed one."""
     items = _items(reply, "hypotheses", WrittenHypothesis)
     return [item if isinstance(item, Refusal) else item.suggestion(inquiry) for item in items]
 
 
 def filled(form: type[Filled], data: Any) -> Filled:
+    """Validate JSON data against a schema and return the model, or raise a `UserError` that names the first fault."""
     try:
         return form.model_validate(data)
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise UserError(f"the reply does not follow the schema at `{place}`: {first['msg']}") from None
+        first_error = error.errors()[0]
+        location = ".".join(map(str, first_error["loc"]))
+        raise UserError(f"the reply does not follow the schema at `{location}`: {first_error['msg']}") from None
 
 
 def json_in(reply: str, key: str) -> dict[str, Any]:
-    """The last JSON object that has this key."""
-    text, decoder = without_thoughts(reply), json.JSONDecoder(strict=False)  # a string may hold a real line break
-    found, fault, end = None, "", 0
-    for start in list(re.finditer(r'\{\s*"', text))[:_MOST_OBJECTS]:
+    """Return the last JSON object in the reply that has this key, or raise a `UserError` if there is none."""
+    # `strict=False` accepts a literal line break inside a string.
+    text, decoder = without_thoughts(reply), json.JSONDecoder(strict=False)
+    last_match, fault, end = None, "", 0
+    for start in list(re.finditer(r'\{\s*"', text))[:_MAX_JSON_STARTS]:
         if start.start() >= end:
             try:
                 data, end = decoder.raw_decode(text, start.start())
-                found = data if key in data else found
+                last_match = data if key in data else last_match
             except (ValueError, RecursionError) as error:
                 fault = fault or f"the reply's JSON is not valid ({error})"
-    if found is None:
+    if last_match is None:
         raise UserError(fault or f"the reply holds no JSON object with `{key}`")
     try:
-        json.dumps(found, ensure_ascii=False).encode()
+        json.dumps(last_match, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise UserError("the reply's JSON escapes half of a character") from None
-    return found
+    return last_match
 
 
 def _items(reply: str, key: str, form: type[Filled]) -> list[Filled | Refusal]:
-    """An item at fault spoils no other."""
+    """Validate each item of the reply's list `key`. An invalid one becomes a refusal, unless all are, which raises."""
     if not isinstance(listed := json_in(reply, key)[key], list):
         raise UserError(f"the reply's `{key}` is not a list")
     items: list[Filled | Refusal] = []

@@ -1,4 +1,8 @@
-"""The forms that an LLM fills in, and their meaning. Structured output has no open dicts, so pairs come as lists."""
+"""The JSON schemas of an LLM's replies, as pydantic models that convert to proposals and suggestions.
+
+Structured output does not allow dicts with arbitrary keys, so the schemas use lists of named values instead. A model's
+docstring becomes part of its schema and can reach the LLM, so notes for developers go in comments.
+"""
 
 import dataclasses
 import functools
@@ -14,25 +18,31 @@ from farl_jax.proposers.request import OUTCOME, Proposal, Request
 from farl_jax.runs.entries import Prediction, Refusal
 from farl_jax.runs.hypotheses import Axis, Explanation
 
-_LONGEST_TEXT = 600  # characters that are kept of each statement, since they return in later prompts
+# Each statement in a reply is cut to this many characters, because later prompts quote it.
+_LONGEST_TEXT = 600
 
 
+# The base class of all reply schemas. It rejects infinities and NaN.
 class Form(pydantic.BaseModel, allow_inf_nan=False):
     def texts(self) -> dict[str, Any]:
+        """Return the fields by name, with each string cut to `_LONGEST_TEXT` characters."""
         return {name: value[:_LONGEST_TEXT] if isinstance(value, str) else value for name, value in self}
 
 
+# The value of one hyperparameter, or the weight of one reward term.
 class Setting(Form):
     name: str
     value: float
 
 
+# The range within which one hyperparameter may be tuned.
 class Bounds(Form):
     name: str
     low: float
     high: float
 
 
+# What the LLM expects of a reward. The fields are those of `Prediction`.
 class WrittenPrediction(Form):
     family: str
     mechanism: str = ""
@@ -46,16 +56,19 @@ class WrittenPrediction(Form):
     min_steps: int = 0
 
 
+# One design in the reply to a `plain` request. An empty `observation` means the raw observation.
 class WrittenPrograms(Form):
     rationale: str
     reward: str
     observation: str
 
     def proposal(self, learner: str) -> Proposal:
+        """Return this design as a proposal. `learner` is used unless the reply names a learner itself."""
         observation = self.observation if self.observation.strip() else RAW_OBSERVATION
         return Proposal(self.reward, learner, observation, rationale=self.texts()["rationale"])
 
 
+# One design in the reply to a `rated` request. The rating is clipped to [-1, 1].
 class RatedPrograms(WrittenPrograms):
     rating: float
 
@@ -63,6 +76,7 @@ class RatedPrograms(WrittenPrograms):
         return dataclasses.replace(super().proposal(learner), rating=min(max(self.rating, -1.0), 1.0))
 
 
+# One full design, which also chooses the learner and its settings.
 class WrittenDesign(WrittenPrograms):
     learner: str
     hyperparameters: list[Setting]
@@ -75,8 +89,8 @@ class WrittenDesign(WrittenPrograms):
     def proposal(self, learner: str) -> Proposal:
         return dataclasses.replace(
             super().proposal(self.learner),
-            hyperparameters=_pairs(self.hyperparameters),
-            weights=_pairs(self.weights),
+            hyperparameters=_as_dict(self.hyperparameters),
+            weights=_as_dict(self.weights),
             network=self.network,
             exploration=self.exploration,
             prediction=Prediction(**self.prediction.texts()) if self.prediction else None,
@@ -85,16 +99,18 @@ class WrittenDesign(WrittenPrograms):
 
 
 def design_form(request: Request) -> type[WrittenPrograms]:
+    """Return the schema of one design in the reply to this request."""
     return RatedPrograms if request.rated else WrittenPrograms if request.plain else WrittenDesign
 
 
 @functools.cache
 def listed(name: str, item: type[Form]) -> type[Form]:
-    """A reply with one list."""
+    """Return the schema of a reply whose only field, `name`, is a list of `item`."""
     fields: dict[str, Any] = {name: (GenericAlias(list, item), ...)}
     return pydantic.create_model(name.title(), __base__=Form, **fields)
 
 
+# One hypothesis in the reply to a diagnosis request. prompts/inquiry.md.jinja explains the fields.
 class WrittenHypothesis(Form):
     """`change` is a program on the axes that have one, and otherwise the name of what is chosen."""
 
@@ -114,15 +130,16 @@ class WrittenHypothesis(Form):
     confidence: float = 0.5
 
     def suggestion(self, inquiry: DiagnosisRequest) -> Suggestion | Refusal:
+        """Return this hypothesis as a suggestion, or a refusal if its subject is not among the request's designs."""
         designs = {report.entry.design.id: report.entry.design for report in inquiry.reports}
         if self.subject not in designs:
             return Refusal(unknown("subject", self.subject[:40], designs))
-        base, settings = Proposal.of(designs[self.subject], inquiry.learners), _pairs(self.settings)
-        rewritten = self.change.strip() != ""
+        base, settings = Proposal.of(designs[self.subject], inquiry.learners), _as_dict(self.settings)
+        has_program = self.change.strip() != ""
         changes: dict[Axis, dict[str, Any]] = {
-            "observation": {"observation": self.change if rewritten else RAW_OBSERVATION},
+            "observation": {"observation": self.change if has_program else RAW_OBSERVATION},
             "reward": {"reward": self.change, "weights": settings}
-            if rewritten
+            if has_program
             else {"weights": base.weights | settings},
             "learner": {"learner": self.change, "hyperparameters": settings, "network": "default"},
             "network": {"network": self.change},
@@ -130,13 +147,13 @@ class WrittenHypothesis(Form):
             "exploration": {"exploration": self.change},
             "relay": {},
         }
-        stated = {field.name: self.texts()[field.name] for field in dataclasses.fields(Explanation)}
-        stated |= {"value": min(max(self.value, 0.0), 10.0), "confidence": min(max(self.confidence, 0.0), 1.0)}
+        explanation = {field.name: self.texts()[field.name] for field in dataclasses.fields(Explanation)}
+        explanation |= {"value": min(max(self.value, 0.0), 10.0), "confidence": min(max(self.confidence, 0.0), 1.0)}
         readiness = self.change if self.axis == "relay" else ""
         return Suggestion(
-            self.subject, Explanation(**stated), dataclasses.replace(base, **changes[self.axis]), readiness
+            self.subject, Explanation(**explanation), dataclasses.replace(base, **changes[self.axis]), readiness
         )
 
 
-def _pairs(settings: list[Setting]) -> dict[str, float]:
+def _as_dict(settings: list[Setting]) -> dict[str, float]:
     return {setting.name: setting.value for setting in settings}

@@ -1,4 +1,4 @@
-"""What a method asks a proposer to write, and what it gets back."""
+"""The request with which a method asks a proposer for designs, and the proposals that it gets back."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -12,17 +12,27 @@ from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.task import LoadedTask
 
-# prompts/operators.md.jinja says what each asks for.
+# The ways to write a design. The first four are FARL's, and prompts/operators.md.jinja says what each one asks for.
 Operator = Literal[
     "fresh", "mutate", "rebalance", "cross",
     "reflect", "explore", "guard", "evolve", "one_term", "follow", "differ", "codesign",
 ]  # fmt: skip
+# The names of the metrics that a prediction can be about. `MILESTONE` is a prefix for a milestone's name.
 OUTCOME, TRAINING_OUTCOME, MILESTONE = "outcome", "training_outcome", "milestone:"
 
 
 @dataclass(frozen=True, eq=False)
 class TaskDescription:
-    """All that a proposer is told of a task, with the user's `hint`. It holds neither the task's name nor its code."""
+    """Everything that a proposer is told about a task. It holds neither the task's name nor its code.
+
+    Attributes:
+        goal: The task's goal in words.
+        outcome: What the evaluator measures, in words.
+        horizon: The maximum number of steps in an episode.
+        milestones: A description of each milestone, by name.
+        interface: The observation fields and the action space that programs can use.
+        hint: The user's advice to the proposer, or an empty string.
+    """
 
     goal: str
     outcome: str
@@ -33,17 +43,28 @@ class TaskDescription:
 
     @classmethod
     def of(cls, task: LoadedTask, hint: str = "") -> "TaskDescription":
-        stated = task.definition
-        return cls(stated.goal, stated.outcome, stated.horizon, dict(stated.milestones), task.interface, hint)
+        """Describe a loaded task.
+
+        Args:
+            task: The task to describe.
+            hint: The user's advice to the proposer.
+
+        Returns:
+            The parts of the task that a proposer may see.
+        """
+        definition = task.definition
+        return cls(
+            definition.goal, definition.outcome, definition.horizon, dict(definition.milestones), task.interface, hint
+        )
 
     @property
     def metrics(self) -> list[str]:
-        """What a prediction can be about."""
+        """The names of the metrics that a prediction can be about: both outcomes, and each milestone's rate."""
         return [OUTCOME, TRAINING_OUTCOME, *(MILESTONE + name for name in self.milestones)]
 
 
 class Lesson(NamedTuple):
-    """A retrieved hypothesis, and whether it was formed on the task at hand."""
+    """A hypothesis retrieved from FARL's scientific memory, and whether it was formed on the current task."""
 
     hypothesis: Hypothesis
     same_task: bool
@@ -51,7 +72,16 @@ class Lesson(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """The probe, the latest waves' episodes, the entries so far (best first), the explorer's episodes and memory."""
+    """What a search has observed so far, in the form in which a proposer may see it.
+
+    Attributes:
+        description: The task's goal, milestones, fields and actions.
+        probe: The episodes of random actions that were recorded before the search.
+        recent: The episodes of the last few waves, one item per wave, with the latest first.
+        entries: The designs trained so far with their results, best first.
+        sensed: The episodes of the briefly trained explorer, or None if the search has none.
+        lessons: Hypotheses retrieved from FARL's scientific memory.
+    """
 
     description: TaskDescription
     probe: Episodes
@@ -63,7 +93,21 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Proposal:
-    """An unchecked design. `hyperparameters` are changes to the request's learner of that name."""
+    """A design as a proposer writes it, before it has been checked.
+
+    Attributes:
+        reward: The source of the reward program.
+        learner: The name of one of the request's `learners`.
+        observation: The source of the observation program. The default passes the raw observation on.
+        hyperparameters: Changes to the hyperparameters of the request's learner of that name.
+        weights: Non-negative factors for the reward's terms, by name. A term that is not listed has the weight 1.
+        rationale: The proposer's reason for the design, in a sentence.
+        network: The name of the network, such as `default` or `wide`.
+        exploration: The name of the exploration profile, such as `native` or `novelty`.
+        prediction: What the proposer expects of the reward (FARL, Table A5), if it says so.
+        domain: The lower and upper bounds within which real-valued hyperparameters may be tuned, by name.
+        rating: The proposer's opinion of the design, from -1 to 1. A `rated` request asks for it.
+    """
 
     reward: str
     learner: str
@@ -79,6 +123,15 @@ class Proposal:
 
     @classmethod
     def of(cls, design: Design, templates: tuple[Learner, ...]) -> "Proposal":
+        """Turn a design back into a proposal, as the starting point for a variant of it.
+
+        Args:
+            design: The design to copy.
+            templates: The request's `learners`. The design's network is named relative to the one of the same name.
+
+        Returns:
+            A proposal with the design's programs, weights, learner, network and exploration profile, but no relay.
+        """
         learner = design.learner
         template = next((template for template in templates if template.name == learner.name), learner)
         return cls(
@@ -93,9 +146,13 @@ class Proposal:
 
 
 class Repair(NamedTuple):
-    """A refused proposal and the cause. `reversed_terms` are those that pay for the opposite of the outcome.
+    """A refused proposal, to be sent back to the proposer.
 
-    A `repeated` design has no fault but that the search already has it.
+    Attributes:
+        proposal: The proposal that was refused.
+        cause: The reason for the refusal.
+        reversed_terms: The reward's terms that favour worse outcomes, if that is the cause.
+        repeated: Whether the design's only fault is that the search already has it.
     """
 
     proposal: Proposal
@@ -106,14 +163,26 @@ class Repair(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """`count` designs, made by `operator` from `parents`, to be trained for `steps`.
+    """A method's request for designs.
 
-    `learners` are those permitted, with the batch shapes that the budget fixes; with `fixed_solver`, the
-    first is used as it is. `seed` sets this request apart from others like it. `observation` is a program
-    that the designs must use. With `repair`, the request is for that one proposal, mended.
-
-    A `plain` request is for programs alone, and is shown no results but its parents', the `others` and the
-    `failures`. A `rated` one also asks for the proposer's opinion of each.
+    Attributes:
+        operator: How to write the designs, such as `fresh`, or `mutate`, `rebalance` or `cross` with parents.
+        count: The number of designs to write.
+        evidence: The task's description, and what the search has observed so far.
+        learners: The learners that a design may use, with the batch shapes that the budget fixes.
+        steps: The number of environment steps for which the designs will train.
+        seed: Integers that distinguish this request from similar ones. Use them to seed any randomness.
+        parents: The trained designs that the operator works from.
+        observation: The source of an observation program that the designs must use, or None to leave it open.
+        repair: A refused proposal. If it is set, the request asks for a repaired version of that one proposal.
+        fixed_solver: Whether the designs use the first learner unchanged, whatever the proposals say about learner,
+            hyperparameters, network and exploration.
+        diverse: Whether an LLM is asked to make the designs differ from each other.
+        plain: Whether the request asks for programs only. Its prompt then shows no results except those of `parents`,
+            `others` and `failures`.
+        rated: Whether the proposer should also give each design a `rating`.
+        others: Further trained designs that are shown for comparison.
+        failures: Earlier refusals that are shown to the proposer.
     """
 
     operator: Operator

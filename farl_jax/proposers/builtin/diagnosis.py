@@ -1,4 +1,8 @@
-"""Diagnosis by rules (FARL, Table A7). Each rule reads one report, and may explain it with a change to test."""
+"""The built-in proposer's diagnosis, which follows fixed rules (FARL, Table A7).
+
+Each rule reads the report on one trained design. If it recognises a symptom, it yields an explanation with a change
+that would test it. `RULES` assigns the rules to FARL's three roles.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -23,6 +27,8 @@ Suggestions = Iterator[Suggestion]
 
 @dataclass(frozen=True)
 class Case:
+    """One design under diagnosis, with everything that a rule needs in order to make suggestions about it."""
+
     inquiry: DiagnosisRequest
     report: Report
     analysis: Analysis
@@ -34,22 +40,31 @@ class Case:
 
     @property
     def unchanged(self) -> Proposal:
+        """The design as a proposal, to which a rule applies its change."""
         return Proposal.of(self.design, self.inquiry.learners)
 
     @property
     def paid(self) -> dict[str, float]:
-        """What each summed term pays a step, late in training."""
+        """The weighted mean per step of each summed reward term, late in training."""
         return {name: change.late for name, change in self.report.terms.items() if is_summed(name)}
 
     @property
     def metric(self) -> str:
-        """Where the outcome is at its floor or ceiling, something that can still move."""
+        """The metric that a test should raise. It is the outcome, unless a success rate is too near 0 or 1 to move.
+
+        Near 1 it is the outcome in training, and near 0 it is the rate of the frontier milestone, if there is one.
+        """
         score, frontier = self.report.entry.score, self.report.frontier
         if not self.analysis.graded and score > 0.9:
             return TRAINING_OUTCOME
         return MILESTONE + frontier if frontier and not self.analysis.graded and score < 0.1 else OUTCOME
 
     def suggest(self, kind: str, claim: str, axis: Axis, value: float, observed: str = "", **change: Any) -> Suggestion:
+        """Return a suggestion about this design.
+
+        `kind`, `claim`, `axis`, `value` and `observed` are fields of `Explanation`. `change` has the fields of
+        `Proposal` to replace, and may also have a relay's `readiness`, or a `metric` to use instead of the default.
+        """
         readiness, metric = change.pop("readiness", ""), change.pop("metric", self.metric)
         explanation = Explanation(
             kind=kind,
@@ -65,16 +80,21 @@ class Case:
         return Suggestion(self.design.id, explanation, dataclasses.replace(self.unchanged, **change), readiness)
 
     def scaled(self, factors: dict[str, float]) -> dict[str, float]:
+        """Return the design's term weights, with the named ones multiplied by these factors."""
         weights = self.design.weights
         return weights | {name: number(weights.get(name, 1.0) * factor) for name, factor in factors.items()}
 
     def settings(self, **factors: float) -> dict[str, Any]:
+        """Return the design's hyperparameters, with the named ones multiplied by these factors and capped at 1."""
         settings = self.unchanged.hyperparameters
         return settings | {name: min(1.0, number(settings[name] * factor)) for name, factor in factors.items()}
 
 
 def farmed_reward(case: Case) -> Suggestions:
-    """Reward improves without task progression."""
+    """If the return is high without progress on the task, suggest removing the term that gives the most reward.
+
+    If no term would be left, a fresh reward is suggested instead.
+    """
     if not case.report.farmed:
         return
     term = max(case.paid, key=lambda name: case.paid[name])
@@ -88,8 +108,9 @@ def farmed_reward(case: Case) -> Suggestions:
 
 
 def heavy_penalties(case: Case) -> Suggestions:
-    costs = {name: -paid for name, paid in case.paid.items() if paid < 0}
-    gains = sum(paid for paid in case.paid.values() if paid > 0)
+    """If the penalties exceed 30% of the gains, suggest reducing their weights."""
+    costs = {name: -mean for name, mean in case.paid.items() if mean < 0}
+    gains = sum(mean for mean in case.paid.values() if mean > 0)
     if gains and sum(costs.values()) > 0.3 * gains:
         observed = f"penalties cost {sum(costs.values()):.3g} a step, against gains of {gains:.3g}"
         claim = f"The penalties ({', '.join(costs)}) discourage the actions that progress needs."
@@ -98,21 +119,24 @@ def heavy_penalties(case: Case) -> Suggestions:
 
 
 def unsteady_policy(case: Case) -> Suggestions:
-    """The optimiser overshoots, or training's progress is absent from the evaluation."""
+    """Suggest a lower learning rate if updates overshoot, and less entropy if only the noisy policy succeeds."""
     report, kl = case.report, case.report.learner_metrics.get("approx_kl")
     collapsed = [name for name, stage in report.stages.items() if stage.dynamics == "collapse"]
     if collapsed or (kl and kl.late > 0.05):
         observed = f"the rate of {collapsed[0]} collapses" if collapsed else "updates move the policy by over 0.05 nats"
         claim, settings = "Updates are too large, and undo what was learned.", case.settings(learning_rate=0.4)
         yield case.suggest("large updates", claim, "hyperparameters", 2, observed, hyperparameters=settings)
-    lost = report.outcome and not case.analysis.graded and report.outcome.late > report.entry.score + 0.25
-    if report.outcome and lost and "entropy_coefficient" in case.unchanged.hyperparameters:
+    worse_in_evaluation = (
+        report.outcome and not case.analysis.graded and report.outcome.late > report.entry.score + 0.25
+    )
+    if report.outcome and worse_in_evaluation and "entropy_coefficient" in case.unchanged.hyperparameters:
         observed = f"training succeeds at {report.outcome.late:.2g}, the evaluation at {report.entry.score:.2g}"
         claim, settings = "The policy relies on its own noise to get unstuck.", case.settings(entropy_coefficient=0.2)
         yield case.suggest("reliance on noise", claim, "hyperparameters", 2, observed, hyperparameters=settings)
 
 
 def slow_learning(case: Case) -> Suggestions:
+    """Suggest a higher learning rate, or a wider network if the outcome is not rising, and also a higher gamma."""
     outcome = case.report.outcome
     observed = f"the outcome in training goes from {outcome.early:.3g} to {outcome.late:.3g}" if outcome else ""
     if outcome is None or outcome.late > outcome.early:
@@ -127,7 +151,7 @@ def slow_learning(case: Case) -> Suggestions:
 
 
 def unseen_frontier(case: Case) -> Suggestions:
-    """The frontier event is hardly ever observed."""
+    """If training seldom reaches the frontier milestone, suggest other exploration profiles."""
     report, frontier = case.report, case.report.frontier
     if frontier is None or (rate := report.stages[frontier].training.late) > 0.2:
         return
@@ -144,7 +168,7 @@ def unseen_frontier(case: Case) -> Suggestions:
 
 
 def rare_practice(case: Case) -> Suggestions:
-    """Some policy reaches a milestone beyond which this learner seldom gets."""
+    """Suggest a relay if an earlier policy reaches a milestone, and this design seldom reaches the next one."""
     stages, start = case.report.stages, case.report.relay_from
     if start and (events := case.analysis.milestones[start]):
         following = list(stages)[list(stages).index(start) + 1]
@@ -157,7 +181,10 @@ def rare_practice(case: Case) -> Suggestions:
 
 
 def poor_representation(case: Case) -> Suggestions:
-    """Useful events occur, but the policy may not be able to tell them apart."""
+    """Suggest derived observation features, unless late training never reaches the frontier milestone.
+
+    Useful events then occur, but the policy may be unable to recognise them in its observation.
+    """
     report, interface = case.report, case.inquiry.evidence.description.interface
     if report.frontier is None or report.stages[report.frontier].training.late > 0:
         observation = observations.augmented(case.analysis, interface, case.rng)
@@ -167,7 +194,7 @@ def poor_representation(case: Case) -> Suggestions:
 
 
 def missing_incentive(case: Case) -> Suggestions:
-    """Better and worse trajectories differ in something that the reward ignores."""
+    """Suggest adding a term for something that distinguishes better episodes and that the reward ignores."""
     if (terms := recipe.parse(case.design.reward)) and not case.report.farmed:
         offers = rewards.offers(terms, case.analysis, case.inquiry.evidence.description.horizon, case.rng)
         if term := next(iter(offers), None):
@@ -176,19 +203,20 @@ def missing_incentive(case: Case) -> Suggestions:
 
 
 def earlier_findings(case: Case) -> Suggestions:
+    """Suggest the changes that were supported on other designs, where they apply to this one."""
     for lesson in case.inquiry.evidence.lessons:
         if changed := carried_over(case.unchanged, lesson):
-            told, observed = lesson.hypothesis.explanation, f"{lesson.hypothesis.id} was supported on another design"
-            yield case.suggest(told.kind, told.claim, told.axis, 3, observed, **vars(changed))
+            earlier, observed = lesson.hypothesis.explanation, f"{lesson.hypothesis.id} was supported on another design"
+            yield case.suggest(earlier.kind, earlier.claim, earlier.axis, 3, observed, **vars(changed))
 
 
 def rival_accounts(case: Case) -> Suggestions:
-    """Where the others add to the reward or blame the programs, the opposite."""
-    paid = {name: abs(paid) for name, paid in case.paid.items() if paid}
-    if len(paid) > 2:
-        term = min(paid, key=lambda name: paid[name])
+    """Suggest the opposite of adding to the reward or blaming the programs: drop a term, or change the learner."""
+    magnitudes = {name: abs(mean) for name, mean in case.paid.items() if mean}
+    if len(magnitudes) > 2:
+        term = min(magnitudes, key=lambda name: magnitudes[name])
         claim, weights = f"The term {term} only distracts from the others.", case.scaled({term: 0.0})
-        observed = f"it is the smallest, at {paid[term]:.3g} a step"
+        observed = f"it is the smallest, at {magnitudes[term]:.3g} a step"
         yield case.suggest(f"needless term ({term})", claim, "reward", 1, observed, weights=weights)
     blamed = {other.explanation.axis for other in case.inquiry.others if other.subject == case.design.id}
     if rivals := [learner for learner in case.inquiry.learners if learner.name != case.design.learner.name]:
@@ -210,12 +238,15 @@ RULES: dict[Role, tuple[Callable[[Case], Suggestions], ...]] = {
 
 
 def diagnose(inquiry: DiagnosisRequest) -> list[Suggestion]:
-    """The role's suggestions, the most telling first."""
-    analysis, found = analyse(inquiry.evidence), []
+    """Return the suggestions of the request's role, the most informative first.
+
+    Those that earlier tests have ruled out, or whose axis the request does not allow, are left out.
+    """
+    analysis, suggestions = analyse(inquiry.evidence), []
     for i, report in enumerate(inquiry.reports):
         case = Case(inquiry, report, analysis, np.random.default_rng([*inquiry.seed, i]))
         scope = case.design.learner.name, case.design.reward, inquiry.evidence.lessons
         for rule in RULES[inquiry.role]:
-            found += [s for s in rule(case) if not ruled_out(s.explanation.kind, *scope)]
-    found = [suggestion for suggestion in found if suggestion.explanation.axis in inquiry.axes]
-    return sorted(found, key=lambda suggestion: -suggestion.explanation.value)
+            suggestions += [s for s in rule(case) if not ruled_out(s.explanation.kind, *scope)]
+    suggestions = [suggestion for suggestion in suggestions if suggestion.explanation.axis in inquiry.axes]
+    return sorted(suggestions, key=lambda suggestion: -suggestion.explanation.value)

@@ -1,4 +1,4 @@
-"""What the built-in proposer takes from memory: changes that were supported, and explanations that failed."""
+"""Applies FARL's scientific memory in the built-in proposer: it repeats supported changes and skips failed ones."""
 
 import dataclasses
 
@@ -7,10 +7,14 @@ from farl_jax.proposers.request import Lesson, Proposal
 
 
 def carried_over(proposal: Proposal, lesson: Lesson) -> Proposal | None:
-    """The proposal with a supported change made to it, where that change applies and is new."""
-    found = lesson.hypothesis
-    before, after, axis = found.reference, found.treatment, found.explanation.axis
-    if found.state != "supported":
+    """Return the proposal with the change of a supported hypothesis, or None if that does not apply or is not new.
+
+    A change of program applies to the same program on the same task. A change of exploration or of hyperparameters
+    applies to the same learner on any task.
+    """
+    hypothesis = lesson.hypothesis
+    before, after, axis = hypothesis.reference, hypothesis.treatment, hypothesis.explanation.axis
+    if hypothesis.state != "supported":
         return None
     changed, same_learner = proposal, proposal.learner == before.learner.name
     if axis == "observation" and lesson.same_task and proposal.observation == before.observation:
@@ -20,16 +24,20 @@ def carried_over(proposal: Proposal, lesson: Lesson) -> Proposal | None:
     if axis == "exploration" and same_learner:
         changed = dataclasses.replace(proposal, exploration=after.exploration.profile)
     if axis == "hyperparameters" and same_learner:
-        moved = dict(tunable_settings(after.learner).items() - tunable_settings(before.learner).items())
-        changed = dataclasses.replace(proposal, hyperparameters=proposal.hyperparameters | moved)
+        new_settings = dict(tunable_settings(after.learner).items() - tunable_settings(before.learner).items())
+        changed = dataclasses.replace(proposal, hyperparameters=proposal.hyperparameters | new_settings)
     return None if changed == proposal else changed
 
 
 def ruled_out(kind: str, learner: str, reward: str, lessons: list[Lesson]) -> bool:
-    """A falsified explanation stays open for another learner or reward: a finding keeps its scope."""
+    """Tell whether an explanation of this kind was falsified or exhausted for this task, learner and reward.
+
+    A finding holds only under its own conditions, so the explanation stays open for another learner or reward.
+    """
     return any(
         same_task
-        and found.state in ("falsified", "exhausted")
-        and (found.explanation.kind, found.reference.learner.name, found.reference.reward) == (kind, learner, reward)
-        for found, same_task in lessons
+        and hypothesis.state in ("falsified", "exhausted")
+        and (hypothesis.explanation.kind, hypothesis.reference.learner.name, hypothesis.reference.reward)
+        == (kind, learner, reward)
+        for hypothesis, same_task in lessons
     )

@@ -1,4 +1,8 @@
-"""Answers each operator of a request."""
+"""The built-in proposer, with a function for each operator that a request can name.
+
+Each of these functions takes the request, the proposal's index within it (`slot`) and a random generator, and returns
+one proposal. `_WRITERS` maps the operators to them.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -17,7 +21,7 @@ from farl_jax.runs.entries import Entry, Refusal
 
 
 class BuiltinProposer:
-    """The same request always gets the same answer."""
+    """A `Proposer` that draws designs from statistics of the evidence. The same request always gets the same answer."""
 
     repairs = 2
 
@@ -29,67 +33,78 @@ class BuiltinProposer:
 
 
 def answer(request: Request) -> list[Proposal | Refusal]:
+    """Return the proposals for one request. A design that was refused as a repeat is replaced by a new draw."""
     if request.repair and not request.repair.repeated:
-        return [_turned(request.repair)]
+        return [_flip_reversed_terms(request.repair)]
     write = _WRITERS[request.operator]
     drawn = (write(request, slot, np.random.default_rng([*request.seed, slot])) for slot in range(request.count))
-    return [_described(proposal, request) for proposal in drawn]
+    return [_with_prediction_and_domain(proposal, request) for proposal in drawn]
 
 
-def _described(proposal: Proposal, request: Request) -> Proposal:
-    """With its prediction record, and the domain of its hyperparameters."""
+def _with_prediction_and_domain(proposal: Proposal, request: Request) -> Proposal:
+    """Add the reward's prediction record, and the bounds within which the hyperparameters may be tuned."""
     template = next((learner for learner in request.learners if learner.name == proposal.learner), None)
     terms = recipe.parse(proposal.reward)
     prediction = rewards.prediction(terms) if terms else None
     return dataclasses.replace(proposal, prediction=prediction, domain=solvers.domain(template) if template else {})
 
 
-def _turned(repair: Repair) -> Proposal | Refusal:
+def _flip_reversed_terms(repair: Repair) -> Proposal | Refusal:
+    """Repair a reversed reward by negating the terms at fault. No other fault can be repaired."""
     if not (repair.reversed_terms and (terms := recipe.parse(repair.proposal.reward))):
         return Refusal("the built-in proposer can repair only a reversed reward of its own")
-    turned = [term._replace(weight=-term.weight) if term.name in repair.reversed_terms else term for term in terms]
-    return dataclasses.replace(repair.proposal, reward=recipe.render(turned))
+    flipped = [term._replace(weight=-term.weight) if term.name in repair.reversed_terms else term for term in terms]
+    return dataclasses.replace(repair.proposal, reward=recipe.render(flipped))
 
 
 def _fresh(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
+    """Draw a design from scratch. Three of every eight slots get an observation program other than the raw one."""
     description, analysis = request.evidence.description, analyse(request.evidence)
     terms, learner = rewards.fresh(analysis, description.horizon, rng), solvers.learner_for(slot, request.learners)
-    view = {2: observations.augmented, 5: observations.augmented, 7: observations.subset}.get(slot % 8)
+    draw_observation = {2: observations.augmented, 5: observations.augmented, 7: observations.subset}.get(slot % 8)
     proposal = Proposal(
         reward=recipe.render(terms),
         learner=learner.name,
-        observation=view(analysis, description.interface, rng) if view else RAW_OBSERVATION,
+        observation=draw_observation(analysis, description.interface, rng) if draw_observation else RAW_OBSERVATION,
         hyperparameters=solvers.drawn(learner, analysis, description.horizon, rng),
         rationale=f"drawn from the signals that go with the outcome, led by {terms[0].name}",
         exploration="novelty" if analysis.blind and rng.random() < 0.5 else "native",
     )
     for lesson in request.evidence.lessons:
-        if rng.random() < 0.7:  # the rest stay free to show that it does not hold here
+        # Some designs are left without the lesson's change, so that they can show if it does not help here.
+        if rng.random() < 0.7:
             proposal = carried_over(proposal, lesson) or proposal
     return proposal
 
 
 def _mutate(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
-    foreign = recipe.parse(request.parents[0].design.reward) is None
-    if request.observation or not (foreign or rng.random() < 0.2):
+    """Add or drop a reward term, or sometimes draw a new observation program and new hyperparameters instead.
+
+    A reward that this proposer did not write gets the second kind of change, unless the request fixes the observation.
+    """
+    written_elsewhere = recipe.parse(request.parents[0].design.reward) is None
+    if request.observation or not (written_elsewhere or rng.random() < 0.2):
         return _one_term(request, slot, rng)
-    parent, view = request.parents[0], _view(request, rng)
+    parent, observation = request.parents[0], _draw_observation(request, rng)
     settings = solvers.perturbed(parent.design.learner, rng)
     rationale = "the parent's reward, with new features and solver settings"
-    return dataclasses.replace(_copy(parent, request), observation=view, hyperparameters=settings, rationale=rationale)
+    return dataclasses.replace(
+        _copy(parent, request), observation=observation, hyperparameters=settings, rationale=rationale
+    )
 
 
-def _view(request: Request, rng: np.random.Generator) -> str:
-    view = observations.subset if rng.random() < 0.3 else observations.augmented
-    return view(analyse(request.evidence), request.evidence.description.interface, rng)
+def _draw_observation(request: Request, rng: np.random.Generator) -> str:
+    draw = observations.subset if rng.random() < 0.3 else observations.augmented
+    return draw(analyse(request.evidence), request.evidence.description.interface, rng)
 
 
 def _one_term(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
-    return _changed(_copy(request.parents[0], request), request, rng) or _fresh(request, slot, rng)
+    """Add or drop one of the parent's reward terms, or draw a fresh design if its reward cannot be parsed."""
+    return _add_or_drop_term(_copy(request.parents[0], request), request, rng) or _fresh(request, slot, rng)
 
 
-def _changed(child: Proposal, request: Request, rng: np.random.Generator) -> Proposal | None:
-    """With a term more or less; None for a reward that another hand wrote."""
+def _add_or_drop_term(child: Proposal, request: Request, rng: np.random.Generator) -> Proposal | None:
+    """Return the proposal with one reward term added or dropped, or None if this proposer did not write its reward."""
     if (terms := recipe.parse(child.reward)) is None:
         return None
     changed = rewards.mutated(terms, analyse(request.evidence), request.evidence.description.horizon, rng)
@@ -100,14 +115,14 @@ def _changed(child: Proposal, request: Request, rng: np.random.Generator) -> Pro
 
 
 def _reflect(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
-    """Anew where the parent is no better than random actions, and otherwise a change of terms or of weights."""
+    """Start afresh if the parent is no better than random actions, and otherwise change its terms or its weights."""
     if request.parents[0].score <= request.evidence.probe.outcome.mean():
         return _fresh(request, slot, rng)
     return (_one_term if rng.random() < 0.5 else _rebalance)(request, slot, rng)
 
 
 def _unlike(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
-    """Of a few fresh rewards, the one whose terms are furthest from those of the nearest design shown."""
+    """Draw four fresh designs, and return the one whose terms differ most from the closest design in the request."""
 
     def names(reward: str) -> set[str]:
         return {term.name for term in recipe.parse(reward) or []}
@@ -118,21 +133,26 @@ def _unlike(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
 
 
 def _evolve(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
+    """Cross the parents, and then add or drop a reward term one to three times."""
     child = _cross(request, slot, rng)
-    if recipe.parse(child.reward) is None:  # another hand's terms cannot be changed
-        return dataclasses.replace(child, observation=_view(request, rng), rationale="a cross, with new features")
+    # The terms of a reward that this proposer did not write cannot be edited, so change the observation instead.
+    if recipe.parse(child.reward) is None:
+        return dataclasses.replace(
+            child, observation=_draw_observation(request, rng), rationale="a cross, with new features"
+        )
     for _ in range(rng.integers(1, 4)):
-        child = _changed(child, request, rng) or child
+        child = _add_or_drop_term(child, request, rng) or child
     return dataclasses.replace(child, rationale="terms from both parents, and then up to three changes")
 
 
 def _codesign(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
+    """Improve the parent as `_reflect` does, and half of the time also draw a new observation program."""
     child = _reflect(request, slot, rng)
-    return dataclasses.replace(child, observation=_view(request, rng)) if rng.random() < 0.5 else child
+    return dataclasses.replace(child, observation=_draw_observation(request, rng)) if rng.random() < 0.5 else child
 
 
 def _rebalance(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
-    """Through weights, so that the child needs no compile of its own."""
+    """Reweight the parent's terms and perturb its hyperparameters. The programs are unchanged, so nothing compiles."""
     parent = request.parents[0]
     weights, curve = parent.design.weights, parent.lanes[0].result.curve
     means = curve[-1].terms if curve else {term.name: 0.0 for term in recipe.parse(parent.design.reward) or []}
@@ -146,12 +166,16 @@ def _rebalance(request: Request, slot: int, rng: np.random.Generator) -> Proposa
 
 
 def _cross(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
+    """Mix the terms of both parents' rewards, and take the rest of the design from one of them.
+
+    If either reward cannot be parsed, the first parent's reward is combined with the rest of the second's design.
+    """
     first, second = pair = request.parents[0], request.parents[-1]
-    solver = _copy(pair[rng.integers(2)], request)
-    ours, theirs = (recipe.weighted(parent.design.reward, parent.design.weights) for parent in pair)
-    if ours and theirs:
-        reward = recipe.render(rewards.crossed(ours, theirs, rng))
-        return dataclasses.replace(solver, reward=reward, weights={}, rationale="terms from both parents")
+    base = _copy(pair[rng.integers(2)], request)
+    first_terms, second_terms = (recipe.weighted(parent.design.reward, parent.design.weights) for parent in pair)
+    if first_terms and second_terms:
+        reward = recipe.render(rewards.crossed(first_terms, second_terms, rng))
+        return dataclasses.replace(base, reward=reward, weights={}, rationale="terms from both parents")
     rationale = "the first parent's reward, with the second's observation and solver"
     return dataclasses.replace(
         _copy(second, request), reward=first.design.reward, weights=first.design.weights, rationale=rationale

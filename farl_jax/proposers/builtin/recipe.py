@@ -1,4 +1,7 @@
-"""A reward as a list of weighted terms, to and from its source. The source is the only record of it."""
+"""Converts between a list of weighted reward terms and the source of a reward program.
+
+A run stores only the source, so the built-in proposer parses a parent's source in order to edit its terms.
+"""
 
 import ast
 import json
@@ -8,6 +11,7 @@ from typing import NamedTuple
 from farl_jax.proposers.builtin.signals import number
 
 _HEADER = '"""Written by the built-in proposer."""\n\nimport jax.numpy as jnp\n'
+# The next two fragments implement first-time bonuses. The episode memory records which events have already happened.
 _FIRST = "    first = {name: now & ~step.memory[name] for name, now in events(step).items()}\n"
 _REMEMBER = """
 
@@ -17,7 +21,14 @@ def remember(step):
 
 
 class Term(NamedTuple):
-    """`weight * code`, or the constant `weight` without code. With `once`, an event that pays the first time only."""
+    """One term of a reward, whose value is `weight * code`.
+
+    Attributes:
+        name: The term's key in the dict that the reward program returns.
+        weight: The coefficient that is written into the source.
+        code: An expression over `step`. If it is empty, the term is the constant `weight`.
+        once: Whether `code` is an event that is rewarded only the first time that it happens in an episode.
+    """
 
     name: str
     weight: float
@@ -26,7 +37,7 @@ class Term(NamedTuple):
 
 
 def render(terms: Iterable[Term]) -> str:
-    """Of two terms with one name, the first is kept."""
+    """Return the source of a reward program with these terms. If two terms have the same name, the first is kept."""
     by_key: dict[str, Term] = {}
     for term in terms:
         by_key.setdefault(json.dumps(term.name), term)
@@ -38,7 +49,7 @@ def render(terms: Iterable[Term]) -> str:
 
 
 def parse(source: str) -> list[Term] | None:
-    """The terms of a source that `render` wrote; None for any other program."""
+    """Return the terms of a program that `render` wrote, or None for any other program."""
     if not source.startswith(_HEADER):
         return None
     returned: dict[str, dict[str, ast.expr]] = {"events": {}, "reward": {}}
@@ -68,17 +79,22 @@ def parse(source: str) -> list[Term] | None:
 
 
 def weighted(source: str, weights: dict[str, float]) -> list[Term]:
-    """The terms of a source that `render` wrote, with a design's weights worked in and those at zero left out."""
+    """Return a program's terms multiplied by a design's weights, without those that become zero.
+
+    The list is empty for a program that `render` did not write.
+    """
     terms = (term._replace(weight=term.weight * weights.get(term.name, 1.0)) for term in parse(source) or [])
     return [term for term in terms if term.weight]
 
 
 def _function(name: str, preamble: str, entries: dict[str, str]) -> str:
+    """Return the source of a function of `step` that runs `preamble` and returns `entries` as a dict."""
     body = "".join(f"        {key}: {expression},\n" for key, expression in entries.items())
     return f"\n\ndef {name}(step):\n{preamble}    return {{\n{body}    }}\n"
 
 
 def _expression(key: str, term: Term) -> str:
+    """Return the source of a term's value, with parentheses around its code where they may be needed."""
     weight = number(term.weight)
     if not term.code:
         return f"{weight}"

@@ -1,6 +1,8 @@
-"""Draws rewards from an analysis, and revises them.
+"""Draws the terms of a reward from an `Analysis`, and mutates, crosses and reweights existing rewards.
 
-Weights are in units of the main incentive: a dense driver's SD under random actions, or the last stage's bonus.
+Weights are scaled so that the main incentive has a size of about 1. That incentive is either a dense signal, measured
+in its standard deviations under random actions, or the bonus for the last milestone. The argument `unit` is the size
+per step that dense terms should have; see `dense_unit`.
 """
 
 import dataclasses
@@ -22,13 +24,14 @@ def log_uniform(rng: Rng, low: float, high: float) -> float:
 
 
 def draw(ranked: Sequence[Ranked], rng: Rng, temperature: float) -> Ranked:
-    """One of the ranked signals, by a softmax of the correlations' strengths."""
+    """Sample one of the ranked signals, by a softmax over their absolute correlations."""
     strength = np.array([abs(entry.correlation) for entry in ranked]) / temperature
     odds = np.exp(strength - strength.max())
     return ranked[rng.choice(len(ranked), p=odds / odds.sum())]
 
 
 def fresh(analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
+    """Draw the terms of a new reward, with the main incentive first."""
     if analysis.chains and not analysis.graded and rng.random() < 0.75:
         return chain_terms(analysis, rng) + (stage_terms(analysis, rng) if rng.random() < 0.5 else [])
     terms = stage_terms(analysis, rng)
@@ -46,7 +49,7 @@ def fresh(analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
 
 
 def offers(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
-    """Terms that a reward lacks."""
+    """Draw terms that could be added to a reward, leaving out those that it already has."""
     unit, names = dense_unit(analysis, horizon), {term.name for term in terms}
     drawn = [
         *hinted_terms(analysis, unit, rng),
@@ -60,7 +63,7 @@ def offers(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> lis
 
 
 def mutated(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
-    """One structural change: a term that the parent lacks comes in, or a lesser one goes."""
+    """Return the terms with one new term added, or with one dropped. The first term is never dropped."""
     new = offers(terms, analysis, horizon, rng)
     if len(terms) > 1 and (not new or len(terms) >= 10 or rng.random() < 0.2):
         dropped = rng.integers(1, len(terms))
@@ -69,71 +72,94 @@ def mutated(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> li
 
 
 def prediction(terms: list[Term]) -> Prediction:
-    """What follows from the form of a reward's terms."""
+    """Return a reward's prediction record, which is derived from the kinds of terms that it has."""
     forms = {
         "first-time bonuses": [term.name for term in terms if term.once],
         "dense gains": [term.name for term in terms if term.code and not term.once and term.weight > 0],
         "survival": [term.name for term in terms if not term.code and term.weight > 0],
         "costs": [term.name for term in terms if not term.once and term.weight < 0],
     }
-    lasting = forms["dense gains"] + forms["survival"]
+    repeatable = forms["dense gains"] + forms["survival"]
     return Prediction(
         family=" + ".join(form for form, names in forms.items() if names),
         mechanism="; ".join(f"{form}: {', '.join(names)}" for form, names in forms.items() if names),
         behaviour=f"{terms[0].name} pays more as training goes on, and the outcome rises with it",
         falsifier="the return rises while the outcome does not",
-        risks=f"{', '.join(lasting)} may be collected without progress" if lasting else "",
-        temporal_role="maintenance" if lasting else "acquisition",
+        risks=f"{', '.join(repeatable)} may be collected without progress" if repeatable else "",
+        temporal_role="maintenance" if repeatable else "acquisition",
     )
 
 
 def crossed(first: list[Term], second: list[Term], rng: Rng) -> list[Term]:
-    """The first parent's leading term, one version of each shared term, and most of the others."""
+    """Combine two rewards into one of at most 12 terms.
+
+    It has the first parent's leading term, one parent's version of each shared term, and about 60% of the others.
+    """
     versions: dict[str, list[Term]] = {}
     for term in [*first, *second]:
         versions.setdefault(term.name, []).append(term)
-    kept = [v for name, v in versions.items() if name == first[0].name or len(v) > 1 or rng.random() < 0.6]
-    return [v[rng.integers(len(v))] for v in kept][:12]
+    inherited = [
+        options for name, options in versions.items() if name == first[0].name or len(options) > 1 or rng.random() < 0.6
+    ]
+    return [options[rng.integers(len(options))] for options in inherited][:12]
 
 
 def rebalancing(means: dict[str, float], rng: Rng) -> dict[str, float]:
-    """Positive factors for terms with these weighted means a step. Penalties that outweigh the gains shrink."""
+    """Draw a positive factor for each term's weight, given each term's weighted mean per step.
+
+    If the penalties outweigh the gains, their factors are halved.
+    """
     gains, losses = (sum(abs(mean) for mean in means.values() if sign * mean > 0) for sign in (1, -1))
-    smothered = losses > gains > 0
-    return {name: log_uniform(rng, 0.6, 1.67) * (0.5 if smothered and mean < 0 else 1) for name, mean in means.items()}
+    penalties_dominate = losses > gains > 0
+    return {
+        name: log_uniform(rng, 0.6, 1.67) * (0.5 if penalties_dominate and mean < 0 else 1)
+        for name, mean in means.items()
+    }
 
 
 def dense_unit(analysis: Analysis, horizon: int) -> float:
-    """Beside one-time bonuses, a dense term must not add up to more than they do."""
+    """Return the size per step of a dense term.
+
+    If the reward is built on first-time bonuses, it is small enough that an episode's sum does not swamp them.
+    """
     return 2 / horizon if analysis.stages and not analysis.graded else 1.0
 
 
 def stage_terms(analysis: Analysis, rng: Rng) -> list[Term]:
-    """A first-time bonus for each stage, the last one first and largest."""
+    """Draw a first-time bonus for each of the analysis's `stages`. The last stage comes first and has the largest."""
     ratio, terms = rng.uniform(0.3, 0.8), []
-    for earlier, events in enumerate(reversed(analysis.stages)):
+    for stages_before_last, events in enumerate(reversed(analysis.stages)):
         signal = draw(events, rng, temperature=0.03).signal
-        terms.append(Term(signal.name, ratio**earlier, signal.code, once=True))
+        terms.append(Term(signal.name, ratio**stages_before_last, signal.code, once=True))
     return terms
 
 
 def chain_terms(analysis: Analysis, rng: Rng) -> list[Term]:
-    """Pay for closing each distance, the later one more. Changes have a bounded sum, so none is farmed.
+    """Draw terms that reward reaching an object and, with a larger weight, moving the object to its goal.
 
-    While touching mostly knocks the thing away, both changes would teach a policy to avoid it. The carry is then
-    light, and staying near pays, unless that could pay for putting off the episode's end.
+    The terms reward changes of distance. Their sum over an episode is bounded, so a policy cannot farm them.
+
+    If contact usually pushes the object away from its goal, these terms would teach the policy to avoid contact. The
+    object-to-goal term then gets a small weight, and staying close to the object is rewarded instead of approaching it.
+    The latter is not done if episodes can end early, where it could reward delaying the end.
     """
     reach, closeness, carry = analysis.chains[rng.integers(len(analysis.chains))]
     size = log_uniform(rng, 0.07, 0.25)
-    first = Term(reach.name, -size / analysis.spread(reach), reach.code)
+    reach_term = Term(reach.name, -size / analysis.spread(reach), reach.code)
     if not carry:
-        return [first]
-    knocked = carry.values.clip(min=0).sum() > -2 * carry.values.clip(max=0).sum()
-    later = Term(carry.name, first.weight * log_uniform(rng, *((0.1, 0.5) if knocked else (2, 6))), carry.code)
-    return [Term(closeness.name, size, closeness.code) if knocked and not analysis.ends_early else first, later]
+        return [reach_term]
+    pushed_away = carry.values.clip(min=0).sum() > -2 * carry.values.clip(max=0).sum()
+    carry_term = Term(
+        carry.name, reach_term.weight * log_uniform(rng, *((0.1, 0.5) if pushed_away else (2, 6))), carry.code
+    )
+    return [
+        Term(closeness.name, size, closeness.code) if pushed_away and not analysis.ends_early else reach_term,
+        carry_term,
+    ]
 
 
 def driver_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
+    """Draw one dense term from the signals that correlate with the outcome, with the sign of its correlation."""
     if not analysis.drivers:
         return []
     signal, correlation = draw(analysis.drivers, rng, temperature=0.08)
@@ -142,7 +168,11 @@ def driver_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
 
 
 def duration_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
-    """Where good episodes are short, time costs. Where episodes can end otherwise, lasting pays."""
+    """Draw terms about the episode's length, if episodes can end early.
+
+    If good episodes are short, the result is a cost per step. Otherwise it usually has a bonus per step for staying
+    alive, and penalties for the events that end an episode.
+    """
     if not analysis.ends_early:
         return []
     if analysis.longevity < -0.4 or (analysis.stages and analysis.longevity < 0):
@@ -158,33 +188,37 @@ def duration_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
 
 
 def effort_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
+    """Draw a penalty on the squared action. There is none for discrete actions."""
     if not (signal := analysis.effort):
         return []
     return [Term(signal.name, -unit * log_uniform(rng, 0.1, 1.2) / analysis.typical(signal), signal.code)]
 
 
 def posture_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
-    if not (against := [ranked for ranked in analysis.postures if ranked.correlation < 0]):
+    """Draw a penalty on one feature's deviation from its value in the best episodes, if deviating goes with failure."""
+    if not (harmful := [ranked for ranked in analysis.postures if ranked.correlation < 0]):
         return []
-    signal = draw(against, rng, temperature=0.1).signal
+    signal = draw(harmful, rng, temperature=0.1).signal
     return [Term(signal.name, -unit * log_uniform(rng, 0.05, 0.5) / analysis.typical(signal), signal.code)]
 
 
 def hinted_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
-    """One term on a field that the user named. Its form and sign come from the evidence."""
+    """Draw one term on a field that the user's hint names. Its form and its sign come from the evidence."""
 
-    def named(ranked: list[Ranked]) -> list[Ranked]:
+    def hinted_only(ranked: list[Ranked]) -> list[Ranked]:
         return [entry for entry in ranked if reads(entry.signal.code, analysis.hinted)]
 
-    if events := named([event for stage in analysis.stages for event in stage]):
+    if events := hinted_only([event for stage in analysis.stages for event in stage]):
         signal = draw(events, rng, temperature=0.03).signal
         return [Term(signal.name, 0.5, signal.code, once=True)]
-    narrowed = dataclasses.replace(analysis, drivers=named(analysis.drivers), postures=named(analysis.postures))
+    narrowed = dataclasses.replace(
+        analysis, drivers=hinted_only(analysis.drivers), postures=hinted_only(analysis.postures)
+    )
     terms = driver_terms(narrowed, unit / 3, rng) + posture_terms(narrowed, unit, rng)
     return [terms[rng.integers(len(terms))]] if terms else []
 
 
 def _survival_is_the_goal(analysis: Analysis) -> bool:
-    """The episode's length explains the outcome as well as any signal does."""
+    """Tell whether the episode's length explains the outcome as well as any signal does."""
     strongest = abs(analysis.drivers[0].correlation) if analysis.drivers else 0.0
     return analysis.graded and analysis.longevity > max(0.9, strongest - 0.01)

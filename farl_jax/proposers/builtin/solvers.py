@@ -1,4 +1,4 @@
-"""Draws a learner, its hyperparameters and the domain in which they may be tuned."""
+"""Chooses a design's learner for the built-in proposer, and draws its hyperparameters and their tuning bounds."""
 
 from typing import Any
 
@@ -10,31 +10,36 @@ from farl_jax.learners.settings import tunable_settings
 from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.rewards import log_uniform
 
-# How far each setting moves, where the learner has it. For gamma, the factor applies to 1 - gamma.
+# The largest factor by which a draw multiplies or divides each hyperparameter, if the learner has it.
 _FACTORS = {"learning_rate": 1.6, "tau": 1.8, "entropy_coefficient": 3.0, "action_noise": 1.5}
+# The same for 1 - gamma, which is the inverse of the discount horizon.
 _HORIZON_FACTOR = 1.8
 
 
 def learner_for(slot: int, learners: tuple[Learner, ...]) -> Learner:
-    """Every other slot goes to the first learner, and the rest to the others in turn."""
+    """Return the learner for a request's proposal number `slot`: the first if it is even, else the others in turn."""
     first, *others = learners
     return others[slot // 2 % len(others)] if others and slot % 2 else first
 
 
 def shared(learner: Learner) -> dict[str, Any]:
-    """The settings that belong to the task and the reward, and so carry over to another learner."""
+    """Return the hyperparameters that depend on the task and the reward, and so also suit another learner."""
     return {"gamma": learner.gamma, "episode_limit": learner.episode_limit}
 
 
 def perturbed(learner: Learner, rng: np.random.Generator) -> dict[str, Any]:
-    """The learner's settings, with its step size, horizon and exploration each moved by a moderate factor."""
+    """Return the learner's hyperparameters, with some of them multiplied by moderate random factors.
 
-    def moved(value: float, factor: float) -> float:
-        return _times(value, log_uniform(rng, 1 / factor, factor))
+    These are the ones in `_FACTORS`, the discount horizon, the episode limit and, for an off-policy learner with many
+    environments, the number of updates.
+    """
+
+    def perturb(value: float, factor: float) -> float:
+        return _scaled(value, log_uniform(rng, 1 / factor, factor))
 
     settings = tunable_settings(learner)
-    changes = {name: moved(settings[name], factor) for name, factor in _FACTORS.items() if name in settings}
-    changes["gamma"] = round(1 - moved(1 - learner.gamma, _HORIZON_FACTOR), 5)
+    changes = {name: perturb(settings[name], factor) for name, factor in _FACTORS.items() if name in settings}
+    changes["gamma"] = round(1 - perturb(1 - learner.gamma, _HORIZON_FACTOR), 5)
     changes["episode_limit"] = round(learner.episode_limit * log_uniform(rng, 0.75, 1.5))
     if learner.replay and learner.envs >= MANY_ENVIRONMENTS:
         changes["updates"] = moved_updates(learner, rng)
@@ -42,29 +47,30 @@ def perturbed(learner: Learner, rng: np.random.Generator) -> dict[str, Any]:
 
 
 def moved_updates(learner: Any, rng: np.random.Generator) -> int:
-    """Half, as many or twice as many."""
+    """Draw half, the same or twice the number of updates, within `max_updates` and as a multiple of `policy_delay`."""
     delay, wanted = getattr(learner, "policy_delay", 1), learner.updates * rng.choice([0.5, 1, 2])
     return delay * max(1, int(min(wanted, max_updates(learner) or 0) // delay))
 
 
 def domain(template: Learner) -> dict[str, tuple[float, float]]:
-    """Half as wide again as the draws, around the budget's own settings."""
+    """Return tuning bounds around the budget's hyperparameters, with factors 1.5 times those of `perturbed`."""
     settings = tunable_settings(template)
 
     def around(value: float, factor: float) -> tuple[float, float]:
-        return _times(value, 1 / (1.5 * factor)), _times(value, 1.5 * factor)
+        return _scaled(value, 1 / (1.5 * factor)), _scaled(value, 1.5 * factor)
 
     bounds = {name: around(settings[name], factor) for name, factor in _FACTORS.items() if name in settings}
-    near, far = around(1 - template.gamma, _HORIZON_FACTOR)
-    bounds["gamma"] = round(1 - far, 5), round(1 - near, 5)
+    lowest, highest = around(1 - template.gamma, _HORIZON_FACTOR)
+    bounds["gamma"] = round(1 - highest, 5), round(1 - lowest, 5)
     return {name: (low, high) for name, (low, high) in bounds.items() if low < high}
 
 
 def drawn(learner: Learner, analysis: Analysis, horizon: int, rng: np.random.Generator) -> dict[str, Any]:
-    """Settings for a fresh design.
+    """Draw the hyperparameters of a fresh design.
 
-    Where the outcome is a sum over steps, a few discount horizons show all there is to learn. Most designs
-    then cut their training episodes there, so that a state with no way out cannot fill their data.
+    If the outcome is a sum over steps, an episode of a few discount horizons shows all that there is to learn. Most
+    designs then truncate their training episodes at that length, so that a state from which the policy cannot recover
+    does not fill their training data.
     """
     settings = perturbed(learner, rng)
     accumulates = analysis.graded and any(abs(driver.correlation) > 0.9 for driver in analysis.drivers)
@@ -74,5 +80,6 @@ def drawn(learner: Learner, analysis: Analysis, horizon: int, rng: np.random.Gen
     return settings
 
 
-def _times(value: float, factor: float) -> float:
+def _scaled(value: float, factor: float) -> float:
+    """Return the product, rounded to two significant digits and capped at 1."""
     return min(1.0, float(f"{value * factor:.2g}"))

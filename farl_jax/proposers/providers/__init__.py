@@ -1,4 +1,4 @@
-"""The ways to reach an LLM."""
+"""Providers, each of which sends prompts to one kind of LLM service. `connect` creates the one that `llm` names."""
 
 import importlib.util
 from collections.abc import Callable
@@ -14,7 +14,14 @@ from farl_jax.references import instantiate, is_reference
 
 
 def connect(name: Any, settings: LlmSettings, folder: Path, say: Callable[[str], None]) -> Provider:
-    """A provider whose key and models have been checked. `folder` is where `manual` will keep its files."""
+    """Return the provider for the key `llm`. One that uses a server first tests its API key and its models.
+
+    Args:
+        name: A built-in provider's name, or a user's provider as an object, a class or `package.module:Name`.
+        settings: The `llm.KEY` settings.
+        folder: The folder in which the provider `manual` keeps its prompts and replies.
+        say: A function that shows a message to the user.
+    """
     if not isinstance(name, str) or is_reference(name):
         return instantiate(name, {}, "llm", ("send",))
     if name == "manual":

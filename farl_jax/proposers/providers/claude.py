@@ -1,4 +1,4 @@
-"""Claude, through the `anthropic` SDK."""
+"""The provider for `llm=anthropic`, which calls Claude through the `anthropic` SDK."""
 
 import contextlib
 import threading
@@ -13,27 +13,31 @@ from farl_jax.proposers.providers.provider import FINISHED, Question, Transient,
 from farl_jax.proposers.providers.settings import LlmSettings
 from farl_jax.runs.entries import Call
 
-# Training between two waves outlasts the five-minute cache.
+# The system prompt is cached for an hour, because training a wave can outlast the default of five minutes.
 _CACHE = {"type": "ephemeral", "ttl": "1h"}
-_CACHE_WRITE, _CACHE_READ = 2.0, 0.1  # times the price of input
+# The prices of writing and reading a cached token, as multiples of the price of an input token.
+_CACHE_WRITE, _CACHE_READ = 2.0, 0.1
 
 
 class Claude:
+    """A `Provider` that streams structured output from Claude. Creating it tests the API key and the models."""
+
     def __init__(self, settings: LlmSettings) -> None:
         self._settings = settings
-        with first_contact(settings.url), _translated():
-            # The SDK's own retries leave out a dropped stream, and obey any Retry-After however long.
+        with first_contact(settings.url), _translate_errors():
+            # `LlmClient` does the retrying. The SDK would not retry a dropped stream, and would obey a Retry-After of
+            # any length.
             self._client = anthropic.Anthropic(base_url=settings.url, max_retries=0)
             for model in settings.models:
                 self._client.models.retrieve(model)
 
     def send(self, question: Question, model: str, stop: threading.Event) -> Call:
         settings = self._settings
-        # The raw schema, not `output_format`: that parses before the stop reason can be read.
+        # Pass the raw schema. With `output_format`, the SDK parses the reply before its stop reason can be read.
         config: Any = {"format": {"type": "json_schema", "schema": anthropic.transform_schema(question.form)}}
         system: Any = [{"type": "text", "text": question.system, "cache_control": _CACHE}]
         with (
-            _translated(),
+            _translate_errors(),
             self._client.messages.stream(
                 model=model,
                 max_tokens=settings.max_tokens,
@@ -46,8 +50,8 @@ class Claude:
                 raise Transient("Anthropic's stream ended before the reply did")
             message = stream.get_final_message()
         usage, (input_price, output_price) = message.usage, settings.prices(model)
-        written, read = usage.cache_creation_input_tokens or 0, usage.cache_read_input_tokens or 0
-        billed = usage.input_tokens + _CACHE_WRITE * written + _CACHE_READ * read
+        cache_written, cache_read = usage.cache_creation_input_tokens or 0, usage.cache_read_input_tokens or 0
+        billed_input = usage.input_tokens + _CACHE_WRITE * cache_written + _CACHE_READ * cache_read
         reason = FINISHED if message.stop_reason == "stop_sequence" else str(message.stop_reason)
         category = message.stop_details and message.stop_details.category
         return Call(
@@ -55,14 +59,15 @@ class Claude:
             prompt=question.text,
             reply="".join(block.text for block in message.content if block.type == "text"),
             stop_reason=f"{reason}: {category}" if category else reason,
-            tokens=usage.input_tokens + written + read + usage.output_tokens,
-            usd=(billed * input_price + usage.output_tokens * output_price) / 1e6,
+            tokens=usage.input_tokens + cache_written + cache_read + usage.output_tokens,
+            usd=(billed_input * input_price + usage.output_tokens * output_price) / 1e6,
             usage=usage.model_dump(mode="json", exclude_none=True),
         )
 
 
 @contextlib.contextmanager
-def _translated() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
+    """Turn the SDK's errors into `Transient` if a retry may help, and into `UserError` otherwise."""
     try:
         yield
     except (anthropic.APIError, httpx2.TransportError) as error:

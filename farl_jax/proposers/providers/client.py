@@ -1,4 +1,7 @@
-"""Sends questions side by side, within the limits on money and tokens. Each reply is kept, and never bought twice."""
+"""Sends questions to a provider concurrently, with retries, and within the limits on money and tokens.
+
+Every reply is stored in the ledger as it arrives, so a resumed run never pays for the same reply twice.
+"""
 
 import queue
 import threading
@@ -14,47 +17,55 @@ from farl_jax.proposers.providers.settings import LlmSettings
 from farl_jax.runs.entries import Call
 from farl_jax.runs.ledger import Ledger
 
-LONGEST_WAIT = 300  # seconds; a server that asks for more ends the run
+# If a server asks for a wait of more than this many seconds before a retry, the run ends instead.
+LONGEST_WAIT = 300
 BACK_OFF = tenacity.wait_exponential(max=60) + tenacity.wait_random(0, 1)
-Cost = tuple[int, float]  # tokens and US dollars
+# A number of tokens, and their price in US dollars.
+Cost = tuple[int, float]
 
 
 class LlmClient:
+    """A provider with concurrency, retries, spending limits, and the ledger as a cache of replies."""
+
     def __init__(self, provider: Provider, settings: LlmSettings, ledger: Ledger, say: Callable[[str], None]) -> None:
         self._provider, self.settings, self._ledger, self._say = provider, settings, ledger, say
 
     def ask(self, questions: Sequence[Question]) -> list[Call]:
-        """After a failure or at a limit, the replies that are on their way are awaited and kept."""
+        """Return the call that answers each question, sending only the questions that the ledger has no reply to.
+
+        After a failure or at a spending limit, no further question is sent. The calls in flight are awaited and stored,
+        and then the failure or `LimitReached` is raised.
+        """
         waiting = deque(question for question in questions if self._ledger.call(question.key) is None)
-        flying: dict[str, Cost] = {}
+        in_flight: dict[str, Cost] = {}
         arrivals: queue.SimpleQueue[tuple[str, Call | Exception]] = queue.SimpleQueue()
         stop, models, turn = threading.Event(), self.settings.models, len(self._ledger.calls())
         failures: list[Exception] = []
 
         def send(question: Question, model: str) -> None:
             try:
-                arrivals.put((question.key, self._persist(question, model, stop)))
-            except Exception as error:  # raised again below, on the caller's thread
+                arrivals.put((question.key, self._send_with_retries(question, model, stop)))
+            except Exception as error:  # It is raised again below, on the caller's thread.
                 arrivals.put((question.key, error))
 
         def receive() -> None:
-            key, outcome = arrivals.get()
-            if isinstance(outcome, Call):
-                self._ledger.add_call(key, outcome)
+            key, result = arrivals.get()
+            if isinstance(result, Call):
+                self._ledger.add_call(key, result)
             else:
-                failures.append(outcome)
+                failures.append(result)
                 stop.set()
-            del flying[key]
+            del in_flight[key]
 
         try:
-            while flying or (waiting and not failures):
-                limit = self._limit(flying.values())
-                if waiting and not failures and not limit and len(flying) < self.settings.concurrency:
+            while in_flight or (waiting and not failures):
+                limit = self._reached_limit(in_flight.values())
+                if waiting and not failures and not limit and len(in_flight) < self.settings.concurrency:
                     question, model, turn = waiting.popleft(), models[turn % len(models)], turn + 1
-                    flying[question.key] = self._at_most(question, model)
-                    # A pool's threads would be joined at exit, and Ctrl-C would wait for the slowest reply.
+                    in_flight[question.key] = self._worst_case_cost(question, model)
+                    # A thread pool is joined at exit, which would make Ctrl-C wait for the slowest reply.
                     threading.Thread(target=send, args=(question, model), daemon=True).start()
-                elif flying:
+                elif in_flight:
                     receive()
                 else:
                     raise LimitReached(limit)
@@ -66,20 +77,26 @@ class LlmClient:
             raise failures[0]
         return [call for question in questions if (call := self._ledger.call(question.key))]
 
-    def _limit(self, flying: Collection[Cost]) -> str | None:
-        """Calls on their way count at their worst, so that only the last one can pass a limit."""
+    def _reached_limit(self, in_flight: Collection[Cost]) -> str | None:
+        """Return the name of the spending limit that has been reached, or None.
+
+        Calls in flight count at their worst-case cost, so that only the last call can exceed a limit.
+        """
         settings = self.settings
-        tokens, usd = map(sum, zip(self._ledger.spent(), *flying, strict=True))
+        tokens, usd = map(sum, zip(self._ledger.spent(), *in_flight, strict=True))
         if usd >= settings.max_usd and (usd > 0 or any(max(settings.prices(model)) > 0 for model in settings.models)):
             return "money"
         return "tokens" if settings.max_tokens_total is not None and tokens >= settings.max_tokens_total else None
 
-    def _at_most(self, question: Question, model: str) -> Cost:
-        read, written = len(question.with_schema().text), self.settings.max_tokens
+    def _worst_case_cost(self, question: Question, model: str) -> Cost:
+        """Return the cost of a call if every character of its prompt is a token and its reply has `max_tokens`."""
+        input_tokens, output_tokens = len(question.with_schema().text), self.settings.max_tokens
         input_price, output_price = self.settings.prices(model)
-        return read + written, (read * input_price + written * output_price) / 1e6
+        return input_tokens + output_tokens, (input_tokens * input_price + output_tokens * output_price) / 1e6
 
-    def _persist(self, question: Question, model: str, stop: threading.Event) -> Call:
+    def _send_with_retries(self, question: Question, model: str, stop: threading.Event) -> Call:
+        """Send a question, and retry after `Transient` failures with exponential back-off until `stop` is set."""
+
         def cause(state: tenacity.RetryCallState) -> Transient:
             error = state.outcome and state.outcome.exception()
             assert isinstance(error, Transient)

@@ -1,4 +1,4 @@
-"""A person carries each prompt to any chat window, and saves its reply as a file."""
+"""The provider for `llm=manual`, where a person pastes each prompt into any chat window and saves the reply."""
 
 import threading
 from collections.abc import Callable
@@ -8,30 +8,39 @@ from farl_jax.errors import RunError, UserError
 from farl_jax.proposers.providers.provider import FINISHED, Question
 from farl_jax.runs.entries import Call
 
+# The suffix of a reply's file name.
 REPLY = ".reply.md"
-MOST_REPLY = 1_000_000  # characters
+# The maximum length of a reply, in characters.
+MOST_REPLY = 1_000_000
 _POLL_SECONDS = 0.5
 
 
 class Manual:
+    """A `Provider` that exchanges prompts and replies as files in `folder`. It counts no tokens and no money."""
+
     def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
         self._folder, self._say = folder, say
 
     def send(self, question: Question, model: str, stop: threading.Event) -> Call:
-        """A reply counts once it has text, and is the same at two looks."""
-        prompt, reply = (self._folder / f"{question.key}{end}" for end in (".prompt.md", REPLY))
+        """Write the prompt to a file, and wait for the reply's file.
+
+        A reply is accepted once it has text and its size and modification time are the same at two polls in a row, so
+        that a half-written file is not read.
+        """
+        prompt, reply = (self._folder / f"{question.key}{suffix}" for suffix in (".prompt.md", REPLY))
         self._folder.mkdir(exist_ok=True)
         prompt.write_text(text := question.with_schema().text, encoding="utf-8")
         self._say(f"waiting: give {prompt} to a model, and save its answer as {reply}")
-        seen = None
+        stamp = None
         while not stop.wait(_POLL_SECONDS):
-            before, seen = seen, reply.is_file() and (reply.stat().st_size, reply.stat().st_mtime_ns)
-            if seen and seen == before and (answer := read_reply(reply)).strip():
+            previous_stamp, stamp = stamp, reply.is_file() and (reply.stat().st_size, reply.stat().st_mtime_ns)
+            if stamp and stamp == previous_stamp and (answer := read_reply(reply)).strip():
                 return Call(model, text, answer, FINISHED, 0, 0.0)
         raise RunError(f"there is no {reply} yet")
 
 
 def read_reply(path: Path) -> str:
+    """Return the text of a reply's file, or raise a `UserError` if it is unreadable, not UTF-8, or too long."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MOST_REPLY + 1)

@@ -1,4 +1,4 @@
-"""What a provider is asked, and how it fails."""
+"""The `Provider` interface, the `Question` that a provider sends, and the sorting of its errors for retries."""
 
 import contextlib
 import json
@@ -13,12 +13,21 @@ from farl_jax.programs.source import program_id
 from farl_jax.proposers.prompting import render
 from farl_jax.runs.entries import Call
 
-FINISHED, CUT_OFF, DECLINED = "end_turn", "max_tokens", "refusal"  # stop reasons, in Anthropic's words
-_PASSING = (200, 408, 409, 429)  # an error inside a stream comes with 200
+# The values of `Call.stop_reason`. Every provider uses Anthropic's names for them.
+FINISHED, CUT_OFF, DECLINED = "end_turn", "max_tokens", "refusal"
+# The HTTP statuses below 500 that are worth a retry. An error in the middle of a stream has the status 200.
+_TRANSIENT_STATUSES = (200, 408, 409, 429)
 
 
 class Question(NamedTuple):
-    """`label` says where in a run it is asked, and `form` is what the reply is to fill in."""
+    """One prompt for an LLM, with the schema of the reply.
+
+    Attributes:
+        label: A name for the question's position in the run, by which `llm=replay` finds the recorded reply.
+        system: The system prompt.
+        prompt: The user message.
+        form: The pydantic model that the reply's JSON should follow.
+    """
 
     label: str
     system: str
@@ -27,32 +36,49 @@ class Question(NamedTuple):
 
     @property
     def key(self) -> str:
+        """The id under which the reply is stored: the label, and a hash of the system prompt and the prompt."""
         return f"{self.label}-{program_id(json.dumps([self.system, self.prompt]))}"
 
     @property
     def text(self) -> str:
+        """The system prompt and the prompt as one text."""
         return f"{self.system}\n\n{self.prompt}"
 
     def with_schema(self) -> "Question":
-        """With the form in the prompt, for a model that is not given it otherwise."""
+        """Add the reply's JSON schema to the prompt, for a model that does not receive it in another way.
+
+        Returns:
+            A copy of the question with the longer prompt.
+        """
         return self._replace(prompt=f"{self.prompt.rstrip()}\n\n{render('form.md', form=self.form)}")
 
 
 class Provider(Protocol):
-    """Carries a question to an LLM. The search writes the prompts, reads the replies, and stores both."""
+    """The interface of whatever sends a question to an LLM and returns the reply.
+
+    A provider only transports text. The search writes the prompts, parses the replies, and stores both.
+    """
 
     def send(self, question: Question, model: str, stop: threading.Event) -> Call:
-        """Make one attempt at a reply. It runs on a thread of its own, and may give up once `stop` is set.
+        """Make one attempt to get a reply. Several calls may run at once, each on its own thread.
 
         Args:
             question: The system prompt, the prompt, and the schema of the reply.
-            model: The value of `llm.model`.
-            stop: Set when the search no longer waits for the reply.
+            model: The value of `llm.model`, or one of its names if it is a list.
+            stop: An event that is set when the search no longer waits for the reply. The call may then give up.
+
+        Returns:
+            The reply, with its stop reason, its number of tokens and its price.
         """
 
 
 class Transient(RunError):
-    """A failure that may pass. `status` is None if no answer came; `wait` is the seconds that the server asks for."""
+    """A failure that a retry may fix.
+
+    Attributes:
+        status: The HTTP status, or None if no complete response arrived.
+        wait: The number of seconds that the server asked to wait before a retry.
+    """
 
     def __init__(self, cause: str, status: int | None = None, wait: float = 0.0) -> None:
         super().__init__(cause)
@@ -60,22 +86,27 @@ class Transient(RunError):
 
 
 def failure(server: str, error: Any) -> UserError | Transient:
-    """For an error of either SDK, or of their HTTP library."""
+    """Convert an error of either SDK, or of their HTTP library, to `Transient` if a retry may help or `UserError`."""
     status, cause = getattr(error, "status_code", None), str(error)[:500] or type(error).__name__
     if status is None:
         return Transient(f"no whole answer from {server}: {cause}")
-    if status < 500 and status not in _PASSING:
+    if status < 500 and status not in _TRANSIENT_STATUSES:
         advice = {401: "the key", 402: "the account's credit", 403: "the key", 404: "llm.model and llm.base_url"}
         return UserError(f"{server} refused the request; check {advice.get(status, 'the llm settings')}: {cause}")
     wait = 0.0
-    with contextlib.suppress(ValueError):  # a date leaves the wait to the back-off
+    # Retry-After may be a date instead of a number. The client's back-off then decides the wait.
+    with contextlib.suppress(ValueError):
         wait = max(0.0, float(error.response.headers.get("retry-after", 0)))
     return Transient(f"{server} is busy or at fault: {cause}", status, wait)
 
 
 @contextlib.contextmanager
 def first_contact(url: str | None) -> Iterator[None]:
-    """Before a run. A server that is busy has no fault to find with its settings, and will be asked again."""
+    """Handle `Transient` errors while a provider tests its key and models before a run.
+
+    A busy server is no sign of wrong settings, so that error is ignored. If no response arrives, the error is raised,
+    as a `UserError` if the user gave the `url`.
+    """
     try:
         yield
     except Transient as error:

@@ -1,4 +1,4 @@
-"""An earlier run's replies, with no network."""
+"""The provider for `llm=replay`, which returns recorded replies and needs no network."""
 
 import dataclasses
 import threading
@@ -11,11 +11,16 @@ from farl_jax.proposers.providers.provider import FINISHED, Question
 from farl_jax.runs.entries import Call
 from farl_jax.runs.ledger import FILENAME, read_ledger
 
+# The stop reason of a question to which the recording has no reply.
 UNRECORDED = "unrecorded"
 
 
 class Replay:
-    """Replies go by their place in the run: on another machine, training rounds differently and so prompts differ."""
+    """A `Provider` that reads its replies from an earlier run's ledger, or from a folder of reply files.
+
+    If no recorded prompt matches exactly, the reply is found by the question's label, which is its position in the run.
+    This is needed because training rounds differently on another machine, which changes the numbers in prompts.
+    """
 
     def __init__(self, source: Path, say: Callable[[str], None]) -> None:
         if (source / FILENAME).is_file():
