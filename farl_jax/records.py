@@ -57,5 +57,5 @@ def _faults(kind: Any, value: Any, prefix: str) -> Iterator[str]:
             yield from _faults(None, entry, f"{prefix}{name}.")
     elif isinstance(value, float) and not math.isfinite(value):
         yield f"{key}={value} is not valid: input should be a finite number"
-    elif isinstance(value, bool) and kind is not bool and kind not in (None, Any):
+    elif isinstance(value, bool) and kind not in (bool, bool | None, None, Any):
         yield f"{key}={str(value).lower()} is not valid: this key takes no boolean"

@@ -34,7 +34,7 @@ def checker():
     def get(task, access="withheld"):
         if (task, access) not in made:
             loaded = load_task(task, access, "native")
-            made[task, access] = Checker.on(loaded.interface, random_rollouts(loaded, 0, 16))
+            made[task, access] = Checker.from_probe(loaded.interface, random_rollouts(loaded, 0, 16))
         return made[task, access]
 
     yield get

@@ -19,7 +19,7 @@ from farl_jax.programs.replies import extract_program
 from farl_jax.programs.source import parse
 from farl_jax.proposers.builtin import BuiltinProposer
 from farl_jax.proposers.checking import checked_design
-from farl_jax.proposers.reading import json_in
+from farl_jax.proposers.reading import find_json
 from farl_jax.proposers.request import Evidence, Request, TaskDescription
 from farl_jax.runs.entries import Entry, LaneEntry, Origin
 from farl_jax.runs.episodes import Episodes
@@ -109,8 +109,8 @@ def test_the_last_fenced_program_outside_thoughts_is_extracted(before, after, dr
 @given(PROSE, st.text(st.characters(codec="utf-8")), st.booleans(), st.text())
 def test_json_is_found_in_prose_and_any_other_reply_is_refused_cleanly(prose, code, escaped, noise):
     text = json.dumps({"code": code}, ensure_ascii=escaped)
-    assert json_in(f"{prose}\n```json\n{text}\n```\n{prose}", "code") == {"code": code}
-    for read in (extract_program, lambda reply: json_in(reply, "code")):
+    assert find_json(f"{prose}\n```json\n{text}\n```\n{prose}", "code") == {"code": code}
+    for read in (extract_program, lambda reply: find_json(reply, "code")):
         with contextlib.suppress(UserError):
             assert read(noise)
 
@@ -156,9 +156,9 @@ def test_all_that_the_builtin_proposer_writes_for_a_generated_task_passes_and_re
     task = generated_task(seed)
     probe, parents = random_rollouts(task, 0, 24), []
     learners = tuple(LEARNERS[name]() for name in learners_for(task.interface.actions)[:2])
-    with Checker.on(task.interface, probe) as checker:
+    with Checker.from_probe(task.interface, probe) as checker:
         for operator, count, needed in (("fresh", 3, 0), ("mutate", 1, 1), ("rebalance", 1, 1), ("cross", 1, 2)):
-            evidence = Evidence(TaskDescription.of(task), Episodes.public(probe), [], list(parents))
+            evidence = Evidence(TaskDescription.of(task), Episodes.from_rollouts(probe), [], list(parents))
             request = Request(operator, count, evidence, learners, 1000, (seed,), tuple(parents[:needed]))
             (proposals,) = BuiltinProposer().propose([request])
             assert len(proposals) == count and [proposals] == BuiltinProposer().propose([request])

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from farl_jax.api.configs import config_of, merged, with_changes
+from farl_jax.api.configs import load_config, merged, with_changes
 from farl_jax.api.keys import field_names
 from farl_jax.errors import UserError
 from farl_jax.learners import LEARNERS
@@ -40,7 +40,7 @@ def load_budget(
     """
     if not isinstance(source, str | Budget):
         raise UserError(f"budget must be a name, a file or a farl_jax.Budget, not {type(source).__name__}")
-    values = config_of("budget", source, "auto") if isinstance(source, str) else budget_as_dict(source)
+    values = load_config("budget", source, "auto") if isinstance(source, str) else budget_as_dict(source)
     small = values.pop("small", None)
     if small is not None and not (isinstance(small, dict) and isinstance(small.get("size"), int)):
         raise UserError("budget.small must be a budget's keys, with a whole number as `size`")

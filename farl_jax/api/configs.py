@@ -12,10 +12,10 @@ from farl_jax.bundled import bundled_configs
 from farl_jax.errors import UserError, unknown
 from farl_jax.references import to_json
 
-MOST_CONFIG = 100_000  # The longest config file that is accepted, in characters.
+MAX_CONFIG_CHARACTERS = 100_000  # The longest config file that is accepted, in characters.
 
 
-def config_of(group: str, name: str, *other_names: str, folder: str = "") -> dict[str, Any]:
+def load_config(group: str, name: str, *other_names: str, folder: str = "") -> dict[str, Any]:
     """Read a bundled config by its name, or a user's YAML file by its path.
 
     Args:
@@ -35,9 +35,9 @@ def read_config(path: str | Path) -> dict[str, Any]:
     """Read a YAML file that holds a mapping. Raise `UserError` if it is unreadable, too long or malformed."""
     try:
         with Path(path).expanduser().open(encoding="utf-8-sig") as file:
-            text = file.read(MOST_CONFIG + 1)
-        if len(text) > MOST_CONFIG:
-            raise UserError(f"{path} is longer than the limit of {MOST_CONFIG:,} characters")
+            text = file.read(MAX_CONFIG_CHARACTERS + 1)
+        if len(text) > MAX_CONFIG_CHARACTERS:
+            raise UserError(f"{path} is longer than the limit of {MAX_CONFIG_CHARACTERS:,} characters")
         if not isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode):
             raise UserError(f"{path} must hold lines of the form `key: value`")
         config: Any = OmegaConf.to_container(OmegaConf.create(text))
@@ -66,15 +66,15 @@ def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> Any:
     return OmegaConf.to_container(budget)
 
 
-def dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten_keys(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Flatten nested dicts into (dotted key, value) pairs, so that `{"a": {"b": 1}}` yields `("a.b", 1)`."""
     for key, value in settings.items():
         if isinstance(value, dict):
-            yield from dotted(value, f"{prefix}{key}.")
+            yield from flatten_keys(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 
 
-def keys_in(path: str) -> dict[str, Any]:
+def read_keys_file(path: str) -> dict[str, Any]:
     """Read a command's keys from the file given as `config=FILE`, in which `a: {b: 1}` stands for `a.b=1`."""
-    return dict(dotted(read_config(path)))
+    return dict(flatten_keys(read_config(path)))

@@ -14,12 +14,12 @@ from typing import Annotated, Any, cast
 from annotated_types import Ge, Le
 
 from farl_jax.api.budgets import automatic_budget
-from farl_jax.api.configs import config_of
+from farl_jax.api.configs import load_config
 from farl_jax.api.keys import Seed, Text, field_names, split_keys
 from farl_jax.api.pretrain import BUDGET_KEYS, PretrainKeys, evolve_budget
 from farl_jax.api.resume import check_and_store_settings
-from farl_jax.api.run import announce, earlier_run, reporting_to, run_folder
-from farl_jax.api.runtime import record_runtime, runtime_row
+from farl_jax.api.run import announce, earlier_run, progress_callback, run_folder
+from farl_jax.api.runtime import describe_runtime, record_runtime
 from farl_jax.api.search import search
 from farl_jax.errors import UserError
 from farl_jax.learners import make_learner
@@ -29,8 +29,8 @@ from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.proposers.proposer import LimitReached
 from farl_jax.proposers.providers import connect
 from farl_jax.proposers.providers.client import LlmClient
-from farl_jax.proposers.providers.settings import LlmSettings, llm_name, llm_settings, proposer_name, spending
-from farl_jax.report.figures import duration
+from farl_jax.proposers.providers.settings import LlmSettings, describe_limits, llm_name, llm_settings, proposer_name
+from farl_jax.report.formatting import format_duration
 from farl_jax.report.pages import write_run_report
 from farl_jax.runs.cost import Clock, running_clock
 from farl_jax.runs.episodes import Episodes
@@ -40,12 +40,12 @@ from farl_jax.runs.result import write_json_result
 from farl_jax.skills.backbones import Backbone, choose_backbone
 from farl_jax.skills.bottlenecks import Selection
 from farl_jax.skills.builder import BenchmarkDescription, Builder, BuiltinBuilder
-from farl_jax.skills.learner import UNUSED, AdapterPPO
+from farl_jax.skills.learner import UNUSED_PPO_SETTINGS, AdapterPPO
 from farl_jax.skills.llm import LlmBuilder
 from farl_jax.skills.loading import LoadedBenchmark, load_benchmark
 from farl_jax.skills.rounds import Evolution, Row, Sharing
 from farl_jax.skills.settings import Budget
-from farl_jax.skills.storage import BACKBONE, load_backbone, pretrained_backbone
+from farl_jax.skills.storage import BACKBONE_FILE, load_backbone, pretrained_backbone
 from farl_jax.tasks.loading import PathLike
 from farl_jax.tasks.rollouts import random_rollouts
 
@@ -98,7 +98,7 @@ def evolve_from_keys(
     raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True
 ) -> dict[str, Any]:
     """Run SEES from the keys of the `evolve` command."""
-    with reporting_to(callbacks, verbose, raw_keys.get("physics")) as callback:
+    with progress_callback(callbacks, verbose, raw_keys.get("physics")) as callback:
         folder = _run(raw_keys, callback, verbose)
     return json.loads((folder / "result.json").read_bytes()) | {"out": folder}
 
@@ -115,7 +115,7 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Path
     learner, say = _learner(budget), callback.on_message
     backbone_name, backbone = choose_backbone(keys.backbone)
     if keys.handoff:
-        config_of("handoff", keys.handoff, folder="budget")  # This refuses a wrong name before anything is trained.
+        load_config("handoff", keys.handoff, folder="budget")  # This refuses a wrong name before anything is trained.
     benchmark = load_benchmark(keys.task, earlier.engine(keys.physics))
     env, folder = benchmark.env, run_folder(keys.out, benchmark.env)
     settings = {
@@ -126,7 +126,7 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Path
         "llm_settings": llm.stored() if llm else {},
         "budget": {"name": budget_name, **dataclasses.asdict(budget)},
     }
-    builder_name = f"{proposer_name(llm_name(keys.llm), llm)}{spending(llm)}"
+    builder_name = f"{proposer_name(llm_name(keys.llm), llm)}{describe_limits(llm)}"
     announce(callback, env, f"method sees | backbone {backbone_name} | builder {builder_name} | budget {budget_name}")
     provider = connect(keys.llm, llm, folder / "manual", say) if llm else None
     with running_clock(earlier.clock) as clock, open_ledger(folder) as ledger:
@@ -134,13 +134,13 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Path
         record_runtime(ledger, env.physics)
         say(f"resuming {folder} after round {rounds_done - 1}" if rounds_done else f"writing to {folder}")
         if not rounds_done:
-            write_atomically(folder / BACKBONE, pretrained_backbone(benchmark, backbone, budget.pretraining, say))
-        pretrained, probe = load_backbone(folder / BACKBONE).pretrained, random_rollouts(env, 0, CHECK_EPISODES)
+            write_atomically(folder / BACKBONE_FILE, pretrained_backbone(benchmark, backbone, budget.pretraining, say))
+        pretrained, probe = load_backbone(folder / BACKBONE_FILE).pretrained, random_rollouts(env, 0, CHECK_EPISODES)
         public_parts = benchmark.definition.scene, env.interface, dict(benchmark.definition.families)
         description = BenchmarkDescription(
-            *public_parts, benchmark.definition.instructions, Episodes.public(probe), *pretrained[2:]
+            *public_parts, benchmark.definition.instructions, Episodes.from_rollouts(probe), *pretrained[2:]
         )
-        with Checker.on(env.interface, probe) as checker:
+        with Checker.from_probe(env.interface, probe) as checker:
             builder: Builder = BuiltinBuilder(description, checker)
             if provider and llm:
                 builder = LlmBuilder(description, checker, LlmClient(provider, llm, ledger, say))
@@ -175,14 +175,14 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Path
             except LimitReached as limit:
                 stopped = str(limit)
             write_result(stopped)
-        say(f"stopped on {stopped} after {duration(clock.read()['wall_s'])}")
+        say(f"stopped on {stopped} after {format_duration(clock.read()['wall_s'])}")
         say(f"result: {folder / 'result.json'}\nreport: {folder / 'report.html'}")
     return folder
 
 
 def _learner(budget: Budget) -> AdapterPPO:
     """Return the PPO that trains the adapters, with the budget's `ppo` settings."""
-    if unused := [name for name in budget.ppo if name in UNUSED]:
+    if unused := [name for name in budget.ppo if name in UNUSED_PPO_SETTINGS]:
         raise UserError(f"budget.ppo.{unused[0]} has no effect on an adapter; leave it out")
     return cast(AdapterPPO, make_learner(AdapterPPO, budget.ppo, "budget.ppo."))
 
@@ -205,7 +205,7 @@ def _write_result(benchmark: LoadedBenchmark, ledger: Ledger, clock: Clock, stop
         benchmark.definition.instructions,
     )
     steps = {name: sum(row[name] for row in rounds) for name in ("env_steps", "training_steps")}
-    tokens, usd = ledger.spent()
+    tokens, usd = ledger.llm_cost()
     plans = zip(benchmark.definition.composites, ledger.metadata("plans", []), strict=False)
     result = {
         **{name: settings[name] for name in ("task", "method", "llm")},
@@ -215,7 +215,7 @@ def _write_result(benchmark: LoadedBenchmark, ledger: Ledger, clock: Clock, stop
         "families": dict(zip(instructions, ledger.metadata("families", []), strict=False)),
         "cost": steps | {"tokens": tokens, "usd": usd} | {name: seconds[name] for name in ("wall_s", "compile_s")},
         "settings": settings,
-        "runtime": runtime_row(benchmark.env.physics),
+        "runtime": describe_runtime(benchmark.env.physics),
     }
     write_json_result(ledger.folder, result)
     write_run_report(ledger)

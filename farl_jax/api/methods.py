@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from farl_jax.api.configs import config_of
+from farl_jax.api.configs import load_config
 from farl_jax.api.keys import field_names
 from farl_jax.bundled import bundled
 from farl_jax.designs.design import NATIVE_REWARD
@@ -51,7 +51,7 @@ def load_method(source: Any, changes: Mapping[str, Any], budget: Budget, task: A
     if not isinstance(source, str) or (is_reference(source) and not source.lower().endswith((".yaml", ".yml"))):
         method = instantiate(source, changes, "method", ("start",))
         return "farl" if type(method) is Farl else reference_to(type(method)), method
-    values = config_of("method", source)
+    values = load_config("method", source)
     if (scheme := str(values.pop("scheme", "farl"))) not in _SCHEMES:
         raise UserError(unknown("scheme", scheme, _SCHEMES))
     method = validated(_SCHEMES[scheme], values, "method.")

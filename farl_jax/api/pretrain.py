@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from farl_jax.api.budgets import automatic_budget
-from farl_jax.api.configs import config_of, with_changes
+from farl_jax.api.configs import load_config, with_changes
 from farl_jax.api.keys import Text, field_names, split_keys
 from farl_jax.api.runtime import configure_jax
 from farl_jax.console.printing import say
@@ -43,4 +43,4 @@ def pretrain(raw_keys: Mapping[str, Any]) -> None:
 
 def evolve_budget(name: str, changes: Mapping[str, Any]) -> Budget:
     """Load a SEES budget from `experiments/evolve` or from a file, and apply the `budget.KEY` changes."""
-    return validated(Budget, with_changes(config_of("budget", name, "auto", folder="evolve"), changes), "budget.")
+    return validated(Budget, with_changes(load_config("budget", name, "auto", folder="evolve"), changes), "budget.")

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from farl_jax.api.configs import dotted
+from farl_jax.api.configs import flatten_keys
 from farl_jax.errors import UserError
 from farl_jax.runs.ledger import Ledger
 
@@ -27,7 +27,7 @@ def check_and_store_settings(ledger: Ledger, settings: dict[str, Any]) -> dict[s
     """
     settings = json.loads(json.dumps(settings))
     if ledger.waves() or ledger.metadata("rounds"):
-        stored, requested = dict(dotted(ledger.metadata("settings"))), dict(dotted(settings))
+        stored, requested = dict(flatten_keys(ledger.metadata("settings"))), dict(flatten_keys(settings))
         for key in {**stored, **requested}:
             old, new = stored.get(key), requested.get(key)
             raised = key in LIMITS and old is not None and (new is None or new > old)

@@ -15,7 +15,14 @@ from typing import Any, NamedTuple
 
 from farl_jax.api.keys import RunKeys
 from farl_jax.api.resume import check_and_store_settings
-from farl_jax.api.runtime import configure_jax, record_runtime, require_cpu_backend, runtime_row, task_line, unused_gpu
+from farl_jax.api.runtime import (
+    configure_jax,
+    describe_runtime,
+    record_runtime,
+    require_cpu_backend,
+    task_line,
+    unused_gpu,
+)
 from farl_jax.console.display import Display
 from farl_jax.learners import Learner
 from farl_jax.methods.callbacks import Callback, combine_callbacks
@@ -26,7 +33,7 @@ from farl_jax.methods.setup import Setup
 from farl_jax.population.batching import default_batching
 from farl_jax.population.cluster import process_count
 from farl_jax.population.layout import EngineSettings
-from farl_jax.population.planning import reserve
+from farl_jax.population.planning import settings_for_run
 from farl_jax.proposers.proposer import Proposer
 from farl_jax.report.film import film
 from farl_jax.report.pages import write_run_report
@@ -34,7 +41,7 @@ from farl_jax.report.scalars import write_scalars
 from farl_jax.runs.champion import write_champion
 from farl_jax.runs.cost import Clock, cost_row
 from farl_jax.runs.entries import Entry
-from farl_jax.runs.exported import save_exported
+from farl_jax.runs.exported_programs import save_exported
 from farl_jax.runs.ledger import FILENAME, Ledger, open_ledger
 from farl_jax.runs.policies import policies_of
 from farl_jax.runs.result import (
@@ -78,7 +85,7 @@ def earlier_run(out: str | None) -> EarlierRun:
         return EarlierRun(ledger.metadata("settings", {}), ledger.metadata("clock"), len(ledger.waves()))
 
 
-def task_for(keys: RunKeys, earlier: EarlierRun) -> LoadedTask:
+def load_run_task(keys: RunKeys, earlier: EarlierRun) -> LoadedTask:
     """Load the task that the keys name, on the engine that the run began with."""
     physics = (
         keys.physics if is_adapted(keys.task) or isinstance(keys.task, LoadedTask) else earlier.engine(keys.physics)
@@ -89,7 +96,7 @@ def task_for(keys: RunKeys, earlier: EarlierRun) -> LoadedTask:
 
 
 @contextlib.contextmanager
-def reporting_to(callbacks: Sequence[Callback], verbose: bool, physics: Any) -> Iterator[Callback]:
+def progress_callback(callbacks: Sequence[Callback], verbose: bool, physics: Any) -> Iterator[Callback]:
     """Yield one callback that forwards to all of the user's callbacks.
 
     With `verbose`, the callback also prints the progress, and JAX is first configured as it is for a command.
@@ -117,7 +124,7 @@ def engine_settings(keys: RunKeys, task: LoadedTask, waves: Iterable[tuple[int, 
     cluster's processes, which share them evenly.
     """
     waves_per_process = [(math.ceil(lanes / process_count()), learner) for lanes, learner in waves]
-    return reserve(task, waves_per_process, default_batching() if keys.batching == "auto" else keys.batching)
+    return settings_for_run(task, waves_per_process, default_batching() if keys.batching == "auto" else keys.batching)
 
 
 def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
@@ -225,7 +232,7 @@ def _finish(loop: HostLoop, setup: Setup, stopped: str, champion: Entry | None) 
         sensing=ledger.metadata("sensing"),
         refusals=refusal_rows(ledger.refusals()),
         fully_withheld=task.fully_withheld,
-        runtime=runtime_row(task.physics),
+        runtime=describe_runtime(task.physics),
     )
     write_result(result)
     return result

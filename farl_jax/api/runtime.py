@@ -103,7 +103,7 @@ def require_cpu_backend(task: LoadedTask) -> None:
         )
 
 
-def runtime_row(physics: str) -> dict[str, Any]:
+def describe_runtime(physics: str) -> dict[str, Any]:
     """Describe this process's devices, platform and package versions, for the ledger and result.json."""
     return {
         "device": jax.devices()[0].device_kind,
@@ -120,7 +120,7 @@ def record_runtime(ledger: Ledger, physics: str) -> None:
 
     A run that is resumed on another machine or after an upgrade thus records every runtime that it has used.
     """
-    if [current := runtime_row(physics)] != (earlier := ledger.metadata("runtimes", []))[-1:]:
+    if [current := describe_runtime(physics)] != (earlier := ledger.metadata("runtimes", []))[-1:]:
         ledger.set_metadata("runtimes", [*earlier, current])
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from farl_jax.api.run import announce, open_run, reporting_to, run_folder, run_strategy, task_settings
+from farl_jax.api.run import announce, open_run, progress_callback, run_folder, run_strategy, task_settings
 from farl_jax.api.search_inputs import SearchInputs, load_inputs
 from farl_jax.console.dry_run import show_forecast
 from farl_jax.errors import RunError, UserError
@@ -20,13 +20,13 @@ from farl_jax.methods.setup import Setup
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.functions import ProgramLike
 from farl_jax.proposers.builtin.hints import hinted_fields
-from farl_jax.proposers.checking import require
+from farl_jax.proposers.checking import require_program
 from farl_jax.proposers.llm import LlmProposer
 from farl_jax.proposers.proposer import Proposer
 from farl_jax.proposers.providers import connect
 from farl_jax.proposers.providers.client import LlmClient
 from farl_jax.proposers.providers.provider import Provider
-from farl_jax.proposers.providers.settings import spending
+from farl_jax.proposers.providers.settings import describe_limits
 from farl_jax.proposers.request import TaskDescription
 from farl_jax.references import field_values, to_json
 from farl_jax.runs.cost import running_clock
@@ -101,7 +101,7 @@ def search_from_keys(
     raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True
 ) -> Result | None:
     """Run a search, or its dry run, from the keys of the `search` command."""
-    with reporting_to(callbacks, verbose, raw_keys.get("physics")) as callback:
+    with progress_callback(callbacks, verbose, raw_keys.get("physics")) as callback:
         inputs = load_inputs(raw_keys)
         if not inputs.keys.dry_run:
             return _run(inputs, callback)
@@ -136,7 +136,7 @@ def _announce(inputs: SearchInputs, callback: Callback) -> TaskDescription:
     """Report what will be searched, and return the description of the task that the proposer gets."""
     description = TaskDescription.of(inputs.task, inputs.keys.hint)
     budget = f"budget {inputs.budget_name} ({inputs.budget.steps:,} training steps)"
-    proposer = f"proposer {inputs.proposer_name}{spending(inputs.llm)}"
+    proposer = f"proposer {inputs.proposer_name}{describe_limits(inputs.llm)}"
     announce(callback, inputs.task, f"method {inputs.method_name} | {proposer} | {budget}")
     is_builtin = inputs.capabilities.proposer and not (inputs.llm or inputs.proposer_settings)
     if inputs.keys.hint and is_builtin and not hinted_fields(description):
@@ -155,11 +155,13 @@ def _start_method(inputs: SearchInputs, description: TaskDescription, callback: 
     task, earlier = inputs.task, inputs.earlier
     callback.on_status("probing the task with random actions")
     probe = random_rollouts(on_native_mujoco(task), inputs.keys.seed, inputs.budget.probe_episodes)
-    with Checker.on(task.interface, probe) as checker:
+    with Checker.from_probe(task.interface, probe) as checker:
         programs = {}
         for label, program_or_source in inputs.starts:
             source = checker.source_of(program_or_source, "observe" if label == "observe" else "reward")
-            programs[label if isinstance(program_or_source, str) else source] = require(checker, source, None, label)
+            programs[label if isinstance(program_or_source, str) else source] = require_program(
+                checker, source, None, label
+            )
         setup = Setup(
             description=description,
             probe=probe,
@@ -177,7 +179,8 @@ def _start_method(inputs: SearchInputs, description: TaskDescription, callback: 
         planned_steps = sum(times * wave.cost for wave, times in Counter(strategy.planned_waves()).items())
         if not 0 < planned_steps <= inputs.budget.steps:
             raise UserError(
-                f"method={inputs.method_name} plans {planned_steps:,} steps, and budget.steps={inputs.budget.steps:,}"
+                f"method={inputs.method_name} plans "
+                f"{planned_steps:,} steps, but must plan from 1 to budget.steps={inputs.budget.steps:,}"
             )
         yield strategy
 

@@ -8,7 +8,7 @@ from typing import Any
 from farl_jax.api.budgets import BUDGET_KEYS, automatic_budget, budget_as_dict, load_budget
 from farl_jax.api.keys import SearchKeys, field_names, split_keys
 from farl_jax.api.methods import METHOD_KEYS, load_method, permitted_learners
-from farl_jax.api.run import EarlierRun, earlier_run, task_for
+from farl_jax.api.run import EarlierRun, earlier_run, load_run_task
 from farl_jax.errors import UserError
 from farl_jax.learners import Learner, find_learner
 from farl_jax.methods.budget import Budget
@@ -22,7 +22,7 @@ from farl_jax.references import instantiate, reference_to, to_json
 from farl_jax.tasks.task import LoadedTask
 
 # The prefixes of a search's dotted keys, each with the names that may follow it.
-GROUPS = {"budget": BUDGET_KEYS, "llm": field_names(LlmSettings), "method": METHOD_KEYS, "proposer": []}
+DOTTED_KEYS = {"budget": BUDGET_KEYS, "llm": field_names(LlmSettings), "method": METHOD_KEYS, "proposer": []}
 CUSTOM_BUDGET = "custom"  # The name under which a run stores a budget that was given as an object.
 
 
@@ -81,11 +81,11 @@ class SearchInputs:
 
 def load_inputs(raw_keys: Mapping[str, Any]) -> SearchInputs:
     """Check a search's keys and load what they name. Nothing is trained or written."""
-    keys, nested = split_keys(SearchKeys, raw_keys, GROUPS)
+    keys, nested = split_keys(SearchKeys, raw_keys, DOTTED_KEYS)
     earlier, llm = earlier_run(keys.out), llm_settings(keys.llm, nested["llm"])
     proposer, proposer_settings = _load_proposer(keys, nested["proposer"])
     starts = [(label_of(start), read_source(start) if isinstance(start, str) else start) for start in keys.start]
-    task, budget_source = task_for(keys, earlier), keys.budget
+    task, budget_source = load_run_task(keys, earlier), keys.budget
     if budget_source == "auto":
         budget_source = earlier.settings.get("budget", {}).get("name", automatic_budget(task.physics))
         if budget_source == CUSTOM_BUDGET:

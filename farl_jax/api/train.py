@@ -12,11 +12,11 @@ from farl_jax.api.keys import Nested, TrainKeys, field_names, split_keys
 from farl_jax.api.run import (
     announce,
     earlier_run,
+    load_run_task,
     open_run,
-    reporting_to,
+    progress_callback,
     run_folder,
     run_strategy,
-    task_for,
     task_settings,
 )
 from farl_jax.designs.design import NATIVE_REWARD, RAW_OBSERVATION, Design
@@ -33,15 +33,15 @@ from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.programs.functions import ProgramLike, label_of
 from farl_jax.programs.source import program_id, read_source
 from farl_jax.proposers.builtin import BuiltinProposer
-from farl_jax.proposers.checking import check_weights, require
+from farl_jax.proposers.checking import check_weights, require_program
 from farl_jax.proposers.request import TaskDescription
 from farl_jax.records import validated
-from farl_jax.runs.champion import champion_in, check_aids, read_design
+from farl_jax.runs.champion import check_novelty_and_relay, find_champion_folder, read_design
 from farl_jax.runs.cost import running_clock
 from farl_jax.runs.entries import Candidate, Origin
-from farl_jax.runs.exported import load_exported
+from farl_jax.runs.exported_programs import load_exported
 from farl_jax.runs.hypotheses import Conditions
-from farl_jax.runs.policies import copy_source
+from farl_jax.runs.policies import copy_relay_source
 from farl_jax.runs.result import Result
 from farl_jax.tasks.loading import PathLike, TaskLike, on_native_mujoco
 from farl_jax.tasks.rollouts import random_rollouts
@@ -98,7 +98,7 @@ def train(
 
 def train_from_keys(raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True) -> Result:
     """Train from the keys of the `train` command."""
-    with reporting_to(callbacks, verbose, raw_keys.get("physics")) as callback:
+    with progress_callback(callbacks, verbose, raw_keys.get("physics")) as callback:
         result = _run(raw_keys, callback)
     if result.champion is None:
         faults = ", ".join(sorted({row["status"] for row in result.designs}))
@@ -110,17 +110,19 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback) -> Result:
     """Build and check the designs that the keys describe, open the run, and train them as one wave."""
     keys, nested = train_keys(raw_keys)
     earlier = earlier_run(keys.out)
-    task = task_for(keys, earlier)
+    task = load_run_task(keys, earlier)
     base_design, keys = _with_design(keys, raw_keys)
     learner, (rewards, observation) = _learner(keys, base_design, nested["learner"]), _programs(keys, base_design)
     if base_design:
-        check_aids(champion_folder := champion_in(Path(str(keys.design)).expanduser()), base_design, task.interface)
+        check_novelty_and_relay(
+            champion_folder := find_champion_folder(Path(str(keys.design)).expanduser()), base_design, task.interface
+        )
     with running_clock(earlier.clock) as clock:
         sizes = f"{len(rewards)} designs x {keys.seeds} seeds x {keys.steps:,} steps"
         announce(callback, task, f"no proposer | budget {sizes}")
         callback.on_status("checking the programs")
         probe = random_rollouts(on_native_mujoco(task), keys.seed, CHECK_EPISODES)
-        with Checker.on(task.interface, probe) as checker:
+        with Checker.from_probe(task.interface, probe) as checker:
             if base_design:
                 load_exported(champion_folder, checker, task.interface)
             designs = _designs(keys, task, rewards, observation, learner, checker)
@@ -139,7 +141,7 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback) -> Result:
             strategy = FixedDesigns(setup, Plan(keys.steps, setup.seeds(keys.seeds), keys.episodes, candidates))
             with open_run(run_folder(keys.out, task), _settings(keys, task, designs), task, setup, callback) as ledger:
                 if base_design:
-                    copy_source(base_design, champion_folder, ledger.folder)
+                    copy_relay_source(base_design, champion_folder, ledger.folder)
                 return run_strategy(keys, task, ledger, strategy, BuiltinProposer(), clock, callback)
 
 
@@ -153,7 +155,7 @@ def _settings(keys: TrainKeys, task: LoadedTask, designs: list[Design]) -> dict[
         "observation": [program_id(design.observation) for design in designs],
         "learner": {"name": stored_name(learner), **learner.hyperparameters()},
         **{name: getattr(keys, name) for name in ("weights", "steps", "seeds", "episodes")},
-        **designs[0].aids(),
+        **designs[0].exploration_and_relay(),
     }
 
 
@@ -213,10 +215,12 @@ def _designs(
     """
     observation_source = observation and checker.source_of(observation[1], "observe")
     if observation and observation_source != RAW_OBSERVATION:
-        require(checker, str(observation_source), "observe", observation[0])
+        require_program(checker, str(observation_source), "observe", observation[0])
     sources = [(label, checker.source_of(program_or_source, "reward")) for label, program_or_source in rewards]
     programs = [
-        checker.check(source, "control") if source == NATIVE_REWARD else require(checker, source, "reward", label)
+        checker.check(source, "control")
+        if source == NATIVE_REWARD
+        else require_program(checker, source, "reward", label)
         for label, source in sources
     ]
     check_weights(keys.weights, programs)

@@ -19,13 +19,13 @@ from farl_jax.population.batching import default_batching
 from farl_jax.population.evaluation import mean_outcomes
 from farl_jax.population.lane_data import LaneData, build_population
 from farl_jax.population.layout import EngineSettings
-from farl_jax.population.mesh import by_device, device_rows, fetch
+from farl_jax.population.mesh import device_rows, map_over_devices, to_host
 from farl_jax.population.metrics import Fault
-from farl_jax.population.planning import populations
+from farl_jax.population.planning import plan_populations
 from farl_jax.population.policy import policy_function
 from farl_jax.population.stages import inline
 from farl_jax.population.step import Step, TrainState, train_chunk
-from farl_jax.population.training import placed
+from farl_jax.population.training import data_on_devices
 from farl_jax.programs.functions import label_of, trace_user_function
 from farl_jax.programs.program import Program, program_from_json
 from farl_jax.records import validated
@@ -124,11 +124,14 @@ class PopulationTrainer:
             raise UserError("the learners must all have the same `envs`, since their lanes share one physics batch")
         settings = EngineSettings(default_batching() if batching == "auto" else batching, fusion="whole")
         inputs = self._task, self._lanes, sizes.steps, self._programs.__getitem__
-        if (parts_needed := len(populations(*inputs, settings))) > 1:
+        if (parts_needed := len(plan_populations(*inputs, settings))) > 1:
             raise UserError(f"these {len(self._lanes)} lanes do not fit in memory; train them in {parts_needed} parts")
         self._population = build_population(*inputs, settings=settings)
         self._layout, schedule = self._population.layout, self._population.data.schedule
-        self._data, self._cycle = placed(self._population), math.lcm(*(group.rollout for group in self._layout.groups))
+        self._data, self._cycle = (
+            data_on_devices(self._population),
+            math.lcm(*(group.rollout for group in self._layout.groups)),
+        )
         self.iterations = math.ceil((schedule.iterations * schedule.rollout).max() / self._cycle)
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -144,7 +147,7 @@ class PopulationTrainer:
         schedule = self._data.schedule
         data = self._data._replace(schedule=schedule._replace(seed=schedule.seed + jnp.uint32(seed) * MAX_SEEDS))
         start = Step(self._layout, data.weights.shape[1], inline).start
-        return PopulationState(data, by_device(self._layout.mesh, start, data))
+        return PopulationState(data, map_over_devices(self._layout.mesh, start, data))
 
     @functools.partial(jax.jit, static_argnums=0)
     def step(self, state: PopulationState) -> tuple[PopulationState, StepMetrics]:
@@ -172,7 +175,7 @@ class PopulationTrainer:
 
             return jax.lax.fori_loop(0, self._cycle // period, advance, train)
 
-        trained = by_device(self._layout.mesh, train, *state)
+        trained = map_over_devices(self._layout.mesh, train, *state)
         sums, failed = trained.rollout.metrics, trained.rollout.faults != Fault.OK
         means = sums.outcome / sums.episodes, sums.episode_return / sums.episodes
         metrics = StepMetrics(*map(self._by_design, (sums.steps, sums.episodes, *means, failed)))
@@ -196,7 +199,7 @@ class PopulationTrainer:
         def score(data: LaneData, policies: Any, seeds: jax.Array) -> jax.Array:
             return mean_outcomes(self._layout, data, policies, stream_key(seeds[0], Stream.SELECTION), episodes)
 
-        outcomes = by_device(
+        outcomes = map_over_devices(
             self._layout.mesh, score, state.data, [group.policy for group in state.train.groups], seeds
         )
         return self._by_design(jnp.where(state.train.rollout.faults == Fault.OK, outcomes, jnp.nan))
@@ -218,7 +221,7 @@ class PopulationTrainer:
         group, members = next(
             pair for pair in zip(state.train.groups, self._population.members, strict=True) if row in pair[1]
         )
-        policies = fetch(self._layout.mesh, len(group.obs_statistics.samples), group.policy)
+        policies = to_host(self._layout.mesh, len(group.obs_statistics.samples), group.policy)
         lane_design, lane_policy = self._lanes[row].design, jax.tree.map(lambda x: x[members[row]], policies)
         return policy_function(
             self._task.interface, lane_design.learner, self._programs.get(lane_design.observation), lane_policy

@@ -17,7 +17,7 @@ from farl_jax.api.budgets import load_budget
 from farl_jax.api.search import search
 from farl_jax.api.train import train
 from farl_jax.benchmarks.peers import rejax_row
-from farl_jax.benchmarks.work import SWEEP, Row, Work, compiled, laid_out, row_of
+from farl_jax.benchmarks.work import SWEEP_LANES, Row, Workload, build_workload, compile_workload, row_of
 from farl_jax.errors import RunError
 from farl_jax.population.footprint import lane_bytes, usable_bytes
 from farl_jax.population.layout import padded_width
@@ -54,7 +54,7 @@ def _check_rows(peer_python: str) -> Iterator[Row]:
     yield rejax_row(peer_python)
     yield (parity := _parity())
     if any(not parity[f"{name}_error"] < tolerance for name, tolerance in _TOLERANCES.items()):
-        raise RunError(f"MJX strays from native MuJoCo on this device: {parity}, where {_TOLERANCES} are allowed")
+        raise RunError(f"MJX differs from native MuJoCo on this device: {parity}, where {_TOLERANCES} are allowed")
     if not result.outcome["mean"] >= _MIN_BALANCED:
         raise RunError(
             f"the cart-pole learned to {result.outcome['mean']:.2f} on this device, short of {_MIN_BALANCED}"
@@ -69,12 +69,16 @@ def _sweep_rows(budget: str) -> Iterator[Row]:
         if physics == "warp" and not importlib.util.find_spec("warp"):
             yield {"name": "SAC, Ant, warp", "unmeasured": "unmeasured, since the `warp` extra is not installed"}
             continue
-        sweep = [n for n in (SWEEP[:2] if on_cpu() else SWEEP) if physics != "native" or n <= _MAX_NATIVE_LANES]
-        works = [Work(f"SAC, Ant, {physics}, {n:,} lanes", "ant", learner, n, steps, 0, "none", physics) for n in sweep]
+        sweep = [
+            n for n in (SWEEP_LANES[:2] if on_cpu() else SWEEP_LANES) if physics != "native" or n <= _MAX_NATIVE_LANES
+        ]
+        works = [
+            Workload(f"SAC, Ant, {physics}, {n:,} lanes", "ant", learner, n, steps, 0, "none", physics) for n in sweep
+        ]
         yield from _measure_sizes(works)
 
 
-def _measure_sizes(works: list[Work]) -> Iterator[Row]:
+def _measure_sizes(works: list[Workload]) -> Iterator[Row]:
     """Measure one workload at several numbers of lanes, which `works` lists in increasing order.
 
     All sizes compile concurrently, so only those that fit in device memory together are measured. None is timed until
@@ -85,7 +89,7 @@ def _measure_sizes(works: list[Work]) -> Iterator[Row]:
     totals = itertools.accumulate(bytes_per_lane * work.lanes for work in works)
     fitting = [work for work, total in zip(works, totals, strict=True) if total <= usable_bytes(task)]
     with concurrent.futures.ThreadPoolExecutor(len(works)) as compilers:
-        workloads = list(compilers.map(compiled, fitting, list(map(laid_out, fitting))))
+        workloads = list(compilers.map(compile_workload, fitting, list(map(build_workload, fitting))))
     for workload in workloads:
         workload.training.finish()
         yield row_of(workload)

@@ -9,7 +9,7 @@ from farl_jax.designs.design import RAW_OBSERVATION, Design, Lane
 from farl_jax.learners import PPO
 from farl_jax.population.batching import default_batching
 from farl_jax.population.lane_data import build_population
-from farl_jax.population.planning import reserve
+from farl_jax.population.planning import settings_for_run
 from farl_jax.population.training import Training
 from farl_jax.programs.checker import Checker
 from farl_jax.proposers.builtin import BuiltinProposer
@@ -37,15 +37,15 @@ def _two_waves(name: str, physics: str) -> Iterator[Row]:
     task, learner = load_task(name, physics=physics), PPO()
     probe = random_rollouts(load_for_host(name, "withheld"), 0, 256)
     request = Request(
-        "fresh", _PROPOSALS, Evidence(TaskDescription.of(task), Episodes.public(probe)), (learner,), 1, (0,)
+        "fresh", _PROPOSALS, Evidence(TaskDescription.of(task), Episodes.from_rollouts(probe)), (learner,), 1, (0,)
     )
     proposals = [proposal for proposal in BuiltinProposer().propose([request])[0] if isinstance(proposal, Proposal)]
     rewards = iter(dict.fromkeys(proposal.reward for proposal in proposals))
     observations = iter(
         dict.fromkeys(proposal.observation for proposal in proposals if proposal.observation != RAW_OBSERVATION)
     )
-    settings = reserve(task, [(REWARDS, learner)], default_batching())
-    with Checker.on(task.interface, probe) as checker:
+    settings = settings_for_run(task, [(REWARDS, learner)], default_batching())
+    with Checker.from_probe(task.interface, probe) as checker:
         for wave in ("first", "second"):
             pairs = zip(itertools.cycle([next(observations) for _ in range(OBSERVATIONS)]), rewards)
             lanes = [Lane(Design(*next(pairs), learner), 0) for _ in range(REWARDS)]

@@ -19,10 +19,10 @@ from farl_jax.errors import UserError
 from farl_jax.tasks.dynamics import Mujoco
 from farl_jax.tasks.episodes import EnvState, init_envs, reset_ended, step_envs
 from farl_jax.tasks.loading import load_task
-from farl_jax.tasks.native import Hidden, load, usable_cores
+from farl_jax.tasks.native import Hidden, load_batch, usable_cores
 from farl_jax.tasks.task import LoadedTask
 
-WORLDS = 512  # The number of environments in a batch, as for 64 lanes of 8 environments.
+NUM_ENVS = 512  # The number of environments in a batch, as for 64 lanes of 8 environments.
 _STEPS, _ROUNDS = 8, 5  # The control steps per timed round, and the number of timed rounds.
 
 
@@ -45,7 +45,7 @@ def bare_rate(task: LoadedTask, states: list[Hidden]) -> float:
     assert isinstance(dynamics, Mujoco)
     batch = mujoco.batch.Batch(dynamics.model, num_envs, usable_cores())
     for rows, edits in states:
-        load(batch, np.ones(num_envs, bool), np.ascontiguousarray(rows).view(np.float64), {}, edits)
+        load_batch(batch, np.ones(num_envs, bool), np.ascontiguousarray(rows).view(np.float64), {}, edits)
         began = time.perf_counter()
         batch.step(nstep=dynamics.substeps)
         seconds += time.perf_counter() - began
@@ -70,28 +70,34 @@ def measure_physics(task: LoadedTask) -> Row:
     The task's time also includes sampling actions, observations, the evaluator's feedback and resets. The two are timed
     in alternating rounds, and each figure is the median over the rounds.
     """
-    all_active = jnp.ones(WORLDS, bool)
+    all_active = jnp.ones(NUM_ENVS, bool)
 
     @jax.jit
     def run(env_state: EnvState, key: jax.Array) -> Any:
         def step(env_state: EnvState, key: jax.Array) -> Any:
             action_key, *keys = jax.random.split(key, 3)
-            step_keys, reset_keys = (jax.random.split(batch_key, WORLDS) for batch_key in keys)
-            actions = task.interface.actions.sample(action_key, (WORLDS,))
+            step_keys, reset_keys = (jax.random.split(batch_key, NUM_ENVS) for batch_key in keys)
+            actions = task.interface.actions.sample(action_key, (NUM_ENVS,))
             next_state, transition, ended = step_envs(task, env_state, actions, step_keys, all_active)
             return reset_ended(task, next_state, reset_keys, ended), (next_state.physics.hidden, transition)
 
         return jax.lax.scan(step, env_state, jax.random.split(key, _STEPS))
 
-    env_state = jax.jit(lambda key: init_envs(task, jax.random.split(key, WORLDS), all_active))(jax.random.key(0))
+    env_state = jax.jit(lambda key: init_envs(task, jax.random.split(key, NUM_ENVS), all_active))(jax.random.key(0))
     task_rates, bare_rates = [], []
     # The first two rounds are not counted. They compile, and move the environments away from their initial states.
     for key in jax.random.split(jax.random.key(1), 2 + _ROUNDS):
         began = time.perf_counter()
         env_state, (states, _) = jax.block_until_ready(run(env_state, key))
-        task_rates.append(WORLDS * _STEPS / (time.perf_counter() - began))
+        task_rates.append(NUM_ENVS * _STEPS / (time.perf_counter() - began))
         bare_rates.append(
             bare_rate(task, [jax.tree.map(lambda x, i=i: np.asarray(x)[i], states) for i in range(_STEPS)])
         )
     rate, limit = statistics.median(task_rates[2:]), statistics.median(bare_rates[2:])
-    return {"name": task.name, "worlds": WORLDS, "steps_per_s": rate, "bare_steps_per_s": limit, "share": rate / limit}
+    return {
+        "name": task.name,
+        "worlds": NUM_ENVS,
+        "steps_per_s": rate,
+        "bare_steps_per_s": limit,
+        "share": rate / limit,
+    }

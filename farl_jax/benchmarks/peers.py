@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from farl_jax.benchmarks.limits import bare_rate
-from farl_jax.benchmarks.work import Row, Work, compiled, measure, measure_in_turn, row_of, swept
+from farl_jax.benchmarks.work import Row, Workload, compile_workload, measure, measure_in_turn, row_of, sweep_workload
 from farl_jax.errors import RunError, UserError
 from farl_jax.learners import PPO, SAC
-from farl_jax.population.mesh import fetch
+from farl_jax.population.mesh import to_host
 from farl_jax.population.training import CHECKPOINTS
 from farl_jax.tasks.native import usable_cores
 
@@ -57,25 +57,25 @@ def peer_rows(python: str) -> Iterator[Row]:
     The last row compares device memory instead, as lanes per byte.
     """
     compare_with = functools.partial(_compare_with_peer, python)
-    work = Work("PPO, DoorKey", "doorkey", SB3_PPO, 64, 5 * 2048)
+    work = Workload("PPO, DoorKey", "doorkey", SB3_PPO, 64, 5 * 2048)
     yield compare_with("sb3", measure(work), work, 10 * 2048, 10)
 
-    ours, bare = _measure_with_bare_physics(work := Work("PPO, Ant", "ant", SB3_PPO, 16, 5 * 2048))
+    ours, bare = _measure_with_bare_physics(work := Workload("PPO, Ant", "ant", SB3_PPO, 16, 5 * 2048))
     if bare:
         yield _ratio_row("PPO, Ant, against bare native physics", ours, bare, 0.7)
     yield compare_with("sb3", ours, work, 8 * 2048, 2.5)
 
-    work = Work("SAC, Ant", "ant", SB3_SAC, usable_cores(), 1500)
+    work = Workload("SAC, Ant", "ant", SB3_SAC, usable_cores(), 1500)
     yield compare_with("sb3", measure(work), work, 1500, 1.2)
     yield rejax_row(python)
 
     one_program, many_programs = measure_in_turn(
-        *(Work("", "doorkey", PPO(epochs=1), 256, 5120, programs) for programs in (1, 64))
+        *(Workload("", "doorkey", PPO(epochs=1), 256, 5120, programs) for programs in (1, 64))
     )
     yield _ratio_row(
         "PPO for one epoch, DoorKey, 64 programs against 1", many_programs, one_program | {"peer": "1 program"}, 0.9
     )
-    few_lanes, many_lanes = measure_in_turn(swept(64), swept(1024))
+    few_lanes, many_lanes = measure_in_turn(sweep_workload(64), sweep_workload(1024))
     few_lanes["peer"] = "64 lanes"
     yield _ratio_row("PPO, DoorKey, 1,024 lanes against 64: speed", many_lanes, few_lanes, 1 / 1.3)
     memory_ratio = {"ratio": few_lanes["MiB_a_lane"] / many_lanes["MiB_a_lane"]}
@@ -84,11 +84,11 @@ def peer_rows(python: str) -> Iterator[Row]:
 
 def rejax_row(python: str) -> Row:
     """Compare PPO on gymnax's CartPole with rejax's PPO."""
-    work = Work("PPO, gymnax CartPole", "gymnax:CartPole-v1", REJAX_PPO, 64, 12 * 2048)
+    work = Workload("PPO, gymnax CartPole", "gymnax:CartPole-v1", REJAX_PPO, 64, 12 * 2048)
     return _compare_with_peer(python, "rejax", measure(work), work, work.steps, 1.25)
 
 
-def _compare_with_peer(python: str, peer: str, ours: Row, work: Work, steps: int, target: float) -> Row:
+def _compare_with_peer(python: str, peer: str, ours: Row, work: Workload, steps: int, target: float) -> Row:
     """Time a peer for `steps` steps, and compare `ours` with it. A peer that is not installed is left unmeasured."""
     name = f"{work.name}, against {_NAMES[peer]}"
     if not _can_import(python, _PACKAGES[peer]):
@@ -97,16 +97,16 @@ def _compare_with_peer(python: str, peer: str, ours: Row, work: Work, steps: int
     return _ratio_row(name, ours, _peer(python, peer, work, steps), target)
 
 
-def _measure_with_bare_physics(work: Work) -> tuple[Row, Row | None]:
+def _measure_with_bare_physics(work: Workload) -> tuple[Row, Row | None]:
     """Train a workload, and return its row and a row for bare physics (None unless the engine is native MuJoCo).
 
     At each checkpoint, bare physics is timed from the states that training has reached.
     """
-    workload, rates = compiled(work), []
+    workload, rates = compile_workload(work), []
     layout = workload.training.population.layout
     for _ in workload.training.checkpoints(CHECKPOINTS):
         if layout.task.physics == "native":
-            states = fetch(layout.mesh, layout.rows, workload.training.state.rollout.env_state.physics.hidden)
+            states = to_host(layout.mesh, layout.rows, workload.training.state.rollout.env_state.physics.hidden)
             rates.append(bare_rate(layout.task, [states] * 100))
     bare = {"peer": "mujoco.batch", "steps_per_s": statistics.harmonic_mean(rates), "compile_s": 0.0} if rates else None
     return row_of(workload), bare
@@ -133,7 +133,7 @@ def _can_import(python: str, packages: str) -> bool:
         raise UserError(f"cannot run peer_python={python}: {error.strerror}") from error
 
 
-def _peer(python: str, peer: str, work: Work, steps: int) -> Row:
+def _peer(python: str, peer: str, work: Workload, steps: int) -> Row:
     """Run a peer's script in subprocesses that are timed together, and return their summed speed.
 
     Stable-Baselines3 gets one process per core, and rejax gets one process. Each prints `ready VERSION

@@ -15,20 +15,20 @@ from farl_jax.designs.design import NATIVE_REWARD, RAW_OBSERVATION, Design, Lane
 from farl_jax.learners import PPO, Learner
 from farl_jax.population.lane_data import Population, build_population
 from farl_jax.population.layout import EngineSettings, Fusion
-from farl_jax.population.mesh import place
+from farl_jax.population.mesh import to_devices
 from farl_jax.population.step import train_chunk
-from farl_jax.population.training import CHECKPOINTS, Training, placed
+from farl_jax.population.training import CHECKPOINTS, Training, data_on_devices
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.tasks.loading import load_for_host, load_task
 from farl_jax.tasks.rollouts import random_rollouts
 
 Row = dict[str, Any]  # One line of a benchmark's table, by column name.
-SWEEP = (1, 16, 64, 256, 1024)  # The numbers of lanes that a sweep measures.
-SWEPT = PPO(rollout=32)  # The learner of the DoorKey sweep.
+SWEEP_LANES = (1, 16, 64, 256, 1024)  # The numbers of lanes that a sweep measures.
+SWEEP_LEARNER = PPO(rollout=32)  # The learner of the DoorKey sweep.
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
     """A training workload to measure.
 
     Attributes:
@@ -52,50 +52,54 @@ class Work(NamedTuple):
     physics: str = "auto"
 
 
-class Compiled(NamedTuple):
+class CompiledWorkload(NamedTuple):
     """A workload that is compiled and ready to train.
 
     Attributes:
         work: The workload.
-        training: Its training, which has not started when `compiled` returns.
+        training: Its training, which has not started when `compile_workload` returns.
         seconds: The time that initialising and compiling took.
         chunks: The seconds that each chunk of steps took. The list grows as training proceeds.
     """
 
-    work: Work
+    work: Workload
     training: Training
     seconds: float
     chunks: list[float]
 
 
-def laid_out(work: Work) -> Population:
+def build_workload(work: Workload) -> Population:
     """Trace a workload's reward programs, and build its population."""
     task, host_task = load_task(work.task, physics=work.physics), load_for_host(work.task, "withheld")
     rewards = [_reward_source(i, task.interface.size) for i in range(work.programs)] or [NATIVE_REWARD]
     lanes = [Lane(Design(RAW_OBSERVATION, rewards[i % len(rewards)], work.learner), i) for i in range(work.lanes)]
-    with Checker.on(task.interface, random_rollouts(host_task, 0, CHECK_EPISODES)) as checker:
+    with Checker.from_probe(task.interface, random_rollouts(host_task, 0, CHECK_EPISODES)) as checker:
         load_program = functools.partial(checker.check, role="control")
         return build_population(task, lanes, work.steps, load_program, settings=EngineSettings(fusion=work.fusion))
 
 
-def compiled(work: Work, population: Population | None = None) -> Compiled:
-    """Compile a workload and time that. `population` is the result of `laid_out(work)`, if the caller has it."""
-    population, chunks = population or laid_out(work), list[float]()
+def compile_workload(work: Workload, population: Population | None = None) -> CompiledWorkload:
+    """Compile a workload and time that. `population` is the result of `build_workload(work)`, if the caller has it."""
+    population, chunks = population or build_workload(work), list[float]()
     began = time.perf_counter()
     training = Training(population, lambda _, seconds: chunks.append(seconds))
-    return Compiled(work, training, time.perf_counter() - began, chunks)
+    return CompiledWorkload(work, training, time.perf_counter() - began, chunks)
 
 
 def fused_bytes(training: Training) -> int:
     """Return the device memory that the step needs when compiled as one program, summed over all devices."""
     layout = training.population.layout
-    steps = place(layout.mesh, layout.rows, np.zeros(layout.rows, int))
-    step = train_chunk.jitted(layout.mesh, layout).lower(placed(training.population), training.state, steps).compile()
+    steps = to_devices(layout.mesh, layout.rows, np.zeros(layout.rows, int))
+    step = (
+        train_chunk.jitted(layout.mesh, layout)
+        .lower(data_on_devices(training.population), training.state, steps)
+        .compile()
+    )
     memory = step.memory_analysis()
     return layout.mesh.size * (memory.argument_size_in_bytes + memory.temp_size_in_bytes)
 
 
-def row_of(workload: Compiled) -> Row:
+def row_of(workload: CompiledWorkload) -> Row:
     """Return the table row of a workload that has been trained. The speed counts the steps of all lanes together."""
     work = workload.work
     row = {
@@ -108,30 +112,32 @@ def row_of(workload: Compiled) -> Row:
     return row | {"MiB_a_lane": fused_bytes(workload.training) / work.lanes / 2**20} if work.fusion == "whole" else row
 
 
-def measure(work: Work) -> Row:
+def measure(work: Workload) -> Row:
     """Compile and train a workload, and return its row."""
     return measure_in_turn(work)[0]
 
 
-def measure_in_turn(*works: Work) -> list[Row]:
+def measure_in_turn(*works: Workload) -> list[Row]:
     """Train several workloads, and return their rows.
 
     They take turns, a tenth of the training at a time, so that drift in the machine's speed affects them alike.
     """
-    workloads = list(map(compiled, works))
+    workloads = list(map(compile_workload, works))
     for _ in itertools.zip_longest(*(workload.training.checkpoints(CHECKPOINTS) for workload in workloads)):
         pass
     return list(map(row_of, workloads))
 
 
-def swept(lanes: int) -> Work:
+def sweep_workload(lanes: int) -> Workload:
     """Return the sweep's workload for a number of lanes. With more lanes, each trains for fewer steps."""
-    return Work(f"PPO, DoorKey, {lanes:,} lanes", "doorkey", SWEPT, lanes, max(2560, 2**19 // max(lanes, 4)))
+    return Workload(
+        f"PPO, DoorKey, {lanes:,} lanes", "doorkey", SWEEP_LEARNER, lanes, max(2560, 2**19 // max(lanes, 4))
+    )
 
 
 def lane_rows() -> Iterator[Row]:
-    """Yield the rows of `bench suite=lanes`, one for each size in `SWEEP`."""
-    return (measure(swept(lanes)) for lanes in SWEEP)
+    """Yield the rows of `bench suite=lanes`, one for each size in `SWEEP_LANES`."""
+    return (measure(sweep_workload(lanes)) for lanes in SWEEP_LANES)
 
 
 def _reward_source(number: int, obs_size: int) -> str:

@@ -17,7 +17,7 @@ from farl_jax.benchmarks.accelerator import accelerator_rows
 from farl_jax.benchmarks.compiles import compile_rows
 from farl_jax.benchmarks.limits import physics_rows
 from farl_jax.benchmarks.peers import peer_rows
-from farl_jax.benchmarks.split import split_rows
+from farl_jax.benchmarks.split import engine_rows
 from farl_jax.benchmarks.work import Row, lane_rows
 from farl_jax.console.printing import console, plain
 from farl_jax.errors import UserError
@@ -47,7 +47,7 @@ def bench(raw_keys: dict[str, Any]) -> None:
     terminal.print(f"devices {device} | {usable_cores()} cores | jax {jax.__version__}")
     suites: dict[str, Callable[[], Iterable[Row]]] = {
         "peers": lambda: peer_rows(keys.peer_python),
-        "engine": split_rows,
+        "engine": engine_rows,
         "compile": compile_rows,
         "lanes": lane_rows,
         "tasks": physics_rows,

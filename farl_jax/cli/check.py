@@ -11,7 +11,7 @@ from farl_jax.programs.checker import load_program
 from farl_jax.programs.contract import CHECK_EPISODES, is_summed
 from farl_jax.programs.source import read_source
 from farl_jax.proposers.prompting import field_table
-from farl_jax.report.figures import figure
+from farl_jax.report.formatting import format_number
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.audit import audit
 from farl_jax.tasks.interface import Discrete
@@ -57,12 +57,12 @@ def _check_task(task: LoadedTask) -> None:
         f"goal: {definition.goal}",
         f"{'discrete' if isinstance(actions, Discrete) else 'continuous'} actions: {', '.join(actions.names)}",
         f"in {CHECK_EPISODES} random episodes of {probe.length.mean():.0f} steps (at most {definition.horizon}):",
-        f"  outcome ({definition.outcome}): mean {figure(outcome.mean())}, "
-        f"from {figure(outcome.min())} to {figure(outcome.max())}",
+        f"  outcome ({definition.outcome}): mean {format_number(outcome.mean())}, "
+        f"from {format_number(outcome.min())} to {format_number(outcome.max())}",
         *(f"  milestone {name} ({meaning}): {rate:.0%}" for (name, meaning), rate in rates),
     ]
     say("\n".join(lines))
-    heading, *rows = field_table(task.interface, Episodes.public(probe))
+    heading, *rows = field_table(task.interface, Episodes.from_rollouts(probe))
     table = Table(*heading, box=None)
     for row in rows:
         table.add_row(*map(plain, row))
@@ -70,5 +70,5 @@ def _check_task(task: LoadedTask) -> None:
     for warning in warnings:
         terminal.print(plain(f"warning: {warning}", "yellow"), soft_wrap=True)
     terminal.print(
-        "The task passes: its shapes fit, its values are finite, it repeats, and its actions have an effect."
+        "The task passes: its shapes fit, its values are finite, it is deterministic, and its actions have an effect."
     )

@@ -18,7 +18,7 @@ from annotated_types import Ge
 from farl_jax.api.keys import TaskKeys, field_names, split_keys
 from farl_jax.api.runtime import configure_jax
 from farl_jax.errors import UserError
-from farl_jax.population.cluster import dismiss, follow, lead
+from farl_jax.population.cluster import follow, lead, stop_followers
 from farl_jax.records import validated
 from farl_jax.tasks.loading import load_task
 from farl_jax.tasks.task import LoadedTask
@@ -52,7 +52,7 @@ def run_on_cluster(command: Callable[..., Any], raw_keys: dict[str, Any]) -> Non
     try:
         command(command_keys)
     finally:
-        dismiss()
+        stop_followers()
 
 
 def _task_on(keys: TaskKeys, physics: str) -> LoadedTask:
@@ -76,12 +76,14 @@ def _join(address: str | None, keys: ClusterKeys, physics: str) -> None:
     jax.config.update("jax_enable_preemption_service", False)  # The service would take over SIGTERM.
     try:
         coordinator = None if address == "auto" else address
-        jax.distributed.initialize(coordinator, keys.processes, keys.process, local_device_ids=own_gpus(os.environ))
+        jax.distributed.initialize(
+            coordinator, keys.processes, keys.process, local_device_ids=local_gpu_ids(os.environ)
+        )
     except ValueError as error:
-        raise UserError(f"JAX cannot tell the cluster ({str(error).rstrip('.')}); give it as {usage}") from error
+        raise UserError(f"JAX cannot detect the cluster ({str(error).rstrip('.')}); give it as {usage}") from error
 
 
-def own_gpus(environment: Mapping[str, str]) -> list[int] | None:
+def local_gpu_ids(environment: Mapping[str, str]) -> list[int] | None:
     """Return the `local_device_ids` that give this process all the GPUs that are meant for it.
 
     By default, under Slurm or Open MPI, JAX gives a process only the GPU whose number is its rank on the node.

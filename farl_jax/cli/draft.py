@@ -19,13 +19,13 @@ from farl_jax.proposers.drafting import (
     model_subject,
     task_file,
 )
-from farl_jax.proposers.llm import finished, is_final
+from farl_jax.proposers.llm import complete_reply, is_final
 from farl_jax.proposers.proposer import LimitReached
 from farl_jax.proposers.providers import connect
 from farl_jax.proposers.providers.client import LlmClient
 from farl_jax.proposers.providers.provider import Question
 from farl_jax.proposers.providers.settings import LlmSettings, llm_settings
-from farl_jax.proposers.reading import filled, json_in
+from farl_jax.proposers.reading import find_json, validate_form
 from farl_jax.runs.ledger import scratch_ledger
 from farl_jax.tasks.loading import is_adapted
 
@@ -62,7 +62,7 @@ def draft(raw_keys: dict[str, Any]) -> None:
             _ask_until_valid(subject, keys.goal, LlmClient(provider, settings, ledger, say)), keys.goal, source
         )
     path.write_text(text, encoding="utf-8")
-    advice = f"Wrote {path}. Read it, and then run `check` on it: a task file runs with your rights."
+    advice = f"Wrote {path}. Read it, and then run `check` on it: a task file runs with your permissions."
     say(f"{text}\n{advice}")
 
 
@@ -76,11 +76,11 @@ def _ask_until_valid(subject: Subject, goal: str, client: LlmClient) -> Environm
             raise RunError(f"no draft passed before the limit on {limit} was reached") from None
         say(f"draft {attempt}: {call.tokens:,} tokens, ${call.usd:.2f}")
         try:
-            check_draft(subject, candidate := filled(subject.form, json_in(finished(call), "code")))
+            check_draft(subject, candidate := validate_form(subject.form, find_json(complete_reply(call), "code")))
             return candidate
         except UserError as error:
             if is_final(call):
                 raise RunError(str(error)) from None
             say(f"refused: {error}")
-            prompt = f"{request}\n\n# Your last draft\n\n{call.reply}\n\nIt was refused: {error}\n\nReturn it mended."
+            prompt = f"{request}\n\n# Your last draft\n\n{call.reply}\n\nIt was refused: {error}\n\nCorrect it."
     raise RunError(f"no draft passed in {attempt} attempts; raise llm.repairs, or fix the last one:\n{call.reply}")

@@ -8,7 +8,7 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 
-from farl_jax.cli.signals import FAREWELL, prompt_exit
+from farl_jax.cli.signals import INTERRUPTED_MESSAGE, exit_on_signal
 from farl_jax.cli.usage import COMMANDS, help_for
 from farl_jax.errors import RunError, UserError, printable, unknown
 
@@ -36,13 +36,13 @@ def run(command: str, arguments: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A character that the terminal cannot show must not end a run.
     try:
-        with prompt_exit():
+        with exit_on_signal():
             _dispatch(command, arguments)
     except (UserError, RunError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
-        print(FAREWELL, file=sys.stderr)
+        print(INTERRUPTED_MESSAGE, file=sys.stderr)
         return 130
     return 0
 

@@ -8,13 +8,13 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from farl_jax.api.configs import keys_in
+from farl_jax.api.configs import read_keys_file
 from farl_jax.errors import UserError
 
-# Hydra's grammar rejects apostrophes and accents, and splits on commas, so the keys in `AS_TYPED`, which hold paths
-# and free text, bypass it.
+# Hydra's grammar rejects apostrophes and accents, and splits on commas, so the keys in `VERBATIM_KEYS`, which hold
+# paths and free text, bypass it.
 _PATHS = {"task", "out", "program", "observation", "design", "reward", "start", "peer_python", "memory", "evaluator"}
-AS_TYPED = _PATHS | {
+VERBATIM_KEYS = _PATHS | {
     "config",
     "protocol",
     "run",
@@ -47,8 +47,10 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
         elif key == "llm.model":  # A name such as org/model:tag@1 must bypass Hydra's grammar too.
             keys[key] = _split_paths(text[1:-1]) if text.startswith("[") and text.endswith("]") else text
         else:
-            keys[key] = text if key in AS_TYPED or text.lower().endswith((".yaml", ".yml")) else _parse_value(key, text)
-    return keys_in(keys.pop("config")) | keys if "config" in keys else keys
+            keys[key] = (
+                text if key in VERBATIM_KEYS or text.lower().endswith((".yaml", ".yml")) else _parse_value(key, text)
+            )
+    return read_keys_file(keys.pop("config")) | keys if "config" in keys else keys
 
 
 def _split_paths(text: str) -> list[str]:

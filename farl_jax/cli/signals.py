@@ -16,13 +16,13 @@ from typing import Any, NoReturn
 from farl_jax.errors import RunError
 
 GRACE_SECONDS = 6.0  # How long a command may take to unwind after a signal, before the process is ended anyway.
-FAREWELL = "interrupted; the same command with the same `out` resumes"
+INTERRUPTED_MESSAGE = "interrupted; the same command with the same `out` resumes"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SHOW_CURSOR = "\x1b[?25h"  # The terminal code that restores the cursor, which the progress display hides.
 
 
 @contextlib.contextmanager
-def prompt_exit() -> Iterator[None]:
+def exit_on_signal() -> Iterator[None]:
     """Within this context, make SIGINT and SIGTERM unwind the command and then end the process with `os._exit`.
 
     A run is designed to survive such an exit. Python's normal exit would wait for a compile that is still running in
@@ -102,5 +102,5 @@ def _watch(
 def _exit_now(number: int) -> NoReturn:
     """Print how to resume, and end the process without clean-up, with the exit status for signal `number`."""
     with contextlib.suppress(OSError):  # If stderr is a pipe, the same signal may have ended its reader.
-        os.write(2, f"{_SHOW_CURSOR * sys.stderr.isatty()}{FAREWELL}\n".encode())
+        os.write(2, f"{_SHOW_CURSOR * sys.stderr.isatty()}{INTERRUPTED_MESSAGE}\n".encode())
     os._exit(128 + number)

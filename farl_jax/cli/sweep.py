@@ -16,7 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from farl_jax.cli.main import run
-from farl_jax.cli.overrides import AS_TYPED
+from farl_jax.cli.overrides import VERBATIM_KEYS
 from farl_jax.errors import RunError, UserError
 
 SLURM_TIMEOUTS = 10  # How many times a job that runs out of time is requeued. The launcher's own default is 0.
@@ -62,7 +62,7 @@ def sweep(command: str, arguments: Sequence[str]) -> None:
 def _is_swept(key: str, text: str) -> bool:
     """Tell whether a key's text gives several values to sweep. Paths and free text never do, except for `task`."""
     try:
-        return (key == "task" or key not in AS_TYPED) and OverridesParser.create().parse_override(
+        return (key == "task" or key not in VERBATIM_KEYS) and OverridesParser.create().parse_override(
             f"key={text}"
         ).is_sweep_override()
     except HydraException:

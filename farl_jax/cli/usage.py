@@ -42,7 +42,7 @@ COMMANDS = {
         f"[steps=100000] [seeds=1] [episodes=10] {_RUN}",
     ),
     "evolve": (
-        "SEES: find the stages at which a pretrained policy fails composite tasks, and train them away.",
+        "SEES: find the stages at which a pretrained policy fails composite tasks, and practise them.",
         f"{_BACKBONE} [rounds=3] [selection=bottleneck|random|strongest] [adapters=family|task] [handoff=BUDGET] "
         f"{_LLM} [seed=0] [out=DIR] [--multirun]",
     ),

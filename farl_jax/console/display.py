@@ -17,7 +17,7 @@ from farl_jax.console.printing import console, plain
 from farl_jax.errors import printable
 from farl_jax.methods.callbacks import Callback, Level
 from farl_jax.methods.plan import RunProgress
-from farl_jax.report.figures import duration, figure
+from farl_jax.report.formatting import format_duration, format_number
 from farl_jax.runs.entries import Entry, Refusal, leaders
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
@@ -89,7 +89,7 @@ class Display(Callback):
         for hypothesis in hypotheses:
             if hypothesis.tests and not (hypothesis.inherited and self._wave == 1):
                 self._line(f"{self._wave_prefix()}{hypothesis.state}: {_finding(hypothesis)}")
-        best = ", ".join(f"{entry.design.id} {figure(entry.score)}" for entry in self._leaders[:3])
+        best = ", ".join(f"{entry.design.id} {format_number(entry.score)}" for entry in self._leaders[:3])
         self._line(
             f"{self._wave_prefix()}{len(trained)} designs done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}"
         )
@@ -117,12 +117,12 @@ class Display(Callback):
         llm_cost = f", {cost['tokens']:,} tokens, ${cost['usd']:.2f}" if cost["tokens"] else ""
         self._line(
             f"stopped on {result.stopped} after {cost['env_steps']:,} environment steps{llm_cost} and "
-            f"{duration(cost['wall_s'])} ({duration(cost['compile_s'])} compiling)"
+            f"{format_duration(cost['wall_s'])} ({format_duration(cost['compile_s'])} compiling)"
         )
         refused = sum(row["times"] for row in result.refusals)
         if result.llm not in (None, "builtin") and refused > len({row["id"] for row in result.designs}):
             self.on_message(
-                f"most of what the LLM wrote was of no use: {refused} refusals, listed in result.json", "warning"
+                f"most of the LLM's proposals were refused ({refused}); result.json lists the causes", "warning"
             )
         self._line(f"result: {result.out / 'result.json'}\nreport: {result.out / 'report.html'}")
 
@@ -144,7 +144,7 @@ class Display(Callback):
         if not self._steps:
             return ""
         pace = self._steps / (time.monotonic() - self._first_wave_at) if self._steps_before else self._rate
-        return f"{self._rate:,.0f} steps/s | about {duration(self._steps_left() / pace)} left"
+        return f"{self._rate:,.0f} steps/s | about {format_duration(self._steps_left() / pace)} left"
 
     def _panel(self) -> Group:
         """Return the live panel: the current activity, a progress bar and a table of the top designs."""
@@ -158,7 +158,7 @@ class Display(Callback):
             for entry in self._leaders:
                 terms = plain(", ".join(entry.lanes[0].result.curve[-1].terms)[:60])
                 table.add_row(
-                    entry.design.id, entry.design.learner.name, f"{entry.steps:,}", figure(entry.score), terms
+                    entry.design.id, entry.design.learner.name, f"{entry.steps:,}", format_number(entry.score), terms
                 )
             parts.append(table)
         return Group(*parts)
@@ -170,13 +170,14 @@ def _finding(hypothesis: Hypothesis) -> str:
     if test.fault:
         return f"{explanation.claim} (no verdict: {test.fault})"
     pairs = ", ".join(
-        f"{figure(before)} -> {figure(after)}" for before, after in zip(test.reference, test.treatment, strict=True)
+        f"{format_number(before)} -> {format_number(after)}"
+        for before, after in zip(test.reference, test.treatment, strict=True)
     )
     return f"{explanation.claim} ({explanation.metric} by seed: {pairs})"
 
 
 def _outcome(outcome: dict[str, Any]) -> str:
     """Format the `outcome` section of a result."""
-    seeds = ", ".join(figure(mean) for mean in outcome["seeds"])
-    spread = "" if outcome["sd"] is None else f" (SD {figure(outcome['sd'])})"
-    return f"{figure(outcome['mean'])}{spread}; by seed {seeds}; {outcome['episodes']} episodes each"
+    seeds = ", ".join(format_number(mean) for mean in outcome["seeds"])
+    spread = "" if outcome["sd"] is None else f" (SD {format_number(outcome['sd'])})"
+    return f"{format_number(outcome['mean'])}{spread}; by seed {seeds}; {outcome['episodes']} episodes each"

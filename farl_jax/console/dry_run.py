@@ -29,7 +29,7 @@ def show_forecast(forecast: Forecast, task: LoadedTask, learners: Sequence[Learn
         calls = f"{calls}, and more for repairs" if asks_llm else f"0; with an LLM, {calls}, and more for repairs"
     say(
         f"steps: at most {_steps(forecast):,} of training, in {forecast.total():,} wave{'s' * (forecast.total() > 1)}; "
-        "the probe, any sensing and the evaluations come on top\n"
+        "the probe, any sensing and the evaluations are not included\n"
         f"memory: about {peak / 2**30:,.2f} GiB for the largest wave at once; "
         f"this machine offers {usable_bytes(task) / 2**30:,.1f}, and trains a larger wave in parts\n"
         f"LLM calls: {calls}\n"

@@ -107,15 +107,15 @@ class Design:
         """Return each term's multiplier in the reward: its weight, or 0 if the term is only logged."""
         return [self.weights.get(name, 1.0) * is_summed(name) for name in terms]
 
-    def with_settings(self, changes: dict[str, Any]) -> "Design":
+    def with_hyperparameters(self, changes: dict[str, Any]) -> "Design":
         """Return a copy with these hyperparameters of the learner changed. The new values are not validated."""
         return dataclasses.replace(self, learner=dataclasses.replace(self.learner, **changes))
 
     def to_json(self) -> dict[str, Any]:
         programs = {"observation": self.observation, "reward": self.reward}
-        return {**programs, **_learner_json(self.learner), "weights": self.weights, **self.aids()}
+        return {**programs, **_learner_json(self.learner), "weights": self.weights, **self.exploration_and_relay()}
 
-    def aids(self) -> dict[str, Any]:
+    def exploration_and_relay(self) -> dict[str, Any]:
         """Return the exploration settings and the relay as JSON, leaving out whichever has its default value."""
         aids: dict[str, Any] = {}
         if self.exploration != Exploration():

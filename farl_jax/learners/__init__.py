@@ -37,8 +37,8 @@ __all__ = [
 ]
 
 LEARNERS: dict[str, type[Learner]] = {kind.name: kind for kind in (PPO, A2C, SAC, TD3, DDPG, DQN)}
-# The network sizes among which a search chooses. `with_network` defines them.
-NETWORKS = ("default", "wide", "narrow", "deep")
+# The network sizes among which a search chooses. `with_network_size` defines them.
+NETWORK_SIZES = ("default", "wide", "narrow", "deep")
 LearnerLike = str | Learner | type[Learner]
 
 
@@ -48,9 +48,7 @@ def find_learner(learner: LearnerLike) -> Learner | type[Learner]:
         raise UserError(f"{unknown('learner', learner, LEARNERS)} Or give your own as package.module:Name.")
     resolved = (LEARNERS.get(learner) or resolve(learner)) if isinstance(learner, str) else learner
     if not (isinstance(resolved, Learner) or (isinstance(resolved, type) and issubclass(resolved, Learner))):
-        raise UserError(
-            f"the learner {learner!r:.100} is no subclass of farl_jax.learners.Learner, nor an object of one"
-        )
+        raise UserError(f"the learner {learner!r:.100} must be a subclass or an instance of farl_jax.learners.Learner")
     return resolved
 
 
@@ -68,7 +66,7 @@ def make_learner(given: LearnerLike, hyperparameters: Mapping[str, Any] = {}, pr
     for name in tunable_names(learner_class):
         if types[name] not in (float, int, bool):
             raise UserError(
-                f"{learner_class.__name__}.{name} is no float, int or bool, so declare it with `static_field`"
+                f"{learner_class.__name__}.{name} is not a float, int or bool, so declare it with `static_field`"
             )
     learner = validated(learner_class, values | dict(hyperparameters), prefix)
     learner.check()
@@ -92,8 +90,8 @@ def profile_has_effect(learner: Learner, profile: Profile, steps: int) -> bool:
     return profile in NOVELTY_PROFILES or learner.with_profile(profile, steps) != learner.with_profile("native", steps)
 
 
-def with_network(template: Learner, network: str) -> Learner:
-    """Return the template with its hidden layers resized as one of the `NETWORKS` says.
+def with_network_size(template: Learner, network: str) -> Learner:
+    """Return the template with its hidden layers resized as one of the `NETWORK_SIZES` says.
 
     `wide` doubles the widths, `narrow` halves them, `deep` repeats the last layer and `default` changes nothing.
     """
@@ -110,6 +108,10 @@ def with_network(template: Learner, network: str) -> Learner:
     return dataclasses.replace(template, hidden=hidden[network]) if template.network is None else template
 
 
-def network_of(learner: Learner, template: Learner) -> str:
-    """Return the name in `NETWORKS` that gives the template the learner's hidden layers, or `default` if none does."""
-    return next((name for name in NETWORKS if with_network(template, name).hidden == learner.hidden), "default")
+def network_size_of(learner: Learner, template: Learner) -> str:
+    """Return the name in `NETWORK_SIZES` that gives the template the learner's hidden layers, or `default` if none
+    does.
+    """
+    return next(
+        (name for name in NETWORK_SIZES if with_network_size(template, name).hidden == learner.hidden), "default"
+    )

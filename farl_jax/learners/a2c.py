@@ -36,7 +36,7 @@ class A2C(ActorCritic):
         self, state: ActorCriticState, actions: Actions, steps: Experience, key: jax.Array, progress: jax.Array
     ) -> tuple[ActorCriticState, jax.Array]:
         """Take one gradient step on the whole rollout, and return the next state and the metrics."""
-        state, batch = self._samples(state, actions, steps)
+        state, batch = self._prepare_samples(state, actions, steps)
 
         def loss(params: Any) -> tuple[jax.Array, jax.Array]:
             log_prob, entropy = self._log_prob_and_entropy(params[0], actions, batch.obs, batch.action)

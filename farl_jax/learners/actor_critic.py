@@ -118,7 +118,7 @@ class ActorCritic(Learner):
         """
         return self.apply_network(critic, obs)[:, 0]
 
-    def _samples(
+    def _prepare_samples(
         self, state: ActorCriticState, actions: Actions, steps: Experience
     ) -> tuple[ActorCriticState, Samples]:
         """Turn a rollout into flat `Samples`, and return the state with updated return statistics and the samples."""

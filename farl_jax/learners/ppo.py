@@ -62,8 +62,8 @@ class PPO(ActorCritic):
         self, state: ActorCriticState, actions: Actions, steps: Experience, key: jax.Array, progress: jax.Array
     ) -> tuple[ActorCriticState, jax.Array]:
         """Learn from one rollout, and return the next state and the mean metrics of the last epoch."""
-        state, samples = self._samples(state, actions, steps)
-        (actor, critic), opt_state, metrics = self._passes(
+        state, samples = self._prepare_samples(state, actions, steps)
+        (actor, critic), opt_state, metrics = self._run_epochs(
             lambda params, batch: self._loss(params, actions, batch),
             ((state.actor, state.critic), state.opt_state),
             samples,
@@ -72,7 +72,7 @@ class PPO(ActorCritic):
         )
         return state._replace(actor=actor, critic=critic, opt_state=opt_state), metrics
 
-    def _passes(
+    def _run_epochs(
         self, loss: Callable[[Any, Any], Any], start: tuple[Any, Any], samples: Any, key: jax.Array, progress: jax.Array
     ) -> tuple[Any, Any, jax.Array]:
         """Make `epochs` passes over the samples in shuffled minibatches, beginning from `start = (params, opt_state)`.

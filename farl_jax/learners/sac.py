@@ -101,7 +101,7 @@ class SAC(OffPolicyLearner):
     def act(self, actor: Any, actions: Actions, obs: jax.Array, key: jax.Array) -> jax.Array:
         if isinstance(actions, Discrete):
             return jax.random.categorical(key, self.apply_network(actor, obs))
-        return self._squashed(actor, obs, jax.random.normal(key, (len(obs), actions.size)))[0]
+        return self._sample_tanh_gaussian(actor, obs, jax.random.normal(key, (len(obs), actions.size)))[0]
 
     def q_values(self, critics: Any, actions: Actions, obs: jax.Array, action: jax.Array) -> jax.Array:
         """Return each critic's value of the given actions.
@@ -184,11 +184,11 @@ class SAC(OffPolicyLearner):
             q = jnp.sum(jnp.exp(log_probs) * self._apply_critics(critics, obs).min(axis=0), axis=-1)
             entropy = -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1)
         else:
-            action, entropy = self._squashed(actor, obs, noise)
+            action, entropy = self._sample_tanh_gaussian(actor, obs, noise)
             q = jnp.minimum(*self.q_values(critics, actions, obs, action))
         return q + jnp.exp(state.log_alpha) * entropy, entropy
 
-    def _squashed(self, actor: Any, obs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _sample_tanh_gaussian(self, actor: Any, obs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Turn standard normal `noise` into tanh-Gaussian actions. Return them and their negative log densities."""
         mean, log_sd = jnp.split(self.apply_network(actor, obs), 2, axis=-1)
         log_sd = jnp.clip(log_sd, -10.0, 2.0)

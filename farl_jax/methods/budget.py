@@ -118,7 +118,7 @@ class Budget:
         rung_steps = [rung.steps for rung in self.rungs]
         if rung_steps != sorted(set(rung_steps)):
             raise UserError(
-                f"each of budget.rungs must be deeper than the one before, but their steps are {rung_steps}"
+                f"each of budget.rungs must have more steps than the one before, but their steps are {rung_steps}"
             )
         for i, rung in enumerate(self.rungs):
             if rung.validity and (i > 0 or len(rung_steps) == 1 or rung.tests):

@@ -9,7 +9,7 @@ from farl_jax.methods.generations.scheme import Assignment, History, Scheme
 from farl_jax.runs.entries import Entry, ranked
 
 
-def carried_forward(generations: list[list[Entry]]) -> Entry | None:
+def latest_winner(generations: list[list[Entry]]) -> Entry | None:
     """Return the best entry of the latest generation that has any, even if an earlier generation did better."""
     return next((ranked(generation)[0] for generation in reversed(generations) if generation), None)
 
@@ -21,5 +21,5 @@ class Eureka(Scheme):
     uniform: ClassVar[bool] = True
 
     def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
-        parent = carried_forward(past.generations)
+        parent = latest_winner(past.generations)
         return [Assignment("reflect", (parent,)) if parent else Assignment("fresh")] * count

@@ -9,7 +9,7 @@ from farl_jax.methods.method import Capabilities, Strategy
 from farl_jax.methods.plan import Plan, PlannedWave, RunProgress
 from farl_jax.methods.setup import Setup
 from farl_jax.programs.source import program_id
-from farl_jax.proposers.checking import require
+from farl_jax.proposers.checking import require_program
 from farl_jax.proposers.proposer import CheckedProposer
 from farl_jax.runs.entries import Candidate, Origin
 from farl_jax.runs.ledger import Ledger
@@ -55,7 +55,7 @@ class Control:
     def start(self, setup: Setup) -> FixedDesigns:
         budget, learner = setup.budget, setup.learners[0]
         if self.reward != NATIVE_REWARD:
-            require(setup.checker, self.reward, "reward", "method.reward")
+            require_program(setup.checker, self.reward, "reward", "method.reward")
         iteration_steps, seeds = learner.envs * learner.rollout, budget.baselines.seeds
         if not (steps := min(budget.rungs[-1].steps, budget.steps // seeds // iteration_steps * iteration_steps)):
             raise UserError(

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Sequence
 from typing import get_args
 
 from farl_jax.learners import Learner
-from farl_jax.methods.farl.generation import operators, shares
+from farl_jax.methods.farl.generation import divide_slots, operator_requests
 from farl_jax.methods.farl.planner import FarlSetup
 from farl_jax.methods.generations.schedule import Schedule
 from farl_jax.methods.plan import PlannedWave
 from farl_jax.methods.rung_settings import RungSettings
 from farl_jax.proposers.diagnosis_request import Role
-from farl_jax.proposers.proposer import LARGEST_REQUEST
+from farl_jax.proposers.proposer import MAX_DESIGNS_PER_REQUEST
 
 Forecast = Counter[PlannedWave]  # Maps each kind of wave to the number of times that it occurs.
 
@@ -33,7 +33,7 @@ def largest_waves(waves: Iterable[PlannedWave], learners: Sequence[Learner]) -> 
     ]
 
 
-def of_ladder(setup: FarlSetup) -> Forecast:
+def forecast_ladder(setup: FarlSetup) -> Forecast:
     """Return the forecast for FARL.
 
     The first climb of the ladder is counted separately, since the user's own designs can enlarge it. All later climbs
@@ -52,19 +52,19 @@ def _on_rung(setup: FarlSetup, wave: int) -> PlannedWave:
     """
     rung, size = setup.ladder.rung(wave), setup.ladder.size(wave)
     user_designs, fixed_calls = (setup.ladder.given, len(setup.observations)) if wave == 0 else (0, 0)
-    fewest_slots = shares(rung.proposed if wave else size - user_designs, wave > 0 and setup.mechanisms.solver_search)[
-        0
-    ]
-    most = shares(size - user_designs, False)[0]
+    fewest_slots = divide_slots(
+        rung.proposed if wave else size - user_designs, wave > 0 and setup.mechanisms.solver_search
+    )[0]
+    most = divide_slots(size - user_designs, False)[0]
     if not (wave and setup.mechanisms.r2e_roles):
-        most = max(len(operators(most, parents)) for parents in range(4 if wave else 1))
+        most = max(len(operator_requests(most, parents)) for parents in range(4 if wave else 1))
     fixed_calls += len(get_args(Role)) if wave and rung.tests else 0
     return PlannedWave(
         rung.steps, size, rung.seeds, fixed_calls + _requests(fewest_slots), fixed_calls + most, rung.envs_factor
     )
 
 
-def of_schedule(schedule: Schedule, user_designs: int) -> Forecast:
+def forecast_schedule(schedule: Schedule, user_designs: int) -> Forecast:
     """Return the forecast for a generational method whose first generation includes `user_designs` from the user.
 
     Slots with the same operator and parents share a request, so the number of requests is a range.
@@ -82,4 +82,4 @@ def of_schedule(schedule: Schedule, user_designs: int) -> Forecast:
 
 def _requests(slots: int) -> int:
     """Return the fewest requests that can fill this many slots."""
-    return math.ceil(slots / LARGEST_REQUEST)
+    return math.ceil(slots / MAX_DESIGNS_PER_REQUEST)

@@ -35,7 +35,7 @@ def cell_of(features: tuple[int, ...], all_features: list[tuple[int, ...]], bins
     return tuple(min(bins - 1, int(bins * (value - low) / (span or 1))) for value, low, span in spans)
 
 
-def settle(island: Island, cell: Cell, entry: Entry) -> None:
+def insert_if_better(island: Island, cell: Cell, entry: Entry) -> None:
     """Put the entry in the island's cell if the cell is empty or holds a worse one.
 
     An entry that passed the cascade's short run has trained for longer, and beats any entry that did not.
@@ -54,7 +54,7 @@ def migrate(islands: list[Island]) -> None:
     ]
     for i, migrants in enumerate(emigrants):
         for cell, entry in migrants:
-            settle(islands[(i + 1) % len(islands)], cell, entry)
+            insert_if_better(islands[(i + 1) % len(islands)], cell, entry)
 
 
 def parent_source(draw: float) -> Literal["island", "elites", "fitness"]:
@@ -95,7 +95,7 @@ class Limen(Scheme):
     threshold: float
     seeds: Seeds
 
-    observes: ClassVar[bool] = True
+    writes_observations: ClassVar[bool] = True
 
     def cascade(self) -> Cascade:
         return Cascade(self.short_share, self.threshold, self.seeds)
@@ -108,7 +108,7 @@ class Limen(Scheme):
         for count, entry in enumerate(past.entries, 1):
             features.append((len(list(ast.walk(ast.parse(entry.design.reward)))), past.width(entry.design.observation)))
             cells[entry.design.id] = cell_of(features[-1], features, self.bins)
-            settle(islands[island_of(entry)], cells[entry.design.id], entry)
+            insert_if_better(islands[island_of(entry)], cells[entry.design.id], entry)
             if count % self.migration == 0:
                 migrate(islands)
         return islands, cells

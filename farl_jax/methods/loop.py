@@ -30,7 +30,7 @@ from farl_jax.runs.cost import Clock
 from farl_jax.runs.entries import Clip, Entry, LaneEntry
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.ledger import Ledger
-from farl_jax.runs.policies import load_sources, policies_of, save_policies
+from farl_jax.runs.policies import load_relay_sources, policies_of, save_policies
 from farl_jax.runs.snapshots import drop_snapshots, load_snapshots, save_snapshots
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.task import LoadedTask
@@ -82,7 +82,7 @@ class HostLoop:
             entries, episodes = self._train(wave, plan)
             hypotheses = strategy.tell(self.ledger, plan, entries)
             self.ledger.add_wave(plan.steps, entries, checked_proposer.refusals, episodes, plan.banked, hypotheses)
-            drop_snapshots(self.ledger.folder, but=f"wave{wave}")
+            drop_snapshots(self.ledger.folder, keep=f"wave{wave}")
             self.ledger.set_metadata("clock", clock := self.clock.read())
             self.ledger.set_metadata("wave_ends", [*self.ledger.metadata("wave_ends", []), clock["wall_s"]])
             self.callback.on_wave_end(self.ledger.entries(), checked_proposer.refusals, hypotheses)
@@ -109,13 +109,13 @@ class HostLoop:
             if len(scored) < len(lanes):
                 raise RunError(f"the champion {champion.design.id} turned non-finite on a held-out episode")
             stored[key] = [dataclasses.asdict(score) for score, _ in scored]
-            self.ledger.set_clip(champion.key, Clip(Episodes.public(scored[0][1]).first(0), task.physics))
+            self.ledger.set_clip(champion.key, Clip(Episodes.from_rollouts(scored[0][1]).first(0), task.physics))
             self.ledger.set_metadata("held_out", stored)
         return [Score(**score) for score in stored[key]]
 
     def progress(self, steps: int, seconds: float) -> None:
         """Add `seconds` of training to the clock, and report any `steps` to the callback."""
-        self.clock.spent_on_lanes(seconds)
+        self.clock.add_lane_seconds(seconds)
         if steps:
             self.callback.on_steps(steps, seconds)
 
@@ -128,7 +128,8 @@ class HostLoop:
         lanes = [Lane(design, seed) for design in designs.values() for seed in plan.seeds]
         changes = [plan.rung_settings.changes(lane.design.learner, plan.steps) for lane in lanes]
         adjusted_lanes = [
-            Lane(design.with_settings(change), seed) for (design, seed), change in zip(lanes, changes, strict=True)
+            Lane(design.with_hyperparameters(change), seed)
+            for (design, seed), change in zip(lanes, changes, strict=True)
         ]
         # A run's settings may change in any way until its first wave is done. The snapshots of an attempt are
         # therefore named after what was being trained, so that different settings do not resume from them.
@@ -145,7 +146,7 @@ class HostLoop:
             adjusted_lanes,
             plan.steps,
             EvaluationSpec(self.seed, Stream.SELECTION, plan.episodes, plan.recorded),
-            load_sources(folder, designs.values()),
+            load_relay_sources(folder, designs.values()),
             load_snapshots(folder, f"wave{wave - 1}", lanes),
             frozenset(i for i, lane in enumerate(lanes) if plan.rung_settings.can_resume(lane.design, plan.steps)),
             plan.rung_settings.later_steps,
@@ -163,7 +164,9 @@ class HostLoop:
                 lane_entries[lanes[i].design.id, lanes[i].seed] = LaneEntry(
                     lanes[i].seed, result, name, row, changes[i]
                 )
-            episodes |= {i: Episodes.public(rollouts) for i, rollouts in trained.rollouts.items() if plan.recorded}
+            episodes |= {
+                i: Episodes.from_rollouts(rollouts) for i, rollouts in trained.rollouts.items() if plan.recorded
+            }
             save_snapshots(folder, f"wave{wave}", lanes, trained.snapshots)
         entries = [
             Entry(
@@ -176,7 +179,7 @@ class HostLoop:
             )
             for d, origin in plan.candidates
         ]
-        return entries, Episodes.joined([episodes[i] for i in sorted(episodes)]) if episodes else None
+        return entries, Episodes.concatenate([episodes[i] for i in sorted(episodes)]) if episodes else None
 
     def _load_program(self, source: str) -> Program:
         # Only a user can put this source in a withheld run: as a proposal it has failed the check by now.

@@ -62,7 +62,10 @@ class Strategy:
     setup: Setup
 
     def planned_waves(self) -> Collection[PlannedWave]:
-        """Return the sizes of all waves, in order. They must fit the budget, and the engine is compiled for them."""
+        """Return the sizes of all waves, in order. They must fit the budget, and the engine is compiled for them.
+
+        A strategy that defines its own `stop_reason` and `progress` may return a `Counter` of the sizes instead.
+        """
         raise NotImplementedError
 
     def ask(self, ledger: Ledger, proposer: CheckedProposer) -> Plan:

@@ -29,7 +29,7 @@ def fitness(island: Island) -> float:
     return statistics.fmean(entry.score for entry in island)
 
 
-def admitted(island: Island, child: Entry, capacity: int) -> Island:
+def admit(island: Island, child: Entry, capacity: int) -> Island:
     """Return the island with the child added if it reaches the mean score. A full island drops its worst member."""
     return island if island and child.score < fitness(island) else _inserted(island, child, capacity)
 
@@ -48,7 +48,7 @@ def reset(islands: list[Island], capacity: int, rng: np.random.Generator) -> lis
     return new_islands
 
 
-def odds(scores: list[float], among: list[float]) -> np.ndarray:
+def selection_probabilities(scores: list[float], among: list[float]) -> np.ndarray:
     """Return selection probabilities: the softmax of `scores`, scaled to the paper's 0 to 1 by the range of `among`."""
     return softmax(normalised(scores, among))
 
@@ -78,7 +78,7 @@ class Revolve(Scheme):
         for number, generation in enumerate(past.generations):
             for child in generation:
                 home = island_of(child)
-                islands[home] = (admitted if number else _inserted)(islands[home], child, self.capacity)
+                islands[home] = (admit if number else _inserted)(islands[home], child, self.capacity)
             if number and (rng := np.random.default_rng([past.seed, number, 1])).random() < self.reset_chance:
                 islands = reset(islands, self.capacity, rng)
         return islands
@@ -89,11 +89,16 @@ class Revolve(Scheme):
             return [Assignment("fresh", purpose=island_name(slot % self.islands)) for slot in range(count)]
         scores, assignments = [entry.score for entry in past.entries], []
         for slot in range(count):
-            home = int(rng.choice(list(occupied), p=odds(list(map(fitness, occupied.values())), scores)))
+            home = int(
+                rng.choice(list(occupied), p=selection_probabilities(list(map(fitness, occupied.values())), scores))
+            )
             island = occupied[home]
             parent_count = min(len(island), 1 + slot % 2)
             drawn = rng.choice(
-                len(island), parent_count, replace=False, p=odds([entry.score for entry in island], scores)
+                len(island),
+                parent_count,
+                replace=False,
+                p=selection_probabilities([entry.score for entry in island], scores),
             )
             parents = tuple(island[i] for i in drawn)
             assignments.append(

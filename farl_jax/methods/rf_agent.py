@@ -29,7 +29,7 @@ class Node:
     Attributes:
         entry: The design and its result.
         parent: The node of the design's first parent, or None if the design has no parent.
-        q: The node's value, which starts as its score and is updated by `backed_up`.
+        q: The node's value, which starts as its score and is updated by `backup_value`.
         scores: The scores of this design and of all its descendants. Their number is the node's visit count.
         children: The nodes whose `parent` is this one.
     """
@@ -60,7 +60,7 @@ def uct(q: np.ndarray, visits: np.ndarray, parent_visits: int, ratings: np.ndarr
     return q + exploration(done) * (np.sqrt(2 * math.log(parent_visits + 1) / visits) + softmax(ratings))
 
 
-def backed_up(q: float, best_child: float, mean: float, done: float) -> float:
+def backup_value(q: float, best_child: float, mean: float, done: float) -> float:
     """Return a node's new value, a blend of its old `q`, its best child's value and its subtree's `mean` score.
 
     The weight of the mean falls to zero as `done`, the share of the planned evaluations so far, rises to 1.
@@ -92,7 +92,7 @@ class RfAgent(Scheme):
                 for ancestor in parent.path():
                     ancestor.scores.append(entry.score)
                     best = max(child.q for child in ancestor.children)
-                    ancestor.q = backed_up(ancestor.q, best, statistics.fmean(ancestor.scores), self._share_done(n))
+                    ancestor.q = backup_value(ancestor.q, best, statistics.fmean(ancestor.scores), self._share_done(n))
         return list(nodes.values())
 
     def selected(self, nodes: list[Node]) -> Node:

@@ -5,7 +5,7 @@ from typing import Any
 
 from farl_jax.designs.design import Design
 from farl_jax.learners import Learner
-from farl_jax.population.layout import iterations
+from farl_jax.population.layout import iteration_count
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ class RungSettings:
             if learner.replay:
                 changes["updates"] = learner.replay.updates * self.envs_factor
         if self.later_steps:
-            current, last = (iterations(learner, length / self.envs_factor) for length in (steps, self.later_steps[-1]))
+            current, last = (
+                iteration_count(learner, length / self.envs_factor) for length in (steps, self.later_steps[-1])
+            )
             changes["learning_rate_decay"] = learner.learning_rate_decay * current / last
         return changes
 

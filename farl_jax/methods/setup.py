@@ -85,6 +85,6 @@ class Setup:
             A request to pass to `CheckedProposer.propose`.
         """
         recent, best = ledger.episodes(EVIDENCE_WAVES), leaders(ledger.entries())
-        evidence = Evidence(self.description, Episodes.public(self.probe), recent, best)
+        evidence = Evidence(self.description, Episodes.from_rollouts(self.probe), recent, best)
         seed = self.seed, len(ledger.waves()), number
         return Request(operator, count, evidence, self.learners, steps, seed, tuple(parents))

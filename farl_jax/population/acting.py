@@ -12,13 +12,13 @@ from jax.random import fold_in, key_data
 
 from farl_jax.learners.experience import Experience
 from farl_jax.population.lane_data import ProgramData, Schedule
-from farl_jax.population.metrics import Fault, Metrics, mark
-from farl_jax.population.novelty import NoveltyData, visit
+from farl_jax.population.metrics import Fault, Metrics, mark_nonfinite
+from farl_jax.population.novelty import NoveltyData, count_visits
 from farl_jax.population.relay import Assistance
 from farl_jax.population.simulation import StepInputs, StepResult, by_lane
 from farl_jax.population.stages import stage
 from farl_jax.programs.dispatch import ProgramSet, observe_lanes, reward_lanes
-from farl_jax.tasks.batching import LIGHT
+from farl_jax.tasks.batching import LIGHT_WORK_LEVEL
 from farl_jax.tasks.episodes import EnvState, select
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.rollouts import Stream, stream_key
@@ -92,7 +92,7 @@ def env_keys(keys: jax.Array, envs: int) -> jax.Array:
     return jax.vmap(lambda key: jax.random.split(key, envs))(keys).ravel()
 
 
-@stage(level=LIGHT)
+@stage(level=LIGHT_WORK_LEVEL)
 def begin_step(
     interface: Interface, envs: int, schedule: Schedule, done: jax.Array, faults: jax.Array
 ) -> tuple[jax.Array, StepKeys, StepInputs, jax.Array]:
@@ -118,7 +118,7 @@ def begin_step(
     )
 
 
-@stage(level=LIGHT)
+@stage(level=LIGHT_WORK_LEVEL)
 def observe(
     interface: Interface, width: int, program_set: ProgramSet, program_indices: jax.Array, obs: jax.Array
 ) -> jax.Array:
@@ -128,7 +128,7 @@ def observe(
     )
 
 
-@stage(level=LIGHT)
+@stage(level=LIGHT_WORK_LEVEL)
 def run_programs(
     interface: Interface,
     width: int,
@@ -154,7 +154,7 @@ def run_programs(
     return ProgramResults(term_values, next_features), memory, features
 
 
-@stage(0, 1, level=LIGHT)
+@stage(0, 1, level=LIGHT_WORK_LEVEL)
 def record(
     rollout_state: RolloutState,
     recent: Experience,
@@ -179,14 +179,14 @@ def record(
         *(jnp.full((lanes, envs), flag) for flag in (True, True, False))
     )
     reward = jnp.sum(results.terms * weights[:, None], axis=-1)
-    faults = mark(rollout_state.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, features)
-    faults = mark(faults, Fault.NONFINITE_LEARNER, actions)
-    faults = mark(faults, Fault.NONFINITE_SIMULATOR, transition.next_obs, outcome)
-    faults = mark(faults, Fault.NONFINITE_REWARD_PROGRAM, results.terms, reward)
-    faults = mark(faults, Fault.NONFINITE_OBSERVATION_PROGRAM, results.next_features)
+    faults = mark_nonfinite(rollout_state.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, features)
+    faults = mark_nonfinite(faults, Fault.NONFINITE_LEARNER, actions)
+    faults = mark_nonfinite(faults, Fault.NONFINITE_SIMULATOR, transition.next_obs, outcome)
+    faults = mark_nonfinite(faults, Fault.NONFINITE_REWARD_PROGRAM, results.terms, reward)
+    faults = mark_nonfinite(faults, Fault.NONFINITE_OBSERVATION_PROGRAM, results.next_features)
     episode_return, visits = rollout_state.episode_return + reward, rollout_state.visits
     if novelty:
-        visits, bonus = jax.vmap(visit)(novelty, visits, transition.next_obs, learner_acted & running[:, None])
+        visits, bonus = jax.vmap(count_visits)(novelty, visits, transition.next_obs, learner_acted & running[:, None])
         reward += bonus
 
     def sum_over_finished(x: jax.Array) -> jax.Array:

@@ -16,10 +16,10 @@ from jax._src import distributed  # Its key-value store is not public, but a col
 
 from farl_jax.designs.design import RAW_OBSERVATION
 from farl_jax.errors import RunError, UserError
-from farl_jax.population.layout import ProgramLoader, grouped
+from farl_jax.population.layout import ProgramLoader, group_indices
 from farl_jax.population.snapshot import Snapshot
 from farl_jax.population.training import Progress
-from farl_jax.population.wave import Save, Trained, Wave, by_index, by_row, train_wave
+from farl_jax.population.wave import GroupResults, Save, Wave, by_index, by_row, train_wave
 from farl_jax.programs.program import Program
 from farl_jax.tasks.task import LoadedTask
 
@@ -59,7 +59,7 @@ def process_count() -> int:
     return len(_followers) + 1
 
 
-def dismiss() -> None:
+def stop_followers() -> None:
     """Tell the followers that there is no more work, and stop sharing waves."""
     _followers.clear()
     _store().key_value_set(_END_KEY, "ended")
@@ -72,7 +72,7 @@ def train_shared(
     progress: Progress,
     on_status: Callable[[str], None],
     save: Save,
-) -> Iterator[Trained]:
+) -> Iterator[GroupResults]:
     """Train a wave as `train_wave` does, but share its lanes with any followers.
 
     The reported progress assumes that the followers are as fast as this process. A follower has no run folder, so
@@ -99,7 +99,7 @@ def train_shared(
 
 
 def follow(load: Callable[[str], LoadedTask]) -> None:
-    """Train the lanes that process 0 sends, until it calls `dismiss`. `load` returns the task on a named engine."""
+    """Train the lanes that process 0 sends, until it ends. `load` returns the task on a named engine."""
     process = jax.process_index()
     try:
         for job_number in itertools.count():
@@ -111,7 +111,7 @@ def follow(load: Callable[[str], LoadedTask]) -> None:
         return
 
 
-def _run_job(job: _Job, load: Callable[[str], LoadedTask], process: int) -> list[Trained] | Exception:
+def _run_job(job: _Job, load: Callable[[str], LoadedTask], process: int) -> list[GroupResults] | Exception:
     """Train a job's lanes, and return their results or the error for process 0 to raise."""
     try:
         if (task := load(job.physics)).digest != job.digest:
@@ -129,7 +129,7 @@ def _divide_lanes(wave: Wave, processes: int) -> list[list[int]]:
     Each process takes consecutive lanes from each group, so that it has few programs to compile.
     """
     shares: list[list[int]] = [[] for _ in range(processes)]
-    for group in grouped(wave.lanes):
+    for group in group_indices(wave.lanes):
         for share, consecutive in zip(sorted(shares, key=len), np.array_split(group, processes), strict=True):
             share += consecutive.tolist()
     return shares
@@ -145,7 +145,7 @@ def _subwave(wave: Wave, share: list[int]) -> Wave:
     return dataclasses.replace(wave, lanes=lanes, earlier=earlier, resumable=resumable, saved=saved)
 
 
-def _renumbered(trained: Trained, share: list[int]) -> Trained:
+def _renumbered(trained: GroupResults, share: list[int]) -> GroupResults:
     """Map the lane indices in the results of a `_subwave` back to indices in the whole wave."""
     rollouts, snapshots = by_index(trained.rollouts, share), by_index(trained.snapshots, share)
     return trained._replace(members=[share[row] for row in trained.members], rollouts=rollouts, snapshots=snapshots)
@@ -175,7 +175,7 @@ def _read(key: str, milliseconds: int) -> bytes | None:
         return _store().blocking_key_value_get_bytes(key, milliseconds)
     except jax.errors.JaxRuntimeError as error:
         if "DEADLINE_EXCEEDED" not in str(error):
-            raise RunError(f"the processes lost touch: {error}") from error
+            raise RunError(f"the connection between the processes was lost: {error}") from error
         return None
 
 

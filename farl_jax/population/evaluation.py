@@ -19,11 +19,11 @@ from farl_jax.designs.results import Score
 from farl_jax.population import acting, learning
 from farl_jax.population.lane_data import LaneData, Population, build_population
 from farl_jax.population.layout import EngineSettings, Layout, ProgramLoader
-from farl_jax.population.mesh import fetch, place
+from farl_jax.population.mesh import to_devices, to_host
 from farl_jax.population.policy import Policy
 from farl_jax.population.simulation import Simulation, StepInputs, envs_to_initialise
-from farl_jax.population.stages import apart, stage
-from farl_jax.tasks.batching import LIGHT, ONCE
+from farl_jax.population.stages import jit_separately, stage
+from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, RUN_ONCE_LEVEL
 from farl_jax.tasks.dynamics import PRECISION
 from farl_jax.tasks.episodes import EnvState, Transition, diverged
 from farl_jax.tasks.rollouts import Rollouts, Stream, numbered_keys, roll_out, step_keys, stream_key
@@ -69,7 +69,8 @@ def score_policies(
         # Use one batch of a new shape, which has an environment for every episode of every lane.
         envs, capacity, settings = evaluation.episodes, len(lanes), dataclasses.replace(settings, capacity={})
     lanes = [
-        Lane(dataclasses.replace(design, relay=None).with_settings({"envs": envs}), seed) for design, seed in lanes
+        Lane(dataclasses.replace(design, relay=None).with_hyperparameters({"envs": envs}), seed)
+        for design, seed in lanes
     ]
     episode_numbers = np.arange(math.ceil(evaluation.episodes / envs) * envs).reshape(-1, envs)
     rows, episodes = [(i, row) for i in range(len(lanes)) for row in episode_numbers], list[Rollouts]()
@@ -138,7 +139,7 @@ def _run_episodes(
     which is left out.
     """
     (layout, data, members), interface = population, population.layout.task.interface
-    mesh, bind, total_envs = layout.mesh, apart(layout.mesh), layout.rows * layout.envs
+    mesh, bind, total_envs = layout.mesh, jit_separately(layout.mesh), layout.rows * layout.envs
     numbers = np.pad(numbers, (0, total_envs - len(numbers)), constant_values=evaluation.episodes)
     used, recorded = numbers < evaluation.episodes, numbers < min(evaluation.recorded, evaluation.episodes)
 
@@ -148,16 +149,16 @@ def _run_episodes(
         return jax.tree.map(lambda *x: np.stack(x), *(by_group_row.get(j, policies[min(rows)]) for j in range(size)))
 
     groups = [
-        place(mesh, len(group.row), (group, group_policy(rows, len(group.row))))
+        to_devices(mesh, len(group.row), (group, group_policy(rows, len(group.row))))
         for group, rows in zip(data.groups, members, strict=True)
     ]
     zero, seeds = np.asarray(interface.actions.zero()), np.full(total_envs, evaluation.seed, np.uint32)
     host_inputs = seeds, np.full(total_envs, int(evaluation.stream)), numbers, envs_to_initialise(layout.task, used)
-    *key_inputs, needed = place(mesh, layout.rows, host_inputs)
+    *key_inputs, needed = to_devices(mesh, layout.rows, host_inputs)
     actions = np.zeros((layout.rows, layout.envs, *zero.shape), zero.dtype)
     # `after_warmup` is a step number past any warm-up, so that sampled actions come from the policy.
     after_warmup, status = np.full(layout.rows, 2**31 // layout.envs - 1), (used, np.zeros_like(used))
-    observer, actions, after_warmup, status, ended = place(
+    observer, actions, after_warmup, status, ended = to_devices(
         mesh, layout.rows, (data.programs.observer, actions, after_warmup, status, np.zeros_like(used))
     )
     simulation, keys = Simulation.of(layout, bind), bind(episode_keys)(*key_inputs)
@@ -168,30 +169,30 @@ def _run_episodes(
     env_state, steps = simulation.init_envs(keys, needed), list[Transition]()
     while True:
         status, step_inputs, policy_keys = follow(status, keys, env_state._replace(physics=None), ended, actions)  # type: ignore[arg-type]
-        if not (running := fetch(mesh, layout.rows, step_inputs.active)).any():
+        if not (running := to_host(mesh, layout.rows, step_inputs.active)).any():
             break
         features = observe(observer, env_state.obs)
         for act, (group, policy) in zip(acts, groups, strict=True):
             actions = act(group, policy, features, actions, *(after_warmup, policy_keys) * evaluation.sampled)
         env_state, (transition, ended, *_) = simulation.simulate(env_state, step_inputs, actions)
         if running[recorded].any():
-            steps.append(jax.tree.map(lambda x: x[recorded], fetch(mesh, layout.rows, transition)))
-    totals = fetch(mesh, layout.rows, Rollouts(env_state.t, env_state.outcome, env_state.milestones, status[1], None))  # type: ignore[arg-type]
+            steps.append(jax.tree.map(lambda x: x[recorded], to_host(mesh, layout.rows, transition)))
+    totals = to_host(mesh, layout.rows, Rollouts(env_state.t, env_state.outcome, env_state.milestones, status[1], None))  # type: ignore[arg-type]
     episodes = {i: jax.tree.map(lambda x, i=i: x[i], totals) for i in np.flatnonzero(used)}
     by_episode = jax.tree.map(lambda *x: np.stack(x, axis=1), *steps) if steps else None
     for row, i in enumerate(np.flatnonzero(recorded)):
-        episode_steps = jax.tree.map(lambda x, place=(row, slice(totals.length[i])): x[place], by_episode)
+        episode_steps = jax.tree.map(lambda x, part=(row, slice(totals.length[i])): x[part], by_episode)
         episodes[i] = episodes[i]._replace(steps=episode_steps)
     return list(episodes.values())
 
 
-@stage(level=ONCE)
+@stage(level=RUN_ONCE_LEVEL)
 def episode_keys(seeds: jax.Array, streams: jax.Array, numbers: jax.Array) -> jax.Array:
     """Return the raw key data of each environment's episode, from its seed, random stream and episode number."""
     return key_data(jax.vmap(jax.random.fold_in)(jax.vmap(stream_key)(seeds, streams), numbers))
 
 
-@stage(level=LIGHT)
+@stage(level=LIGHT_WORK_LEVEL)
 def follow_episodes(
     status: tuple[jax.Array, jax.Array], keys: jax.Array, env_state: EnvState, ended: jax.Array, actions: jax.Array
 ) -> tuple[tuple[jax.Array, jax.Array], StepInputs, jax.Array]:

@@ -14,7 +14,15 @@ import numpy as np
 from farl_jax.designs.design import RAW_OBSERVATION, Lane, Relay
 from farl_jax.learners import Learner
 from farl_jax.learners.settings import tunable_settings
-from farl_jax.population.layout import EngineSettings, Layout, ProgramLoader, bucket, grouped, iterations, layout_of
+from farl_jax.population.layout import (
+    EngineSettings,
+    Layout,
+    ProgramLoader,
+    group_indices,
+    iteration_count,
+    layout_of,
+    round_up_to_bucket,
+)
 from farl_jax.population.novelty import novelty_data
 from farl_jax.population.relay import RelayData
 from farl_jax.programs.dispatch import ProgramSet
@@ -139,18 +147,18 @@ def build_population(
         padding_row = next(iter(by_group_row.values()))._replace(row=layout.lanes)
         return jax.tree.map(_pad_and_stack, *(by_group_row.get(j, padding_row) for j in range(rows * layout.mesh.size)))
 
-    members = tuple(_group_rows(rows, layout.mesh.size) for rows in grouped(lanes))
+    members = tuple(_group_rows(rows, layout.mesh.size) for rows in group_indices(lanes))
     weights = column([d.multipliers(p.terms) for d, p in zip(designs, programs, strict=True)], np.float32)
     data = LaneData(
         Schedule(
             seed=column([lane.seed for lane in lanes], np.uint32),
             rollout=column([learner.rollout for learner in learners], np.int32),
-            iterations=column([iterations(learner, steps) for learner in learners], np.int32),
+            iterations=column([iteration_count(learner, steps) for learner in learners], np.int32),
             episode_limit=column([learner.episode_limit for learner in learners], np.int32),
             running=np.arange(layout.rows) < len(lanes),
         ),
         ProgramData(observers, rewards, column(list(map(starting_memory, programs)), np.int32)),
-        np.pad(weights, ((0, 0), (0, bucket(max(_MIN_PADDED_TERMS, weights.shape[1])) - weights.shape[1]))),
+        np.pad(weights, ((0, 0), (0, round_up_to_bucket(max(_MIN_PADDED_TERMS, weights.shape[1])) - weights.shape[1]))),
         tuple(group(group_members, shape.lanes) for group_members, shape in zip(members, layout.groups, strict=True)),
     )
     if any(novelties := [design.exploration.novelty for design in designs]):

@@ -123,13 +123,13 @@ class Layout:
         return size if self.batching == "serial" and self.fusion != "whole" and size < lanes else None
 
 
-def bucket(count: int) -> int:
+def round_up_to_bucket(count: int) -> int:
     """Round `count` up to the next of 1, 2, 3, 4, 6, 8, 12, 16, 24, ..."""
     power = 1 << (count - 1).bit_length()
     return power * 3 // 4 if count <= power * 3 // 4 else power
 
 
-def iterations(learner: Learner, steps: float) -> int:
+def iteration_count(learner: Learner, steps: float) -> int:
     """Return the number of iterations that the learner needs to take at least `steps` environment steps."""
     return math.ceil(steps / (learner.envs * learner.rollout))
 
@@ -141,7 +141,10 @@ def replay_rows(learner: Learner, steps: int) -> int:
     """
     if learner.replay is None:
         return 0
-    return iterations(learner, min(bucket(max(steps, _MIN_REPLAY_SIZE)), learner.replay.size)) * learner.rollout
+    return (
+        iteration_count(learner, min(round_up_to_bucket(max(steps, _MIN_REPLAY_SIZE)), learner.replay.size))
+        * learner.rollout
+    )
 
 
 def static_signature(learner: Learner) -> Any:
@@ -154,7 +157,7 @@ def group_key(learner: Learner, observation: str) -> Any:
     return static_signature(learner), None if learner.accepts_padding() else observation
 
 
-def grouped(lanes: Sequence[Lane]) -> list[list[int]]:
+def group_indices(lanes: Sequence[Lane]) -> list[list[int]]:
     """Return the indices of the lanes in each group."""
     groups: dict[Any, list[int]] = {}
     for i, lane in enumerate(lanes):
@@ -182,7 +185,7 @@ def layout_of(
     envs = designs[0].learner.envs
     reserved = 0 if settings.fusion == "whole" else settings.capacity.get(envs, 0)
     mesh = mesh_for(task, max(reserved, len(lanes)))
-    lanes_per_device = bucket(math.ceil(max(reserved, len(lanes)) / mesh.size))
+    lanes_per_device = round_up_to_bucket(math.ceil(max(reserved, len(lanes)) / mesh.size))
 
     def feature_count(observation: str) -> int:
         return task.interface.visible if observation == RAW_OBSERVATION else load_program(observation).width
@@ -193,7 +196,7 @@ def layout_of(
         return max(Counter(row % mesh.size for row in rows).values())
 
     def group(rows: list[int]) -> GroupLayout:
-        learner, needed_rows = designs[rows[0]].learner, bucket(most_on_a_device(rows))
+        learner, needed_rows = designs[rows[0]].learner, round_up_to_bucket(most_on_a_device(rows))
         updates = max(replay.updates if (replay := designs[row].learner.replay) else 0 for row in rows)
         # A serial loop skips the padding, so a group can be padded to the whole population at little cost. Its
         # learner is then compiled once, for any number of lanes.
@@ -212,7 +215,7 @@ def layout_of(
         programs = tuple(None if source == RAW_OBSERVATION else load_program(source) for source in rows)
         return ProgramSet(programs, None if serial else tuple(map(most_on_a_device, rows.values())))
 
-    observers, groups = program_set([design.observation for design in designs]), tuple(map(group, grouped(lanes)))
+    observers, groups = program_set([design.observation for design in designs]), tuple(map(group, group_indices(lanes)))
     return Layout(
         task=task,
         mesh=mesh,

@@ -17,11 +17,11 @@ from farl_jax.population.acting import iteration_key
 from farl_jax.population.batching import Batching, in_blocks, update_rows
 from farl_jax.population.lane_data import GroupData, Schedule
 from farl_jax.population.layout import GroupLayout
-from farl_jax.population.metrics import Fault, mark
+from farl_jax.population.metrics import Fault, mark_nonfinite
 from farl_jax.population.policy import Policy
 from farl_jax.population.replay import sample
 from farl_jax.population.stages import stage
-from farl_jax.tasks.batching import LIGHT, ONCE
+from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, RUN_ONCE_LEVEL
 from farl_jax.tasks.episodes import select
 from farl_jax.tasks.interface import Interface
 
@@ -54,7 +54,7 @@ class UpdateStatus(NamedTuple):
     learner_metrics: jax.Array
 
 
-@stage(level=ONCE)
+@stage(level=RUN_ONCE_LEVEL)
 def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.Array) -> tuple[Any, RunningStatistics]:
     """Return the first learner state and observation statistics of each of the group's lanes."""
 
@@ -65,7 +65,7 @@ def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.
     return jax.vmap(init)(group, seed[group.row])
 
 
-@stage(level=LIGHT)
+@stage(level=LIGHT_WORK_LEVEL)
 def init_replay(
     interface: Interface, width: int, layout: GroupLayout, group: GroupData
 ) -> tuple[Experience, ReplayBatch]:
@@ -75,7 +75,7 @@ def init_replay(
     return replay, batches
 
 
-@stage(3, level=LIGHT)
+@stage(3, level=LIGHT_WORK_LEVEL)
 def act(
     interface: Interface,
     block: int | None,
@@ -101,7 +101,7 @@ def act(
     return _write_actions(explore, block, group, policy, features, actions)
 
 
-@stage(3, level=LIGHT)
+@stage(3, level=LIGHT_WORK_LEVEL)
 def act_greedily(
     interface: Interface, block: int | None, group: GroupData, policy: Policy, features: jax.Array, actions: jax.Array
 ) -> jax.Array:
@@ -131,7 +131,7 @@ def _write_actions(
     return actions.at[group.row].set(group_actions, mode="drop")
 
 
-@stage(0, 1, level=LIGHT)
+@stage(0, 1, level=LIGHT_WORK_LEVEL)
 def sample_replay(
     replay: Experience, batches: ReplayBatch, group: GroupData, recent: Experience, done: jax.Array, keys: jax.Array
 ) -> tuple[Experience, ReplayBatch]:
@@ -195,8 +195,8 @@ def learn(
             lambda: learner.update(old_state, interface.actions, data, key, progress),
             lambda: (old_state, jnp.zeros(len(learner.metric_names))),
         )
-        fault = mark(status.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, obs_statistics)
-        fault = mark(fault, Fault.NONFINITE_LEARNER, learner_metrics, state.actor)
+        fault = mark_nonfinite(status.faults, Fault.NONFINITE_OBSERVATION_PROGRAM, obs_statistics)
+        fault = mark_nonfinite(fault, Fault.NONFINITE_LEARNER, learner_metrics, state.actor)
         learner_metrics = jnp.pad(learner_metrics, (0, len(status.learner_metrics) - len(learner_metrics)))
         updated = (
             (state, obs_statistics),

@@ -1,7 +1,7 @@
 """Distributes lanes over this process's devices. No lane depends on another, so the devices exchange nothing.
 
 On the host, arrays have one row per lane, with the padding last. Lane i goes to device i modulo the number of devices,
-which spreads the padding evenly. `place` and `fetch` convert between the host's order of rows and the devices'.
+which spreads the padding evenly. `to_devices` and `to_host` convert between the host's order of rows and the devices'.
 """
 
 import math
@@ -32,7 +32,7 @@ def mesh_for(task: LoadedTask, lanes: int) -> Mesh:
     )
 
 
-def by_device(mesh: Mesh, function: Callable[..., Any], *rows: Any) -> Any:
+def map_over_devices(mesh: Mesh, function: Callable[..., Any], *rows: Any) -> Any:
     """Apply `function` to each device's rows of the arguments, and concatenate the results along the first axis."""
     if mesh.size == 1:
         return function(*rows)
@@ -63,7 +63,7 @@ def sharding(mesh: Mesh, x: Any) -> jax.sharding.Sharding:
     return NamedSharding(mesh, _LANES if x.size else PartitionSpec())
 
 
-def place(mesh: Mesh, lanes: int, tree: Any) -> Any:
+def to_devices(mesh: Mesh, lanes: int, tree: Any) -> Any:
     """Copy arrays from the host to the devices, and assign their `lanes` lanes to the devices in turn.
 
     A lane may have several consecutive rows in an array, such as one per environment.
@@ -73,8 +73,8 @@ def place(mesh: Mesh, lanes: int, tree: Any) -> Any:
     )
 
 
-def fetch(mesh: Mesh, lanes: int, tree: Any) -> Any:
-    """Copy arrays from the devices to the host, and restore the host's order of rows. This undoes `place`.
+def to_host(mesh: Mesh, lanes: int, tree: Any) -> Any:
+    """Copy arrays from the devices to the host, and restore the host's order of rows. This undoes `to_devices`.
 
     The results are copies and not views, because a later step may reuse the devices' buffers.
     """
@@ -82,7 +82,7 @@ def fetch(mesh: Mesh, lanes: int, tree: Any) -> Any:
 
 
 def device_rows(mesh: Mesh, lanes: int) -> np.ndarray:
-    """Return, for each of the host's rows, its index in an array that `place` has put on the devices."""
+    """Return, for each of the host's rows, its index in an array that `to_devices` has put on the devices."""
     return _transpose_rows(np.arange(lanes), mesh.size, lanes // mesh.size)
 
 

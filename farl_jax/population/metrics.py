@@ -26,7 +26,7 @@ class Fault(enum.IntEnum):
     NONFINITE_EVALUATION = 5
 
 
-def mark(faults: jax.Array, fault: Fault, *values: Any) -> jax.Array:
+def mark_nonfinite(faults: jax.Array, fault: Fault, *values: Any) -> jax.Array:
     """Return `faults`, with `fault` set for each lane that has none yet and has a non-finite entry in `values`.
 
     The leading axes of every array in `values` are those of `faults`.
@@ -77,7 +77,7 @@ def zero_metrics(terms_shape: tuple[int, int], milestones: int) -> Metrics:
     )
 
 
-def checkpoint(
+def make_checkpoint(
     metrics: Metrics, steps: int, terms: Sequence[str], milestones: Sequence[str], metric_names: Sequence[str]
 ) -> Checkpoint:
     """Turn one lane's sums into the means that make up the point of its learning curve at `steps`.

@@ -43,7 +43,9 @@ def novelty_data(novelty: Novelty | None) -> NoveltyData:
     return NoveltyData(np.float32(novelty.weight), coordinates, np.pad(factors.astype(np.float32), padding))
 
 
-def visit(data: NoveltyData, visits: jax.Array, obs: jax.Array, counted: jax.Array) -> tuple[jax.Array, jax.Array]:
+def count_visits(
+    data: NoveltyData, visits: jax.Array, obs: jax.Array, counted: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Count a batch of visits, and return the new counts [CELLS] and each observation's bonus [envs].
 
     `obs` holds raw observations of shape [envs, size]. Only those where `counted` is true are added to the counts.

@@ -19,8 +19,8 @@ from farl_jax.population.layout import (
     EngineSettings,
     Fusion,
     ProgramLoader,
+    group_indices,
     group_key,
-    grouped,
     layout_of,
     padded_width,
 )
@@ -35,14 +35,14 @@ _SLOW_COMPILE_FACTOR = 10  # Multiplies the thresholds for rigid-body physics in
 _SERIAL_CAPACITY = 16
 
 
-class Part(NamedTuple):
+class PopulationPlan(NamedTuple):
     """The plan for one population: its lanes' indices in the wave, ordered by group, and its engine settings."""
 
     members: list[int]
     settings: EngineSettings
 
 
-def reserve(task: LoadedTask, waves: Iterable[tuple[int, Learner]], batching: Batching) -> EngineSettings:
+def settings_for_run(task: LoadedTask, waves: Iterable[tuple[int, Learner]], batching: Batching) -> EngineSettings:
     """Return settings that pad all of a run's waves to the same shapes, so that they share their compiled stages.
 
     `waves` has the number of lanes and the learner of each wave that the run expects.
@@ -65,14 +65,14 @@ def reserve(task: LoadedTask, waves: Iterable[tuple[int, Learner]], batching: Ba
     return EngineSettings(batching, {envs: capacity(envs, counts) for envs, counts in lane_counts.items()}, rollout)
 
 
-def populations(
+def plan_populations(
     task: LoadedTask,
     lanes: Sequence[Lane],
     steps: int,
     load_program: ProgramLoader,
     settings: EngineSettings,
     joining: Collection[int] = (),
-) -> list[Part]:
+) -> list[PopulationPlan]:
     """Split a wave into as few populations as possible.
 
     Lanes can share one if they have the same number of environments, their relays' source policies have the same
@@ -82,7 +82,7 @@ def populations(
     batches: dict[Any, list[int]] = {}
     # Lanes without a relay share a population with the lanes that have the first shape of source policy.
     first_source: dict[int, Any] = {}
-    for i in (i for rows in grouped(lanes) for i in sorted(rows, key=joining.__contains__)):
+    for i in (i for rows in group_indices(lanes) for i in sorted(rows, key=joining.__contains__)):
         envs, relay = lanes[i].design.learner.envs, lanes[i].design.relay
         source_key = relay and group_key(relay.learner, relay.observation)
         if source_key and first_source.setdefault(envs, source_key) == source_key:
@@ -98,7 +98,7 @@ def fusion_for(task: LoadedTask, lanes: Sequence[Lane], steps: int, turns: int) 
     """
     calls = steps / lanes[0].design.learner.envs * mesh_for(task, len(lanes)).size
     compile_cost = (1 if task.physics in ("jax", *HOST_ENGINES) else _SLOW_COMPILE_FACTOR) + (
-        len(grouped(lanes)) - 1
+        len(group_indices(lanes)) - 1
     ) / 2
     if turns * calls >= _FUSION_THRESHOLDS["whole"] * compile_cost:  # "whole" trains all lanes in one turn.
         return "whole"
@@ -112,14 +112,14 @@ def _split(
     steps: int,
     load_program: ProgramLoader,
     settings: EngineSettings,
-) -> list[Part]:
+) -> list[PopulationPlan]:
     """Split the compatible lanes with the indices `batch` into populations that fit the capacity and device memory."""
     turns = math.ceil(len(batch) / settings.capacity.get(lanes[batch[0]].design.learner.envs, len(batch)))
     if settings.fusion is None:
         settings = dataclasses.replace(settings, fusion=fusion_for(task, [lanes[i] for i in batch], steps, turns))
     count = 1 if settings.fusion == "whole" else turns
     while True:
-        parts = [Part(members.tolist(), settings) for members in np.array_split(batch, count)]
+        parts = [PopulationPlan(members.tolist(), settings) for members in np.array_split(batch, count)]
         sizes = [
             _needed_and_usable(task, [lanes[i] for i in part.members], steps, load_program, settings) for part in parts
         ]
@@ -144,6 +144,6 @@ def _needed_and_usable(
     layout = layout_of(task, lanes, steps, load_program, settings)
     learners = [
         max((lanes[i].design.learner for i in rows), key=lambda learner: learner.sample_reuse)
-        for rows in grouped(lanes)
+        for rows in group_indices(lanes)
     ]
     return population_bytes(layout, learners), usable_bytes(task, layout.mesh.size)

@@ -34,7 +34,7 @@ class RelayData(NamedTuple):
     memory: Any
 
 
-class Control(NamedTuple):
+class RelayControl(NamedTuple):
     """Who is acting in each environment.
 
     Attributes:
@@ -60,7 +60,7 @@ class Assistance(NamedTuple):
     handoff: Any
 
 
-def assistance(progress: Any) -> jax.Array:
+def assistance_probability(progress: Any) -> jax.Array:
     """Return the probability that the source begins an episode, when the share `progress` of training is done."""
     return 0.5 * jnp.maximum(0.0, 1 - progress / 0.8)
 
@@ -70,14 +70,14 @@ def leaves_time(t: Any, horizon: Any) -> Any:
     return 4 * (horizon - t) >= horizon
 
 
-def begin_control(chance: Any, draw: jax.Array) -> Control:
+def begin_control(chance: Any, draw: jax.Array) -> RelayControl:
     """Return the control of the first episodes. The source begins those whose uniform `draw` is below `chance`."""
-    return Control((draw < chance).astype(jnp.int32), draw < chance)
+    return RelayControl((draw < chance).astype(jnp.int32), draw < chance)
 
 
 def pass_control(
-    control: Control, ready: Any, ended: Any, t: Any, horizon: Any, chance: Any, draw: jax.Array
-) -> tuple[Control, jax.Array, jax.Array]:
+    control: RelayControl, ready: Any, ended: Any, t: Any, horizon: Any, chance: Any, draw: jax.Array
+) -> tuple[RelayControl, jax.Array, jax.Array]:
     """Decide who acts next, after a step that brought the episode to `t` steps.
 
     The source's attempt fails when its episode ends, or when no later handoff could leave enough time. The environment
@@ -102,4 +102,4 @@ def pass_control(
     retry = failed & (control.attempt < MAX_ATTEMPTS) & (chance > 0)
     current_attempt = jnp.where(handoff, 0, control.attempt)
     attempt = jnp.where(failed, retry * (control.attempt + 1), jnp.where(ended, draw < chance, current_attempt))
-    return Control(attempt, jnp.where(ended | failed, attempt > 0, control.assisted)), ended | failed, handoff
+    return RelayControl(attempt, jnp.where(ended | failed, attempt > 0, control.assisted)), ended | failed, handoff

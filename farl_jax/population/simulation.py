@@ -15,7 +15,7 @@ from jax.random import wrap_key_data
 from farl_jax.population.batching import in_blocks
 from farl_jax.population.layout import Layout
 from farl_jax.population.stages import Binder, stage
-from farl_jax.tasks.batching import LIGHT, ONCE
+from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, RUN_ONCE_LEVEL
 from farl_jax.tasks.dynamics import PRECISION
 from farl_jax.tasks.episodes import EnvState, Transition, init_envs, reset_ended, select, step_envs, zero_transitions
 from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
@@ -71,7 +71,7 @@ class Simulation(NamedTuple):
         return self.reset_envs(self.zero_env_state(keys, needed), keys, needed)
 
 
-@stage(level=ONCE)
+@stage(level=RUN_ONCE_LEVEL)
 def zero_env_state(task: LoadedTask, keys: jax.Array, needed: jax.Array) -> EnvState:
     """Return a state of zeros for `reset_envs` to fill, so that the task's reset is compiled only in that stage."""
     shapes = jax.eval_shape(lambda: init_envs(task, wrap_key_data(keys), needed))
@@ -104,7 +104,7 @@ def simulate(
     )
 
 
-@stage(0, level=LIGHT)
+@stage(0, level=LIGHT_WORK_LEVEL)
 def reset_envs(task: LoadedTask, block: int | None, env_state: EnvState, keys: jax.Array, ended: jax.Array) -> EnvState:
     """Start a new episode in each environment where `ended` is true."""
 

@@ -15,9 +15,9 @@ from jax.sharding import Mesh
 
 from farl_jax.learners.experience import Experience
 from farl_jax.population.lane_data import Population
-from farl_jax.population.mesh import fetch, place
+from farl_jax.population.mesh import to_devices, to_host
 from farl_jax.population.metrics import Metrics
-from farl_jax.population.stages import apart, stage
+from farl_jax.population.stages import jit_separately, stage
 from farl_jax.population.step import TrainState
 
 Arrays = dict[str, np.ndarray]
@@ -62,7 +62,7 @@ def read_lanes(population: Population, state: TrainState, replay_steps: Mapping[
         read("", group_state._replace(replay=None, batches=None), len(group_state.obs_statistics.samples), rows)
         with_replay = {row: group_row for row, group_row in rows.items() if group_state.replay and replay_steps[row]}
         for index, row_by_device in _across_devices(mesh, with_replay):
-            buffers = fetch(mesh, mesh.size, apart(mesh)(take_replay)(group_state.replay, index))
+            buffers = to_host(mesh, mesh.size, jit_separately(mesh)(take_replay)(group_state.replay, index))
             for device, row in row_by_device.items():
                 steps = {
                     name: x[device : device + 1, : replay_steps[row]].copy() for name, x in buffers._asdict().items()
@@ -82,8 +82,8 @@ def write_lanes(population: Population, state: TrainState, arrays: Mapping[int, 
             name, values = prefix + jax.tree_util.keystr(path), _by_lane(mesh, lanes, leaf)
             for row, tree_row in rows.items():
                 if name in arrays[row]:  # If not, the array exists only for another lane's novelty bonus or relay.
-                    values[tree_row] = repadded(arrays[row][name], values.shape[1:])
-            placed = place(mesh, lanes, values.reshape(len(leaf), *values.shape[2:]))
+                    values[tree_row] = resize_padding(arrays[row][name], values.shape[1:])
+            placed = to_devices(mesh, lanes, values.reshape(len(leaf), *values.shape[2:]))
             return jax.random.wrap_key_data(placed, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else placed
 
         return jax.tree.map_with_path(replaced, tree) if rows else tree
@@ -101,13 +101,13 @@ def write_lanes(population: Population, state: TrainState, arrays: Mapping[int, 
                 for name, x in buffers.items():
                     _copy_corner(arrays[row][f".replay.{name}"][0], x[device])
             buffers_and_mask = Experience._make(buffers.values()), np.isin(np.arange(mesh.size), list(row_by_device))
-            replay = apart(mesh)(put_replay)(replay, index, *place(mesh, mesh.size, buffers_and_mask))
+            replay = jit_separately(mesh)(put_replay)(replay, index, *to_devices(mesh, mesh.size, buffers_and_mask))
         groups.append(networks._replace(replay=replay, batches=group_state.batches))
     rollout = write(".rollout", state.rollout, population.layout.rows, {row: row for row in arrays})
     return state._replace(rollout=rollout, groups=tuple(groups))
 
 
-def with_features(snapshot: Snapshot, observe: Callable[[np.ndarray], Any]) -> Snapshot:
+def upgrade_format_1(snapshot: Snapshot, observe: Callable[[np.ndarray], Any]) -> Snapshot:
     """Upgrade a snapshot of run format 1, which holds raw observations, to hold features. Return any other unchanged.
 
     `observe` maps a batch of raw observations to their features.
@@ -120,7 +120,7 @@ def with_features(snapshot: Snapshot, observe: Callable[[np.ndarray], Any]) -> S
     return dataclasses.replace(snapshot, arrays=arrays | features)
 
 
-def repadded(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def resize_padding(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Return `x`, cut or padded with zeros at the end of each axis to have `shape`.
 
     Populations differ only in how far they pad a lane's arrays in this way, and the zeros have no effect.
@@ -158,12 +158,12 @@ def _across_devices(mesh: Mesh, rows: Mapping[int, int]) -> Iterator[tuple[jax.A
         row_by_device = {
             group_row % mesh.size: row for row, group_row in rows.items() if group_row // mesh.size == index
         }
-        yield place(mesh, mesh.size, np.full(mesh.size, index)), row_by_device
+        yield to_devices(mesh, mesh.size, np.full(mesh.size, index)), row_by_device
 
 
 def _by_lane(mesh: Mesh, lanes: int, leaf: jax.Array) -> np.ndarray:
     """Copy an array to the host with shape [lanes, rows per lane, ...]. Random keys become raw key data."""
-    values = fetch(mesh, lanes, jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    values = to_host(mesh, lanes, jax.random.key_data(leaf) if _is_key(leaf) else leaf)
     return values.reshape(lanes, len(values) // lanes, *values.shape[1:])
 
 

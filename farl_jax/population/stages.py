@@ -12,12 +12,12 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from farl_jax.population.mesh import by_device
+from farl_jax.population.mesh import map_over_devices
 from farl_jax.tasks.batching import compiler_options
 
 # The number of jitted versions that each stage caches. There is a limit because on a CPU compiled code holds memory
 # maps, and Linux allows a process only 65,530 of them.
-MOST_KEPT = 8
+MAX_CACHED_VERSIONS = 8
 
 
 class Stage:
@@ -30,11 +30,11 @@ class Stage:
 
     def __init__(self, function: Callable[..., Any], donated: tuple[int, ...], level: int | None) -> None:
         self.function, self._donated, self._level = function, donated, level
-        self.jitted = functools.lru_cache(MOST_KEPT)(self._jit)
+        self.jitted = functools.lru_cache(MAX_CACHED_VERSIONS)(self._jit)
 
     def _jit(self, mesh: Mesh, *static: Hashable) -> Any:
         def on_devices(*rows: Any) -> Any:
-            return by_device(mesh, functools.partial(self.function, *static), *rows)
+            return map_over_devices(mesh, functools.partial(self.function, *static), *rows)
 
         on_devices.__name__ = self.function.__name__
         return jax.jit(on_devices, donate_argnums=self._donated, compiler_options=compiler_options(self._level))
@@ -59,6 +59,6 @@ def inline(stage: Stage, *static: Hashable) -> Callable[..., Any]:
     return functools.partial(stage.function, *static)
 
 
-def apart(mesh: Mesh) -> Binder:
+def jit_separately(mesh: Mesh) -> Binder:
     """Return a binder that jits each stage separately, for the host to call."""
     return lambda stage, *static: stage.jitted(mesh, *static)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from farl_jax.learners.experience import Experience, zero_experience
-from farl_jax.population import acting, learning, relaying
+from farl_jax.population import acting, learning, relay_stages
 from farl_jax.population.acting import RolloutState, env_keys, iteration_key
 from farl_jax.population.lane_data import LaneData, Schedule
 from farl_jax.population.layout import Layout
@@ -22,7 +22,7 @@ from farl_jax.population.novelty import CELLS
 from farl_jax.population.policy import Policy
 from farl_jax.population.simulation import Simulation, envs_to_initialise
 from farl_jax.population.stages import Binder, inline, stage
-from farl_jax.tasks.batching import LIGHT, ONCE
+from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, RUN_ONCE_LEVEL
 from farl_jax.tasks.task import LoadedTask
 
 
@@ -56,8 +56,8 @@ class Step:
         self._layout, self._bind, self._simulation = layout, bind, Simulation.of(layout, bind)
         self._begin_step = bind(acting.begin_step, interface, layout.envs)
         self._acts = [bind(learning.act, interface, layout.block(group.lanes)) for group in layout.groups]
-        self._act_as_source = bind(relaying.act_as_source, interface, layout.source_observers)
-        self._hand_over = bind(relaying.hand_over, layout.task.definition.horizon, layout.readiness)
+        self._act_as_source = bind(relay_stages.act_as_source, interface, layout.source_observers)
+        self._hand_over = bind(relay_stages.hand_over, layout.task.definition.horizon, layout.readiness)
         self._run_programs = bind(acting.run_programs, interface, width, terms, layout.observers, layout.rewards)
         self._record = bind(acting.record)
         self._sample_replay = bind(learning.sample_replay)
@@ -147,7 +147,7 @@ class Step:
         return state._replace(rollout=state.rollout._replace(faults=status.faults, metrics=metrics), groups=groups)
 
 
-@stage(1, level=LIGHT)
+@stage(1, level=LIGHT_WORK_LEVEL)
 def collect_steps(layout: Layout, data: LaneData, state: TrainState, policies: Mapping[int, Policy]) -> TrainState:
     """Take the `layout.period` steps between two updates as one compiled program."""
     step = Step(layout, data.weights.shape[1], inline)
@@ -175,16 +175,16 @@ def train_chunk(layout: Layout, data: LaneData, state: TrainState, steps: jax.Ar
     return jax.lax.fori_loop(0, steps[0] // layout.period, iterate, state)
 
 
-@stage(level=ONCE)
+@stage(level=RUN_ONCE_LEVEL)
 def first_episodes(task: LoadedTask, envs: int, schedule: Schedule, relay: Any) -> tuple[Any, Any, Any]:
     """Return each environment's first reset key, whether it needs a first state, and its relay `Control` if any."""
     keys = jax.vmap(iteration_key, (0, None, None))(schedule.seed, 0, 1)
     needed = envs_to_initialise(task, jnp.repeat(schedule.running, envs))
-    control = relay and relaying.first_control(relay, keys, envs)
+    control = relay and relay_stages.first_control(relay, keys, envs)
     return jax.random.key_data(env_keys(keys, envs)), needed, control
 
 
-@stage(level=ONCE)
+@stage(level=RUN_ONCE_LEVEL)
 def zero_train_state(task: LoadedTask, rollout: int, envs: int, width: int, data: LaneData) -> TrainState:
     """Return the parts of the first training state that need no random numbers. `Step.start` fills in the others."""
     lanes = len(data.weights)

@@ -14,12 +14,12 @@ import numpy as np
 
 from farl_jax.designs.results import Checkpoint
 from farl_jax.population.lane_data import LaneData, Population
-from farl_jax.population.layout import iterations
-from farl_jax.population.mesh import fetch, place
-from farl_jax.population.metrics import Fault, Metrics, checkpoint
+from farl_jax.population.layout import iteration_count
+from farl_jax.population.mesh import to_devices, to_host
+from farl_jax.population.metrics import Fault, Metrics, make_checkpoint
 from farl_jax.population.policy import Policy
-from farl_jax.population.snapshot import Snapshot, read_lanes, repadded, write_lanes
-from farl_jax.population.stages import apart
+from farl_jax.population.snapshot import Snapshot, read_lanes, resize_padding, write_lanes
+from farl_jax.population.stages import jit_separately
 from farl_jax.population.step import Step, collect_steps, train_chunk
 
 CHECKPOINTS = 10  # The number of points on a learning curve.
@@ -34,11 +34,11 @@ def even_stops(total: int, count: int) -> list[int]:
     return sorted({-(-total * (i + 1) // count) for i in range(count)})
 
 
-def placed(population: Population) -> LaneData:
+def data_on_devices(population: Population) -> LaneData:
     """Copy the lanes' data to the devices, and return it."""
     layout, data, _ = population
-    groups = tuple(place(layout.mesh, len(group.row), group) for group in data.groups)
-    return place(layout.mesh, layout.rows, data._replace(groups=()))._replace(groups=groups)
+    groups = tuple(to_devices(layout.mesh, len(group.row), group) for group in data.groups)
+    return to_devices(layout.mesh, layout.rows, data._replace(groups=()))._replace(groups=groups)
 
 
 class Training:
@@ -80,7 +80,10 @@ class Training:
         # For each row, the sums of the metrics by the iteration at which they were read.
         self._metric_history: dict[int, dict[int, Metrics]] = {row: {} for row in self._group_of}
         self._stops: list[list[int]] = []  # For each group, the iterations at which its learning curves have a point.
-        self._step, self._device_data = Step(layout, data.weights.shape[1], apart(layout.mesh)), placed(population)
+        self._step, self._device_data = (
+            Step(layout, data.weights.shape[1], jit_separately(layout.mesh)),
+            data_on_devices(population),
+        )
         self.state = self._step.start(self._device_data)
         self._compile()
 
@@ -93,7 +96,7 @@ class Training:
     def policies(self) -> list[Policy]:
         """The current policy of each lane, without the padding, copied to the host."""
         groups = [
-            fetch(self._layout.mesh, len(group.obs_statistics.samples), group.policy) for group in self.state.groups
+            to_host(self._layout.mesh, len(group.obs_statistics.samples), group.policy) for group in self.state.groups
         ]
         positions = [(g, self._members[g][row]) for row, g in sorted(self._group_of.items())]
         return [jax.tree.map(lambda x, group_row=group_row: x[group_row], groups[g]) for g, group_row in positions]
@@ -115,7 +118,7 @@ class Training:
             total, rollout = int(self._data.schedule.iterations[min(rows)]), group.learner.rollout
             self._stops.append(stops := even_stops(total, count))
             extra_stops = [
-                stop for steps in later_steps for stop in even_stops(iterations(group.learner, steps), CHECKPOINTS)
+                stop for steps in later_steps for stop in even_stops(iteration_count(group.learner, steps), CHECKPOINTS)
             ]
             extra_stops += [done for row, done in self._resume_iterations.items() if row in rows]
             read_steps.append({stop * rollout for stop in [*stops, *extra_stops] if stop <= total})
@@ -140,7 +143,7 @@ class Training:
             parts = [metrics for stop, metrics in self._metric_history[row].items() if first < stop <= last]
             if parts and (metrics := jax.tree.map(lambda *x: np.sum(x, axis=0), *parts)).steps:
                 total_steps = int(metrics.steps) + (curve[-1].steps if curve else 0)
-                curve.append(checkpoint(metrics, total_steps, *names))
+                curve.append(make_checkpoint(metrics, total_steps, *names))
         return curve
 
     def snapshots(self, with_replay: Collection[int] | None = None) -> dict[int, Snapshot]:
@@ -241,7 +244,7 @@ class Training:
         due = {row: self._waiting.pop(row) for row in list(self._waiting) if self._joining_step(row) == self._done}
         for row, snapshot in due.items():
             history = (
-                jax.tree.map(lambda x, like: repadded(x, like.shape[1:]), metrics, self.state.rollout.metrics)
+                jax.tree.map(lambda x, like: resize_padding(x, like.shape[1:]), metrics, self.state.rollout.metrics)
                 for metrics in snapshot.metric_history
             )
             self._metric_history[row] = dict(zip(snapshot.stops, history, strict=True))
@@ -251,7 +254,7 @@ class Training:
             )
 
     def _place(self, tree: Any) -> Any:
-        return place(self._layout.mesh, self._layout.rows, tree)
+        return to_devices(self._layout.mesh, self._layout.rows, tree)
 
     def _fetch(self, tree: Any) -> Any:
-        return fetch(self._layout.mesh, self._layout.rows, tree)
+        return to_host(self._layout.mesh, self._layout.rows, tree)

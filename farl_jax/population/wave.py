@@ -18,19 +18,19 @@ from farl_jax.designs.design import RAW_OBSERVATION, Lane
 from farl_jax.designs.results import LaneResult, Score
 from farl_jax.population.evaluation import EvaluationSpec, score_policies
 from farl_jax.population.lane_data import Sources, build_population
-from farl_jax.population.layout import EngineSettings, ProgramLoader, grouped
+from farl_jax.population.layout import EngineSettings, ProgramLoader, group_indices
 from farl_jax.population.metrics import Fault
-from farl_jax.population.planning import populations
+from farl_jax.population.planning import plan_populations
 from farl_jax.population.policy import Policy
-from farl_jax.population.snapshot import Snapshot, with_features
+from farl_jax.population.snapshot import Snapshot, upgrade_format_1
 from farl_jax.population.training import Progress, Training
 from farl_jax.programs.program import call_observe
 from farl_jax.tasks.rollouts import Rollouts
 from farl_jax.tasks.task import LoadedTask
 
 SAVE_SECONDS = 60.0  # The shortest time between two saves during training.
-MOST_SAVED_BYTES = 2**30  # A population whose snapshots are larger than this is saved only once it has finished.
-MOST_KEPT_BYTES = 4 * 2**30  # The limit on the snapshots that a wave keeps, so that the next wave can resume them.
+MAX_SAVED_BYTES = 2**30  # A population whose snapshots are larger than this is saved only once it has finished.
+MAX_KEPT_BYTES = 4 * 2**30  # The limit on the snapshots that a wave keeps, so that the next wave can resume them.
 T = TypeVar("T")
 Save = Callable[[dict[int, Snapshot]], None]
 
@@ -62,7 +62,7 @@ class Wave:
     settings: EngineSettings = field(default_factory=EngineSettings)
 
 
-class Trained(NamedTuple):
+class GroupResults(NamedTuple):
     """The results of one group of lanes.
 
     Attributes:
@@ -87,16 +87,16 @@ def train_wave(
     progress: Progress = lambda steps, seconds: None,
     on_status: Callable[[str], None] = lambda text: None,
     save: Save | None = None,
-) -> Iterator[Trained]:
+) -> Iterator[GroupResults]:
     """Train and score the wave, and yield the results of each group.
 
     `progress` is called with the environment steps and seconds of each chunk of training, and with 0 steps for an
     evaluation. `on_status` is called with a line of text when a population starts. `save` is called with the lanes'
     snapshots, by index, at intervals during training and when a population has finished.
     """
-    for members, settings in populations(task, wave.lanes, wave.steps, load_program, wave.settings, wave.earlier):
+    for members, settings in plan_populations(task, wave.lanes, wave.steps, load_program, wave.settings, wave.earlier):
         lanes = [wave.lanes[i] for i in members]
-        group_labels = [f"{len(rows)} {lanes[rows[0]].design.learner.name.upper()}" for rows in grouped(lanes)]
+        group_labels = [f"{len(rows)} {lanes[rows[0]].design.learner.name.upper()}" for rows in group_indices(lanes)]
         on_status(f"training {', '.join(group_labels)} lanes to {wave.steps:,} steps each")
         yield from _train_population(task, wave, members, settings, load_program, progress, save)
 
@@ -109,7 +109,7 @@ def _train_population(
     load_program: ProgramLoader,
     progress: Progress,
     save: Save | None,
-) -> list[Trained]:
+) -> list[GroupResults]:
     """Train and score the lanes with the indices `members` as one population, and return the results by group."""
     lanes, saved_at = [wave.lanes[i] for i in members], time.monotonic()
     earlier, saved = (
@@ -120,7 +120,7 @@ def _train_population(
         nonlocal saved_at
         # A Python environment's state is not part of the training state, so it cannot be saved.
         due = task.physics != "host" and time.monotonic() - saved_at >= SAVE_SECONDS
-        if save and due and sum(map(training.snapshot_bytes, range(len(lanes)))) <= MOST_SAVED_BYTES:
+        if save and due and sum(map(training.snapshot_bytes, range(len(lanes)))) <= MAX_SAVED_BYTES:
             save(by_index(training.snapshots(), members))
             saved_at = time.monotonic()
 
@@ -140,7 +140,7 @@ def _train_population(
         row: pair[0] for row, pair in scored.items() if members[row] in wave.resumable and task.physics != "host"
     }
     rows_to_keep = best_that_fit(
-        lanes, resumable_scores, training.snapshot_bytes, MOST_KEPT_BYTES * len(lanes) / len(wave.lanes)
+        lanes, resumable_scores, training.snapshot_bytes, MAX_KEPT_BYTES * len(lanes) / len(wave.lanes)
     )
     snapshots = training.snapshots(with_replay=rows_to_keep) if save or rows_to_keep else {}
     if save:
@@ -156,14 +156,14 @@ def _train_population(
         )
 
     return [
-        Trained(
+        GroupResults(
             [members[row] for row in rows],
             list(map(result, rows)),
             jax.tree.map(lambda *x: np.stack(x), *(policies[row] for row in rows)),
             {members[row]: scored[row][1] for row in rows if row in scored},
             {members[row]: snapshots[row] for row in rows if row in rows_to_keep},
         )
-        for rows in grouped(lanes)
+        for rows in group_indices(lanes)
     ]
 
 
@@ -205,7 +205,7 @@ def _upgrade_snapshots(
         )
 
     return {
-        row: with_features(snapshot, observer(lanes[row].design.observation)) for row, snapshot in snapshots.items()
+        row: upgrade_format_1(snapshot, observer(lanes[row].design.observation)) for row, snapshot in snapshots.items()
     }
 
 

@@ -20,7 +20,7 @@ import psutil
 
 from farl_jax.errors import RunError
 from farl_jax.programs.contract import CHECK_EPISODES, ProgramError
-from farl_jax.programs.functions import FunctionName, describe, trace_user_function
+from farl_jax.programs.functions import FunctionName, describe_user_function, trace_user_function
 from farl_jax.programs.program import Program, Role, program_from_json
 from farl_jax.programs.source import parse, read_source
 from farl_jax.tasks.episodes import Transition
@@ -30,7 +30,7 @@ from farl_jax.tasks.rollouts import Rollouts, random_rollouts
 from farl_jax.tasks.task import LoadedTask
 
 TIME_LIMIT = 15.0  # The seconds that the worker may spend on one program.
-MEMORY_LIMIT = 2 * 2**30  # The bytes of RAM that the worker may use.
+WORKER_RAM_LIMIT = 2 * 2**30  # The bytes of RAM that the worker may use.
 # Each term is summed over this many of a probe's episodes. The sums show whether a reward runs against the outcome.
 _SUMMED_EPISODES = 64
 # The extra seconds before the worker is killed. They let its own alarm fire first, which can report the program's line.
@@ -56,7 +56,7 @@ class Checker:
         self._passed: dict[tuple[str, Role], Program] = {}
 
     @classmethod
-    def on(cls, interface: Interface, probe: Rollouts) -> Self:
+    def from_probe(cls, interface: Interface, probe: Rollouts) -> Self:
         """Return a checker that tests programs on the first episodes of a probe."""
         return cls(interface, *jax.tree.map(lambda x: x[:_SUMMED_EPISODES], (probe.steps, probe.valid)))
 
@@ -70,7 +70,7 @@ class Checker:
                 self._start()
             reply = self._ask((source, role), TIME_LIMIT + _GRACE)
             # The worker's caches grow with each program. Replace it before they push a later program over the limit.
-            if reply.get("spent") or self._resident_bytes() > MEMORY_LIMIT / 2:
+            if reply.get("spent") or self._resident_bytes() > WORKER_RAM_LIMIT / 2:
                 self._stop()
             if "error" in reply:
                 raise ProgramError(reply["error"])
@@ -86,7 +86,7 @@ class Checker:
             return user_program
         _, interface, steps, valid = self._setup
         traced = trace_user_function(user_program, name, interface, (steps, valid))
-        self.exported[source := describe(user_program, name, interface, traced)] = traced
+        self.exported[source := describe_user_function(user_program, name, interface, traced)] = traced
         return source
 
     def __enter__(self) -> Self:
@@ -130,10 +130,10 @@ class Checker:
             worker.stdin.write(pickle.dumps(job))
             worker.stdin.flush()
             while not reply.endswith(b"\n"):
-                if self._resident_bytes() > MEMORY_LIMIT:
-                    return _fatal_reply(f"the program passed the memory limit of {MEMORY_LIMIT / 2**30:g} GiB")
+                if self._resident_bytes() > WORKER_RAM_LIMIT:
+                    return _fatal_reply(f"the program exceeded the memory limit of {WORKER_RAM_LIMIT / 2**30:g} GiB")
                 if time.monotonic() > deadline:
-                    return _fatal_reply(f"the program passed the time limit of {TIME_LIMIT:g} seconds")
+                    return _fatal_reply(f"the program exceeded the time limit of {TIME_LIMIT:g} seconds")
                 if select.select([worker.stdout], [], [], 0.02)[0]:
                     if not (chunk := os.read(worker.stdout.fileno(), 2**20)):
                         raise BrokenPipeError
@@ -175,7 +175,7 @@ def load_program(program: str | os.PathLike[str], task: TaskLike, access: Access
     loaded = task if isinstance(task, LoadedTask) else load_for_host(task, access)
     try:
         parse(source)  # Check the text before the slow rollouts, so that a fault in it is reported at once.
-        with Checker.on(loaded.interface, random_rollouts(loaded, 0, CHECK_EPISODES)) as checker:
+        with Checker.from_probe(loaded.interface, random_rollouts(loaded, 0, CHECK_EPISODES)) as checker:
             return checker.check(source)
     except ProgramError as error:
         raise ProgramError(f"{program}: {error}") from None

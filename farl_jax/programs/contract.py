@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from farl_jax.errors import UserError, unknown
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Interface
-from farl_jax.tasks.observation import Entries, Observation
+from farl_jax.tasks.observation import CheckedDict, Observation
 
 MAX_OBSERVATION = 512  # The most features that `observe` may return.
 MAX_TERMS = 32
@@ -70,14 +70,14 @@ class Step:
 
 def as_step(interface: Interface, transition: Transition, memory: Mapping[str, Any]) -> Step:
     """Return the `Step` that a program sees, which holds only what the access setting permits."""
-    transition = transition._replace(info=Entries(transition.info))
+    transition = transition._replace(info=CheckedDict(transition.info))
     permitted = PRIVILEGED if interface.access == "available" else ()
     return Step(
         Observation(transition.obs, interface.fields),
         transition.action,
         Observation(transition.next_obs, interface.fields),
         transition.t,
-        Entries(memory),
+        CheckedDict(memory),
         {name: getattr(transition, name) for name in permitted},
     )
 

@@ -20,7 +20,7 @@ from farl_jax.programs.contract import ProgramError
 from farl_jax.programs.program import call_observe, call_reward, program_from_json, starting_memory
 from farl_jax.programs.source import MAX_SOURCE
 from farl_jax.programs.tracing import trace_functions
-from farl_jax.programs.worker import TRACING_CONFIG, explain
+from farl_jax.programs.worker import TRACING_CONFIG, explain_error
 from farl_jax.tasks.episodes import zero_transitions
 from farl_jax.tasks.fingerprint import fingerprint
 from farl_jax.tasks.interface import Interface
@@ -53,10 +53,10 @@ def trace_user_function(
         with _configured_like_the_worker():
             return trace_functions(definitions or {name: user_program}, interface, episodes, trusted=True)
     except Exception as error:
-        raise ProgramError(f"{label_of(user_program)}: {explain(error)}") from error
+        raise ProgramError(f"{label_of(user_program)}: {explain_error(error)}") from error
 
 
-def describe(user_program: Any, name: FunctionName, interface: Interface, traced: dict[str, Any]) -> str:
+def describe_user_function(user_program: Any, name: FunctionName, interface: Interface, traced: dict[str, Any]) -> str:
     """Return the text that stands for a traced function: its source, if Python has it, and its fingerprint."""
     program = program_from_json("", traced)
 

@@ -13,7 +13,7 @@ from jax.extend import core
 
 from farl_jax.programs.contract import ProgramError
 from farl_jax.programs.sandbox import FILENAME
-from farl_jax.programs.source import BANNED_MEMBERS, LOOP
+from farl_jax.programs.source import BANNED_MEMBERS, WHILE_LOOP_REASON
 
 MAX_COST = 1_000_000  # The most arithmetic operations per transition.
 MAX_OPERATIONS = 10_000  # The most equations in the jaxpr. Compile time grows with their number.
@@ -61,7 +61,7 @@ class _GraphWalker:
         if self.operations > MAX_OPERATIONS and not self.trusted:
             raise ProgramError(f"the program unrolls past the cost limit of {MAX_OPERATIONS:,} array operations", line)
         if name == "while" and not self.trusted:
-            raise ProgramError(LOOP, line)
+            raise ProgramError(WHILE_LOOP_REASON, line)
         if "callback" in name or name.startswith("debug"):
             raise ProgramError(BANNED_MEMBERS["debug"], line)
         if name == "cond":

@@ -20,7 +20,7 @@ from farl_jax.tasks.episodes import Transition
 Role = Literal["program", "control", "policy", "predicate"]
 
 
-class Range(NamedTuple):
+class TermRange(NamedTuple):
     """The minimum, mean and maximum of a reward term over the checker's random-action steps."""
 
     low: float
@@ -41,7 +41,7 @@ class Program:
 
     source: str = field(repr=False)
     width: int = field(compare=False)
-    terms: dict[str, Range] = field(compare=False)
+    terms: dict[str, TermRange] = field(compare=False)
     _memory: tuple[int, ...] = field(repr=False)
     _observe: bytes = field(repr=False)
     _reward: bytes = field(repr=False)
@@ -55,7 +55,7 @@ class Program:
 
 def program_from_json(source: str, traced: dict[str, Any]) -> Program:
     """Build a `Program` from its source and from the JSON that `trace_functions` returned for it."""
-    terms = {name: Range(*values) for name, values in traced["terms"].items()}
+    terms = {name: TermRange(*values) for name, values in traced["terms"].items()}
     observe, reward = (base64.b64decode(traced[name]) for name in ("observe", "reward"))
     return Program(source, traced["width"], terms, tuple(traced["memory"]), observe, reward, traced["sums"])
 

@@ -17,7 +17,7 @@ def without_thoughts(reply: str) -> str:
     return re.sub(r"<think>.*?(</think>|\Z)", "", reply.replace("\r\n", "\n"), flags=re.S).split("</think>")[-1]
 
 
-def defined(source: str) -> set[str]:
+def defined_functions(source: str) -> set[str]:
     """Return those of the names `reward` and `observe` that the source appears to define, without parsing it."""
     return {match[2] or match[3] for match in _DEFINES.finditer(source)}
 

@@ -117,7 +117,7 @@ def _with_attribute_ban(function: Any) -> Any:
 
 
 @contextlib.contextmanager
-def executed(source: str) -> Iterator[dict[str, Any]]:
+def run_in_sandbox(source: str) -> Iterator[dict[str, Any]]:
     """Run a program's module-level code with restricted builtins, and yield its globals."""
     module = types.ModuleType("program")
     permitted = {k: v for k, v in vars(builtins).items() if k not in BANNED_BUILTINS}

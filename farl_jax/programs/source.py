@@ -15,13 +15,13 @@ from farl_jax.programs.contract import ProgramError
 
 MAX_SOURCE = 100_000  # The most characters in a program.
 # The modules that a program may import.
-MODULES = ("jax", "numpy", "math", "typing", "functools", "dataclasses", "collections", "__future__")
+ALLOWED_MODULES = ("jax", "numpy", "math", "typing", "functools", "dataclasses", "collections", "__future__")
 
 # The reasons that error messages give. Each table below maps a banned name to its reason.
 _FILES = "programs may not touch files or processes"
 _DYNAMIC = "programs may not run or inspect code at run time"
 _HOST = "host callbacks and jax.debug cannot run in training; log a value as a term whose name starts with _"
-LOOP = "while_loop, and fori_loop with traced bounds, have no fixed cost; use scan or a static loop"
+WHILE_LOOP_REASON = "while_loop, and fori_loop with traced bounds, have no fixed cost; use scan or a static loop"
 BANNED_BUILTINS = {
     **dict.fromkeys(["open", "input", "exit", "quit", "help", "breakpoint"], _FILES),
     **dict.fromkeys(["eval", "exec", "compile", "globals", "locals", "vars", "memoryview"], _DYNAMIC),
@@ -36,7 +36,7 @@ BANNED_MEMBERS = {
     **dict.fromkeys(["ffi", "export", "extend", "pallas", "get_type_hints", "ForwardRef"], _DYNAMIC),
     **dict.fromkeys(["debug", "pure_callback", "io_callback", "host_callback", "buffer_callback"], _HOST),
     "config": "programs may not change JAX's settings",
-    "while_loop": LOOP,
+    "while_loop": WHILE_LOOP_REASON,
 }
 # These names are banned as attributes of any object.
 _BANNED_ATTRIBUTES = {
@@ -90,8 +90,8 @@ def attribute_ban(name: str) -> str | None:
 def import_ban(module: str) -> str | None:
     """Return the reason why programs may not import this dotted name, or None if they may."""
     first, *rest = module.split(".")
-    if first not in MODULES:
-        return f"a program may import only {', '.join(MODULES)}"
+    if first not in ALLOWED_MODULES:
+        return f"a program may import only {', '.join(ALLOWED_MODULES)}"
     if any(part.startswith("_") for part in rest):
         return "it is private"
     return next((BANNED_MEMBERS[part] for part in rest if part in BANNED_MEMBERS), None)

@@ -18,7 +18,7 @@ from farl_jax.programs.contract import CHECK_EPISODES, ProgramError, as_features
 from farl_jax.programs.episode_memory import Memory, as_memory, initial_memory, pack, unpack
 from farl_jax.programs.graph import check_graph
 from farl_jax.programs.program import Role, flat_inputs
-from farl_jax.programs.sandbox import executed
+from farl_jax.programs.sandbox import run_in_sandbox
 from farl_jax.tasks.episodes import Transition, zero_transitions
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.observation import Observation
@@ -35,7 +35,7 @@ def trace(source: str, role: Role, interface: Interface, steps: Transition, vali
     """
     if role == "control":
         interface = dataclasses.replace(interface, access="available")
-    with executed(source) as definitions:
+    with run_in_sandbox(source) as definitions:
         if role == "predicate":
             if "success" not in definitions:
                 raise ProgramError("the program does not define `success(obs)`")

@@ -42,7 +42,7 @@ class OutOfTime(BaseException):
     """Raised at a program's time limit. It is not an `Exception`, so a program's `except Exception` cannot catch it."""
 
 
-def explain(error: BaseException) -> str:
+def explain_error(error: BaseException) -> str:
     """Describe an error in one short paragraph, with the program's line number if that is known."""
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     line = next((line for name, line in reversed(frames) if name == FILENAME), None)
@@ -52,7 +52,7 @@ def explain(error: BaseException) -> str:
     if advice := next((advice for kind, advice in _ADVICE.items() if isinstance(error, kind)), None):
         text = advice
     elif isinstance(error, MemoryError):
-        text = "the program passed the memory limit"
+        text = "the program exceeded the memory limit"
     elif not isinstance(error, ProgramError | Forbidden | OutOfTime):
         text = f"{type(error).__name__}: {text}"
         if "Observation" in text:
@@ -79,7 +79,7 @@ def serve() -> None:
     seconds, interface, steps, valid = pickle.load(sys.stdin.buffer)
 
     def expire(*_: Any) -> None:
-        raise OutOfTime(f"the program passed the time limit of {seconds:g} seconds; is a loop endless?")
+        raise OutOfTime(f"the program exceeded the time limit of {seconds:g} seconds; is a loop endless?")
 
     signal.signal(signal.SIGALRM, expire)
     guard_process()
@@ -90,7 +90,7 @@ def serve() -> None:
         try:
             reply = trace(source, role, interface, steps, valid)
         except BaseException as error:
-            reply = {"error": explain(error), "spent": isinstance(error, OutOfTime | MemoryError)}
+            reply = {"error": explain_error(error), "spent": isinstance(error, OutOfTime | MemoryError)}
         signal.setitimer(signal.ITIMER_REAL, 0)
         print(json.dumps(reply), file=replies, flush=True)
 

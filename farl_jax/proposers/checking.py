@@ -9,7 +9,7 @@ import numpy as np
 
 from farl_jax.designs.design import RAW_OBSERVATION, Design, Exploration, Novelty
 from farl_jax.errors import UserError, unknown
-from farl_jax.learners import NOVELTY_PROFILES, Learner, Profile, make_learner, with_network
+from farl_jax.learners import NOVELTY_PROFILES, Learner, Profile, make_learner, with_network_size
 from farl_jax.learners.off_policy import max_updates
 from farl_jax.learners.settings import tunable_names, tunable_settings
 from farl_jax.programs.checker import Checker
@@ -27,21 +27,21 @@ def checked_design(proposal: Proposal, request: Request, checker: Checker) -> De
     """Return the design that a proposal describes, after checking its programs, weights, learner and exploration."""
     observation = request.observation or proposal.observation
     if observation != RAW_OBSERVATION:
-        require(checker, observation, "observe", "the observation program")
-    reward = require(checker, proposal.reward, "reward", "the reward program")
+        require_program(checker, observation, "observe", "the observation program")
+    reward = require_program(checker, proposal.reward, "reward", "the reward program")
     check_weights(proposal.weights, [reward])
     for name, weight in proposal.weights.items():
         if not 0 <= weight < np.inf:
             raise UserError(f"the term {name!r} has the weight {weight}; a weight must keep its term's sign")
     if proposal.prediction:
         check_metric(proposal.prediction.metric, request.evidence)
-    if request.fixed_solver:
+    if request.fixed_learner:
         return Design(observation, proposal.reward, request.learners[0], proposal.weights)
     exploration = exploration_for(proposal.exploration, request.evidence, reward_size(reward, proposal.weights))
     return Design(observation, proposal.reward, _learner(proposal, request.learners), proposal.weights, exploration)
 
 
-def require(checker: Checker, source: str, function: str | None, label: str) -> Program:
+def require_program(checker: Checker, source: str, function: str | None, label: str) -> Program:
     """Check a program and return it. It must define `function` (`observe` or `reward`), unless that is None.
 
     The message of the `ProgramError` for a refused program starts with `label`.
@@ -92,7 +92,9 @@ def exploration_for(profile: Any, evidence: Evidence, weight: float) -> Explorat
         return Exploration(profile)
     probe, targets = evidence.probe, []
     if profile == "targeted_novelty":
-        targets = contrasts(Episodes.joined([probe, evidence.sensed]) if evidence.sensed else probe, _GOAL_COORDINATES)
+        targets = contrasts(
+            Episodes.concatenate([probe, evidence.sensed]) if evidence.sensed else probe, _GOAL_COORDINATES
+        )
     coordinates = [contrast.coordinate for contrast in targets] or responsive(probe, evidence.description.interface)
     scales = (
         float(f"{scale:.2g}") or 1.0 for scale in probe.next_obs[:, coordinates].std(axis=0, dtype=float).round(6)
@@ -105,9 +107,9 @@ def _learner(proposal: Proposal, learners: tuple[Learner, ...]) -> Learner:
     templates = {learner.name: learner for learner in learners}
     if proposal.learner not in templates:
         raise UserError(unknown("learner", proposal.learner, templates))
-    template = with_network(templates[proposal.learner], proposal.network)
+    template = with_network_size(templates[proposal.learner], proposal.network)
 
-    def with_settings(settings: dict[str, Any]) -> Learner:
+    def with_hyperparameters(settings: dict[str, Any]) -> Learner:
         for name in settings:
             if name not in tunable_names(template):
                 raise UserError(unknown(f"hyperparameter of {template.name}", name, tunable_names(template)))
@@ -123,5 +125,5 @@ def _learner(proposal: Proposal, learners: tuple[Learner, ...]) -> Learner:
         if not low < high:
             raise UserError(f"the domain of {name} must run from a lower to a higher value, not from {low} to {high}")
         for bound in (low, high):
-            with_settings({name: bound})
-    return with_settings(proposal.hyperparameters)
+            with_hyperparameters({name: bound})
+    return with_hyperparameters(proposal.hyperparameters)

@@ -13,14 +13,14 @@ from farl_jax.runs.hypotheses import Axis, Explanation
 Role = Literal["planner", "diagnosis", "critic"]
 
 
-class Change(NamedTuple):
+class EarlyAndLate(NamedTuple):
     """A quantity's mean over the first quarter of training, and over the last quarter."""
 
     early: float
     late: float
 
 
-class Stage(NamedTuple):
+class MilestoneRates(NamedTuple):
     """How often a design reaches one milestone.
 
     Attributes:
@@ -30,7 +30,7 @@ class Stage(NamedTuple):
     """
 
     rate: float
-    training: Change
+    training: EarlyAndLate
     dynamics: str
 
 
@@ -54,13 +54,13 @@ class Report:
     """
 
     entry: Entry
-    outcome: Change | None = None
-    episode_return: Change | None = None
-    stages: dict[str, Stage] = field(default_factory=dict)
+    outcome: EarlyAndLate | None = None
+    episode_return: EarlyAndLate | None = None
+    stages: dict[str, MilestoneRates] = field(default_factory=dict)
     frontier: str | None = None
     relay_from: str | None = None
-    terms: dict[str, Change] = field(default_factory=dict)
-    learner_metrics: dict[str, Change] = field(default_factory=dict)
+    terms: dict[str, EarlyAndLate] = field(default_factory=dict)
+    learner_metrics: dict[str, EarlyAndLate] = field(default_factory=dict)
     agreement: float | None = None
     farmed: bool = False
 

@@ -24,7 +24,7 @@ def correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where(varies, centred_a @ centred_b / np.where(varies, scale, 1), 0.0)
 
 
-def agreement(returns: np.ndarray, outcome: np.ndarray, length: np.ndarray) -> float:
+def partial_correlation(returns: np.ndarray, outcome: np.ndarray, length: np.ndarray) -> float:
     """Return the partial correlation of returns with outcomes, controlling for length. All arrays are [episodes].
 
     If the outcome grows with the episode's length, any cost per step is negatively correlated with it. Removing the
@@ -46,13 +46,17 @@ def reversed_terms(term_sums: dict[str, np.ndarray], outcome: np.ndarray, length
     result is every term that is reversed by itself, or else the term that agrees least with the outcome.
     """
     total = np.sum(list(term_sums.values()), axis=0)
-    if len(outcome) < _MIN_EPISODES or not np.isfinite(total).all() or agreement(total, outcome, length) > _REVERSED:
+    if (
+        len(outcome) < _MIN_EPISODES
+        or not np.isfinite(total).all()
+        or partial_correlation(total, outcome, length) > _REVERSED
+    ):
         return ()
-    agreements = {name: agreement(sums, outcome, length) for name, sums in term_sums.items()}
+    agreements = {name: partial_correlation(sums, outcome, length) for name, sums in term_sums.items()}
     return tuple(name for name, value in agreements.items() if value <= max(_REVERSED, min(agreements.values())))
 
 
-def reversal(program: Program, weights: dict[str, float], probe: Rollouts) -> tuple[str, ...]:
+def reversed_terms_on_probe(program: Program, weights: dict[str, float], probe: Rollouts) -> tuple[str, ...]:
     """Return the reversed terms of a weighted reward program, which must have been checked on this probe."""
     sums = episode_sums(program)
     outcome, length = probe.outcome[: sums.shape[1]], probe.length[: sums.shape[1]]

@@ -15,7 +15,7 @@ import mujoco
 from farl_jax.errors import UserError
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.contract import CHECK_EPISODES
-from farl_jax.programs.source import MODULES, parse
+from farl_jax.programs.source import ALLOWED_MODULES, parse
 from farl_jax.proposers.prompting import field_table, render
 from farl_jax.proposers.reply_schemas import Form
 from farl_jax.runs.episodes import Episodes
@@ -111,15 +111,17 @@ def model_subject(path: Path) -> Subject:
         without_evaluator = mujoco_task(path, goal="", evaluator=Evaluator("", lambda step: 0.0), **draft.arguments())
         return build_task(path.stem, "", without_evaluator, "available", "native")
 
-    return Subject(render("draft.md", xml=spec.to_xml()[:_MAX_XML], fields=fields, modules=MODULES), ModelDraft, task)
+    return Subject(
+        render("draft.md", xml=spec.to_xml()[:_MAX_XML], fields=fields, modules=ALLOWED_MODULES), ModelDraft, task
+    )
 
 
 def environment_subject(env: str) -> Subject:
     """Return the subject for drafting a new evaluator for the existing environment `env`."""
     task = load_task(env, "available")
-    fields = field_table(task.interface, Episodes.public(random_rollouts(task, 0, CHECK_EPISODES)))
+    fields = field_table(task.interface, Episodes.from_rollouts(random_rollouts(task, 0, CHECK_EPISODES)))
     return Subject(
-        render("draft.md", xml="", task=task, fields=fields, modules=MODULES), EnvironmentDraft, lambda _: task
+        render("draft.md", xml="", task=task, fields=fields, modules=ALLOWED_MODULES), EnvironmentDraft, lambda _: task
     )
 
 
@@ -140,7 +142,7 @@ def check_draft(subject: Subject, draft: EnvironmentDraft) -> None:
         f"    seen = collections.namedtuple('Step', {fields})(*(getattr(step, n) for n in {fields}))\n"
         f"    return {{{terms}}}\n"
     )
-    with Checker.on(task.interface, probe) as checker:
+    with Checker.from_probe(task.interface, probe) as checker:
         ranges = checker.check(draft.code + harness).terms
     for name, (low, _, high) in ranges.items():
         if low == high != 0 and (name != "score" or draft.total in ("max", "last")):

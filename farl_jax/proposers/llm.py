@@ -5,12 +5,12 @@ from typing import Any
 
 from farl_jax.errors import UserError
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
-from farl_jax.proposers.prompting import inquiry_prompt, render, request_prompt, system_prompt
+from farl_jax.proposers.prompting import diagnosis_prompt, render, request_prompt, system_prompt
 from farl_jax.proposers.providers.client import LlmClient
 from farl_jax.proposers.providers.provider import CUT_OFF, DECLINED, FINISHED, Question
 from farl_jax.proposers.providers.replay import UNRECORDED
-from farl_jax.proposers.reading import proposals_in, suggestions_in
-from farl_jax.proposers.reply_schemas import WrittenHypothesis, design_form, listed
+from farl_jax.proposers.reading import parse_proposals, parse_suggestions
+from farl_jax.proposers.reply_schemas import WrittenHypothesis, design_form, list_form
 from farl_jax.proposers.request import Proposal, Request
 from farl_jax.runs.entries import Call, Refusal
 
@@ -31,19 +31,24 @@ class LlmProposer:
     def propose(self, requests: Sequence[Request]) -> list[list[Proposal | Refusal]]:
         questions = [
             _question(
-                "repair" if r.repair else r.operator, r, request_prompt(r, requests), listed("designs", design_form(r))
+                "repair" if r.repair else r.operator,
+                r,
+                request_prompt(r, requests),
+                list_form("designs", design_form(r)),
             )
             for r in requests
         ]
-        return answers(self._client, questions, lambda i, reply: proposals_in(reply, requests[i]))
+        return ask_and_parse(self._client, questions, lambda i, reply: parse_proposals(reply, requests[i]))
 
-    def diagnose(self, inquiries: Sequence[DiagnosisRequest]) -> list[list[Suggestion | Refusal]]:
-        form = listed("hypotheses", WrittenHypothesis)
-        questions = [_question(inquiry.role, inquiry, inquiry_prompt(inquiry), form) for inquiry in inquiries]
-        return answers(self._client, questions, lambda i, reply: suggestions_in(reply, inquiries[i]))
+    def diagnose(self, requests: Sequence[DiagnosisRequest]) -> list[list[Suggestion | Refusal]]:
+        form = list_form("hypotheses", WrittenHypothesis)
+        questions = [_question(inquiry.role, inquiry, diagnosis_prompt(inquiry), form) for inquiry in requests]
+        return ask_and_parse(self._client, questions, lambda i, reply: parse_suggestions(reply, requests[i]))
 
 
-def answers(client: LlmClient, questions: list[Question], read: Callable[[int, str], list[Any]]) -> list[list[Any]]:
+def ask_and_parse(
+    client: LlmClient, questions: list[Question], read: Callable[[int, str], list[Any]]
+) -> list[list[Any]]:
     """Ask the questions, and return the items parsed from the replies, as one list per question.
 
     `read(i, reply)` parses the reply to question `i`. If a reply is incomplete or `read` raises a `UserError`, a
@@ -55,7 +60,7 @@ def answers(client: LlmClient, questions: list[Question], read: Callable[[int, s
         calls, pending = dict(zip(pending, client.ask(list(pending.values())), strict=True)), {}
         for i, call in calls.items():
             try:
-                results[i] += read(i, finished(call))
+                results[i] += read(i, complete_reply(call))
             except UserError as error:
                 results[i].append(Refusal(str(error)))
                 if not is_final(call):
@@ -66,7 +71,7 @@ def answers(client: LlmClient, questions: list[Question], read: Callable[[int, s
     return results
 
 
-def finished(call: Call) -> str:
+def complete_reply(call: Call) -> str:
     """Return the reply's text, or raise a `UserError` if the model stopped before the end of it."""
     if call.stop_reason == FINISHED:
         return call.reply

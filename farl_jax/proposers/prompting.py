@@ -13,7 +13,7 @@ import pydantic
 from farl_jax.learners.off_policy import max_updates
 from farl_jax.learners.settings import tunable_settings
 from farl_jax.programs import contract
-from farl_jax.programs.source import MODULES
+from farl_jax.programs.source import ALLOWED_MODULES
 from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsiveness
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest
 from farl_jax.proposers.request import Evidence, Request
@@ -21,7 +21,7 @@ from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Field, Interface
 
 # The templates clip their parts so that a prompt, without the system prompt, stays under this many characters.
-MOST_PROMPT = 120_000
+MAX_PROMPT_CHARACTERS = 120_000
 # The number of best designs in a prompt's table of results.
 LEADERS = 12
 # The number of observation coordinates for which a prompt compares better and worse episodes.
@@ -36,7 +36,7 @@ def system_prompt(evidence: Evidence, plain: bool = False) -> str:
     description, probe, sensed = evidence.description, evidence.probe, evidence.sensed
     fields = field_table(description.interface, probe, sensed)
     task = {"description": description, "probe": probe, "sensed": sensed, "fields": fields}
-    return render("system.md", **task, contract=contract, modules=MODULES, plain=plain)
+    return render("system.md", **task, contract=contract, modules=ALLOWED_MODULES, plain=plain)
 
 
 def field_table(interface: Interface, probe: Episodes, sensed: Episodes | None = None) -> list[list[str]]:
@@ -74,7 +74,7 @@ def request_prompt(request: Request, together: Sequence[Request] = ()) -> str:
     return render("request.md", request=request, place=position, **_evidence_variables(request.evidence))
 
 
-def inquiry_prompt(inquiry: DiagnosisRequest) -> str:
+def diagnosis_prompt(inquiry: DiagnosisRequest) -> str:
     """Return the prompt for a diagnosis request."""
     return render("inquiry.md", inquiry=inquiry, **_evidence_variables(inquiry.evidence))
 

@@ -13,13 +13,13 @@ from farl_jax.programs.checker import Checker
 from farl_jax.programs.source import semantic_id
 from farl_jax.proposers.checking import checked_design
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
-from farl_jax.proposers.direction import reversal
+from farl_jax.proposers.direction import reversed_terms_on_probe
 from farl_jax.proposers.request import Proposal, Repair, Request
 from farl_jax.runs.entries import Candidate, Origin, Refusal
 from farl_jax.tasks.rollouts import Rollouts
 
 # The most designs that a method asks for in one request, so that one LLM reply can hold them all.
-LARGEST_REQUEST = 8
+MAX_DESIGNS_PER_REQUEST = 8
 Answer = TypeVar("Answer")
 # A design that passed the checks, and the proposal that it was made from.
 Passed = tuple[Design, Proposal]
@@ -53,7 +53,7 @@ class Proposer(Protocol):
                 records why a proposal could not be written.
         """
 
-    def diagnose(self, inquiries: Sequence[DiagnosisRequest]) -> list[list[Suggestion | Refusal]]:
+    def diagnose(self, requests: Sequence[DiagnosisRequest]) -> list[list[Suggestion | Refusal]]:
         """Suggest why trained designs fall short, each time with a change that FARL can test.
 
         Args:
@@ -63,7 +63,7 @@ class Proposer(Protocol):
             One list for each request, in the same order, with up to `count` suggestions. A `Refusal` in a list records
                 why a suggestion could not be made. By default the lists are empty.
         """
-        return [[] for _ in inquiries]
+        return [[] for _ in requests]
 
 
 class CheckedProposer:
@@ -118,10 +118,10 @@ class CheckedProposer:
                 candidates[request].append(Candidate(design, origin))
         return list(candidates.values())
 
-    def diagnose(self, inquiries: Sequence[DiagnosisRequest]) -> list[list[Suggestion]]:
+    def diagnose(self, requests: Sequence[DiagnosisRequest]) -> list[list[Suggestion]]:
         """Return up to `count` suggestions for each request. The changes that they suggest are not checked here."""
-        self._activity(f"diagnosing: {', '.join(inquiry.role for inquiry in inquiries)}")
-        answers = zip(inquiries, self._proposer.diagnose(inquiries), strict=True)
+        self._activity(f"diagnosing: {', '.join(inquiry.role for inquiry in requests)}")
+        answers = zip(requests, self._proposer.diagnose(requests), strict=True)
         return [self._record_refusals(suggestions)[: inquiry.count] for inquiry, suggestions in answers]
 
     def check_and_repair(self, drafts: Sequence[tuple[Proposal, Request]], new: bool) -> list[Passed | None]:
@@ -171,7 +171,7 @@ class CheckedProposer:
         if new and design.id in self._known_ids:
             return Repair(proposal, f"the search already has this design, as {design.id}; write another", repeated=True)
         if reward not in self._known_sources.values() and (
-            terms := reversal(self.checker.check(reward), design.weights, self._probe)
+            terms := reversed_terms_on_probe(self.checker.check(reward), design.weights, self._probe)
         ):
             cause = "under random actions, episodes with a worse outcome are paid more"
             return Repair(proposal, f"the reward's direction is reversed: {cause}, by {', '.join(terms)}", terms)

@@ -9,7 +9,7 @@ import pydantic
 from farl_jax.designs.design import RAW_OBSERVATION
 from farl_jax.errors import UserError
 from farl_jax.programs.contract import ProgramError
-from farl_jax.programs.replies import defined, extract_program, without_thoughts
+from farl_jax.programs.replies import defined_functions, extract_program, without_thoughts
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
 from farl_jax.proposers.reply_schemas import Form, WrittenHypothesis, design_form
 from farl_jax.proposers.request import Proposal, Request
@@ -20,7 +20,7 @@ Filled = TypeVar("Filled", bound=Form)
 _MAX_JSON_STARTS = 100
 
 
-def proposals_in(reply: str, request: Request) -> list[Proposal | Refusal]:
+def parse_proposals(reply: str, request: Request) -> list[Proposal | Refusal]:
     """Return the proposals in a reply, with a refusal in place of each malformed one.
 
     A reply without usable JSON is searched for a single program instead. If that fails too, a `UserError` is raised.
@@ -33,19 +33,19 @@ def proposals_in(reply: str, request: Request) -> list[Proposal | Refusal]:
             source = extract_program(reply)
         except ProgramError as error:
             raise UserError(f"{fault}, and {error}") from None
-        return [Proposal(source, learner, source if "observe" in defined(source) else RAW_OBSERVATION)]
+        return [Proposal(source, learner, source if "observe" in defined_functions(source) else RAW_OBSERVATION)]
     if not items:
         raise UserError("the reply holds no design")
     return [item if isinstance(item, Refusal) else item.proposal(learner) for item in items]
 
 
-def suggestions_in(reply: str, inquiry: DiagnosisRequest) -> list[Suggestion | Refusal]:
+def parse_suggestions(reply: str, inquiry: DiagnosisRequest) -> list[Suggestion | Refusal]:
     """Return the suggestions in a reply, with a refusal in place of each malformed one."""
     items = _items(reply, "hypotheses", WrittenHypothesis)
     return [item if isinstance(item, Refusal) else item.suggestion(inquiry) for item in items]
 
 
-def filled(form: type[Filled], data: Any) -> Filled:
+def validate_form(form: type[Filled], data: Any) -> Filled:
     """Validate JSON data against a schema and return the model, or raise a `UserError` that names the first fault."""
     try:
         return form.model_validate(data)
@@ -55,7 +55,7 @@ def filled(form: type[Filled], data: Any) -> Filled:
         raise UserError(f"the reply does not follow the schema at `{location}`: {first_error['msg']}") from None
 
 
-def json_in(reply: str, key: str) -> dict[str, Any]:
+def find_json(reply: str, key: str) -> dict[str, Any]:
     """Return the last JSON object in the reply that has this key, or raise a `UserError` if there is none."""
     # `strict=False` accepts a literal line break inside a string.
     text, decoder = without_thoughts(reply), json.JSONDecoder(strict=False)
@@ -72,18 +72,18 @@ def json_in(reply: str, key: str) -> dict[str, Any]:
     try:
         json.dumps(last_match, ensure_ascii=False).encode()
     except UnicodeEncodeError:
-        raise UserError("the reply's JSON escapes half of a character") from None
+        raise UserError("the reply's JSON contains an unpaired Unicode surrogate") from None
     return last_match
 
 
 def _items(reply: str, key: str, form: type[Filled]) -> list[Filled | Refusal]:
     """Validate each item of the reply's list `key`. An invalid one becomes a refusal, unless all are, which raises."""
-    if not isinstance(listed := json_in(reply, key)[key], list):
+    if not isinstance(listed := find_json(reply, key)[key], list):
         raise UserError(f"the reply's `{key}` is not a list")
     items: list[Filled | Refusal] = []
     for data in listed:
         try:
-            items.append(filled(form, data))
+            items.append(validate_form(form, data))
         except UserError as error:
             items.append(Refusal(str(error)))
     if items and all(isinstance(item, Refusal) for item in items):

@@ -104,7 +104,7 @@ def design_form(request: Request) -> type[WrittenPrograms]:
 
 
 @functools.cache
-def listed(name: str, item: type[Form]) -> type[Form]:
+def list_form(name: str, item: type[Form]) -> type[Form]:
     """Return the schema of a reply whose only field, `name`, is a list of `item`."""
     fields: dict[str, Any] = {name: (GenericAlias(list, item), ...)}
     return pydantic.create_model(name.title(), __base__=Form, **fields)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from farl_jax.designs.design import RAW_OBSERVATION, Design
-from farl_jax.learners import Learner, network_of
+from farl_jax.learners import Learner, network_size_of
 from farl_jax.learners.settings import tunable_settings
 from farl_jax.runs.entries import Entry, Prediction, Refusal
 from farl_jax.runs.episodes import Episodes
@@ -63,7 +63,7 @@ class TaskDescription:
         return [OUTCOME, TRAINING_OUTCOME, *(MILESTONE + name for name in self.milestones)]
 
 
-class Lesson(NamedTuple):
+class Finding(NamedTuple):
     """A hypothesis retrieved from FARL's scientific memory, and whether it was formed on the current task."""
 
     hypothesis: Hypothesis
@@ -88,7 +88,7 @@ class Evidence:
     recent: list[Episodes] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     sensed: Episodes | None = None
-    lessons: list[Lesson] = field(default_factory=list)
+    lessons: list[Finding] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class Proposal:
             design.observation,
             tunable_settings(learner),
             design.weights,
-            network=network_of(learner, template),
+            network=network_size_of(learner, template),
             exploration=design.exploration.profile,
         )
 
@@ -194,7 +194,7 @@ class Request:
     parents: tuple[Entry, ...] = ()
     observation: str | None = None
     repair: Repair | None = None
-    fixed_solver: bool = False
+    fixed_learner: bool = False
     diverse: bool = True
     plain: bool = False
     rated: bool = False

@@ -49,7 +49,7 @@ def plot(path: Path, results: Mapping[str, Results], title: str, outcome: str) -
     for i, (method, method_curves) in enumerate(curves.items()):
         colour, held_out = f"C{i}", outcomes(results[method])
         if method_curves:
-            heights = np.array([heights_at(curve, grid) for curve in method_curves])
+            heights = np.array([values_at(curve, grid) for curve in method_curves])
             # Dashes of different lengths keep equal curves from hiding one another.
             left.plot(grid, heights.mean(axis=0), color=colour, label=method, dashes=(3 + i, 1 + i % 3))
             left.fill_between(grid, heights.min(axis=0), heights.max(axis=0), color=colour, alpha=0.1, linewidth=0)
@@ -68,7 +68,7 @@ def plot(path: Path, results: Mapping[str, Results], title: str, outcome: str) -
     figure.savefig(path, dpi=110)
 
 
-def heights_at(curve: list[tuple[int, float]], grid: np.ndarray) -> np.ndarray:
+def values_at(curve: list[tuple[int, float]], grid: np.ndarray) -> np.ndarray:
     """Return a best-so-far curve's value at each step count in `grid`, or NaN before the curve's first point."""
     steps, best = zip(*curve, strict=True)
     return np.array([np.nan, *best])[np.searchsorted(steps, grid, side="right")]

@@ -80,7 +80,7 @@ class Chart(NamedTuple):
     shapes: list[Shape]
 
 
-def banded(label: str, x: Sequence[float], runs: Sequence[Sequence[Value]], style: Any = "line") -> Series:
+def mean_and_range(label: str, x: Sequence[float], runs: Sequence[Sequence[Value]], style: Any = "line") -> Series:
     """Return the mean of several curves as a series, with a band from their minimum to their maximum.
 
     Each of `runs` has a value or None for each `x`, and may end early. A single curve gets no band.

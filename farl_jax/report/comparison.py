@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from farl_jax.report.figures import figure, markdown_table, markdown_text
+from farl_jax.report.formatting import format_number, markdown_table, markdown_text
 
 Results = Sequence[Mapping[str, Any]]  # The result.json of each repeat of one method.
 _COSTS = ("tokens", "usd", "training_steps", "env_steps", "wall_s")
@@ -116,9 +116,9 @@ def _cells(row: Row) -> list[str]:
         row.method,
         row.proposer,
         f"{row.repeats} ({', '.join(remarks)})" if remarks else str(row.repeats),
-        figure(row.mean) + ("" if row.sd is None else f" ± {figure(row.sd)}"),
-        "-" if row.ci_low is None else f"{figure(row.ci_low)} to {figure(row.ci_high)}",
-        figure(row.human_normalised),
+        format_number(row.mean) + ("" if row.sd is None else f" ± {format_number(row.sd)}"),
+        "-" if row.ci_low is None else f"{format_number(row.ci_low)} to {format_number(row.ci_high)}",
+        format_number(row.human_normalised),
         f"{row.tokens:,.0f}",
         f"{row.usd:.2f}",
         f"{row.training_steps:,.0f}",

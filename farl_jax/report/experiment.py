@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from farl_jax.report.figures import duration, figure, markdown_table
+from farl_jax.report.formatting import format_duration, format_number, markdown_table
 
 _MISSING = "not measured"
 
@@ -53,8 +53,12 @@ def table(results: Mapping[str, Any]) -> str:
 
 def _mean_and_spread(values: Sequence[float]) -> str:
     """Format values as `mean ± SD (each value)`, or a single value as itself."""
-    mean = figure(statistics.fmean(values))
-    return f"{mean} ± {figure(statistics.stdev(values))} ({', '.join(map(figure, values))})" if values[1:] else mean
+    mean = format_number(statistics.fmean(values))
+    return (
+        f"{mean} ± {format_number(statistics.stdev(values))} ({', '.join(map(format_number, values))})"
+        if values[1:]
+        else mean
+    )
 
 
 def _repeats_cell(runs: list[Any]) -> str:
@@ -67,13 +71,16 @@ def _repeats_cell(runs: list[Any]) -> str:
 def _run_cells(run: Any) -> list[str]:
     """Return the cells for one run: its outcome, milestones, champion, training steps and time."""
     outcome, champion, cost = run["outcome"], run["champion"], run["cost"]
-    cost_cells = [f"{cost['training_steps']:,}", f"{duration(cost['wall_s'])} ({duration(cost['compile_s'])})"]
+    cost_cells = [
+        f"{cost['training_steps']:,}",
+        f"{format_duration(cost['wall_s'])} ({format_duration(cost['compile_s'])})",
+    ]
     if not outcome:
         return ["failed", "", "", *cost_cells]
     native = f"; on native MuJoCo {_mean_and_spread(run['native_outcome']['seeds'])}" if run["native_outcome"] else ""
     return [
         _mean_and_spread(outcome["seeds"]) + native,
-        ", ".join(f"{name} {figure(share)}" for name, share in outcome["milestones"].items()),
+        ", ".join(f"{name} {format_number(share)}" for name, share in outcome["milestones"].items()),
         f"{champion['learner'].upper()}{' with a relay' * bool(champion['relay'])}, {champion['steps']:,} steps",
         *cost_cells,
     ]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from farl_jax.designs.design import Design
 from farl_jax.runs.entries import Candidate
 
-MOST_ANCESTORS = 40
-_MOST_LINES = 200  # A program's diff is cut off after this many lines.
+MAX_ANCESTORS = 40
+_MAX_LINES = 200  # A program's diff is cut off after this many lines.
 
 
 class Change(NamedTuple):
@@ -30,7 +30,7 @@ def lineage(design: str, candidates: Mapping[str, Candidate]) -> list[tuple[Cand
     family = [design]
     for name in family:  # This is a breadth-first search: the list grows while the loop reads it.
         family += [p for p in dict.fromkeys(candidates[name].origin.parents) if p in candidates and p not in family]
-    nearest = [candidate for name, candidate in candidates.items() if name in family[:MOST_ANCESTORS]]
+    nearest = [candidate for name, candidate in candidates.items() if name in family[:MAX_ANCESTORS]]
     return [(c, [change(candidates[p].design, c.design) for p in c.origin.parents if p in candidates]) for c in nearest]
 
 
@@ -54,4 +54,4 @@ def _settings(design: Design) -> dict[str, Any]:
 
 def _diff(old: str, new: str) -> list[str]:
     lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=2, lineterm=""))[2:]
-    return lines[:_MOST_LINES] + [f"[{len(lines) - _MOST_LINES} more lines]"] * (len(lines) > _MOST_LINES)
+    return lines[:_MAX_LINES] + [f"[{len(lines) - _MAX_LINES} more lines]"] * (len(lines) > _MAX_LINES)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from farl_jax.report.best_so_far import best_so_far, heights_at
-from farl_jax.report.charts import Series, banded, chart
+from farl_jax.report.best_so_far import best_so_far, values_at
+from farl_jax.report.charts import Series, chart, mean_and_range
 from farl_jax.report.comparison import Results, rows
-from farl_jax.report.figures import figure
+from farl_jax.report.formatting import format_number
 from farl_jax.report.search_view import SMALL
 
 
@@ -22,13 +22,15 @@ def comparison_view(about: Mapping[str, Any], results: Mapping[str, Results]) ->
         0, max((curve[-1][0] for method_curves in curves.values() for curve in method_curves), default=1), 200
     )
     lines = [
-        banded(method, grid.tolist(), [heights_at(curve, grid).tolist() for curve in method_curves], "steps")
+        mean_and_range(method, grid.tolist(), [values_at(curve, grid).tolist() for curve in method_curves], "steps")
         for method, method_curves in curves.items()
     ]
     dots = []
     for i, (method, runs) in enumerate(results.items()):
         means = [run["outcome"] and run["outcome"]["mean"] for run in runs]
-        notes = [(f"{name}: {figure(mean)}", "") for name, mean in zip(about["runs"][method], means, strict=True)]
+        notes = [
+            (f"{name}: {format_number(mean)}", "") for name, mean in zip(about["runs"][method], means, strict=True)
+        ]
         # Spread the repeats' dots sideways around the method's position, so that equal outcomes stay visible.
         x = [i + 0.5 * ((j + 0.5) / len(runs) - 0.5) for j in range(len(runs))]
         dots.append(Series(method, x, means, style="dots", notes=notes))

@@ -14,11 +14,11 @@ import markupsafe
 
 from farl_jax.errors import UserError, printable
 from farl_jax.programs.source import program_id
-from farl_jax.report.figures import duration, figure
+from farl_jax.report.formatting import format_duration, format_number
 from farl_jax.report.other_views import comparison_view, evolution_view
 from farl_jax.report.search_view import SPARKLINE, search_view
 from farl_jax.runs.files import write_atomically
-from farl_jax.runs.ledger import Ledger, check_format, read_ledger
+from farl_jax.runs.ledger import SUMMARY_FORMAT, Ledger, check_format, read_ledger
 
 REPORT, COMPARISON = "report.html", "compare.json"
 
@@ -36,7 +36,7 @@ def write_run_report(ledger: Ledger) -> Path:
     """Write the report of a search, a training run or a SEES run from its open ledger, and return its path."""
     if not (settings := ledger.metadata("settings")):
         raise UserError(f"the run in {ledger.folder} has not begun")
-    result, (tokens, usd) = _read_json(ledger.folder / "result.json"), ledger.spent()
+    result, (tokens, usd) = _read_json(ledger.folder / "result.json"), ledger.llm_cost()
     shared = {
         "settings": settings,
         "runtimes": ledger.metadata("runtimes", []),
@@ -63,7 +63,7 @@ def _read_json(path: Path) -> Any:
     if not path.is_file():
         return None
     try:
-        check_format((data := json.loads(path.read_bytes()))["format"], path)
+        check_format((data := json.loads(path.read_bytes()))["format"], path, SUMMARY_FORMAT)
     except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise UserError(f"cannot read {path}: {error!r}") from error
     return data
@@ -98,7 +98,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": figure, "duration": duration, "clip": _clip, "id": program_id}
+    templates.filters |= {"figure": format_number, "duration": format_duration, "clip": _clip, "id": program_id}
     templates.filters["count"] = "{:,.0f}".format
     templates.filters["share"] = lambda value: "-" if value is None else f"{value:.0%}"
     templates.filters["json"] = functools.partial(json.dumps, indent=1, ensure_ascii=False)

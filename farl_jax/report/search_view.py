@@ -12,8 +12,8 @@ import numpy as np
 
 from farl_jax.designs.results import Checkpoint
 from farl_jax.report.best_so_far import best_so_far
-from farl_jax.report.charts import Chart, Series, Value, banded, chart, sparklines
-from farl_jax.report.figures import figure
+from farl_jax.report.charts import Chart, Series, Value, chart, mean_and_range, sparklines
+from farl_jax.report.formatting import format_number
 from farl_jax.report.lineage import change, lineage
 from farl_jax.runs.entries import Clip, Entry, leaders
 from farl_jax.runs.ledger import Ledger
@@ -84,7 +84,9 @@ def _outcome(point: Checkpoint) -> Value:
 def _curve(label: str, entry: Entry, read: Callable[[Checkpoint], Value]) -> Series:
     """Return an entry's learning curve as the mean and range over seeds. `read` picks the value at a checkpoint."""
     curves = [result.curve for result in entry.results]
-    return banded(label, [point.steps for point in max(curves, key=len)], [list(map(read, curve)) for curve in curves])
+    return mean_and_range(
+        label, [point.steps for point in max(curves, key=len)], [list(map(read, curve)) for curve in curves]
+    )
 
 
 def _by_rung(rungs: Mapping[int, list[Entry]], outcome: str) -> Chart | None:
@@ -99,7 +101,7 @@ def _by_rung(rungs: Mapping[int, list[Entry]], outcome: str) -> Chart | None:
             strip = [e for e in entries if e.design.learner.name == learner and e.status == "ok"]
             x += [i - 0.4 + 0.8 * (k + 0.1 + 0.8 * (j + 0.5) / len(strip)) / len(learners) for j in range(len(strip))]
             shown += strip
-        notes = [(f"{e.design.id}: {figure(e.score)}", f"design-{e.design.id}") for e in shown]
+        notes = [(f"{e.design.id}: {format_number(e.score)}", f"design-{e.design.id}") for e in shown]
         series.append(Series(learner.upper(), x, [e.score for e in shown], style="dots", notes=notes))
     return chart(series, "rung: steps per lane", outcome, names=[f"{steps:,}" for steps in rungs])
 

@@ -50,7 +50,7 @@ def save_arrays(path: Path, tree: Any) -> None:
 def load_arrays(path: Path) -> Any:
     """Read the tree at `path`, or else the file that a run of format 1 has in its place."""
     try:
-        if format1_path := format1.stand_in_for(path):
+        if format1_path := format1.format1_path_for(path):
             return format1.read_arrays(format1_path)
         return unpack_arrays(path.read_bytes())
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
@@ -59,4 +59,4 @@ def load_arrays(path: Path) -> Any:
 
 def has_arrays(path: Path) -> bool:
     """Tell whether `load_arrays` would find something at `path`."""
-    return path.is_file() or format1.stand_in_for(path) is not None
+    return path.is_file() or format1.format1_path_for(path) is not None

@@ -21,10 +21,10 @@ from farl_jax.population.policy import Policy, policy_function
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.source import read_source
 from farl_jax.runs.entries import Entry
-from farl_jax.runs.export import export_network
-from farl_jax.runs.exported import load_exported, save_exported
+from farl_jax.runs.exported_programs import load_exported, save_exported
 from farl_jax.runs.ledger import FORMAT, check_format
-from farl_jax.runs.policies import copy_source, has_source, load_policies, save_policies
+from farl_jax.runs.numpy_export import export_network
+from farl_jax.runs.policies import copy_relay_source, has_relay_source, load_policies, save_policies
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Interface
 
@@ -49,7 +49,7 @@ def write_champion(
         "learner": stored_name(design.learner),
         "hyperparameters": design.learner.hyperparameters(),
         "weights": design.weights,
-        **design.aids(),
+        **design.exploration_and_relay(),
         "steps": entry.steps,
         "seeds": [lane.seed for lane in entry.lanes],
     }
@@ -59,14 +59,14 @@ def write_champion(
     width = interface.visible if design.observation == RAW_OBSERVATION else checker.check(design.observation).width
     save_exported(draft, checker, interface, design.sources)
     export_network(draft, design.learner, policy, interface.actions, width)
-    copy_source(design, run, draft)
+    copy_relay_source(design, run, draft)
     shutil.rmtree(run / FOLDER, ignore_errors=True)
     draft.rename(run / FOLDER)
 
 
 def read_design(folder: Path) -> tuple[Design, dict[str, Any]]:
     """Return the champion's design and the contents of its design.json, given its folder or its run's."""
-    folder = champion_in(folder)
+    folder = find_champion_folder(folder)
     programs = {name: read_source(folder / f"{name}.py") for name in ("observation", "reward")}
     try:
         settings = json.loads((folder / "design.json").read_bytes())
@@ -99,12 +99,12 @@ def checker_for(folder: Path, interface: Interface, example: np.ndarray) -> Chec
     return checker
 
 
-def check_aids(folder: Path, design: Design, interface: Interface) -> None:
+def check_novelty_and_relay(folder: Path, design: Design, interface: Interface) -> None:
     """Raise `UserError` if a champion's novelty bonus or relay cannot run on a task with this interface."""
     novelty = design.exploration.novelty
     if novelty and max(novelty.coordinates) >= interface.size:
         raise UserError(f"the novelty bonus of {folder} reads beyond this task's observation of {interface.size}")
-    if not has_source(folder, design):
+    if not has_relay_source(folder, design):
         raise UserError(f"{folder} lacks the source policy of its relay, which belongs under `sources`")
     if design.relay:
         stored_interface, _ = read_interface(folder)
@@ -122,7 +122,7 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
         A function from one raw observation, a vector, to one action. The action is an int for a discrete task, and
         otherwise a float32 vector within the task's bounds. The observation program and normalisation are included.
     """
-    folder = champion_in(Path(run_dir).expanduser())
+    folder = find_champion_folder(Path(run_dir).expanduser())
     design, _ = read_design(folder)
     (interface, example), program = read_interface(folder), None
     if design.observation != RAW_OBSERVATION:
@@ -132,7 +132,7 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
     return policy_function(interface, design.learner, program, policy)
 
 
-def champion_in(folder: Path) -> Path:
+def find_champion_folder(folder: Path) -> Path:
     """Return the champion's folder, given either that folder or its run's."""
     for candidate in (folder, folder / FOLDER):
         if (candidate / "design.json").is_file():

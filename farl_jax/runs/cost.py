@@ -22,7 +22,7 @@ class Clock:
         # The (start, end) times of JAX's compile events, by thread.
         self._spans: dict[int, list[tuple[float, float]]] = {}
 
-    def hear(self, event: str, start_time: float, end_time: float, **_: Any) -> None:
+    def on_jax_event(self, event: str, start_time: float, end_time: float, **_: Any) -> None:
         """Record a `jax.monitoring` event if it is part of compiling. `running_clock` registers this listener."""
         if event.startswith("/jax/core/compile/"):
             # Nested events are reported before the one that contains them. Drop them, so that none counts twice.
@@ -31,7 +31,7 @@ class Clock:
                 spans.pop()
             spans.append((start_time, end_time))
 
-    def spent_on_lanes(self, seconds: float) -> None:
+    def add_lane_seconds(self, seconds: float) -> None:
         """Add time that was spent on training or evaluating, as opposed to waiting for a compile or for the host."""
         self._lanes_s += seconds
 
@@ -49,11 +49,11 @@ class Clock:
 def running_clock(before: dict[str, float] | None = None) -> Iterator[Clock]:
     """Yield a `Clock` that listens to JAX's compile events. `before` is an earlier result of `Clock.read`."""
     clock = Clock(before or {"wall_s": 0.0, "compile_s": 0.0})
-    jax.monitoring.register_event_time_span_listener(clock.hear)
+    jax.monitoring.register_event_time_span_listener(clock.on_jax_event)
     try:
         yield clock
     finally:
-        jax.monitoring.unregister_event_time_span_listener(clock.hear)
+        jax.monitoring.unregister_event_time_span_listener(clock.on_jax_event)
 
 
 def cost_row(ledger: Ledger, clock: Clock) -> dict[str, float]:
@@ -66,7 +66,7 @@ def cost_row(ledger: Ledger, clock: Clock) -> dict[str, float]:
     selection = sum(result.score.steps for result in lanes.values() if result.score)
     held_out = sum(score["steps"] for scores in ledger.metadata("held_out", {}).values() for score in scores)
     sensing = (ledger.metadata("sensing") or {}).get("steps", 0)
-    tokens, usd = ledger.spent()
+    tokens, usd = ledger.llm_cost()
     return {
         "env_steps": ledger.metadata("probe_steps") + sensing + training + selection + held_out,
         "training_steps": training,

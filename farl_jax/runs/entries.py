@@ -126,7 +126,7 @@ class Entry:
     @property
     def as_trained(self) -> Design:
         """The design with the hyperparameters that its rung overrode."""
-        return self.design.with_settings(self.lanes[0].changes)
+        return self.design.with_hyperparameters(self.lanes[0].changes)
 
     @property
     def results(self) -> list[LaneResult]:

@@ -31,7 +31,7 @@ class Episodes:
     milestones: np.ndarray
 
     @classmethod
-    def public(cls, rollouts: Rollouts) -> "Episodes":
+    def from_rollouts(cls, rollouts: Rollouts) -> "Episodes":
         """Return the part of `rollouts` that a proposer may see, without the padding after each episode."""
         steps, valid = rollouts.steps, rollouts.valid
         arrays = (steps.obs[valid], steps.action[valid], steps.next_obs[valid])
@@ -66,6 +66,6 @@ class Episodes:
         return self.outcome if self.graded else self.outcome + self.milestones.sum(axis=1)
 
     @classmethod
-    def joined(cls, parts: list["Episodes"]) -> "Episodes":
+    def concatenate(cls, parts: list["Episodes"]) -> "Episodes":
         """Concatenate several batches of episodes."""
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})

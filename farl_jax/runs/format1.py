@@ -21,7 +21,7 @@ _SNAPSHOT_NAMES = (
 )
 
 
-def stand_in_for(path: Path) -> Path | None:
+def format1_path_for(path: Path) -> Path | None:
     """Return the msgpack file or the Orbax folder that takes the place of a missing .npz file, if there is one."""
     if path.suffix == ".npz" and path.exists():
         return None

@@ -68,7 +68,7 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class HypothesisTest:
     """One test of a hypothesis, in which its two designs trained on the same seeds.
 
     Attributes:
@@ -111,7 +111,7 @@ class Hypothesis:
     treatment: Design
     conditions: Conditions
     state: State
-    tests: tuple[Comparison, ...] = ()
+    tests: tuple[HypothesisTest, ...] = ()
     inherited: bool = False
 
     @property

@@ -126,7 +126,7 @@ class Ledger:
         json_columns = map(json.dumps, (design.learner.hyperparameters(), design.weights, dataclasses.asdict(origin)))
         row = (design.id, programs[0][0], programs[1][0], stored_name(design.learner), *json_columns)
         self._db.execute("INSERT OR IGNORE INTO designs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-        if aids := design.aids():
+        if aids := design.exploration_and_relay():
             self._db.execute("INSERT OR IGNORE INTO aids VALUES (?, ?)", (design.id, json.dumps(aids)))
 
     def candidates(self) -> dict[str, Candidate]:
@@ -181,12 +181,12 @@ class Ledger:
         )
         return [_unpacked(packed) for (packed,) in rows]
 
-    def sensed(self) -> Episodes | None:
+    def sensing_episodes(self) -> Episodes | None:
         """Return the episodes of the explorer that FARL trains before its first wave, or None if there are none."""
         row = self._db.execute("SELECT episodes FROM sensing WHERE episodes NOT NULL").fetchone()
         return _unpacked(row[0]) if row else None
 
-    def set_sensed(self, episodes: Episodes | None) -> None:
+    def set_sensing_episodes(self, episodes: Episodes | None) -> None:
         """Store the episodes of FARL's explorer."""
         with self._db:
             self._db.execute("REPLACE INTO sensing VALUES (0, ?)", (_packed(episodes),))
@@ -234,7 +234,7 @@ class Ledger:
         with self._db:
             self._db.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
-    def spent(self) -> tuple[int, float]:
+    def llm_cost(self) -> tuple[int, float]:
         """Return the total tokens and US dollars of the run's LLM calls."""
         tokens, usd = self._db.execute("SELECT total(tokens), total(usd) FROM calls").fetchone()
         return int(tokens), usd
@@ -306,7 +306,7 @@ def _unpacked(packed: bytes) -> Episodes:
     return Episodes(**unpack_arrays(packed))
 
 
-def check_format(version: int, path: Path) -> None:
-    """Raise `UserError` if the file at `path` has a format `version` that is too new to read."""
-    if version > FORMAT:
-        raise UserError(f"{path} has run format {version}, and this release reads up to {FORMAT}; upgrade farl-jax")
+def check_format(version: int, path: Path, newest: int = FORMAT) -> None:
+    """Raise `UserError` if the file at `path` has a format `version` later than the `newest`."""
+    if version > newest:
+        raise UserError(f"{path} has run format {version}, and this release reads up to {newest}; upgrade farl-jax")

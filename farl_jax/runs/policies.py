@@ -48,25 +48,25 @@ def policies_of(folder: Path, lanes: Sequence[LaneEntry]) -> Policy:
     return jax.tree.map(stack, *map(row, lanes))
 
 
-def keep_source(folder: Path, entry: Entry, lane: LaneEntry) -> str:
+def save_relay_source(folder: Path, entry: Entry, lane: LaneEntry) -> str:
     """Store one lane's policy as a relay's source policy, and return the name that it is stored under."""
     name = program_id(f"{entry.design.id}/{entry.steps}/{lane.seed}")
     save_policies(folder / _SOURCES / name, policies_of(folder, [lane]))
     return name
 
 
-def has_source(folder: Path, design: Design) -> bool:
+def has_relay_source(folder: Path, design: Design) -> bool:
     """Tell whether `folder` holds the source policy of the design's relay. Without a relay, the answer is True."""
     return design.relay is None or has_arrays(folder / _SOURCES / f"{design.relay.source}.npz")
 
 
-def load_sources(folder: Path, designs: Iterable[Design]) -> dict[str, Policy]:
+def load_relay_sources(folder: Path, designs: Iterable[Design]) -> dict[str, Policy]:
     """Load the source policies of the designs' relays, by name and without a lane axis."""
     names = {design.relay.source for design in designs if design.relay}
     return {name: jax.tree.map(lambda x: x[0], load_policies(folder / _SOURCES / name)) for name in names}
 
 
-def copy_source(design: Design, folder: Path, destination: Path) -> None:
+def copy_relay_source(design: Design, folder: Path, destination: Path) -> None:
     """Copy the source policy of the design's relay, if it has one, from `folder` to `destination`."""
     if design.relay:
         name = Path(_SOURCES, design.relay.source)

@@ -32,10 +32,10 @@ def load_snapshots(run: Path, subfolder: str, lanes: Sequence[Lane]) -> dict[int
     return {i: _load(path) for i, lane in enumerate(lanes) if (path := _path(run, subfolder, lane)).is_file()}
 
 
-def drop_snapshots(run: Path, but: str) -> None:
-    """Delete every subfolder of snapshots except the one that `but` names."""
+def drop_snapshots(run: Path, keep: str) -> None:
+    """Delete every subfolder of snapshots except the one that `keep` names."""
     for folder in (run / _FOLDER).glob("wave*"):
-        if folder.name != but:
+        if folder.name != keep:
             shutil.rmtree(folder)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from farl_jax.designs.design import NATIVE_REWARD
 from farl_jax.errors import UserError
 from farl_jax.programs.program import call_observe, call_reward, starting_memory
-from farl_jax.runs.champion import champion_in, checker_for, read_design, read_interface
+from farl_jax.runs.champion import checker_for, find_champion_folder, read_design, read_interface
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Box
 
@@ -28,7 +28,9 @@ def plain_vector(obs: Any) -> np.ndarray:
     if not isinstance(obs, Mapping):
         return np.ravel(obs)
     if not obs.keys() >= {"image", "direction"}:
-        raise UserError(f"the environment gives a dict of {', '.join(obs)}; pass `raw=`, which makes the task's vector")
+        raise UserError(
+            f"the environment gives a dict of {', '.join(obs)}; pass `raw=`, a function to the task's raw vector"
+        )
     return np.append(obs["image"].ravel() / 10, obs["direction"] / 3)
 
 
@@ -50,7 +52,7 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     ) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self, design=design, raw=raw)
         super().__init__(env)
-        folder, self._raw = champion_in(Path(design).expanduser()), raw
+        folder, self._raw = find_champion_folder(Path(design).expanduser()), raw
         champion, (self._interface, example) = read_design(folder)[0], read_interface(folder)
         actions, space = self._interface.actions, env.action_space
         if (actions.size,) != (space.shape if isinstance(actions, Box) else (getattr(space, "n", None),)):
@@ -68,6 +70,8 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             name for name in self._interface.info if re.search(rf"['\"]{re.escape(name)}['\"]", champion.reward)
         ]
         self._required_info *= ".info" in champion.reward
+        if champion.reward in checker.exported and self._interface.access == "available":
+            self._required_info = list(self._interface.info)  # A function's source may not show all that it reads.
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (observer.width,), np.float32)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -126,7 +130,7 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         if vector.shape != (self._interface.size,):
             raise UserError(
                 f"the design reads {self._interface.size} values, and the environment gives shape {vector.shape}; "
-                "wrap the task's reference environment, or pass `raw=`, which makes the task's vector"
+                "wrap the task's reference environment, or pass `raw=`, a function to the task's raw vector"
             )
         return vector
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from farl_jax.skills.bottlenecks import PracticeTask, holds
+from farl_jax.skills.bottlenecks import PracticeTask, evaluate_predicate
 from farl_jax.skills.demonstrations import Frames
-from farl_jax.skills.execution import Executor, joined
+from farl_jax.skills.execution import Executor, concatenate_trees
 from farl_jax.skills.learner import AdapterPPO
 from farl_jax.skills.policy import Adapter
 from farl_jax.skills.practice import Lane, practise
-from farl_jax.skills.registry import Registry, best_gain
+from farl_jax.skills.registry import Registry, best_checkpoint
 from farl_jax.skills.settings import Budget
 
 
@@ -27,14 +27,14 @@ class Adapted(NamedTuple):
         curves: Each owner's validation success before practice and, if it practised, at each checkpoint.
         steps: The number of training steps per lane at each point of the curves, starting with 0.
         episodes: The number of practice episodes that ended, of shape [atomic tasks].
-        paid: The number of those that earned the success reward, of shape [atomic tasks].
+        succeeded: The number of those that earned the success reward, of shape [atomic tasks].
     """
 
     accepted: dict[str, Adapter]
     curves: dict[str, list[float]]
     steps: list[int]
     episodes: np.ndarray
-    paid: np.ndarray
+    succeeded: np.ndarray
 
 
 def adapt(
@@ -68,13 +68,13 @@ def adapt(
         for owner, success in validation(executor, registry.with_adapters(adapters), tasks, key).items():
             curves[owner].append(success)
             # Keep this checkpoint if it is the best so far.
-            if best_gain(before[owner], curves[owner][1:]) == len(curves[owner]) - 2:
+            if best_checkpoint(before[owner], curves[owner][1:]) == len(curves[owner]) - 2:
                 adapted.accepted[owner] = adapters[owner]
         summary = ", ".join(f"{owner} {before[owner]:.0%} -> {curves[owner][-1]:.0%}" for owner in tasks)
         say(f"validation after {checkpoint.steps:,} steps: {summary}")
         if all(max(curve) == 1 for curve in curves.values()):
             break
-    return adapted._replace(episodes=checkpoint.episodes, paid=checkpoint.paid)
+    return adapted._replace(episodes=checkpoint.episodes, succeeded=checkpoint.succeeded)
 
 
 def validation(
@@ -86,10 +86,12 @@ def validation(
     """
     all_tasks = [task for owner_tasks in tasks.values() for task in owner_tasks]
     plans = np.repeat([task.atomic for task in all_tasks], [task.counts[1] for task in all_tasks])
-    execution = executor.run(*registry.stacked(), plans[:, None], joined([task.validation for task in all_tasks]), key)
+    execution = executor.run(
+        *registry.stacked(), plans[:, None], concatenate_trees([task.validation for task in all_tasks]), key
+    )
 
     def success(task: PracticeTask) -> float:
         rows = plans == task.atomic
-        return float(np.mean(~execution.failed[rows] & holds(task.predicate, execution.last[rows, 0])))
+        return float(np.mean(~execution.failed[rows] & evaluate_predicate(task.predicate, execution.last[rows, 0])))
 
     return {owner: float(np.mean(list(map(success, owner_tasks)))) for owner, owner_tasks in tasks.items()}

@@ -13,8 +13,8 @@ import numpy as np
 
 from farl_jax.programs.program import Program
 from farl_jax.skills.benchmark import Benchmark
-from farl_jax.skills.bottlenecks import holds, padded
-from farl_jax.skills.execution import NONE, Execution, Executor, rows_of
+from farl_jax.skills.bottlenecks import evaluate_predicate, pad_rows
+from farl_jax.skills.execution import NO_STAGE, Execution, Executor, rows_of
 from farl_jax.skills.registry import Registry
 from farl_jax.tasks.observation import Observation
 
@@ -22,7 +22,7 @@ from farl_jax.tasks.observation import Observation
 def solved(benchmark: Benchmark, obs: np.ndarray) -> np.ndarray:
     """Tell which atomic tasks are solved in observations [..., features], as flags of shape [..., atomic tasks]."""
     rows = obs.reshape(-1, obs.shape[-1])
-    return np.asarray(_solved(benchmark, padded(rows)))[: len(rows)].reshape(*obs.shape[:-1], len(benchmark.atomics))
+    return np.asarray(_solved(benchmark, pad_rows(rows)))[: len(rows)].reshape(*obs.shape[:-1], len(benchmark.atomics))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -55,7 +55,7 @@ def scores(benchmark: Benchmark, executions: Sequence[Execution]) -> dict[str, A
         stages = np.array([benchmark.instructions.index(stage) for stage in composite.stages])
         reached = stages_reached(solved(benchmark, execution.obs)[..., stages], execution.length)
         failed = np.flatnonzero(reached < len(stages))
-        blamed = np.pad(execution.plan, ((0, 0), (0, 1)), constant_values=NONE)[failed, execution.completed[failed]]
+        blamed = np.pad(execution.plan, ((0, 0), (0, 1)), constant_values=NO_STAGE)[failed, execution.completed[failed]]
         failures, correct = failures + len(failed), correct + int(np.sum(blamed == stages[reached[failed]]))
         success = float(np.mean(reached == len(stages)))
         rows.append({"instruction": composite.instruction, "seen": composite.seen, "success": success})
@@ -72,7 +72,7 @@ def agreement(benchmark: Benchmark, execution: Execution, predicates: Mapping[in
     rows = {}
     for atomic, predicate in predicates.items():
         final_obs = execution.last[execution.attempts_at(atomic)]
-        generated, actual = holds(predicate, final_obs), solved(benchmark, final_obs)[:, atomic]
+        generated, actual = evaluate_predicate(predicate, final_obs), solved(benchmark, final_obs)[:, atomic]
         errors = {
             "false_successes": int(np.sum(generated & ~actual)),
             "false_failures": int(np.sum(~generated & actual)),

@@ -11,7 +11,7 @@ from farl_jax.errors import UserError, unknown
 from farl_jax.tasks.dynamics import Functions, Mujoco
 from farl_jax.tasks.interface import Actions, Field
 
-MOST_STAGES = 12
+MAX_STAGES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +90,8 @@ class Benchmark:
             if count > 1:
                 raise UserError(f"the benchmark has two tasks with the instruction {instruction!r}")
         for composite in self.composites:
-            if not 0 < len(composite.stages) <= MOST_STAGES:
-                raise UserError(f"{composite.instruction!r} must have 1 to {MOST_STAGES} stages")
+            if not 0 < len(composite.stages) <= MAX_STAGES:
+                raise UserError(f"{composite.instruction!r} must have 1 to {MAX_STAGES} stages")
             for stage in composite.stages:
                 if stage not in self.instructions:
                     raise UserError(unknown("stage", stage, self.instructions))

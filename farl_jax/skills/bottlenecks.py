@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from farl_jax.programs.program import Program, call_predicate
-from farl_jax.skills.execution import NONE, Execution, rows_of
+from farl_jax.skills.execution import NO_STAGE, Execution, rows_of
 from farl_jax.tasks.dynamics import Physics
 
 Selection = Literal["bottleneck", "random", "strongest"]
@@ -21,7 +21,7 @@ def first_failures(execution: Execution) -> tuple[np.ndarray, np.ndarray]:
 
     An episode counts against its first failed stage only. All episodes of `execution` must have the same plan.
     """
-    stages = int(np.sum(execution.plan[0] != NONE))
+    stages = int(np.sum(execution.plan[0] != NO_STAGE))
     failures = np.bincount(execution.completed[execution.failed], minlength=stages)
     return execution.attempted.sum(axis=0)[:stages], failures
 
@@ -44,7 +44,7 @@ def chosen_stage(
     return int(candidates[np.argmin(failures[candidates] / reached[candidates])])
 
 
-def mixture(states: Sequence[int], ages: Sequence[int]) -> np.ndarray:
+def task_probabilities(states: Sequence[int], ages: Sequence[int]) -> np.ndarray:
     """Return each practice task's share of the episodes, which is proportional to sqrt(states) * 2 ** -age.
 
     `states` has each task's number of start states, and `ages` the number of rounds since it first was a bottleneck.
@@ -90,7 +90,7 @@ def unsolved_starts(execution: Execution, atomic: int, predicate: Program) -> tu
     Successful attempts count as well as failed ones.
     """
     attempts = execution.attempts_at(atomic)
-    unsolved = np.flatnonzero(~holds(predicate, execution.first[attempts]))
+    unsolved = np.flatnonzero(~evaluate_predicate(predicate, execution.first[attempts]))
     return rows_of(execution.before, tuple(index[unsolved] for index in attempts)), len(unsolved)
 
 
@@ -111,11 +111,11 @@ def practice_task(
     return PracticeTask(atomic, predicate, *parts, (len(training_rows), len(validation_rows)), age)
 
 
-def holds(predicate: Program, obs: np.ndarray) -> np.ndarray:
+def evaluate_predicate(predicate: Program, obs: np.ndarray) -> np.ndarray:
     """Evaluate a predicate on NumPy observations [rows, features], and return a flag for each row."""
-    return np.asarray(call_predicate(predicate, padded(obs)))[: len(obs)]
+    return np.asarray(call_predicate(predicate, pad_rows(obs)))[: len(obs)]
 
 
-def padded(obs: np.ndarray) -> Any:
+def pad_rows(obs: np.ndarray) -> Any:
     """Pad `obs` with rows of zeros to a power of 8, at least 4096, because each new row count causes a compilation."""
     return np.pad(obs, ((0, 8 ** max(4, -(-len(obs).bit_length() // 3)) - len(obs)), (0, 0)))

@@ -17,7 +17,7 @@ from farl_jax.programs.contract import ProgramError
 from farl_jax.programs.program import Program
 from farl_jax.runs.entries import Refusal
 from farl_jax.runs.episodes import Episodes
-from farl_jax.skills.bottlenecks import holds
+from farl_jax.skills.bottlenecks import evaluate_predicate
 from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.induction import induced_predicate
 from farl_jax.skills.words import words
@@ -49,7 +49,7 @@ class BenchmarkDescription:
     instructions: list[str]
     probe: Episodes
     frames: Frames
-    wandering: np.ndarray
+    random_obs: np.ndarray
 
 
 class Builder(Protocol):
@@ -72,7 +72,7 @@ def checked_predicate(source: str, atomic: int, description: BenchmarkDescriptio
     most half of their first frames. Otherwise this raises a `ProgramError`.
     """
     program, frames = checker.check(source, "predicate"), description.frames.of(atomic)
-    accepted = holds(program, frames.obs)
+    accepted = evaluate_predicate(program, frames.obs)
     if (share := accepted[frames.finished].mean()) < _SHARE_THRESHOLD:
         raise ProgramError(f"it holds in only {share:.0%} of the states in which a demonstration had finished")
     if len(starts := accepted[frames.progress == 0]) and starts.mean() > _SHARE_THRESHOLD:
@@ -100,7 +100,7 @@ class BuiltinBuilder:
         brief = self.brief
         context = brief.instructions[atomic], brief.instructions, brief.interface.fields
         try:
-            source = induced_predicate(*context, brief.frames.of(atomic), brief.wandering[atomic])
+            source = induced_predicate(*context, brief.frames.of(atomic), brief.random_obs[atomic])
             return checked_predicate(source, atomic, brief, self.checker)
         except UserError as error:
             return Refusal(str(error))

@@ -13,7 +13,9 @@ from farl_jax.tasks.episodes import EnvState, diverged, env_state_from, step_env
 from farl_jax.tasks.interface import Discrete
 from farl_jax.tasks.observation import Observation
 
-LINGER = 4  # A demonstration ends once its demonstrator has reported that it is finished for this many steps in a row.
+FINISHED_STEPS = (
+    4  # A demonstration ends once its demonstrator has reported that it is finished for this many steps in a row.
+)
 # The standard deviation of the noise on a continuous action as it is executed, so that demonstrations show how to
 # recover. The recorded action has no noise.
 NOISE = 0.25
@@ -51,7 +53,7 @@ def demonstrate(benchmark: LoadedBenchmark, key: jax.Array, episodes: int) -> tu
         tasks, frames, features].
     """
     obs, action, finished, valid = jax.device_get(_episodes(benchmark, key, episodes, False))
-    complete = (finished & valid).sum(axis=-1) >= LINGER
+    complete = (finished & valid).sum(axis=-1) >= FINISHED_STEPS
     for instruction, count in zip(benchmark.definition.instructions, complete.sum(axis=1), strict=True):
         if not count:
             raise UserError(f"no demonstration of {instruction!r} finished within the benchmark's stage_steps")
@@ -88,9 +90,9 @@ def _episodes(benchmark: LoadedBenchmark, key: jax.Array, episodes: int, at_rand
             action if isinstance(space, Discrete) else action + NOISE * jax.random.normal(noise_key, action.shape)
         )
         executed = jnp.where(at_random, space.sample(noise_key, (n,)), executed)
-        running = (at_random | (finished_steps < LINGER)) & ~diverged(env_state)
+        running = (at_random | (finished_steps < FINISHED_STEPS)) & ~diverged(env_state)
         after = step_envs(env, env_state, executed, jax.random.split(step_key, n), running)[0]
-        finished_steps = jnp.where(running, (finished_steps + 1) * finished, LINGER)
+        finished_steps = jnp.where(running, (finished_steps + 1) * finished, FINISHED_STEPS)
         return (after, finished_steps), (env_state.obs, action, finished, running)
 
     start_key, steps_key = jax.random.split(key)

@@ -1,6 +1,6 @@
 """Executes plans, which are sequences of atomic tasks, with the deterministic policy.
 
-Only the termination head decides that a stage is complete: it "fires" once it has been confident for `HOLD`
+Only the termination head decides that a stage is complete: it "fires" once it has been confident for `HOLD_STEPS`
 observations in a row. A stage that reaches its step limit first fails, and ends the episode. SEES executes plans to
 find bottlenecks, to validate adapters and to score the policy.
 """
@@ -15,13 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.learners.distributions import greedy_action
-from farl_jax.skills.policy import HOLD, Adapter, Frozen, held
+from farl_jax.skills.policy import HOLD_STEPS, Adapter, FrozenBackbone, update_streak
 from farl_jax.tasks.dynamics import Physics
 from farl_jax.tasks.episodes import diverged, env_state_from, select, step_envs
 from farl_jax.tasks.rollouts import numbered_keys
 from farl_jax.tasks.task import LoadedTask
 
-NONE = -1  # Pads a plan after its last stage.
+NO_STAGE = -1  # Pads a plan after its last stage.
 
 
 class Execution(NamedTuple):
@@ -30,7 +30,7 @@ class Execution(NamedTuple):
     `before`, `first` and `last` are valid only for the stages that were `attempted`.
 
     Attributes:
-        plan: The atomic task of each stage, padded with `NONE`, of shape [episodes, stages].
+        plan: The atomic task of each stage, padded with `NO_STAGE`, of shape [episodes, stages].
         completed: The number of stages for which the termination head fired, of shape [episodes].
         before: The full simulator state at the start of each stage, of shape [episodes, stages, ...].
         first: The observation at the start of each stage, of shape [episodes, stages, features].
@@ -50,12 +50,12 @@ class Execution(NamedTuple):
     @property
     def attempted(self) -> np.ndarray:
         """A mask [episodes, stages] of the stages that were begun: the completed ones, and the one that failed."""
-        return (np.arange(self.plan.shape[1])[None] <= self.completed[:, None]) & (self.plan != NONE)
+        return (np.arange(self.plan.shape[1])[None] <= self.completed[:, None]) & (self.plan != NO_STAGE)
 
     @property
     def failed(self) -> np.ndarray:
         """A mask [episodes] of the episodes that ended before their plan was complete."""
-        return self.completed < (self.plan != NONE).sum(axis=1)
+        return self.completed < (self.plan != NO_STAGE).sum(axis=1)
 
     def attempts_at(self, atomic: int) -> tuple[np.ndarray, ...]:
         """Return the episode indices and the stage indices of all attempts at an atomic task."""
@@ -67,7 +67,7 @@ def rows_of(tree: Any, rows: Any) -> Any:
     return jax.tree.map(lambda x: x[rows], tree)
 
 
-def joined(trees: Sequence[Any]) -> Any:
+def concatenate_trees(trees: Sequence[Any]) -> Any:
     """Concatenate pytrees of the same structure along their first axis, as NumPy arrays."""
     return jax.tree.map(lambda *x: np.concatenate(x), *trees)
 
@@ -85,7 +85,7 @@ class Executor:
     """
 
     env: LoadedTask
-    frozen: Frozen
+    frozen: FrozenBackbone
     stages: int
     worlds: int
     steps: int = 0
@@ -93,7 +93,9 @@ class Executor:
     def fresh_starts(self, key: jax.Array, count: int) -> Physics:
         """Return `count` initial states from the benchmark's `reset`, in which composite tasks begin."""
         keys = numbered_keys(key, -(-count // self.worlds) * self.worlds).reshape(-1, self.worlds)
-        return rows_of(joined([jax.device_get(_reset(self.env, batch_keys)) for batch_keys in keys]), slice(count))
+        return rows_of(
+            concatenate_trees([jax.device_get(_reset(self.env, batch_keys)) for batch_keys in keys]), slice(count)
+        )
 
     def run(
         self, adapters: Sequence[Adapter], adapter_of: np.ndarray, plans: np.ndarray, starts: Physics, key: jax.Array
@@ -107,17 +109,17 @@ class Executor:
             starts: The state in which each episode begins.
             key: A random key for the dynamics.
         """
-        plans = np.pad(plans, ((0, 0), (0, self.stages - plans.shape[1])), constant_values=NONE).astype(np.int32)
+        plans = np.pad(plans, ((0, 0), (0, self.stages - plans.shape[1])), constant_values=NO_STAGE).astype(np.int32)
         policy = jax.device_put((self.frozen, jax.tree.map(lambda *x: np.stack(x), *adapters), adapter_of))
         batches = []
         for first in range(0, len(plans), self.worlds):
             rows = np.arange(first, first + self.worlds)
             # The last batch is filled with empty plans, which take no steps.
-            batch_plans = np.where(rows[:, None] < len(plans), plans[rows % len(plans)], NONE)
+            batch_plans = np.where(rows[:, None] < len(plans), plans[rows % len(plans)], NO_STAGE)
             batches.append(
                 jax.device_get(_execute(self.env, *policy, batch_plans, rows_of(starts, rows % len(plans)), key, rows))
             )
-        execution = rows_of(joined(batches), slice(len(plans)))
+        execution = rows_of(concatenate_trees(batches), slice(len(plans)))
         self.steps += int(execution.length.sum())
         return execution
 
@@ -130,7 +132,7 @@ def _reset(env: LoadedTask, keys: jax.Array) -> Physics:
 @functools.partial(jax.jit, static_argnums=0)
 def _execute(
     env: LoadedTask,
-    frozen: Frozen,
+    frozen: FrozenBackbone,
     adapters: Adapter,
     adapter_of: jax.Array,
     plans: jax.Array,
@@ -174,14 +176,14 @@ def _execute(
         """
         env_state, streak, running, record = carry
         action, confident = decide(env_state.obs, plans[rows, record.completed], running)
-        streak = held(streak, confident)
-        fires = running & (streak >= HOLD)
+        streak = update_streak(streak, confident)
+        fires = running & (streak >= HOLD_STEPS)
         moves = running & ~fires & (env_state.t < step_limit)
         after = step_envs(env, env_state, action, jax.vmap(jax.random.fold_in)(keys, record.length), moves)[0]
         moves &= ~diverged(after)
         env_state = select(moves, after, env_state._replace(t=jnp.zeros_like(env_state.t)))
         stage = record.completed + fires
-        begins_stage = fires & (stage < jnp.sum(plans != NONE, axis=1))
+        begins_stage = fires & (stage < jnp.sum(plans != NO_STAGE, axis=1))
         before, first = write_stage(
             (record.before, record.first), stage, begins_stage, (env_state.physics, env_state.obs)
         )
@@ -197,4 +199,6 @@ def _execute(
     record = Execution(
         plans, zeros, before, first, first, jnp.zeros((n, stages * step_limit, env.interface.size)), zeros
     )
-    return jax.lax.while_loop(lambda carry: carry[2].any(), step, (env_state, zeros, plans[:, 0] != NONE, record))[3]
+    return jax.lax.while_loop(lambda carry: carry[2].any(), step, (env_state, zeros, plans[:, 0] != NO_STAGE, record))[
+        3
+    ]

@@ -25,7 +25,7 @@ from farl_jax.runs.files import write_atomically
 from farl_jax.skills.bottlenecks import PracticeTask, Shaping
 from farl_jax.skills.execution import rows_of
 from farl_jax.skills.loading import LoadedBenchmark, load_benchmark
-from farl_jax.skills.policy import HOLD, held
+from farl_jax.skills.policy import HOLD_STEPS, update_streak
 from farl_jax.tasks.dynamics import Physics
 from farl_jax.tasks.episodes import env_state_from
 from farl_jax.tasks.rollouts import random_rollouts
@@ -101,7 +101,7 @@ class _SavedStateSimulator:
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
         env_state = env_state_from(self.env, self.env.simulator.step(physics.hidden, actions, keys, active))
-        streak = held(physics.state.streak, call_predicate(self.predicate, env_state.obs))
+        streak = update_streak(physics.state.streak, call_predicate(self.predicate, env_state.obs))
         return Physics(_State(env_state.obs, streak), env_state.physics)
 
 
@@ -114,11 +114,11 @@ def bottleneck_task(file: str) -> Task:
         raise UserError(f"the benchmark {metadata['benchmark']} has changed since the states in {folder} were saved")
     example = jax.eval_shape(lambda: env.simulator.reset(jax.random.key(0)[None], jnp.ones(1, bool)))
     states = jax.tree.unflatten(jax.tree.structure(example), load_arrays(folder / "states.npz"))
-    with Checker.on(env.interface, random_rollouts(env, 0, CHECK_EPISODES)) as checker:
+    with Checker.from_probe(env.interface, random_rollouts(env, 0, CHECK_EPISODES)) as checker:
         predicate = checker.check(read_source(folder / "success.py"), "predicate")
 
     def feedback(before: _State, action: Any, after: _State) -> Feedback:
-        succeeded = after.streak >= HOLD
+        succeeded = after.streak >= HOLD_STEPS
         return Feedback(native_reward=succeeded, terminated=succeeded, score=succeeded)
 
     return Task(

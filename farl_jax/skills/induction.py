@@ -15,7 +15,7 @@ from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.words import words
 from farl_jax.tasks.interface import Field
 
-MOST_CONDITIONS = 3
+MAX_CONDITIONS = 3
 _MIN_RULED_OUT = 0.005  # A condition must rule out at least this share of the unfinished frames, beyond earlier ones.
 _OUTLIER_SHARE = 0.005  # A condition may reject this share of the finished frames.
 # A condition's score is raised by this fraction for each of the instruction's words in the names of its fields.
@@ -60,7 +60,7 @@ def induced_predicate(
     relevant = [field for field in fields if all_task_words.intersection(words(field.name)) <= task_words]
     conditions = [c for quantity in _quantities(relevant, task_words, obs) for c in _thresholds(quantity, finished)]
     remaining, chosen = ~finished, list[str]()
-    while conditions and len(chosen) < MOST_CONDITIONS:
+    while conditions and len(chosen) < MAX_CONDITIONS:
         best = max(conditions, key=lambda c: np.sum(remaining & ~c.values) * (1 + _MENTION_BONUS * len(c.mentions)))
         if np.sum(remaining & ~best.values) < _MIN_RULED_OUT * np.sum(~finished):
             break

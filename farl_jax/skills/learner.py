@@ -13,12 +13,12 @@ from farl_jax.learners.normalization import init_statistics
 from farl_jax.learners.ppo import PPO
 from farl_jax.learners.settings import Count, Fraction, NonNegative, static_field
 from farl_jax.skills.demonstrations import Frames
-from farl_jax.skills.policy import Adapter, Frozen
+from farl_jax.skills.policy import Adapter, FrozenBackbone
 from farl_jax.tasks.interface import Actions
 
 # These settings of PPO configure its own networks and episodes. They have no effect on an adapter, so `evolve`
 # refuses them.
-UNUSED = ("initial_sd", "episode_limit", "normalize_observations", "hidden", "activation", "network")
+UNUSED_PPO_SETTINGS = ("initial_sd", "episode_limit", "normalize_observations", "hidden", "activation", "network")
 
 
 class Labels(NamedTuple):
@@ -60,7 +60,7 @@ class AdapterPPO(PPO):
 
     def adapt(
         self,
-        frozen: Frozen,
+        frozen: FrozenBackbone,
         state: ActorCriticState,
         actions: Actions,
         rollout: tuple[Experience, Labels],
@@ -97,7 +97,7 @@ class AdapterPPO(PPO):
             rehearsal_loss = cloning_loss + self._termination_loss(demo_out.done, demos.finished)
             return ppo_loss + self._termination_loss(out.done, labels.solved) + self.rehearsal * rehearsal_loss, metrics
 
-        adapter, opt_state, _ = self._passes(
+        adapter, opt_state, _ = self._run_epochs(
             loss, (state.actor, state.opt_state), (samples, labels, demo_rows), key, progress
         )
         return state._replace(actor=adapter, opt_state=opt_state)

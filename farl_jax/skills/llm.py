@@ -7,15 +7,15 @@ from typing import Any
 from farl_jax.errors import RunError, UserError, unknown
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.program import Program
-from farl_jax.programs.source import MODULES
-from farl_jax.proposers.llm import answers
+from farl_jax.programs.source import ALLOWED_MODULES
+from farl_jax.proposers.llm import ask_and_parse
 from farl_jax.proposers.prompting import field_table, render
 from farl_jax.proposers.providers.client import LlmClient
 from farl_jax.proposers.providers.provider import Question
-from farl_jax.proposers.reading import filled, json_in
+from farl_jax.proposers.reading import find_json, validate_form
 from farl_jax.proposers.reply_schemas import Form
 from farl_jax.runs.entries import Refusal
-from farl_jax.skills.benchmark import MOST_STAGES
+from farl_jax.skills.benchmark import MAX_STAGES
 from farl_jax.skills.builder import BenchmarkDescription, checked_predicate
 
 
@@ -46,8 +46,8 @@ class LlmBuilder:
 
     def plans(self, instructions: Sequence[str]) -> list[list[int]]:
         def read(_: int, plan: WrittenPlan) -> list[int]:
-            if not 0 < len(plan.stages) <= MOST_STAGES:
-                raise UserError(f"a plan must have 1 to {MOST_STAGES} stages, not {len(plan.stages)}")
+            if not 0 < len(plan.stages) <= MAX_STAGES:
+                raise UserError(f"a plan must have 1 to {MAX_STAGES} stages, not {len(plan.stages)}")
             return list(map(self._atomic, plan.stages))
 
         requests = {f"plan{i}": {"plan": instruction} for i, instruction in enumerate(instructions)}
@@ -89,10 +89,12 @@ class LlmBuilder:
         brief, (key,) = self.brief, form.model_fields
         system = render("skills_system.md", brief=brief, fields=field_table(brief.interface, brief.probe))
         questions = [
-            Question(label, system, render("skills_request.md", brief=brief, modules=MODULES, **values), form)
+            Question(label, system, render("skills_request.md", brief=brief, modules=ALLOWED_MODULES, **values), form)
             for label, values in requests.items()
         ]
-        results = answers(self.client, questions, lambda i, reply: [read(i, filled(form, json_in(reply, key)))])
+        results = ask_and_parse(
+            self.client, questions, lambda i, reply: [read(i, validate_form(form, find_json(reply, key)))]
+        )
         return [attempts[-1] for attempts in results]
 
 

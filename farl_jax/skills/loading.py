@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from farl_jax.bundled import builtin_benchmarks
 from farl_jax.errors import UserError, unknown
 from farl_jax.skills.benchmark import Atomic, Benchmark
-from farl_jax.tasks.dynamics import Mujoco, Physics, typed
+from farl_jax.tasks.dynamics import Mujoco, Physics, without_weak_types
 from farl_jax.tasks.episodes import env_state_from
 from farl_jax.tasks.loading import (
     Source,
@@ -101,4 +101,4 @@ def single_stage_starts(env: LoadedTask, atomics: tuple[Atomic, ...], keys: jax.
     starts = [dataclasses.replace(dynamics, reset=a.start).start if on_mujoco else a.start for a in atomics]
     parts = [jax.vmap(start)(task_keys) for start, task_keys in zip(starts, keys, strict=True)]
     joined = jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
-    return simulator.place(joined, jnp.ones(keys.size, bool)) if on_mujoco else Physics(typed(joined))
+    return simulator.place(joined, jnp.ones(keys.size, bool)) if on_mujoco else Physics(without_weak_types(joined))

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from farl_jax.learners.networks import init_mlp, matmul, mlp
 from farl_jax.skills.backbones import Backbone
 
-# An adapter has all trainable parameters: the backbone's `lora`, the `termination` head, the `value` head, and
+# An adapter has all trainable parameters: the backbone's `lora`, the `termination_head` head, the `value` head, and
 # `log_sd`, the log standard deviation of continuous actions.
 Adapter = dict[str, Any]
 # A predicate must hold for this many steps in a row to count as a success, and the termination head must be confident
 # for as many to end a stage.
-HOLD = 3
+HOLD_STEPS = 3
 CONFIDENCE = 0.95  # The termination head is confident if it gives at least this probability.
 _HEAD_WIDTH = 64
 
@@ -42,7 +42,7 @@ class Output(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Frozen:
+class FrozenBackbone:
     """The part of the policy that practice never changes.
 
     Attributes:
@@ -60,7 +60,7 @@ class Frozen:
         action, features = self.backbone.apply(self.weights, adapter["lora"], obs, self.instructions[atomic])
         # The value loss must not change the LoRA, because tasks that are not being practised use it too.
         value = mlp(adapter["value"], jax.nn.standardize(jax.lax.stop_gradient(features)), "relu")[:, 0]
-        return Output(action, *termination(adapter["termination"], features), value)
+        return Output(action, *termination_head(adapter["termination"], features), value)
 
 
 def new_adapter(key: jax.Array, lora: Any, features: int, actions: int, sd: float) -> Adapter:
@@ -74,7 +74,7 @@ def new_adapter(key: jax.Array, lora: Any, features: int, actions: int, sd: floa
     }
 
 
-def termination(head: Any, features: jax.Array) -> tuple[jax.Array, jax.Array]:
+def termination_head(head: Any, features: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Apply the termination head, a layer norm and one GELU layer, to features of shape [batch, width].
 
     Returns:
@@ -86,6 +86,6 @@ def termination(head: Any, features: jax.Array) -> tuple[jax.Array, jax.Array]:
     return done, jax.nn.sigmoid(progress)
 
 
-def held(streak: jax.Array, holds: jax.Array) -> jax.Array:
+def update_streak(streak: jax.Array, holds: jax.Array) -> jax.Array:
     """Update a count of the steps in a row at which a condition held: add 1 where `holds`, and reset it elsewhere."""
     return jnp.where(holds, streak + 1, 0)

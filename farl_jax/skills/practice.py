@@ -18,14 +18,14 @@ from farl_jax.learners.actor_critic import ActorCriticState
 from farl_jax.learners.distributions import sample_action
 from farl_jax.learners.experience import Experience
 from farl_jax.population.acting import env_keys
-from farl_jax.population.mesh import by_device, fetch, mesh_for, place
+from farl_jax.population.mesh import map_over_devices, mesh_for, to_devices, to_host
 from farl_jax.population.training import even_stops
 from farl_jax.programs.program import Program, call_predicate, call_reward, starting_memory
-from farl_jax.skills.bottlenecks import PracticeTask, Shaping, mixture
+from farl_jax.skills.bottlenecks import PracticeTask, Shaping, task_probabilities
 from farl_jax.skills.demonstrations import Frames
-from farl_jax.skills.execution import joined, rows_of
+from farl_jax.skills.execution import concatenate_trees, rows_of
 from farl_jax.skills.learner import AdapterPPO, Labels
-from farl_jax.skills.policy import HOLD, Adapter, Frozen, held
+from farl_jax.skills.policy import HOLD_STEPS, Adapter, FrozenBackbone, update_streak
 from farl_jax.tasks.batching import on_cpu
 from farl_jax.tasks.dynamics import Physics
 from farl_jax.tasks.episodes import EnvState, Transition, diverged, env_state_from, select, step_envs
@@ -58,7 +58,7 @@ class Checkpoint(NamedTuple):
         steps: The number of environment steps per lane so far.
         adapters: Each lane's adapter.
         episodes: The number of episodes that have ended so far, of shape [atomic tasks].
-        paid: The number of those that earned the success reward, of shape [atomic tasks].
+        succeeded: The number of those that earned the success reward, of shape [atomic tasks].
     """
 
     steps: int
@@ -75,7 +75,7 @@ class _Layout:
     `predicates` and `shapings` pair each program with the index of its atomic task.
     """
 
-    frozen: Frozen
+    frozen: FrozenBackbone
     learner: AdapterPPO
     env: LoadedTask = field(metadata={"static": True})
     mesh: Mesh = field(metadata={"static": True})
@@ -124,7 +124,7 @@ class _TrainingState(NamedTuple):
 
 
 def practise(
-    env: LoadedTask, frozen: Frozen, learner: AdapterPPO, lanes: Sequence[Lane], steps: int, checkpoints: int
+    env: LoadedTask, frozen: FrozenBackbone, learner: AdapterPPO, lanes: Sequence[Lane], steps: int, checkpoints: int
 ) -> Iterator[Checkpoint]:
     """Train each lane's adapter for `steps` environment steps, and yield up to `checkpoints` evenly spaced results.
 
@@ -137,7 +137,7 @@ def practise(
     padded = [*lanes, *[lanes[0]] * (-len(lanes) % mesh.size)]
     capacity = 2 ** max(sum(task.counts[0] for task in lane.tasks) for lane in lanes).bit_length()
     rows = [(_build_pool(lane, capacity), lane.adapter) for lane in padded]
-    pool, adapters = place(mesh, len(padded), jax.tree.map(lambda *x: np.stack(x), *rows))
+    pool, adapters = to_devices(mesh, len(padded), jax.tree.map(lambda *x: np.stack(x), *rows))
     training = _start(layout, pool, adapters)
     steps_per_iteration = learner.envs * learner.rollout
     iterations = -(-steps // steps_per_iteration)
@@ -146,7 +146,7 @@ def practise(
             training = jax.block_until_ready(
                 _run_iterations(layout, pool, training, i, min(i + _CHUNK, stop), iterations)
             )
-        trained, counts = fetch(mesh, len(padded), (training.state.actor, training.counts))
+        trained, counts = to_host(mesh, len(padded), (training.state.actor, training.counts))
         yield Checkpoint(
             stop * steps_per_iteration, [rows_of(trained, i) for i in range(len(lanes))], *counts[: len(lanes)].sum(0).T
         )
@@ -155,9 +155,15 @@ def practise(
 def _build_pool(lane: Lane, capacity: int) -> _Pool:
     """Return one lane's pool, with its start states padded to `capacity` rows by repeating the last."""
     counts = np.array([task.counts[0] for task in lane.tasks])
-    cumulative = np.repeat(mixture(counts.tolist(), [task.age for task in lane.tasks]) / counts, counts).cumsum()
+    cumulative = np.repeat(
+        task_probabilities(counts.tolist(), [task.age for task in lane.tasks]) / counts, counts
+    ).cumsum()
     atomic = np.repeat([task.atomic for task in lane.tasks], counts).astype(np.int32)
-    columns = joined([task.starts for task in lane.tasks]), atomic, (cumulative / cumulative[-1]).astype(np.float32)
+    columns = (
+        concatenate_trees([task.starts for task in lane.tasks]),
+        atomic,
+        (cumulative / cumulative[-1]).astype(np.float32),
+    )
     states, atomic, cumulative = rows_of(columns, np.minimum(np.arange(capacity), len(atomic) - 1))
     frames = rows_of(lane.frames, np.linspace(0, len(lane.frames.obs) - 1, _REHEARSAL_FRAMES).astype(int))
     return _Pool(np.asarray(jax.random.key_data(lane.key)), states, atomic, cumulative, frames)
@@ -197,7 +203,7 @@ def _start(layout: _Layout, pool: _Pool, adapters: Adapter) -> _TrainingState:
             _new_episodes(layout, pool, _lane_keys(pool, 0, 1)[0]), jax.vmap(layout.learner.start)(adapters), counts
         )
 
-    return by_device(layout.mesh, start, pool, adapters)
+    return map_over_devices(layout.mesh, start, pool, adapters)
 
 
 @functools.partial(jax.jit, donate_argnums=2)
@@ -221,7 +227,7 @@ def _run_iterations(
     def chunk(pool: _Pool, training: _TrainingState) -> _TrainingState:
         return jax.lax.fori_loop(first, last, functools.partial(iteration, pool), training)
 
-    return by_device(layout.mesh, chunk, pool, training)
+    return map_over_devices(layout.mesh, chunk, pool, training)
 
 
 def _collect_step(
@@ -229,8 +235,8 @@ def _collect_step(
 ) -> tuple[_TrainingState, Any]:
     """Take one step in every environment, and restart the episodes that end.
 
-    An episode gets a reward of 1, and ends, once its predicate has held for `HOLD` steps in a row. The results are the
-    next training state, and the step's `Experience` and `Labels`, of shape [lanes, envs, ...].
+    An episode gets a reward of 1, and ends, once its predicate has held for `HOLD_STEPS` steps in a row. The results
+    are the next training state, and the step's `Experience` and `Labels`, of shape [lanes, envs, ...].
     """
     env, envs, (env_state, atomic, streak, memories) = layout.env, layout.learner.envs, training.episodes
     act_keys, step_keys, reset_keys = jax.vmap(lambda key: jax.random.split(key, 3))(keys).T
@@ -251,8 +257,8 @@ def _collect_step(
         sum(((atomic == task_index) & call_predicate(p, transition.next_obs) for task_index, p in layout.predicates), 0)
         > 0
     )
-    next_streak = held(streak, solved & ~has_diverged)
-    succeeded = next_streak >= HOLD
+    next_streak = update_streak(streak, solved & ~has_diverged)
+    succeeded = next_streak >= HOLD_STEPS
     bonus, memories = _shaping_reward(layout, atomic, transition, memories)
     ended |= succeeded | has_diverged
     new_counts = (

@@ -16,7 +16,7 @@ from farl_jax.errors import RunError
 from farl_jax.skills.backbones import Backbone
 from farl_jax.skills.demonstrations import Frames, demonstrate
 from farl_jax.skills.loading import LoadedBenchmark
-from farl_jax.skills.policy import Adapter, Frozen, new_adapter, termination
+from farl_jax.skills.policy import Adapter, FrozenBackbone, new_adapter, termination_head
 from farl_jax.skills.settings import Pretraining
 from farl_jax.tasks.interface import Discrete
 
@@ -38,10 +38,10 @@ class Pretrained(NamedTuple):
         wandering: Observations under random actions, of shape [atomic tasks, frames, features].
     """
 
-    frozen: Frozen
+    frozen: FrozenBackbone
     base: Adapter
     frames: Frames
-    wandering: np.ndarray
+    random_obs: np.ndarray
 
 
 def pretrain(benchmark: LoadedBenchmark, backbone: Backbone, settings: Pretraining) -> Pretrained:
@@ -65,7 +65,7 @@ def pretrain(benchmark: LoadedBenchmark, backbone: Backbone, settings: Pretraini
         return optax.softmax_cross_entropy(out, labels).mean()
 
     def termination_loss(head: Any, data: tuple[Frames, jax.Array]) -> jax.Array:
-        batch, (done, progress) = data[0], termination(head, data[1])
+        batch, (done, progress) = data[0], termination_head(head, data[1])
         done_loss = optax.sigmoid_binary_cross_entropy(done, batch.finished.astype(jnp.float32))
         return jnp.mean(DONE_WEIGHT * done_loss + PROGRESS_WEIGHT * jnp.abs(progress - batch.progress))
 
@@ -76,7 +76,7 @@ def pretrain(benchmark: LoadedBenchmark, backbone: Backbone, settings: Pretraini
         heads_key, lora, features.shape[1], interface.actions.size, INITIAL_SD
     )
     base["termination"] = _minimise(termination_loss, base["termination"], (frames, features), settings, batch_key)
-    return jax.device_get(Pretrained(Frozen(backbone, weights, encoded), base, frames, random_obs))
+    return jax.device_get(Pretrained(FrozenBackbone(backbone, weights, encoded), base, frames, random_obs))
 
 
 def _minimise(loss: Callable[..., Any], params: Any, data: Any, settings: Pretraining, key: jax.Array) -> Any:

@@ -14,11 +14,11 @@ from farl_jax.learners.distributions import greedy_action
 from farl_jax.runs.arrays import load_arrays
 from farl_jax.runs.ledger import read_ledger
 from farl_jax.skills.policy import Adapter
-from farl_jax.skills.storage import BACKBONE, load_backbone
+from farl_jax.skills.storage import BACKBONE_FILE, load_backbone
 from farl_jax.tasks.interface import Discrete
 
 
-def best_gain(current: float, checkpoints: Sequence[float]) -> int | None:
+def best_checkpoint(current: float, checkpoints: Sequence[float]) -> int | None:
     """Return the index of the first checkpoint with the best validation score, or None if none beats `current`."""
     best = int(np.argmax(checkpoints))
     return best if checkpoints[best] > current else None
@@ -74,7 +74,7 @@ def load_skills(run_dir: str | os.PathLike[str]) -> Callable[[str, Any], tuple[A
         rounds, owners = ledger.metadata("rounds"), ledger.metadata("owners")
     if not rounds:
         raise UserError(f"{folder} holds no finished round of `evolve`")
-    (frozen, base, *_), interface, instructions = load_backbone(folder / BACKBONE)
+    (frozen, base, *_), interface, instructions = load_backbone(folder / BACKBONE_FILE)
     registry, frozen = Registry.read(folder, owners, base, rounds[-1]["registry"]), jax.device_put(frozen)
 
     @jax.jit

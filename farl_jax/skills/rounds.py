@@ -25,7 +25,7 @@ from farl_jax.skills import audit
 from farl_jax.skills.adaptation import Adapted, adapt
 from farl_jax.skills.bottlenecks import PracticeTask, Selection, chosen_stage, first_failures, practice_task
 from farl_jax.skills.builder import Builder
-from farl_jax.skills.execution import NONE, Execution, Executor, joined, rows_of
+from farl_jax.skills.execution import NO_STAGE, Execution, Executor, concatenate_trees, rows_of
 from farl_jax.skills.handoff import shaping_of, write_bottleneck
 from farl_jax.skills.learner import AdapterPPO
 from farl_jax.skills.loading import LoadedBenchmark
@@ -124,7 +124,9 @@ class Evolution:
 
     def _execute(self, composites: Sequence[int], episodes: int, key: jax.Array) -> list[Execution]:
         """Execute each of `composites` for `episodes` episodes from fresh starts, with the adapters in use."""
-        plans = [plan + [NONE] * (self._executor.stages - len(plan)) for plan in (self.plans[i] for i in composites)]
+        plans = [
+            plan + [NO_STAGE] * (self._executor.stages - len(plan)) for plan in (self.plans[i] for i in composites)
+        ]
         start_key, steps_key = jax.random.split(key)
         starts = self._executor.fresh_starts(start_key, len(plans) * episodes)
         combined = self._executor.run(*self._registry.stacked(), np.repeat(plans, episodes, axis=0), starts, steps_key)
@@ -161,11 +163,13 @@ class Evolution:
         if not tasks:
             return
         adapted = self._adapt(round_number, tasks)
-        unrewarded = [t for t in tasks if adapted.episodes[t.atomic] and not adapted.paid[t.atomic] and not t.shaping]
+        unrewarded = [
+            t for t in tasks if adapted.episodes[t.atomic] and not adapted.succeeded[t.atomic] and not t.shaping
+        ]
         for task in unrewarded:
             file = write_bottleneck(self._folder(task), self.benchmark, task)
             self.say(
-                f"round {round_number}: {self._task_names[task.atomic]!r} was never paid; "
+                f"round {round_number}: {self._task_names[task.atomic]!r} never earned a reward; "
                 f"`search` takes it as task={file}"
             )
             if self.search:
@@ -193,12 +197,12 @@ class Evolution:
             if isinstance(predicate, Refusal):
                 row["refusals"].append({"task": self._task_names[atomic], "cause": predicate.cause})
                 self.say(
-                    f"round {round_number}: {self._task_names[atomic]!r} has no predicate, and waits: {predicate.cause}"
+                    f"round {round_number}: {self._task_names[atomic]!r} is skipped, because it has no predicate: {predicate.cause}"
                 )
             else:
                 sources[self._task_names[atomic]] = predicate.source
         execution, max_validation = (
-            joined(list(self._collection(round_number - 1).values())),
+            concatenate_trees(list(self._collection(round_number - 1).values())),
             self.budget.validation_states,
         )
         tasks = [
@@ -244,7 +248,7 @@ class Evolution:
                     "task": self._task_names[task.atomic],
                     "states": task.counts[0],
                     "episodes": int(adapted.episodes[task.atomic]),
-                    "paid": int(adapted.paid[task.atomic]),
+                    "paid": int(adapted.succeeded[task.atomic]),
                     "shaped": task.shaping is not None,
                 }
                 for task in tasks
@@ -261,7 +265,7 @@ class Evolution:
         definition, key = self._definition, self._key(_Stream.HELD_OUT)
         executions = self._execute(range(len(self.plans)), self.budget.held_out_episodes, key)
         combined, practices = (
-            joined(executions),
+            concatenate_trees(executions),
             [practice for round_row in [*self._rows, row] for practice in round_row["practice"]],
         )
         practised = {self._task_names.index(task["task"]) for practice in practices for task in practice["tasks"]}

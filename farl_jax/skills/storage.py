@@ -14,18 +14,18 @@ from farl_jax.runs.ledger import FORMAT, check_format
 from farl_jax.skills.backbones import build_backbone
 from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.loading import LoadedBenchmark
-from farl_jax.skills.policy import Frozen
+from farl_jax.skills.policy import FrozenBackbone
 from farl_jax.skills.pretraining import Pretrained, pretrain
 from farl_jax.skills.settings import Pretraining
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.loading import digest_of
 
-BACKBONE = "backbone.npz"  # The name of the backbone's file in a run's folder.
+BACKBONE_FILE = "backbone.npz"  # The name of the backbone's file in a run's folder.
 # The text of these files is part of the cache key, so a change to any of them invalidates the cache.
 _PRETRAINING_SOURCES = ("backbones.py", "demonstrations.py", "policy.py", "pretraining.py")
 
 
-class Stored(NamedTuple):
+class StoredBackbone(NamedTuple):
     """The contents of a backbone's file: the pretrained policy, and its benchmark's interface and atomic tasks."""
 
     pretrained: Pretrained
@@ -68,13 +68,13 @@ def cache_path(benchmark: LoadedBenchmark, architecture: str, settings: Pretrain
     return Path(platformdirs.user_cache_dir("farl-jax"), "backbones", f"{env.name}-{architecture}-{digest}.npz")
 
 
-def load_backbone(path: Path) -> Stored:
+def load_backbone(path: Path) -> StoredBackbone:
     """Read a file whose contents came from `pretrained_backbone`, and rebuild the backbone."""
     stored = load_arrays(path)
     version, *metadata = json.loads(str(stored["about"]))
     check_format(version, path)
     architecture, interface, instructions = metadata[0], Interface.from_json(metadata[1]), metadata[2]
     backbone = build_backbone(architecture, interface, instructions)
-    frozen = Frozen(backbone, stored["weights"], backbone.encode(instructions))
+    frozen = FrozenBackbone(backbone, stored["weights"], backbone.encode(instructions))
     pretrained = Pretrained(frozen, stored["base"], Frames(**stored["frames"]), stored["wandering"])
-    return Stored(pretrained, interface, instructions)
+    return StoredBackbone(pretrained, interface, instructions)

@@ -15,10 +15,10 @@ from farl_jax.api.keys import RunKeys, Text, split_keys
 from farl_jax.api.run import run_folder
 from farl_jax.api.runtime import configure_jax
 from farl_jax.api.search import search_from_keys
-from farl_jax.api.search_inputs import GROUPS, SearchInputs, load_inputs
+from farl_jax.api.search_inputs import DOTTED_KEYS, SearchInputs, load_inputs
 from farl_jax.console.printing import console, plain, say
 from farl_jax.errors import UserError
-from farl_jax.proposers.providers.settings import spending
+from farl_jax.proposers.providers.settings import describe_limits
 from farl_jax.references import field_values
 from farl_jax.report.best_so_far import plot
 from farl_jax.report.comparison import markdown, rows, write_csv
@@ -52,7 +52,7 @@ def compare(raw_keys: Mapping[str, Any]) -> None:
     All methods run on one seed before any runs on the next, so an interrupted comparison is still balanced.
     """
     configure_jax(raw_keys.get("physics"))
-    keys, _ = split_keys(CompareKeys, raw_keys, {group: GROUPS[group] for group in ("budget", "llm", "proposer")})
+    keys, _ = split_keys(CompareKeys, raw_keys, {group: DOTTED_KEYS[group] for group in ("budget", "llm", "proposer")})
     if keys.sparse and "sparse" not in keys.methods:
         raise UserError("sparse=FILE needs the method `sparse` among the methods")
     if len({_folder_name(method, 0) for method in keys.methods}) < len(set(keys.methods)):
@@ -73,7 +73,7 @@ def compare(raw_keys: Mapping[str, Any]) -> None:
     first = next(iter(inputs_by_method.values()))
     folder, using_llm = run_folder(keys.out, first.task), [inputs for inputs in inputs_by_method.values() if inputs.llm]
     _check_shared_settings(folder, _stamp(first)["shared"])
-    if limits := spending(using_llm[0].llm if using_llm else None):
+    if limits := describe_limits(using_llm[0].llm if using_llm else None):
         terminal.print(f"{len(using_llm) * keys.repeats} searches will ask the LLM{limits} each")
     results: dict[str, list[Any]] = {}
     for seed in range(keys.seed, keys.seed + keys.repeats):

@@ -22,7 +22,7 @@ from farl_jax.errors import UserError, unknown
 from farl_jax.report.experiment import summary, table
 from farl_jax.runs.files import disk_errors, write_atomically
 from farl_jax.runs.ledger import SUMMARY_FORMAT
-from farl_jax.studies.finished import finished, run_once
+from farl_jax.studies.finished import finished_result, run_once
 from farl_jax.studies.protocols import Keys, Repeats, read_protocol
 from farl_jax.tasks.loading import source_of
 
@@ -126,7 +126,7 @@ def _write(folder: Path, header: Keys, cells: list[Cell]) -> str:
 
     They cover every cell that has finished, including those that another command ran in the same folder.
     """
-    ended = ((cell, finished(cell.keys["out"] / _STAMP, _stamp(cell))) for cell in cells)
+    ended = ((cell, finished_result(cell.keys["out"] / _STAMP, _stamp(cell))) for cell in cells)
     runs = [{"row": cell.row, "column": cell.column, **summary(result)} for cell, result in ended if result]
     results = header | {"runs": runs}
     write_atomically(folder / "results.json", f"{json.dumps(results, ensure_ascii=False, indent=1)}\n".encode())

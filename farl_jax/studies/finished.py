@@ -22,7 +22,7 @@ def read_json(path: Path) -> Any:
     return None
 
 
-def finished(stamp_path: Path, stamp: Any) -> Any:
+def finished_result(stamp_path: Path, stamp: Any) -> Any:
     """Return the contents of the run's result.json if the file `stamp_path` holds `stamp`, and otherwise None."""
     return read_json(stamp_path.with_name("result.json")) if read_json(stamp_path) == stamp else None
 
@@ -33,9 +33,9 @@ def run_once(stamp_path: Path, stamp: Any, run: Callable[[], object]) -> Any:
     A finished run is not opened again, because that would add to its recorded time. A search in which no design trained
     counts as finished.
     """
-    if not finished(stamp_path, stamp):
+    if not finished_result(stamp_path, stamp):
         jax.clear_caches()  # No run should look faster because an earlier one compiled its functions.
         with contextlib.suppress(NoChampion):
             run()
         stamp_path.write_text(json.dumps(stamp))
-    return finished(stamp_path, stamp)
+    return finished_result(stamp_path, stamp)

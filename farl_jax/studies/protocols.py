@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le, MaxLen, MinLen
 
-from farl_jax.api.configs import dotted, read_config
+from farl_jax.api.configs import flatten_keys, read_config
 from farl_jax.errors import UserError
 from farl_jax.records import validated
 
@@ -41,7 +41,7 @@ class Protocol:
         If `changes` names another `budget`, the protocol's `budget.KEY` values are dropped too.
         """
         layers = self.keys, self.columns.get(column, {}), self.rows[row]
-        protocol_keys = {key: value for layer in layers for key, value in dotted(layer) if key != "paper"}
+        protocol_keys = {key: value for layer in layers for key, value in flatten_keys(layer) if key != "paper"}
         applicable = {
             key: value
             for key, value in protocol_keys.items()

@@ -46,7 +46,9 @@ def audit(task: LoadedTask, probe: Rollouts) -> list[str]:
     """
     for name, values in {"native reward": probe.steps.native_reward, **probe.steps.info}.items():
         if not np.isfinite(values[probe.valid]).all():
-            raise UserError(f"the task's {name} is not finite under random actions; guard roots, logs and divisions")
+            raise UserError(
+                f"the task's {name} is not finite under random actions; check its roots, logarithms and divisions"
+            )
     first, second = (jax.device_get(_roll_out_variants(task)) for _ in range(2))
     observations = [np.where(run.valid[..., None], run.steps.next_obs, 0) for run in (first, second)]
     if not np.allclose(
@@ -70,7 +72,7 @@ def _evaluator_warnings(task: LoadedTask, probe: Rollouts) -> list[str]:
         raise UserError("every episode ends at its first step; check the condition that terminates it")
     if np.ptp(probe.outcome) == 0 and not np.ptp(probe.milestones.astype(int), axis=0).any():
         warnings.append(
-            f"every random episode has the outcome {probe.outcome[0]:.3g}, so the search starts with nothing to go by; "
+            f"every random episode has the outcome {probe.outcome[0]:.3g}, so the search has no signal at first; "
             "check the evaluator, or add a milestone that is easier to reach"
         )
     if not np.ptp(starts, axis=0).any():

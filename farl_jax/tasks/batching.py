@@ -14,9 +14,9 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 _MIN_SPLIT_WORK = 200_000  # This is kMinWorkPerTask in jaxlib/cpu/lapack_kernels.cc.
 _LAPACK = {"cholesky", "lu", "triangular_solve"}
 
-# LLVM optimisation levels: `ONCE` is for a function that runs once, and `LIGHT` for one that does little arithmetic.
-# Functions that draw random numbers compile three to five times as fast at these levels.
-ONCE, LIGHT = 0, 1
+# LLVM optimisation levels: `RUN_ONCE_LEVEL` is for a function that runs once, and `LIGHT_WORK_LEVEL` for one that does
+# little arithmetic. Functions that draw random numbers compile three to five times as fast at these levels.
+RUN_ONCE_LEVEL, LIGHT_WORK_LEVEL = 0, 1
 
 
 def on_cpu() -> bool:

@@ -142,7 +142,7 @@ class Mujoco:
         start = self.reset(key)
         if not isinstance(start, Start):
             start = Start(dict(zip(("qpos", "qvel"), start, strict=True)))
-        return Start(_floats(start.data), _floats(start.model), typed(start.extra))
+        return Start(_floats(start.data), _floats(start.model), without_weak_types(start.extra))
 
     def inputs(self, sim: Sim, action: jax.Array) -> dict[str, jax.Array]:
         """Return the values that a simulator writes to `MjData` before it steps.
@@ -171,15 +171,15 @@ class Mujoco:
         after = after._replace(extra=before.extra)
         if self.update is None:
             return after
-        return after._replace(extra=typed_like(before.extra, self.update(before, action, after, key)))
+        return after._replace(extra=cast_like(before.extra, self.update(before, action, after, key)))
 
 
-def typed(state: Any) -> Any:
+def without_weak_types(state: Any) -> Any:
     """Convert a pytree's leaves to arrays without weak types, which would make a loop over the state compile twice."""
-    return typed_like(jax.tree.map(jnp.asarray, state), state)
+    return cast_like(jax.tree.map(jnp.asarray, state), state)
 
 
-def typed_like(before: Any, after: Any) -> Any:
+def cast_like(before: Any, after: Any) -> Any:
     """Cast the leaves of `after` to the dtypes of `before`, because the carry of a loop must keep its dtypes."""
 
     def leaf(old: jax.Array, new: Any) -> jax.Array:
@@ -209,8 +209,8 @@ class JaxSimulator:
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
         with jax.default_matmul_precision(PRECISION):
-            return Physics(typed(vmap_envs(self.dynamics.reset, keys)))
+            return Physics(without_weak_types(vmap_envs(self.dynamics.reset, keys)))
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
         with jax.default_matmul_precision(PRECISION):
-            return Physics(typed_like(physics.state, vmap_envs(self.dynamics.step, physics.state, actions, keys)))
+            return Physics(cast_like(physics.state, vmap_envs(self.dynamics.step, physics.state, actions, keys)))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from farl_jax.tasks.observation import Entries, Observation
+from farl_jax.tasks.observation import CheckedDict, Observation
 from farl_jax.tasks.task import Feedback, Task, Total
 
 
@@ -23,7 +23,7 @@ class EvaluatorStep(NamedTuple):
     next_obs: Observation
     native_reward: jax.Array
     terminated: jax.Array
-    info: Entries
+    info: CheckedDict
 
 
 # A pure JAX function from an `EvaluatorStep` to a scalar.
@@ -54,10 +54,10 @@ class Evaluator:
     ends: Rule | None = None
 
 
-def judged(task: Task, before: Any, action: jax.Array, after: Any, feedback: Feedback) -> EvaluatorStep:
+def evaluator_step(task: Task, before: Any, action: jax.Array, after: Any, feedback: Feedback) -> EvaluatorStep:
     """Build the `EvaluatorStep` of a transition between two states, from the task's own `feedback` on it."""
     obs, next_obs = (Observation(task.observe(state).astype(jnp.float32), task.fields) for state in (before, after))
-    return EvaluatorStep(obs, action, next_obs, feedback.native_reward, feedback.terminated, Entries(feedback.info))
+    return EvaluatorStep(obs, action, next_obs, feedback.native_reward, feedback.terminated, CheckedDict(feedback.info))
 
 
 def with_evaluator(task: Task, evaluator: Evaluator) -> Task:
@@ -65,7 +65,7 @@ def with_evaluator(task: Task, evaluator: Evaluator) -> Task:
 
     def feedback(before: Any, action: jax.Array, after: Any) -> Feedback:
         original = task.feedback(before, action, after)
-        step = judged(task, before, action, after, original)
+        step = evaluator_step(task, before, action, after, original)
         return original._replace(
             terminated=jnp.logical_or(original.terminated, evaluator.ends(step))
             if evaluator.ends

@@ -24,7 +24,7 @@ def fingerprint(function: Callable[..., Any], *example: Any) -> str:
 
 
 def task_fingerprint(task: LoadedTask) -> str:
-    """Return text that changes whenever the task's description, dynamics or evaluator does."""
+    """Return text that changes with the task's description, its functions, its evaluator and its physics settings."""
     definition, dynamics = task.definition, task.definition.dynamics
 
     def first_step(key: jax.Array, state: Any, action: jax.Array) -> Any:
@@ -50,6 +50,14 @@ def task_fingerprint(task: LoadedTask) -> str:
         definition.total,
         dict(definition.milestones),
     ]
-    timing = [dynamics.substeps, dynamics.model.opt.timestep] if isinstance(dynamics, Mujoco) else []
+    settings = _mujoco_settings(dynamics) if isinstance(dynamics, Mujoco) else []
     function_digest = fingerprint(first_step, key, state, definition.actions.zero())
-    return repr([*description, *timing, dataclasses.asdict(task.interface), function_digest])
+    return repr([*description, *settings, dataclasses.asdict(task.interface), function_digest])
+
+
+def _mujoco_settings(dynamics: Mujoco) -> list[Any]:
+    """Return what decides a MuJoCo task's physics besides its functions and its model's arrays."""
+    options, initial = dynamics.model.opt, dynamics.initial
+    start = [initial.qpos.tolist(), initial.qvel.tolist()] if initial else []
+    flags = [dynamics.substeps, dynamics.scaled, dynamics.current, dynamics.mocap_bounds, dict(dynamics.mjx_options)]
+    return [*flags, *start, options.timestep, options.gravity.tolist(), int(options.integrator)]

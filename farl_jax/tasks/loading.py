@@ -116,7 +116,7 @@ def is_adapted(task: TaskLike) -> bool:
 def load_for_host(task: TaskLike, access: Access) -> LoadedTask:
     """Load a task on the engine that starts fastest, for work that is too small to need an accelerator."""
     if isinstance(task, LoadedTask):
-        return on_native_mujoco(task)
+        return on_native_mujoco(load_task(task, access))
     return load_task(task, access, "auto" if is_adapted(task) else "native")
 
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from farl_jax.errors import UserError, unknown
 from farl_jax.tasks.dynamics import Mujoco, Sim
-from farl_jax.tasks.evaluator import Evaluator, Rule, judged, with_evaluator
+from farl_jax.tasks.evaluator import Evaluator, Rule, evaluator_step, with_evaluator
 from farl_jax.tasks.interface import Box, Field
 from farl_jax.tasks.models import Control, controlled_model
 from farl_jax.tasks.quantities import Quantity, quantities
-from farl_jax.tasks.randomisation import Ranges, randomised
+from farl_jax.tasks.randomisation import Ranges, random_reset
 from farl_jax.tasks.task import Feedback, Task
 
 
@@ -73,14 +73,14 @@ def mujoco_task(
     initial = _initial_data(compiled, keyframe)
     chosen = _choose_quantities(quantities(compiled), observed, reward_only)
     sensors = any(quantity.array == "sensordata" for quantity in chosen)
-    reset = randomised(compiled, initial, randomise or {})
+    reset = random_reset(compiled, initial, randomise or {})
 
     def observe(sim: Sim) -> jax.Array:
         return jnp.concatenate([jnp.ravel(getattr(sim, quantity.array)[quantity.place]) for quantity in chosen])
 
     def feedback(before: Sim, action: jax.Array, after: Sim) -> Feedback:
         blank = Feedback(jnp.float32(0), jnp.bool_(False), 0.0)
-        step = judged(task, before, action, after, blank)
+        step = evaluator_step(task, before, action, after, blank)
         return blank._replace(native_reward=(native_reward or evaluator.score)(step))
 
     task = Task(

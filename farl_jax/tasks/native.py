@@ -76,14 +76,14 @@ class NativeSimulator:
         return Physics(sim, physics.hidden._replace(rows=rows))
 
     def _place_on_host(self, batch: Any, active: np.ndarray, data: Any, edits: Any) -> tuple[Sim, np.ndarray]:
-        load(batch, active, self._initial, data, edits)
+        load_batch(batch, active, self._initial, data, edits)
         stage = mujoco.mjtStage.mjSTAGE_ACC if self.dynamics.sensors else mujoco.mjtStage.mjSTAGE_POS
         return self._run(batch, active, lambda ids: batch.forward(ids, stage=stage))
 
     def _step_on_host(self, batch: Any, active: np.ndarray, hidden: Hidden, inputs: Any) -> tuple[Sim, np.ndarray]:
         dynamics = self.dynamics
         mocap_step = inputs.pop("mocap_step", None)
-        load(batch, active, np.ascontiguousarray(hidden.rows).view(np.float64), inputs, hidden.edits)
+        load_batch(batch, active, np.ascontiguousarray(hidden.rows).view(np.float64), inputs, hidden.edits)
         if mocap_step is not None:
             batch.mocap_pos = np.clip(batch.mocap_pos + mocap_step, *dynamics.mocap_bounds)
         if dynamics.scaled:  # The scaling is done here, in float64, to match the reference environments.
@@ -138,7 +138,9 @@ class NativeSimulator:
         idle.append(batch)
 
 
-def load(batch: Any, active: np.ndarray, rows: np.ndarray, data: Mapping[str, Any], edits: Mapping[str, Any]) -> None:
+def load_batch(
+    batch: Any, active: np.ndarray, rows: np.ndarray, data: Mapping[str, Any], edits: Mapping[str, Any]
+) -> None:
     """Write integration states, values of `MjData` fields (`data`) and model values (`edits`) into a batch.
 
     A model entry that equals the original in float32 gets the original's float64 value.

@@ -48,7 +48,7 @@ class Observation:
 
 
 @jax.tree_util.register_pytree_node_class
-class Entries(dict[str, Any]):
+class CheckedDict(dict[str, Any]):
     """A dict whose error for a missing key lists the keys that it has. It is a pytree, like a plain dict."""
 
     def __missing__(self, key: str) -> Any:
@@ -58,5 +58,5 @@ class Entries(dict[str, Any]):
         return [self[key] for key in sorted(self)], tuple(sorted(self))
 
     @classmethod
-    def tree_unflatten(cls, keys: tuple[str, ...], values: list[Any]) -> "Entries":
+    def tree_unflatten(cls, keys: tuple[str, ...], values: list[Any]) -> "CheckedDict":
         return cls(zip(keys, values, strict=True))

@@ -34,7 +34,7 @@ class Draw(NamedTuple):
     high: np.ndarray
 
 
-def randomised(model: Any, initial: Any, ranges: Ranges) -> Callable[[jax.Array], Start]:
+def random_reset(model: Any, initial: Any, ranges: Ranges) -> Callable[[jax.Array], Start]:
     """Return a function `reset(key)` that draws each value uniformly from its range.
 
     A body's inertia is scaled in proportion to its mass.

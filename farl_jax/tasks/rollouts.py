@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.errors import UserError
-from farl_jax.tasks.batching import LIGHT, compiler_options
+from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, compiler_options
 from farl_jax.tasks.episodes import Transition, diverged, init_envs, select, step_envs, zero_transitions
 from farl_jax.tasks.task import LoadedTask
 
@@ -112,7 +112,7 @@ def _roll_out_randomly(task: LoadedTask, seed: jax.Array, episodes: int) -> Roll
 
 def random_rollouts(task: LoadedTask, seed: int, episodes: int) -> Rollouts:
     """Run episodes of uniformly random actions, and return them as NumPy arrays, cut to the longest episode."""
-    run = jax.jit(_roll_out_randomly, static_argnums=(0, 2), compiler_options=compiler_options(LIGHT))
+    run = jax.jit(_roll_out_randomly, static_argnums=(0, 2), compiler_options=compiler_options(LIGHT_WORK_LEVEL))
     rollouts: Rollouts = jax.device_get(run(task, np.uint32(seed), episodes))
     if rollouts.diverged.any():
         raise UserError(f"the task {task.name} gives a non-finite observation or score under random actions")

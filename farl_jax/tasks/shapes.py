@@ -92,7 +92,7 @@ def _check_feedback(task: Task, feedback: Feedback) -> None:
     scalars = {name: getattr(feedback, name) for name in ("score", "native_reward", "terminated", "truncated")}
     for name, value in {**scalars, **{f"milestone {k}": v for k, v in feedback.milestones.items()}}.items():
         if (shape := getattr(value, "shape", None)) != ():
-            problem = "is no number" if shape is None else f"has shape {shape}"
+            problem = "is not a number" if shape is None else f"has shape {shape}"
             raise UserError(f"the task's {name} must be one number for a step, but {problem}")
 
 

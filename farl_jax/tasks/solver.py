@@ -29,7 +29,7 @@ class SolverCounts(NamedTuple):
 
 DEFAULT_COUNTS = SolverCounts(100, 50)
 # The candidate counts, from the cheapest to the most accurate. They have nothing to do with a search's ladder.
-LADDER = tuple(SolverCounts(*counts) for counts in ((4, 6), (6, 8), (8, 12), (12, 16), (20, 20), (40, 25)))
+CANDIDATE_COUNTS = tuple(SolverCounts(*counts) for counts in ((4, 6), (6, 8), (8, 12), (12, 16), (20, 20), (40, 25)))
 # The largest error allowed in any joint's velocity after one control step, in m/s or rad/s.
 TOLERANCE = 1e-3
 # The candidates are tested in this many environments, for this many random steps.
@@ -49,9 +49,9 @@ def model_for_mjx(dynamics: Mujoco) -> Any:
 def fit_solver(dynamics: Mujoco, actions: Actions | None = None) -> SolverCounts:
     """Return the solver counts that a task should have on MJX or Warp. The same task always gets the same counts.
 
-    It finds the first entry of `LADDER` that stays within `TOLERANCE` of the full solver, and returns the entry after
-    it. That margin allows for MJX's float32 line search, and for states that random actions do not reach. The model's
-    own counts are returned if no entry is accurate, and a count that the task has set is never changed.
+    It finds the first entry of `CANDIDATE_COUNTS` that stays within `TOLERANCE` of the full solver, and returns the
+    entry after it. That margin allows for MJX's float32 line search, and for states that random actions do not reach.
+    The model's own counts are returned if no entry is accurate, and a count that the task has set is never changed.
 
     Args:
         dynamics: The task's model, reset and control.
@@ -70,7 +70,9 @@ def fit_solver(dynamics: Mujoco, actions: Actions | None = None) -> SolverCounts
         steps = _random_steps(_simulator(dynamics, model, model_counts), actions)
     except (AttributeError, IndexError, TypeError, ValueError):
         return model_counts  # The task breaks its contract, and `interface_of` will say how.
-    candidates = [model_counts._replace(**{name: getattr(counts, name) for name in unset}) for counts in LADDER]
+    candidates = [
+        model_counts._replace(**{name: getattr(counts, name) for name in unset}) for counts in CANDIDATE_COUNTS
+    ]
     for tried, following in itertools.pairwise(candidates):
         if _is_accurate(_simulator(dynamics, model, tried), steps):
             return following

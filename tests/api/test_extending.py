@@ -183,7 +183,7 @@ class Greedy:
         ({"learners": Untraceable}, "declare it with `static_field`"),
         ({"learners": [Shaped(), Shaped(sizes=(3,))]}, "two of the learners are named 'shaped'"),
         ({"learners": PPO(gamma=2.0)}, "gamma=2.0 is not valid"),
-        ({"learners": "pathlib:Path"}, "no subclass of farl_jax.learners.Learner"),
+        ({"learners": "pathlib:Path"}, "an instance of farl_jax.learners.Learner"),
         ({"learners": "my_lab.learner:Missing"}, "cannot import my_lab.learner:Missing"),
         ({"learners": PPO(network=nn.Sequential([lambda x: x]))}, "a run cannot store"),
         ({"learners": PPO(network=nn.BatchNorm(use_running_average=True))}, "batch_stats"),

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from farl_jax.benchmarks import peers, split
-from farl_jax.benchmarks.work import Work
+from farl_jax.benchmarks.work import Workload
 from farl_jax.cli import bench
 from farl_jax.learners import PPO
 
@@ -30,7 +30,7 @@ def test_a_ratio_is_ours_over_the_peers_and_a_missing_peer_is_unmeasured(monkeyp
 
 @pytest.mark.long
 def test_the_split_times_every_part():
-    row = split.split(Work("small", "ant", PPO(), 2, 1024, 2))
+    row = split.split(Workload("small", "ant", PPO(), 2, 1024, 2))
     assert (
         min(row[f"{part}_share"] for part in ("physics", "programs", "acting", "learner")) > 0 < row["none_compile_s"]
     )

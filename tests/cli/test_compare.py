@@ -12,7 +12,7 @@ from claude_mock import designs, serve
 
 import farl_jax
 from farl_jax.cli.main import run
-from farl_jax.report.figures import figure
+from farl_jax.report.formatting import format_number
 from farl_jax.runs.ledger import read_ledger
 from farl_jax.studies.compare import compare
 
@@ -121,4 +121,4 @@ def test_methods_run_at_the_smoke_budget_with_the_builtin_proposer(tmp_path, tas
 
 def test_large_outcomes_are_written_out():
     values = [None, 0.01234, -89.54, 999.7, 9359.4]
-    assert list(map(figure, values)) == ["-", "0.0123", "-89.5", "1,000", "9,359"]
+    assert list(map(format_number, values)) == ["-", "0.0123", "-89.5", "1,000", "9,359"]

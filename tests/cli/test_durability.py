@@ -14,9 +14,11 @@ import sys
 import time
 
 import loopback
+import planted
 import pytest
 from claude_mock import designs
 
+import farl_jax
 from farl_jax import RunError
 from farl_jax.runs.files import write_atomically
 from farl_jax.runs.ledger import open_ledger, read_ledger
@@ -28,6 +30,17 @@ from farl_jax.cli.main import run
 from farl_jax.population import training, wave
 wave.SAVE_SECONDS = training._CHUNK_SECONDS = 0.5
 sys.exit(run(sys.argv[1], sys.argv[2:]))"""
+# A search that saves before every chunk, and kills itself halfway through its second wave.
+KILLED = """import os, signal, farl_jax
+from farl_jax.population import wave
+wave.SAVE_SECONDS = 0
+class Kill(farl_jax.Callback):
+    total = 0
+    def on_steps(self, steps, seconds):
+        self.total += steps
+        if self.total > 10_000:
+            os.kill(os.getpid(), signal.SIGKILL)
+farl_jax.search(**{!r}, callbacks=[Kill()])"""
 # A command whose main thread is deaf to signals, as it is inside a compile.
 DEAF = """import hashlib, sys
 from farl_jax.cli import main, signals
@@ -91,6 +104,18 @@ def test_a_file_that_cannot_be_written_whole_stays_as_it_was(tmp_path, monkeypat
     with pytest.raises(RunError, match="No space left"), open_ledger(tmp_path):
         write_atomically(tmp_path / "file", b"new")
     assert [path.read_text() for path in tmp_path.glob("*file*")] == ["old"]
+
+
+def test_a_search_that_is_killed_in_the_middle_of_a_wave_ends_as_an_unbroken_one(probe_tasks, tmp_path, capfd):
+    rungs = [{"steps": 1024, "proposed": 2}, {"steps": 8192, "promoted": 1, "proposed": 1}]
+    keys = planted.search_keys(str(probe_tasks["box"]), rungs)
+    process = started(KILLED.format(keys | {"out": str(tmp_path / "broken")}))
+    printed = process.communicate()[0]
+    assert process.returncode == -signal.SIGKILL, printed
+    farl_jax.search(**keys, out=tmp_path / "broken")
+    assert "lanes resume from where they were saved" in capfd.readouterr().out
+    farl_jax.search(**keys, out=tmp_path / "whole")
+    assert scores(tmp_path / "broken") == scores(tmp_path / "whole")
 
 
 @pytest.mark.long

@@ -94,7 +94,7 @@ def test_help_names_every_key():
     for command, record in records.items():
         text = usage.help_for(command)
         assert [key for key in settings.field_names(record) if f"{key}=" not in text and f"{key}." not in text] == []
-    groups = {f"{group}.KEY": keys for group, keys in search_inputs.GROUPS.items() if keys} | {
+    groups = {f"{group}.KEY": keys for group, keys in search_inputs.DOTTED_KEYS.items() if keys} | {
         "budget.PART": pretrain.BUDGET_KEYS
     }
     groups["learner.KEY"] = settings.field_names(*LEARNERS.values())

@@ -33,7 +33,7 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
         ("search task=ant budget.stpes=1", "Did you mean budget.steps"),
         ("search task=ant budget.rungs.0.sedes=1", "Did you mean budget.rungs.0.seeds"),
         ("search task=ant budget.rungs.9.seeds=1", "cannot set budget.rungs.9.seeds"),
-        ("search task=ant budget.rungs.0.steps=1e8", "deeper than the one before"),
+        ("search task=ant budget.rungs.0.steps=1e8", "more steps than the one before"),
         ("search task=ant budget.sac.tua=0.1", "Did you mean budget.sac.tau"),
         ("search task=cartpole budget=smoke budget.steps=10", "less than the first wave's 6,000"),
         ("search task=ant access=witheld", "Did you mean withheld?"),

@@ -70,7 +70,7 @@ def test_a_job_with_no_time_outs_left_ends_with_the_cause(tmp_path):
 
 def test_ctrl_c_still_ends_a_job(tmp_path):
     status, text, calls = signalled_job(tmp_path, WAITING, [signal.SIGINT], 60, 1)
-    assert (status, calls) == (130, "") and signals.FAREWELL in text
+    assert (status, calls) == (130, "") and signals.INTERRUPTED_MESSAGE in text
 
 
 def test_the_worker_that_checks_programs_outlives_the_signals_that_its_job_does(checker):

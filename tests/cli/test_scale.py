@@ -50,7 +50,6 @@ def record(folder):
     return json.loads((folder / "result.json").read_text()), np.stack(weights)
 
 
-@pytest.mark.long
 def test_four_devices_and_two_processes_give_the_result_of_one_device(probe_tasks, tmp_path):
     keys = [f"task={probe_tasks['discrete']}", "budget=smoke", f"budget.rungs={RUNGS}", "budget.steps=6144"]
     keys += ["learners=[ppo]", "budget.sensing.chunks=0"]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from farl_jax.learners import A2C, DDPG, DQN, PPO, SAC, TD3, with_network
+from farl_jax.learners import A2C, DDPG, DQN, PPO, SAC, TD3, with_network_size
 from farl_jax.learners.experience import Experience, ReplayBatch
 from farl_jax.tasks import Box, Discrete
 
@@ -33,7 +33,7 @@ def test_the_profiles_of_table_a9(learner, profile, steps, changes):
 
 
 def test_networks():
-    sizes = [with_network(PPO(hidden=(64, 32)), name).hidden for name in ("default", "wide", "narrow", "deep")]
+    sizes = [with_network_size(PPO(hidden=(64, 32)), name).hidden for name in ("default", "wide", "narrow", "deep")]
     assert sizes == [(64, 32), (128, 64), (32, 16), (64, 32, 32)]
 
 

@@ -14,7 +14,7 @@ from farl_jax.learners import A2C, DDPG, DQN, PPO, SAC, TD3
 from farl_jax.learners.normalization import normalize
 from farl_jax.population.lane_data import build_population
 from farl_jax.population.layout import EngineSettings
-from farl_jax.population.mesh import fetch
+from farl_jax.population.mesh import to_host
 from farl_jax.population.training import Training
 
 QUICK = {"warmup": 2000, "tau": 0.1}
@@ -45,7 +45,7 @@ def test_values_and_best_action(checker, probe_tasks, name, space, batching):
     training = Training(build_population(task, lanes, steps, traced, settings=EngineSettings(batching)))
     layout = training.population.layout
     training.finish()
-    carry = fetch(layout.mesh, len(lanes), training.carry.groups[0])
+    carry = to_host(layout.mesh, len(lanes), training.carry.groups[0])
     for i, gamma in enumerate(gammas):
         state, obs_statistics = jax.tree.map(lambda x, i=i: x[i], (carry.state, carry.obs_statistics))
         learner, obs = lanes[i].design.learner, normalize(obs_statistics, jnp.eye(4, layout.width))

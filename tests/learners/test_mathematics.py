@@ -39,7 +39,7 @@ def test_padding_leaves_initial_weights_as_they_are():
 
 def test_the_squashed_gaussians_density_integrates_to_one():
     actor = [{"w": jnp.zeros((1, 2)), "b": jnp.array([0.5, -0.3])}]
-    action, surprise = SAC()._squashed(actor, jnp.zeros((2001, 1)), jnp.linspace(-5, 5, 2001)[:, None])
+    action, surprise = SAC()._sample_tanh_gaussian(actor, jnp.zeros((2001, 1)), jnp.linspace(-5, 5, 2001)[:, None])
     np.testing.assert_allclose(np.trapezoid(np.exp(-surprise), action[:, 0]), 1, atol=1e-3)
 
 

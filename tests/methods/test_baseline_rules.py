@@ -13,7 +13,7 @@ from farl_jax.api.methods import load_method
 from farl_jax.learners import PPO
 from farl_jax.methods import limen, r2e, revolve, rf_agent
 from farl_jax.methods.generations.schedule import schedule_for
-from farl_jax.methods.generations.scheme import Assignment, History, grouped
+from farl_jax.methods.generations.scheme import Assignment, History, group_assignments
 from farl_jax.runs.entries import Origin
 
 SCHEMES = ["r2e", "r2e_fixed", "eureka", "limen", "revolve", "rf_agent", "independent"]
@@ -74,7 +74,9 @@ def test_at_a_given_depth_the_budget_buys_generations():
 
 
 def test_equal_asks_share_requests_of_eight():
-    assert [count for _, count in grouped([Assignment("fresh")] * 9 + [Assignment("guard"), Assignment("fresh")])] == [
+    assert [
+        count for _, count in group_assignments([Assignment("fresh")] * 9 + [Assignment("guard"), Assignment("fresh")])
+    ] == [
         8,
         2,
         1,
@@ -110,7 +112,7 @@ def test_limens_cells_migration_and_parents():
     islands = [{(i, 0): held for i, held in enumerate(designs(*range(11)))}, {}, {(0, 0): design("rich", 50)}]
     limen.migrate(islands)
     assert [sorted(scores(island.values()))[-2:] for island in islands] == [[10, 50], [9, 10], [50]]
-    limen.settle(islands[2], (0, 0), design("short", 99, steps=2))
+    limen.insert_if_better(islands[2], (0, 0), design("short", 99, steps=2))
     assert scores(islands[2].values()) == [50] and scores(limen.distant(islands[0], (2, 0))) == [10, 9]
     assert Counter(map(limen.parent_source, np.arange(0.005, 1, 0.01))) == {"island": 20, "elites": 70, "fitness": 10}
 
@@ -125,12 +127,12 @@ def test_limen_migrates_on_time_and_shows_a_parent_the_top_three():
 
 def test_revolve_admits_at_the_mean_and_resets_the_weaker_half():
     island = designs(6, 4, 2)
-    assert [scores(revolve.admitted(island, design("c", s), 3)) for s in (3.9, 4)] == [[6, 4, 2], [6, 4, 4]]
+    assert [scores(revolve.admit(island, design("c", s), 3)) for s in (3.9, 4)] == [[6, 4, 2], [6, 4, 4]]
     islands = [designs(2, 0), designs(9), designs(3, 2, 1), designs(8)]
     after = list(map(scores, revolve.reset(islands, 8, np.random.default_rng(0))))
     assert [after[1], after[3], after[0][1:], after[2][1:]] == [[9], [8], [2], [3]]
     assert {after[0][0], after[2][0]} <= {8, 9}
-    assert revolve.odds([100, 0], [0, 100]) == pytest.approx([0.7311, 0.2689], abs=1e-4)
+    assert revolve.selection_probabilities([100, 0], [0, 100]) == pytest.approx([0.7311, 0.2689], abs=1e-4)
 
 
 def test_revolve_mutates_one_half_and_crosses_the_other_within_an_island():
@@ -147,7 +149,7 @@ def test_rf_agents_formulas():
     assert [rf_agent.exploration(done) for done in (0, 0.5, 1)] == pytest.approx([0.4, 0.25, 0.1])
     merits = rf_agent.uct(np.array([1, 0.5]), np.array([8, 1]), 9, np.array([-1.0, 1.0]), 0.5)
     assert merits == pytest.approx([1 + 0.25 * (0.7587 + 0.1192), 0.5 + 0.25 * (2.1460 + 0.8808)], abs=1e-4)
-    assert rf_agent.backed_up(2, 10, 4, 0.5) == pytest.approx(0.225 * 2 + 7 + 0.075 * 4)
+    assert rf_agent.backup_value(2, 10, 4, 0.5) == pytest.approx(0.225 * 2 + 7 + 0.075 * 4)
 
 
 def test_rf_agent_backs_up_descends_and_expands_eight_children():

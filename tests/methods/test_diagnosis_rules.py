@@ -8,7 +8,7 @@ from entries import CONDITIONS, entry, hypothesis, with_results
 from farl_jax.designs.design import RAW_OBSERVATION, Design, Exploration, Relay
 from farl_jax.learners import A2C, PPO, SAC
 from farl_jax.methods.farl import scientific_memory, verdicts
-from farl_jax.runs.hypotheses import Comparison, Conditions
+from farl_jax.runs.hypotheses import Conditions, HypothesisTest
 
 
 @pytest.mark.parametrize(
@@ -69,8 +69,8 @@ def arms(found, **results):
 
 
 def test_a_contrast_that_ran_gets_its_verdict():
-    tested = verdicts.judged(hypothesis(), *arms(hypothesis()))
-    assert (tested.state, tested.tests) == ("supported", (Comparison(0, 10, (0, 1), (1, 2), (5, 6), "supported"),))
+    tested = verdicts.record_test(hypothesis(), *arms(hypothesis()))
+    assert (tested.state, tested.tests) == ("supported", (HypothesisTest(0, 10, (0, 1), (1, 2), (5, 6), "supported"),))
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_contrast_that_ran_gets_its_verdict():
     ],
 )
 def test_a_contrast_that_did_not_run_decides_nothing(found, results, fault):
-    tested = verdicts.judged(found, *arms(found, **results))
+    tested = verdicts.record_test(found, *arms(found, **results))
     assert tested.state == "inconclusive" and fault in tested.tests[0].fault
 
 
@@ -115,7 +115,7 @@ def test_the_minimum_depth_guard_and_consumed_requests():
         and not scientific_memory.is_due(found, 99, (0, 1))
         and not scientific_memory.is_due(found, 100, (0,))
     )
-    tested = dataclasses.replace(found, tests=(Comparison(0, 200, (0, 1), (), (), "inconclusive"),))
+    tested = dataclasses.replace(found, tests=(HypothesisTest(0, 200, (0, 1), (), (), "inconclusive"),))
     due = [
         scientific_memory.is_due(tested, *asked)
         for asked in [(200, (0, 1)), (100, (0, 1)), (201, (0, 1)), (200, (5, 6))]

@@ -8,7 +8,7 @@ from farl_jax.api.budgets import load_budget
 from farl_jax.designs.design import Design, Exploration, Relay
 from farl_jax.learners import DQN, PPO, SAC
 from farl_jax.methods.budget import Budget, Rung
-from farl_jax.methods.farl.generation import operators, shares
+from farl_jax.methods.farl.generation import divide_slots, operator_requests
 from farl_jax.methods.farl.ladder import Ladder
 from farl_jax.methods.rung_settings import RungSettings
 from farl_jax.runs.entries import ranked, trimmed_mean
@@ -47,12 +47,17 @@ def test_a_later_wave_takes_over_only_on_a_strict_improvement():
 
 
 def test_places_without_parents_start_afresh():
-    assert operators(11, parents=0) == [("fresh", (), 8), ("fresh", (), 3)]
-    assert operators(5, parents=1) == [("mutate", (0,), 1), ("fresh", (), 3), ("rebalance", (0,), 1)]
+    assert operator_requests(11, parents=0) == [("fresh", (), 8), ("fresh", (), 3)]
+    assert operator_requests(5, parents=1) == [("mutate", (0,), 1), ("fresh", (), 3), ("rebalance", (0,), 1)]
 
 
 def test_new_places_are_shared_by_the_proposer_tpe_and_coverage():
-    assert [shares(1, True), shares(3, True), shares(16, True), shares(16, False)] == [(1, 0), (1, 1), (8, 4), (12, 0)]
+    assert [divide_slots(1, True), divide_slots(3, True), divide_slots(16, True), divide_slots(16, False)] == [
+        (1, 0),
+        (1, 1),
+        (8, 4),
+        (12, 0),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,10 @@ FLAT, RISING = [1, 1, 1, 1], [0, 1, 2, 3]
     ],
 )
 def test_sensing_stops_when_a_chunk_after_the_second_changes_little(last, stable):
-    before, now = sensing.Summary(np.array([10, 1, 0]), 20, (0.5,)), sensing.Summary(np.array(last[0]), *last[1:])
+    before, now = (
+        sensing.ChunkStatistics(np.array([10, 1, 0]), 20, (0.5,)),
+        sensing.ChunkStatistics(np.array(last[0]), *last[1:]),
+    )
     assert sensing.is_stable([before, before, now]) == stable and not sensing.is_stable([before, now])
 
 
@@ -82,7 +85,7 @@ def test_a_learner_is_at_fault_when_it_diverges_or_stands_still():
 
 
 def test_unbounded_scores_compete_by_half_a_standard_error():
-    assert retention.band([7, 7, 7, 15]) == (8, 10)
+    assert retention.score_interval([7, 7, 7, 15]) == (8, 10)
     scores = [[7, 7, 7, 15], [5, 5, 5, 13], [4, 4, 4, 12], [-50, -50]]
     assert retention.competitive(scores, bounded=False) == [True, True, False, True]
     assert retention.competitive([[0, 1e-9], [0, 1e-13]], bounded=True) == [True, False]
@@ -173,14 +176,18 @@ def test_tpe_follows_the_evidence_and_keeps_every_sign():
     others = [
         entry(f"r{i}", 10, [i], PPO(learning_rate=r)) for i, r in enumerate(np.geomspace(1e-4, 3e-3, 20).tolist())
     ]
-    drawn = tuning.tuned(others[0], others, False, iteration=1, count=12)
+    drawn = tuning.tune_design(others[0], others, False, iteration=1, count=12)
     assert np.median([design.learner.learning_rate for design in drawn]) > 1.2e-3
-    assert drawn == tuning.tuned(others[0], others, False, 1, 12) != tuning.tuned(others[0], others, False, 2, 12)
+    assert (
+        drawn
+        == tuning.tune_design(others[0], others, False, 1, 12)
+        != tuning.tune_design(others[0], others, False, 2, 12)
+    )
     assert {design.reward for design in drawn} == {"r0"} and len({design.id for design in drawn}) == 12
 
     own = [entry("a", 10, [-weight]) for weight in (0.4, 1, 2.5)]
     own = [dataclasses.replace(e, design=dataclasses.replace(e.design, weights={"total": -e.score})) for e in own]
-    weights = [design.weights["total"] for design in tuning.tuned(own[0], own, False, 1, 12)]
+    weights = [design.weights["total"] for design in tuning.tune_design(own[0], own, False, 1, 12)]
     assert min(weights) >= 1 / 3 and max(weights) <= 0.4 * 3**0.5
 
 
@@ -196,9 +203,9 @@ def test_sources_go_by_reliability_and_a_trial_needs_less_than_routine():
     assert [source.entry for source in frontier.sources([never, lucky, steady], "door", False)] == [steady, lucky]
     assert [source.entry for source in frontier.sources([never, lucky, steady], "door", True)] == [steady]
     assert frontier.frontier(never) == "door"
-    assert [frontier.relay_stage(never, others) for others in ([], [lucky], [steady])] == [None, "key", "door"]
+    assert [frontier.relay_milestone(never, others) for others in ([], [lucky], [steady])] == [None, "key", "door"]
 
 
 def test_every_fourth_allocation_goes_to_a_weaker_source():
-    assert [frontier.rotated(3, i) for i in range(12)] == [0, 0, 0, 1, 0, 0, 0, 2, 0, 0, 0, 1]
-    assert frontier.rotated(1, 3) == 0
+    assert [frontier.source_rank(3, i) for i in range(12)] == [0, 0, 0, 1, 0, 0, 0, 2, 0, 0, 0, 1]
+    assert frontier.source_rank(1, 3) == 0

@@ -53,5 +53,5 @@ def test_two_tasks_that_differ_only_in_what_is_withheld_give_the_same_prompts_an
 @pytest.mark.parametrize("access", ["withheld", "available"])
 def test_the_explorer_learns_from_the_native_reward_only_where_it_is_available(access):
     task = farl_jax.load_task("cartpole", access)
-    design = explorer(Evidence(TaskDescription.of(task), Episodes.public(random_rollouts(task, 0, 16))), SAC())
+    design = explorer(Evidence(TaskDescription.of(task), Episodes.from_rollouts(random_rollouts(task, 0, 16))), SAC())
     assert ("native_reward" in design.reward) == (design.exploration.novelty is None) == (access == "available")

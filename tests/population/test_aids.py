@@ -15,18 +15,18 @@ from farl_jax.learners.normalization import init_statistics
 from farl_jax.population.evaluation import EvaluationSpec
 from farl_jax.population.lane_data import build_population
 from farl_jax.population.layout import EngineSettings
-from farl_jax.population.mesh import fetch
-from farl_jax.population.novelty import CELLS, novelty_data, visit
-from farl_jax.population.planning import populations
+from farl_jax.population.mesh import to_host
+from farl_jax.population.novelty import CELLS, count_visits, novelty_data
+from farl_jax.population.planning import plan_populations
 from farl_jax.population.policy import Policy
-from farl_jax.population.relay import Control, assistance, pass_control
+from farl_jax.population.relay import RelayControl, assistance_probability, pass_control
 from farl_jax.population.training import Training
 from farl_jax.population.wave import Wave, train_wave
 from farl_jax.tasks.rollouts import Stream
 
 
 def test_assistance_fades_from_a_half_to_nothing_at_four_fifths():
-    assert assistance(jnp.array([0, 0.4, 0.8, 1])).tolist() == pytest.approx([0.5, 0.25, 0, 0])
+    assert assistance_probability(jnp.array([0, 0.4, 0.8, 1])).tolist() == pytest.approx([0.5, 0.25, 0, 0])
 
 
 @pytest.mark.parametrize(
@@ -45,14 +45,14 @@ def test_assistance_fades_from_a_half_to_nothing_at_four_fifths():
 )
 def test_who_acts_next(attempt, ready, ended, t, chance, expected):
     given = map(jnp.array, (ready, ended, t, 100, chance, 0.2))
-    control, ended, handoff = pass_control(Control(jnp.array(attempt), jnp.array(True)), *given)
+    control, ended, handoff = pass_control(RelayControl(jnp.array(attempt), jnp.array(True)), *given)
     assert (*control, ended, handoff) == expected
 
 
 def test_the_bonus_falls_with_counted_visits_to_its_own_coordinates():
     data, visits = novelty_data(Novelty(2.0, (1,), (0.5,))), jnp.zeros(CELLS, int)
     obs = jnp.array([[0, 1.0], [7, 1], [8, 1], [9, 1], [5, 1], [0, 300], [0, 303]])
-    visits, bonus = visit(data, visits, obs, jnp.arange(7) != 4)
+    visits, bonus = count_visits(data, visits, obs, jnp.arange(7) != 4)
     assert bonus.tolist() == [1, 1, 1, 1, 1, 2, 2] and visits.sum() == 6
 
 
@@ -88,11 +88,11 @@ def setting(tmp_path_factory, checker):
 
 def test_the_sources_steps_are_counted_but_are_not_the_learners(setting, engine):
     task, lanes, traced = setting
-    assert [part.members for part in populations(task, lanes, STEPS, traced, engine)] == [[0, 1, 2, 3]]
+    assert [part.members for part in plan_populations(task, lanes, STEPS, traced, engine)] == [[0, 1, 2, 3]]
     training = Training(build_population(task, lanes, STEPS, traced, {"walker": walker()}, engine))
     layout = training.population.layout
     training.finish()
-    replay = jax.tree.map(lambda x: x[:, : STEPS // 8], fetch(layout.mesh, 4, training.carry.groups[0].replay))
+    replay = jax.tree.map(lambda x: x[:, : STEPS // 8], to_host(layout.mesh, 4, training.carry.groups[0].replay))
     samples, curves = (
         [policy.obs_statistics.samples for policy in training.policies],
         list(map(training.curve, range(4))),

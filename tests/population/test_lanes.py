@@ -15,8 +15,8 @@ from farl_jax.population import acting, stages, training, wave
 from farl_jax.population.evaluation import EvaluationSpec, score_policies
 from farl_jax.population.footprint import population_bytes
 from farl_jax.population.lane_data import build_population
-from farl_jax.population.layout import EngineSettings, bucket
-from farl_jax.population.mesh import by_device
+from farl_jax.population.layout import EngineSettings, round_up_to_bucket
+from farl_jax.population.mesh import map_over_devices
 from farl_jax.population.step import Step, train_chunk
 from farl_jax.population.training import Training
 from farl_jax.population.wave import Wave, train_wave
@@ -179,7 +179,7 @@ def test_hyperparameters_seeds_and_depth_compile_nothing(run, compiles, learner)
     compiles.clear()
     changes = {"epochs": 2, "clip_range": 1} if isinstance(learner, PPO) else {"n_step": 1, "tau": 1, "warmup": 0}
     changes |= {"learning_rate": 3e-4, "gamma": 1, "normalize_observations": False}
-    lanes = [Lane(design.with_settings(changes), seed + 90) for design, seed in crowd(learner)]
+    lanes = [Lane(design.with_hyperparameters(changes), seed + 90) for design, seed in crowd(learner)]
     assert run(lanes, 1024).results[0].trained_steps == 1024
     assert compiles == []
     jax.jit(lambda x: x + 1)(1)
@@ -215,7 +215,7 @@ def abstract_step(population):
     """The fused step, traced without making its arrays."""
     layout, data, _ = population
     start = Step(layout, data.weights.shape[1], stages.inline).start
-    carry = jax.eval_shape(lambda data: by_device(layout.mesh, start, data), data)
+    carry = jax.eval_shape(lambda data: map_over_devices(layout.mesh, start, data), data)
     return train_chunk.jitted(layout.mesh, layout).trace(data, carry, np.zeros(layout.rows, np.int32))
 
 
@@ -234,7 +234,19 @@ def test_the_step_lowers_with_no_traffic_and_only_native_physics_calls_the_host(
 
 
 def test_buckets():
-    assert [bucket(n) for n in (1, 2, 3, 4, 5, 7, 9, 13, 100, 200, 256)] == [1, 2, 3, 4, 6, 8, 12, 16, 128, 256, 256]
+    assert [round_up_to_bucket(n) for n in (1, 2, 3, 4, 5, 7, 9, 13, 100, 200, 256)] == [
+        1,
+        2,
+        3,
+        4,
+        6,
+        8,
+        12,
+        16,
+        128,
+        256,
+        256,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -277,7 +289,7 @@ def test_a_wave_goes_on_from_any_save_to_the_very_same_end(run_all, tmp_path, mo
         for i, (result, policy) in whole.items():
             assert again[i][0] == result
             jax.tree.map(np.testing.assert_array_equal, again[i][1], policy)
-    monkeypatch.setattr(wave, "MOST_SAVED_BYTES", 1000)
+    monkeypatch.setattr(wave, "MAX_SAVED_BYTES", 1000)
     run_all(lanes, last, save=(saves := []).append)
     assert len(saves) == 1 and not any(name.startswith(".replay") for name in saves[0][1].arrays)
 
@@ -285,7 +297,7 @@ def test_a_wave_goes_on_from_any_save_to_the_very_same_end(run_all, tmp_path, mo
 def test_the_lanes_that_are_kept_are_those_with_the_best_scores(run, monkeypatch):
     lanes = crowd(SAC(warmup=200))
     lanes[:2] = lane(SAC(warmup=200), alive=-1.0, tilt=-9.0), lane(SAC(warmup=200), alive=0.0, tilt=-9.0)
-    monkeypatch.setattr(Training, "snapshot_bytes", lambda *_: wave.MOST_KEPT_BYTES // 2)
+    monkeypatch.setattr(Training, "snapshot_bytes", lambda *_: wave.MAX_KEPT_BYTES // 2)
     trained = run(lanes, 1024, resumable={0, 1, 2, 3, 4})
     scores = [result.score.mean for result in trained.results]
     assert set(trained.snapshots) == set(np.argsort(scores)[-2:]) != {0, 1}
@@ -308,8 +320,8 @@ def test_compiled_programs_are_released_as_new_ones_arrive(checker):
         gc.collect()
         return len(jax.devices()[0].client.live_executables())
 
-    counts = [compile_one(number) for number in range(stages.MOST_KEPT + 3)]
-    assert counts[-1] <= counts[-3] and acting.run_programs.jitted.cache_info().currsize == stages.MOST_KEPT
+    counts = [compile_one(number) for number in range(stages.MAX_CACHED_VERSIONS + 3)]
+    assert counts[-1] <= counts[-3] and acting.run_programs.jitted.cache_info().currsize == stages.MAX_CACHED_VERSIONS
 
 
 @pytest.mark.parametrize("learner", [PPO(), SAC(warmup=200)], ids=["ppo", "sac"])

@@ -9,13 +9,13 @@ from farl_jax.designs.design import RAW_OBSERVATION, Design, Lane
 from farl_jax.learners import PPO, SAC, learners_for
 from farl_jax.methods.forecast import PlannedWave, largest_waves
 from farl_jax.population import footprint
-from farl_jax.population.layout import EngineSettings, iterations
-from farl_jax.population.planning import populations, reserve
+from farl_jax.population.layout import EngineSettings, iteration_count
+from farl_jax.population.planning import plan_populations, settings_for_run
 
 
 def planned(learners, steps, settings, task="ant", physics="native"):
     lanes = [Lane(Design(RAW_OBSERVATION, "reward", learner), 0) for learner in learners]
-    return populations(load_task(task, physics=physics), lanes, steps, lambda source: None, settings)
+    return plan_populations(load_task(task, physics=physics), lanes, steps, lambda source: None, settings)
 
 
 def test_a_wave_is_one_population_unless_its_environments_differ_or_memory_is_short(monkeypatch):
@@ -50,9 +50,9 @@ def test_more_is_compiled_together_where_the_hosts_calls_would_outlast_the_compi
 
 def test_a_run_reserves_its_largest_wave_but_a_cpu_takes_a_far_larger_one_in_turns():
     task, waves = load_task("cartpole"), [(200, PPO()), (6, SAC()), (3, SAC(envs=32))]
-    assert reserve(task, waves, "parallel") == EngineSettings("parallel", {8: 200, 32: 3}, 64)
-    assert reserve(task, waves, "serial").capacity == {8: 32, 32: 3}
-    assert reserve(task, waves[:1], "serial").capacity == {8: 200}
+    assert settings_for_run(task, waves, "parallel") == EngineSettings("parallel", {8: 200, 32: 3}, 64)
+    assert settings_for_run(task, waves, "serial").capacity == {8: 32, 32: 3}
+    assert settings_for_run(task, waves[:1], "serial").capacity == {8: 200}
 
 
 def test_the_gpu_budget_has_one_physics_shape_and_at_most_10_000_sequential_steps_on_ant():
@@ -64,7 +64,9 @@ def test_the_gpu_budget_has_one_physics_shape_and_at_most_10_000_sequential_step
     ]
     assert sum(wave.steps * wave.designs * wave.seeds for wave in waves) == budget.steps  # so it climbs once
     assert {learner.envs for _, learner in largest_waves(waves, learners)} == {256}
-    longest = [max(iterations(own, w.steps) * own.rollout for _, own in largest_waves([w], learners)) for w in waves]
+    longest = [
+        max(iteration_count(own, w.steps) * own.rollout for _, own in largest_waves([w], learners)) for w in waves
+    ]
     assert max(budget.held_out_episodes, *(rung.episodes for rung in budget.rungs)) <= 256  # so each takes one round
     assert sum(longest) + (len(waves) + 1) * task.definition.horizon <= 10_000
 

@@ -238,8 +238,8 @@ def test_limits_kill_a_program_and_the_next_one_still_passes(monkeypatch):
     monkeypatch.setattr(checker_module, "_GRACE", 1.0)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
     task = load_task("cartpole")
-    with Checker.on(task.interface, random_rollouts(task, 0, 16)) as checker:
-        with pytest.raises(ProgramError, match="line 1: the program passed the time limit of 3 seconds"):
+    with Checker.from_probe(task.interface, random_rollouts(task, 0, 16)) as checker:
+        with pytest.raises(ProgramError, match="line 1: the program exceeded the time limit of 3 seconds"):
             checker.check("while True: abs(1)")
         with pytest.raises(ProgramError, match="time limit"):  # one call into C, which no alarm interrupts
             checker.check("x = sum(range(10**12))")

@@ -22,7 +22,7 @@ def ask():
 
     def request(task, operator="fresh", count=1, parents=(), seed=0, hint="", lessons=()):
         description = TaskDescription.of(load_task(task), hint)
-        evidence = Evidence(description, Episodes.public(probe(task)), [], list(parents), lessons=list(lessons))
+        evidence = Evidence(description, Episodes.from_rollouts(probe(task)), [], list(parents), lessons=list(lessons))
         return Request(operator, count, evidence, (PPO(), SAC()), 1000, (seed,), tuple(parents))
 
     return request

@@ -13,7 +13,7 @@ from farl_jax.proposers.builtin import BuiltinProposer, observations, recipe, si
 from farl_jax.proposers.builtin.analysis import analyse
 from farl_jax.proposers.builtin.proposer import answer
 from farl_jax.proposers.checking import checked_design
-from farl_jax.proposers.request import Lesson, Proposal
+from farl_jax.proposers.request import Finding, Proposal
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.episodes import Transition
 
@@ -40,7 +40,7 @@ def test_stages_and_endings_are_found_from_whole_episode_labels(ask):
 def test_a_success_that_ends_its_episode_is_singled_out_from_one_example_late_in_a_long_probe(ask, monkeypatch):
     evidence = ask("doorkey").evidence
     failures, successes = (evidence.probe.where(evidence.probe.outcome == outcome) for outcome in (0, 1))
-    probe = Episodes.joined([failures, successes.first(1)])
+    probe = Episodes.concatenate([failures, successes.first(1)])
     monkeypatch.setattr("farl_jax.proposers.builtin.analysis._MAX_STEPS", 20_000)
     assert not probe.first(20_000).outcome.any() and probe.outcome.sum() == 1
     found = analyse(dataclasses.replace(evidence, probe=probe)).milestones["exit"][0].signal
@@ -151,7 +151,7 @@ def test_a_subset_keeps_the_field_that_drives_the_outcome(ask, checker):
 @pytest.mark.parametrize(("state", "least", "most"), [("supported", 3, 8), ("falsified", 0, 0)])
 def test_fresh_designs_take_up_what_was_supported(ask, state, least, most):
     found = hypothesis("hyperparameters", {"learner": PPO(epochs=7)}, state=state)
-    proposals = answer(ask("cartpole", count=16, lessons=[Lesson(found, False)]))
+    proposals = answer(ask("cartpole", count=16, lessons=[Finding(found, False)]))
     assert least <= sum(proposal.hyperparameters.get("epochs") == 7 for proposal in proposals) <= most
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from farl_jax import load_task
 from farl_jax.proposers.builtin.analysis import Approach
-from farl_jax.proposers.builtin.relations import chains, without_echoes
+from farl_jax.proposers.builtin.relations import chains, without_delayed_copies
 from farl_jax.proposers.builtin.rewards import chain_terms
 from farl_jax.proposers.builtin.signals import Signal
 from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsive
@@ -63,7 +63,7 @@ def test_chains_run_from_the_driven_point_over_the_moved_one_to_the_fixed_one():
     def found():
         vectors = np.hstack([np.ones((51, 3)), mover[1:], thing, mover[:-1]])
         episodes = Episodes(vectors[:-1], np.zeros((50, 1)), vectors[1:], np.array([50]), np.zeros(1), np.zeros((1, 0)))
-        return [(a.name, b.name) for a, b in chains(without_echoes(interface, episodes), episodes, episodes)]
+        return [(a.name, b.name) for a, b in chains(without_delayed_copies(interface, episodes), episodes, episodes)]
 
     assert found() == [("mover_to_place", "place_to_thing"), ("mover_to_thing", "thing_to_place")]
     thing[40:] += 1

@@ -29,7 +29,7 @@ def test_structured_designs_are_checked_counted_and_bought_once(monkeypatch, run
     config = bodies[0]["output_config"]
     assert config["effort"] == "low" and config["format"]["schema"]["required"] == ["designs"]
     assert run() == ([candidate], []) and len(bodies) == 1
-    assert ledger.spent() == (1200, pytest.approx((910 * 4 + 200 * 20) / 1e6))
+    assert ledger.llm_cost() == (1200, pytest.approx((910 * 4 + 200 * 20) / 1e6))
     assert bodies[0]["system"][0]["cache_control"] == {"type": "ephemeral", "ttl": "1h"}
 
 
@@ -90,7 +90,7 @@ def test_a_reply_that_stopped_early_is_paid_for_and_asked_for_again_a_bounded_nu
 ):
     bodies = serve(monkeypatch, lambda prompt: stream(designs(GOOD), reason))
     candidates, refusals = run()
-    assert (candidates, len(refusals), ledger.spent()[0]) == ([], 3, 3600)
+    assert (candidates, len(refusals), ledger.llm_cost()[0]) == ([], 3, 3600)
     assert reason in refusals[0].cause and reason in bodies[1]["messages"][0]["content"]
 
 
@@ -130,7 +130,7 @@ def test_a_design_that_breaks_the_schema_spoils_no_other(monkeypatch, run):
 
 def test_half_of_a_character_is_refused_before_it_reaches_the_ledger(monkeypatch, run):
     serve(monkeypatch, designs(GOOD + "# \ud83d"))
-    assert "half of a character" in run(repairs=0)[1][0].cause
+    assert "unpaired Unicode surrogate" in run(repairs=0)[1][0].cause
 
 
 def test_a_plain_request_takes_programs_and_a_rating_alone(monkeypatch, run):

@@ -7,8 +7,8 @@ from entries import entry, hypothesis
 
 from farl_jax.methods.farl.reports import report
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
-from farl_jax.proposers.prompting import MOST_PROMPT, inquiry_prompt, request_prompt, system_prompt
-from farl_jax.proposers.request import Lesson, Operator, Proposal, Repair
+from farl_jax.proposers.prompting import MAX_PROMPT_CHARACTERS, diagnosis_prompt, request_prompt, system_prompt
+from farl_jax.proposers.request import Finding, Operator, Proposal, Repair
 from farl_jax.runs.entries import Origin, Prediction, Refusal
 
 
@@ -24,7 +24,7 @@ def test_prompts_carry_fields_and_evidence_but_no_task_name(ask):
 
 def test_each_operator_has_its_own_instruction_and_a_plain_prompt_shows_its_parents_alone(ask):
     parent = entry(GOOD + "# ```", 500, [0.625], terms={"alive": 0.875})
-    request = dataclasses.replace(ask("cartpole", parents=[parent]), plain=True, fixed_solver=True)
+    request = dataclasses.replace(ask("cartpole", parents=[parent]), plain=True, fixed_learner=True)
     prompts = {request_prompt(dataclasses.replace(request, operator=name)) for name in get_args(Operator)}
     assert len(prompts) == 12
     for prompt in prompts:
@@ -43,7 +43,7 @@ def test_a_finding_names_the_hyperparameters_that_its_test_changed(ask):
     found = hypothesis(axis="hyperparameters")
     learner = dataclasses.replace(found.reference.learner, gamma=0.5)
     found = dataclasses.replace(found, treatment=dataclasses.replace(found.reference, learner=learner))
-    prompt = request_prompt(ask("cartpole", lessons=[Lesson(found, True)]))
+    prompt = request_prompt(ask("cartpole", lessons=[Finding(found, True)]))
     assert "A change of hyperparameters (gamma=0.5) to design" in prompt
 
 
@@ -54,15 +54,17 @@ def test_a_prompt_stays_within_its_size_however_long_the_run(ask, kind):
     design = dataclasses.replace(large.design, observation=source, weights=large.lanes[0].result.curve[0].terms)
     large = dataclasses.replace(large, design=design, origin=Origin("fresh", prediction=Prediction(*[text] * 8)))
     found = hypothesis(claim=text, prediction=text, kind=text)
-    request = ask("cartpole", "cross", 8, [large] * 500, lessons=[Lesson(found, True)] * 500)
+    request = ask("cartpole", "cross", 8, [large] * 500, lessons=[Finding(found, True)] * 500)
     request = dataclasses.replace(
         request, others=request.parents, failures=(Refusal(source, source),) * 500, observation=source
     )
     if kind == "inquiry":
         reports, others = (report(large, []),) * 3, (Suggestion("a", found.explanation, None),) * 500
         asked = (request.evidence, request.learners, ("learner",), 1, (0,), others)
-        prompt = inquiry_prompt(DiagnosisRequest("critic", 6, reports, *asked))
+        prompt = diagnosis_prompt(DiagnosisRequest("critic", 6, reports, *asked))
     else:
         repair = Repair(Proposal(source, source, source), source) if kind == "repair" else None
         prompt = request_prompt(dataclasses.replace(request, repair=repair))
-    assert MOST_PROMPT / 2 < len(prompt) < MOST_PROMPT - 5000 and "# Reply" in prompt  # room for the schema
+    assert (
+        MAX_PROMPT_CHARACTERS / 2 < len(prompt) < MAX_PROMPT_CHARACTERS - 5000 and "# Reply" in prompt
+    )  # room for the schema

@@ -50,7 +50,7 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_stops_with_nothing_lost(se
     server.answer = in_turn(fault, designs(GOOD), fault)
     with pytest.raises(RunError, match="run the same command again later"):
         propose(llm, 2, retries=1)
-    assert len(server.requests) == 4 and ledger.spent()[0] == 1200
+    assert len(server.requests) == 4 and ledger.llm_cost()[0] == 1200
     assert server.requests[1]["at"] - server.requests[0]["at"] >= (getattr(fault, "retry_after", 0) or 0)
     server.answer = in_turn(designs(GOOD))
     assert [found[0].reward for found in propose(llm, 2)] == [GOOD] * 2 and len(server.requests) == 5
@@ -115,7 +115,7 @@ def test_only_the_last_call_can_pass_a_limit(server, ledger, propose, llm, limit
     server.answer = in_turn(designs(GOOD))
     with pytest.raises(LimitReached, match=reason):
         propose(llm, 8, concurrency=8, **limit)
-    assert len(server.requests) == 2 and ledger.spent() == (2400, pytest.approx(0.016, rel=0.05))
+    assert len(server.requests) == 2 and ledger.llm_cost() == (2400, pytest.approx(0.016, rel=0.05))
 
 
 def test_a_bad_key_fails_before_anything_is_trained_or_written(server, llm, monkeypatch, tmp_path, capsys):

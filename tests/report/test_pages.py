@@ -17,12 +17,12 @@ from farl_jax.console.printing import say
 from farl_jax.designs.results import Checkpoint, LaneResult, Score
 from farl_jax.learners import PPO, SAC, TD3
 from farl_jax.report import film
-from farl_jax.report.charts import Series, banded, chart
+from farl_jax.report.charts import Series, chart, mean_and_range
 from farl_jax.report.lineage import change
 from farl_jax.report.pages import write_report
 from farl_jax.runs.entries import Call, Clip, LaneEntry, Origin, Refusal
 from farl_jax.runs.episodes import Episodes
-from farl_jax.runs.hypotheses import Comparison
+from farl_jax.runs.hypotheses import HypothesisTest
 from farl_jax.runs.ledger import open_ledger, read_ledger
 from farl_jax.tasks.interface import Box, Field, Interface
 
@@ -62,7 +62,7 @@ def made_up(folder, designs):
             rows = [
                 dataclasses.replace(made[i], origin=origins[i], steps=steps, lanes=own) for i, own in enumerate(lanes)
             ]
-            test = Comparison(wave, steps, (0,), (0.25,), (0.75,), "supported")
+            test = HypothesisTest(wave, steps, (0,), (0.25,), (0.75,), "supported")
             told = dict.fromkeys(("claim", "prediction", "falsifier"), HOSTILE * 5)
             found = [entries.hypothesis(state="supported", reference=e.design, **told) for e in rows]
             found = [dataclasses.replace(hypothesis, tests=(test,)) for hypothesis in found]
@@ -114,7 +114,7 @@ def test_text_stays_text_in_the_terminal(capsys):
 
 
 def test_a_chart_puts_values_where_its_axes_say_and_leaves_out_those_that_are_missing():
-    drawn = chart([banded("a", [0, 5, 10], [[0, None, 1], [0, np.nan, 3]])], "x")
+    drawn = chart([mean_and_range("a", [0, 5, 10], [[0, None, 1], [0, np.nan, 3]])], "x")
     x, y = ({text: place for place, text in ticks} for ticks in (drawn.x_ticks, drawn.y_ticks))
     assert drawn.shapes[0].line == f"{x['0']:g},{y['0']:g} {x['10']:g},{y['2']:g}"
     assert {f"{x['10']:g},{y[edge]:g}" for edge in "13"} <= set(drawn.shapes[0].band.split())

@@ -17,7 +17,7 @@ from farl_jax.learners import LEARNERS, PPO, learners_for
 from farl_jax.learners.normalization import RunningStatistics, normalize
 from farl_jax.population.policy import Policy
 from farl_jax.runs import network
-from farl_jax.runs.export import export_network
+from farl_jax.runs.numpy_export import export_network
 from farl_jax.tasks import Box, Discrete
 
 SPACES = [Box(("a", "b"), (-2.0, 0.0), (2.0, 1.0)), Discrete(("a", "b", "c"))]

@@ -8,7 +8,7 @@ from farl_jax import UserError
 from farl_jax.designs.design import Exploration, Novelty, Relay
 from farl_jax.learners import SAC
 from farl_jax.runs.entries import Candidate, Origin, Prediction, Refusal
-from farl_jax.runs.hypotheses import Comparison
+from farl_jax.runs.hypotheses import HypothesisTest
 from farl_jax.runs.ledger import open_ledger, read_ledger
 
 
@@ -27,7 +27,7 @@ def test_hypotheses_and_untrained_designs_come_back_in_their_latest_state(tmp_pa
     }
     first, second = hypothesis("relay", aids), hypothesis()
     tested = dataclasses.replace(
-        first, state="inconclusive", tests=(Comparison(1, 9, (0,), (1.0,), (None,), "inconclusive", "x"),)
+        first, state="inconclusive", tests=(HypothesisTest(1, 9, (0,), (1.0,), (None,), "inconclusive", "x"),)
     )
     banked = Candidate(first.treatment, Origin("fresh", (), "", Prediction("f"), {"gamma": (0.1, 0.2)}))
     with open_ledger(tmp_path / "a?b#c") as ledger:
@@ -44,7 +44,7 @@ def test_a_ledger_without_the_optional_tables_opens_whole(tmp_path):
     sqlite3.connect(tmp_path / "ledger.sqlite").executescript(drops)
     for opener in (read_ledger, open_ledger):
         with opener(tmp_path) as ledger:
-            assert (ledger.entries(), ledger.hypotheses(), ledger.sensed()) == (entries, [], None)
+            assert (ledger.entries(), ledger.hypotheses(), ledger.sensing_episodes()) == (entries, [], None)
 
 
 def test_a_wave_that_fails_half_way_leaves_nothing(tmp_path):

@@ -21,7 +21,7 @@ from farl_jax.skills import adaptation, bottlenecks, rounds
 from farl_jax.skills.execution import rows_of
 from farl_jax.skills.handoff import write_bottleneck
 from farl_jax.skills.loading import load_benchmark
-from farl_jax.skills.storage import BACKBONE, load_arrays, load_backbone
+from farl_jax.skills.storage import BACKBONE_FILE, load_arrays, load_backbone
 from farl_jax.tasks.rollouts import random_rollouts
 
 BUDGET = {
@@ -70,8 +70,8 @@ def test_a_round_finds_the_bottleneck_and_trains_it_away(done):
 def test_the_backbone_and_the_other_families_do_not_change_by_a_bit(done, tmp_path):
     out, result, (_, frozen, *_) = done
     assert evolve(tmp_path, "rounds=0")["rounds"] == result["rounds"][:1]
-    assert (out / BACKBONE).read_bytes() == (tmp_path / BACKBONE).read_bytes()
-    assert same(frozen.weights, load_backbone(tmp_path / BACKBONE).pretrained.frozen.weights)
+    assert (out / BACKBONE_FILE).read_bytes() == (tmp_path / BACKBONE_FILE).read_bytes()
+    assert same(frozen.weights, load_backbone(tmp_path / BACKBONE_FILE).pretrained.frozen.weights)
     before, after = farl_jax.load_skills(tmp_path), farl_jax.load_skills(out)
     for obs in np.random.default_rng(0).integers(0, 3, (8, 4)):
         assert [before(task, obs) == after(task, obs) for task in (FLAG, BELL)] == [True, True]

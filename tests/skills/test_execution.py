@@ -12,7 +12,7 @@ from farl_jax.skills.audit import solved, stages_reached
 from farl_jax.skills.backbones import SmallBackbone
 from farl_jax.skills.execution import Executor, rows_of
 from farl_jax.skills.loading import load_benchmark
-from farl_jax.skills.policy import Frozen
+from farl_jax.skills.policy import FrozenBackbone
 from farl_jax.tasks.observation import Observation
 
 KEY = jax.random.key(0)
@@ -46,7 +46,7 @@ def table(request):
     definition = benchmark.definition
     stages = [definition.instructions.index(stage) for stage in definition.composites[1].stages]
     backbone = Demonstrators(tuple(definition.atomics[i] for i in stages), definition.fields)
-    executor = Executor(benchmark.env, Frozen(backbone, {}, np.arange(3)), 3, 2)
+    executor = Executor(benchmark.env, FrozenBackbone(backbone, {}, np.arange(3)), 3, 2)
 
     def run(plan, starts=None, sureness=3.0):
         starts = starts or executor.fresh_starts(KEY, 2)

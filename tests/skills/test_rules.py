@@ -9,13 +9,13 @@ import pytest
 from farl_jax import UserError
 from farl_jax.skills import Composite
 from farl_jax.skills.audit import stages_reached
-from farl_jax.skills.bottlenecks import chosen_stage, first_failures, mixture
+from farl_jax.skills.bottlenecks import chosen_stage, first_failures, task_probabilities
 from farl_jax.skills.builder import plan_by_words, route_by_words
 from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.execution import Execution
 from farl_jax.skills.induction import induced_predicate
 from farl_jax.skills.loading import load_benchmark
-from farl_jax.skills.registry import best_gain
+from farl_jax.skills.registry import best_checkpoint
 from farl_jax.tasks import Field
 
 
@@ -34,12 +34,12 @@ def test_the_bottleneck_has_the_most_failures_and_its_controls_choose_among_the_
 
 
 def test_a_task_is_drawn_by_the_root_of_its_states_and_half_as_often_each_round():
-    np.testing.assert_allclose(mixture([100, 25, 16], [0, 1, 2]), np.array([10, 2.5, 1]) / 13.5)
+    np.testing.assert_allclose(task_probabilities([100, 25, 16], [0, 1, 2]), np.array([10, 2.5, 1]) / 13.5)
 
 
 @pytest.mark.parametrize("curve, best", [([0.4, 0.7, 0.7, 0.6], 1), ([0.5, 0.5], None), ([0.1, 0.4], None)])
 def test_only_a_gain_above_zero_is_registered(curve, best):
-    assert best_gain(0.5, curve) == best
+    assert best_checkpoint(0.5, curve) == best
 
 
 def test_stages_count_only_in_their_order_and_within_the_episode():
@@ -75,9 +75,9 @@ def test_a_predicate_is_induced_from_the_named_things_and_rules_out_letting_go_e
     sink, away = rng.integers(-5, 5, (2, 300, 2))
     finished, away = np.arange(300) < 100, np.where(away == 0, 1, away)
     obs = np.column_stack([sink + away * ~finished[:, None], sink, ~finished, finished]).astype(np.float32)
-    wandering = np.column_stack([sink + away, sink, np.zeros((300, 2))])
+    random_obs = np.column_stack([sink + away, sink, np.zeros((300, 2))])
     instructions = ["put the cup in the sink", "take the pan"]
-    source = induced_predicate(instructions[0], instructions, fields, Frames(0, obs, 0, finished, 0), wandering)
+    source = induced_predicate(instructions[0], instructions, fields, Frames(0, obs, 0, finished, 0), random_obs)
     assert "norm((obs.cup - obs.sink)) <" in source and "pan" not in source
 
 

@@ -28,7 +28,6 @@ def box(total="sum", **arguments):
     return build_task("box", "", task, "withheld", "native")
 
 
-@pytest.mark.long
 def test_the_guide_goes_from_a_model_to_a_finished_search(tmp_path, monkeypatch, capfd):
     """With one change: the policy is not shown the joints' velocities, which rewards may still read."""
     guide.files(tmp_path, guide.argument('reward_only=["shoulder_velocity", "elbow_velocity"]'))

@@ -15,7 +15,7 @@ from farl_jax.tasks import Discrete, Evaluator, Start, mujoco_task, solver
 from farl_jax.tasks.loading import build_task
 from farl_jax.tasks.mjx import MjxSimulator
 from farl_jax.tasks.native import NativeSimulator
-from farl_jax.tasks.solver import DEFAULT_COUNTS, LADDER, fit_solver
+from farl_jax.tasks.solver import CANDIDATE_COUNTS, DEFAULT_COUNTS, fit_solver
 from farl_jax.tasks.warp import WarpSimulator
 
 ASSETS = Path(gymnasium.__file__).parent / "envs/mujoco/assets"
@@ -77,7 +77,7 @@ def test_a_slower_solver_gets_more_iterations_and_always_the_same():
 
 def test_a_task_with_its_own_control_is_fitted_with_its_own_actions():
     dynamics = ball(control=lambda sim, action: {"ctrl": jnp.array([action - 0.5, -sim.qvel[1]])})
-    assert fit_solver(dynamics, Discrete(("left", "right"))) in LADDER
+    assert fit_solver(dynamics, Discrete(("left", "right"))) in CANDIDATE_COUNTS
     assert fit_solver(dynamics) == DEFAULT_COUNTS
 
 
@@ -134,4 +134,4 @@ def test_fitted_counts_are_as_accurate_on_mjx_as_the_defaults(name, worlds):
     simulators = [MjxSimulator(task.dynamics), MjxSimulator(task.dynamics, solver_counts=DEFAULT_COUNTS)]
     fitted, full = (np.percentile(errors, [50, 95, 100]) for errors in velocity_errors(task, simulators, worlds))
     print(f"\n{name}: {simulators[0].solver_counts}; median, 95th percentile and worst {fitted}; at 100 and 50 {full}")
-    assert simulators[0].solver_counts in LADDER and (fitted <= 1.1 * full + solver.TOLERANCE).all()
+    assert simulators[0].solver_counts in CANDIDATE_COUNTS and (fitted <= 1.1 * full + solver.TOLERANCE).all()

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from farl_jax.runs.entries import Candidate
 
 Kind = Literal["observation", "reward"]
-# A pool with fewer than MINIMUM_POOL active components is filled up with at most MOST_REVIVED archived ones.
-MINIMUM_POOL = MOST_REVIVED = 2
+# A pool with fewer than MINIMUM_POOL active components is filled up with at most MAX_REVIVED archived ones.
+MINIMUM_POOL = MAX_REVIVED = 2
 
 
 class Component(NamedTuple):
@@ -46,5 +46,5 @@ def pool(bank: Sequence[Component], revive: bool) -> list[Component]:
     """Return the active components. With `revive`, the best archived ones fill the pool up to `MINIMUM_POOL`."""
     active = [component for component in bank if component.status == "active"]
     archived = [component._replace(status="revived") for component in bank if component.status == "archived"]
-    revived_count = min(MOST_REVIVED, max(0, MINIMUM_POOL - len(active))) if revive else 0
+    revived_count = min(MAX_REVIVED, max(0, MINIMUM_POOL - len(active))) if revive else 0
     return active + archived[:revived_count]

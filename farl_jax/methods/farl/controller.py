@@ -10,22 +10,28 @@ from typing import get_args
 
 from farl_jax.designs.design import RAW_OBSERVATION, Design
 from farl_jax.errors import UserError, unknown
-from farl_jax.learners import NETWORKS, with_network
+from farl_jax.learners import NETWORK_SIZES, with_network_size
 from farl_jax.methods.farl.frontier import relay_from, sources
 from farl_jax.methods.farl.learning_curves import is_farmed
 from farl_jax.methods.farl.planner import Planner
 from farl_jax.methods.farl.reports import report
-from farl_jax.methods.farl.scientific_memory import CONTROLLER_VIEW, STATE_WEIGHTS, by_priority, fallback_score, is_due
+from farl_jax.methods.farl.scientific_memory import (
+    CONTROLLER_FINDINGS,
+    STATE_WEIGHTS,
+    by_priority,
+    fallback_score,
+    is_due,
+)
 from farl_jax.methods.farl.verdicts import binding_fault
 from farl_jax.population.layout import static_signature
 from farl_jax.programs.contract import ProgramError
-from farl_jax.proposers.checking import check_metric, require
+from farl_jax.proposers.checking import check_metric, require_program
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Report, Role, Suggestion
 from farl_jax.runs.entries import Candidate, Entry, Origin, Refusal
 from farl_jax.runs.hypotheses import Axis, Hypothesis
-from farl_jax.runs.policies import has_source
+from farl_jax.runs.policies import has_relay_source
 
-_MOST_SUGGESTIONS = 6  # The limit per role, so that the suggestions fit in one LLM reply.
+_MAX_SUGGESTIONS = 6  # The limit per role, so that the suggestions fit in one LLM reply.
 
 
 def subjects(planner: Planner) -> list[Entry]:
@@ -34,10 +40,10 @@ def subjects(planner: Planner) -> list[Entry]:
     They are the best design on the rung below; one design there that farms its reward (see `is_farmed`), preferably the
     user's own; and the best design overall, if it trained for this rung's steps and so can be a reference.
     """
-    climbing = planner.climbing
-    farmed = sorted((entry for entry in climbing if is_farmed(entry)), key=lambda e: e.origin.operator != "start")
+    on_rung_below = planner.on_rung_below
+    farmed = sorted((entry for entry in on_rung_below if is_farmed(entry)), key=lambda e: e.origin.operator != "start")
     incumbent = [entry for entry in planner.best[:1] if entry.steps == planner.rung.steps]
-    return list({entry.design.id: entry for entry in climbing[:1] + farmed[:1] + incumbent}.values())
+    return list({entry.design.id: entry for entry in on_rung_below[:1] + farmed[:1] + incumbent}.values())
 
 
 def reserve_tests(planner: Planner) -> None:
@@ -50,7 +56,7 @@ def reserve_tests(planner: Planner) -> None:
         e.design.id: report(e, planner.best) if rich_evidence else Report(planner.shown(e)) for e in subjects(planner)
     }
     suggested = _suggested_hypotheses(planner, reports) if reports else []
-    remembered = [lesson.hypothesis for lesson in planner.evidence(CONTROLLER_VIEW).lessons]
+    remembered = [lesson.hypothesis for lesson in planner.evidence(CONTROLLER_FINDINGS).lessons]
     open_questions = sorted(
         (hypothesis for hypothesis in remembered if fallback_score(hypothesis)), key=fallback_score, reverse=True
     )
@@ -74,7 +80,7 @@ def _suggested_hypotheses(planner: Planner, reports: dict[str, Report]) -> list[
     as a refusal.
     """
     axes: tuple[Axis, ...] = get_args(Axis) if planner.setup.mechanisms.solver_search else ("observation", "reward")
-    count, evidence = min(_MOST_SUGGESTIONS, planner.rung.tests + 1), planner.evidence(CONTROLLER_VIEW)
+    count, evidence = min(_MAX_SUGGESTIONS, planner.rung.tests + 1), planner.evidence(CONTROLLER_FINDINGS)
 
     def request_for(role: Role, others: tuple[Suggestion, ...] = ()) -> DiagnosisRequest:
         arguments = (
@@ -111,11 +117,11 @@ def _bind_hypothesis(planner: Planner, suggestion: Suggestion, author: str, subj
     explanation.
     """
     explanation, reference = suggestion.explanation, subject.entry.design
-    check_metric(explanation.metric, planner.evidence(CONTROLLER_VIEW))
+    check_metric(explanation.metric, planner.evidence(CONTROLLER_FINDINGS))
     if explanation.axis == "relay":
         treatment = _with_relay(planner, subject, suggestion.readiness)
     elif passed := planner.proposer.check_and_repair(
-        [(suggestion.change, planner.request("mutate", 1, CONTROLLER_VIEW))], False
+        [(suggestion.change, planner.request("mutate", 1, CONTROLLER_FINDINGS))], False
     )[0]:
         fields = {"observation": ["observation"], "reward": ["reward", "weights"], "exploration": ["exploration"]}
         changes = {name: getattr(passed[0], name) for name in fields.get(explanation.axis, ["learner"])}
@@ -133,8 +139,8 @@ def _bind_hypothesis(planner: Planner, suggestion: Suggestion, author: str, subj
 def _with_relay(planner: Planner, subject: Report, readiness: str) -> Design:
     """Return the subject's design with a relay from the policy that most often reaches the relay's milestone."""
     if subject.relay_from is None:
-        raise UserError("its subject has no milestone from which a relay could start")
-    if len(require(planner.proposer.checker, readiness, "reward", "the readiness program").terms) != 1:
+        raise UserError("the design has no milestone at which a relay could hand over")
+    if len(require_program(planner.proposer.checker, readiness, "reward", "the readiness program").terms) != 1:
         raise UserError("the readiness program must have exactly one term")
     source = sources(planner.best, subject.relay_from, routine=False)[0]
     return dataclasses.replace(
@@ -151,7 +157,9 @@ def _can_run(planner: Planner, hypothesis: Hypothesis) -> bool:
     if not hypothesis.inherited:
         return True
     setup, arms = planner.setup, (hypothesis.reference, hypothesis.treatment)
-    shapes = {static_signature(with_network(learner, network)) for learner in setup.learners for network in NETWORKS}
+    shapes = {
+        static_signature(with_network_size(learner, network)) for learner in setup.learners for network in NETWORK_SIZES
+    }
     if hypothesis.conditions != setup.conditions or not setup.mechanisms.solver_search:
         return False
     try:
@@ -159,7 +167,7 @@ def _can_run(planner: Planner, hypothesis: Hypothesis) -> bool:
             setup.checker.check(source)
     except ProgramError:
         return False
-    return all(static_signature(arm.learner) in shapes and has_source(planner.folder, arm) for arm in arms)
+    return all(static_signature(arm.learner) in shapes and has_relay_source(planner.folder, arm) for arm in arms)
 
 
 def _add_test(planner: Planner, hypothesis: Hypothesis) -> bool:

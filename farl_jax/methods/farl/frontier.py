@@ -13,7 +13,7 @@ from typing import NamedTuple
 from farl_jax.designs.design import Relay
 from farl_jax.methods.farl.learning_curves import late_rate, milestones_of
 from farl_jax.runs.entries import Entry, LaneEntry
-from farl_jax.runs.policies import keep_source
+from farl_jax.runs.policies import save_relay_source
 
 RELIABLE = 0.9  # A design reaches a milestone reliably if it does so in this share of episodes.
 ROTATION = 4  # One relay in this many uses a source other than the best.
@@ -38,7 +38,7 @@ def frontier(entry: Entry) -> str | None:
     return next((name for name in milestones_of(entry) if mean_rate(entry, name) < RELIABLE), None)
 
 
-def relay_stage(entry: Entry, entries: Sequence[Entry]) -> str | None:
+def relay_milestone(entry: Entry, entries: Sequence[Entry]) -> str | None:
     """Return the milestone at which a relay should hand over to this design's learner, or None if there is none.
 
     It is the furthest milestone that a policy among `entries` reaches and whose successor the design does not reach
@@ -77,7 +77,7 @@ def sources(entries: Sequence[Entry], milestone: str, routine: bool) -> list[Sou
     return list(by_reward.values())
 
 
-def rotated(families: int, allocation: int) -> int:
+def source_rank(families: int, allocation: int) -> int:
     """Return the rank of the source to use for relay number `allocation`, when there are `families` sources.
 
     It is 0, the best source, except that every fourth relay cycles through the weaker ones.
@@ -93,5 +93,5 @@ def relay_from(source: Source, milestone: str, readiness: str, folder: Path) -> 
     """
     design = source.entry.design
     return Relay(
-        milestone, readiness, keep_source(folder, source.entry, source.lane), design.observation, design.learner
+        milestone, readiness, save_relay_source(folder, source.entry, source.lane), design.observation, design.learner
     )

@@ -1,7 +1,7 @@
 """Adds new designs to a wave, which is the FARL paper's co-design (B.2).
 
 They come from the proposer, from tuning by TPE, from repairs of failed learners, from the user and from an earlier run.
-`FarlStrategy.ask` calls `enter_starts`, `repair_learners` and `generate`.
+`FarlStrategy.ask` calls `add_initial_designs`, `repair_learners` and `generate`.
 """
 
 import dataclasses
@@ -13,17 +13,17 @@ import numpy as np
 from farl_jax.errors import UserError
 from farl_jax.learners import Learner
 from farl_jax.learners.settings import tunable_settings
-from farl_jax.methods.farl.frontier import frontier, relay_from, relay_stage, rotated, sources
+from farl_jax.methods.farl.frontier import frontier, relay_from, relay_milestone, source_rank, sources
 from farl_jax.methods.farl.learning_curves import learner_fault
 from farl_jax.methods.farl.planner import Planner
-from farl_jax.methods.farl.scientific_memory import GENERATOR_VIEW
-from farl_jax.methods.farl.tuning import tuned
+from farl_jax.methods.farl.scientific_memory import GENERATOR_FINDINGS
+from farl_jax.methods.farl.tuning import tune_design
 from farl_jax.methods.farl.verdicts import changed_axes
-from farl_jax.methods.generations.scheme import Assignment, grouped
+from farl_jax.methods.generations.scheme import Assignment, group_assignments
 from farl_jax.methods.r2e import dynamic_roles, role_assignments
 from farl_jax.population.layout import static_signature
 from farl_jax.proposers.checking import checked_design
-from farl_jax.proposers.proposer import LARGEST_REQUEST
+from farl_jax.proposers.proposer import MAX_DESIGNS_PER_REQUEST
 from farl_jax.proposers.request import OUTCOME, Operator, Proposal, Request
 from farl_jax.runs.entries import Candidate, Entry, Origin, Refusal
 from farl_jax.runs.hypotheses import Explanation, Hypothesis
@@ -45,7 +45,7 @@ _SLOT_USES = ("proposer", "tuning", "coverage", "proposer")
 _KEPT_IN_REPAIR = ("gamma", "episode_limit")  # The tunable hyperparameters that a repair does not reset.
 
 
-def operators(slots: int, parents: int) -> list[tuple[Operator, tuple[int, ...], int]]:
+def operator_requests(slots: int, parents: int) -> list[tuple[Operator, tuple[int, ...], int]]:
     """Divide the proposer's slots among `REVISIONS`, and return the requests as (operator, parents' ranks, count).
 
     `parents` is the number of designs that can be parents. A slot that needs more gets the operator `fresh`.
@@ -54,13 +54,13 @@ def operators(slots: int, parents: int) -> list[tuple[Operator, tuple[int, ...],
     fresh: tuple[Operator, tuple[int, ...]] = ("fresh", ())
     counts = Counter(revision if max(revision[1], default=-1) < parents else fresh for revision in revisions)
     return [
-        (operator, ranks, min(LARGEST_REQUEST, count - start))
+        (operator, ranks, min(MAX_DESIGNS_PER_REQUEST, count - start))
         for (operator, ranks), count in counts.items()
-        for start in range(0, count, LARGEST_REQUEST)
+        for start in range(0, count, MAX_DESIGNS_PER_REQUEST)
     ]
 
 
-def shares(slots: int, can_tune: bool) -> tuple[int, int]:
+def divide_slots(slots: int, can_tune: bool) -> tuple[int, int]:
     """Return how many of the free slots go to the proposer and how many to TPE. The rest are left for coverage."""
     counts = Counter(_SLOT_USES[slot % len(_SLOT_USES)] for slot in range(slots))
     return (counts["proposer"], counts["tuning"]) if can_tune else (counts["proposer"] + counts["tuning"], 0)
@@ -73,12 +73,14 @@ def generate(planner: Planner) -> None:
     """
     # The parents are the best designs on the rung below. If there are none, as on the lowest rung, they are the best
     # designs overall.
-    parents = planner.climbing or planner.best
-    proposer_slots, tuning_slots = shares(planner.slots.free, bool(parents) and planner.setup.mechanisms.solver_search)
+    parents = planner.on_rung_below or planner.best
+    proposer_slots, tuning_slots = divide_slots(
+        planner.slots.free, bool(parents) and planner.setup.mechanisms.solver_search
+    )
     if tuning_slots:
         best, milestone = parents[0], frontier(parents[0])
         origin = dataclasses.replace(best.origin, operator="tune", parents=(best.design.id,), rationale="drawn by TPE")
-        for design in tuned(
+        for design in tune_design(
             best, planner.entries, milestone is not None and best.score <= 0, planner.wave, tuning_slots
         ):
             planner.offer(Candidate(design, origin), "tuning")
@@ -97,10 +99,10 @@ def _assignments(planner: Planner, parents: list[Entry], slots: int) -> list[tup
     """
     if planner.setup.mechanisms.r2e_roles:
         height, rng = len(planner.setup.budget.rungs), np.random.default_rng(planner.next_seed())
-        return grouped(
+        return group_assignments(
             role_assignments(dynamic_roles(slots, planner.wave % height + 1, height), parents[:_ELITES], rng)
         )
-    requests = operators(slots, len(parents))
+    requests = operator_requests(slots, len(parents))
     return [
         (Assignment(operator, tuple(parents[rank] for rank in ranks)), count) for operator, ranks, count in requests
     ]
@@ -109,11 +111,11 @@ def _assignments(planner: Planner, parents: list[Entry], slots: int) -> list[tup
 def _request(planner: Planner, assignment: Assignment, count: int) -> Request:
     learners = _offered_learners(planner, [parent.design.learner for parent in assignment.parents])
     return dataclasses.replace(
-        planner.request(assignment.operator, count, GENERATOR_VIEW, assignment.parents), learners=learners
+        planner.request(assignment.operator, count, GENERATOR_FINDINGS, assignment.parents), learners=learners
     )
 
 
-def enter_starts(planner: Planner) -> None:
+def add_initial_designs(planner: Planner) -> None:
     """Add the user's programs to the first wave, and then the designs and hypotheses of an earlier run.
 
     The proposer writes a reward for each user's program that has only an observation. All inherited designs that pass
@@ -129,7 +131,7 @@ def enter_starts(planner: Planner) -> None:
     ]
     for candidate in itertools.chain(*planner.proposer.propose(requests)):
         planner.offer(candidate, "control")
-    slots_left, request = -(-planner.slots.free // 4), planner.request("fresh", 1, GENERATOR_VIEW)
+    slots_left, request = -(-planner.slots.free // 4), planner.request("fresh", 1, GENERATOR_FINDINGS)
     for earlier, origin in setup.inheritance.designs:
         proposal = dataclasses.replace(Proposal.of(earlier, setup.learners), prediction=origin.prediction)
         if proposal.learner not in [learner.name for learner in setup.learners]:
@@ -187,9 +189,11 @@ def _assisted(planner: Planner, candidate: Candidate) -> Candidate:
     source policy.
     """
     milestone = (
-        relay_stage(planner.best[0], planner.best) if planner.best and planner.setup.mechanisms.solver_search else None
+        relay_milestone(planner.best[0], planner.best)
+        if planner.best and planner.setup.mechanisms.solver_search
+        else None
     )
-    findings = (hypothesis for hypothesis, same_task in planner.evidence(GENERATOR_VIEW).lessons if same_task)
+    findings = (hypothesis for hypothesis, same_task in planner.evidence(GENERATOR_FINDINGS).lessons if same_task)
     relays = (
         hypothesis.treatment.relay
         for hypothesis in findings
@@ -200,7 +204,7 @@ def _assisted(planner: Planner, candidate: Candidate) -> Candidate:
         return candidate
     earlier_relays = sum(design.relay is not None for design, _ in planner.bank.values())
     relay = relay_from(
-        qualified[rotated(len(qualified), earlier_relays)], supported.milestone, supported.readiness, planner.folder
+        qualified[source_rank(len(qualified), earlier_relays)], supported.milestone, supported.readiness, planner.folder
     )
     return candidate._replace(design=dataclasses.replace(candidate.design, relay=relay))
 

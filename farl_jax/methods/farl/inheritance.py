@@ -9,7 +9,7 @@ from farl_jax.runs.entries import Candidate, leaders
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import read_ledger
 
-_MOST_DESIGNS = 32  # The number is limited because each design must be checked again on this task.
+_MAX_DESIGNS = 32  # The number is limited because each design must be checked again on this task.
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ def read_inheritance(folder: Path, access: str) -> Inheritance:
         if (earlier_access := ledger.metadata("settings")["access"]) != access:
             raise UserError(
                 f"memory={folder} was made with access={earlier_access}, and this search has access={access}; "
-                "what one setting may see must not pass into the other"
+                "use an earlier run with the same access, so that nothing withheld can leak"
             )
-        designs = [entry.candidate for entry in leaders(ledger.entries())[:_MOST_DESIGNS]]
+        designs = [entry.candidate for entry in leaders(ledger.entries())[:_MAX_DESIGNS]]
         return Inheritance(
             designs, [dataclasses.replace(hypothesis, inherited=True) for hypothesis in ledger.hypotheses()]
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from farl_jax.errors import UserError
 from farl_jax.methods.farl.controller import reserve_tests
-from farl_jax.methods.farl.generation import enter_starts, generate, repair_learners
+from farl_jax.methods.farl.generation import add_initial_designs, generate, repair_learners
 from farl_jax.methods.farl.inheritance import Inheritance, read_inheritance
 from farl_jax.methods.farl.learning_curves import learner_fault
 from farl_jax.methods.farl.planner import FarlSetup, Mechanisms, Planner
@@ -16,8 +16,8 @@ from farl_jax.methods.farl.recombination import cover
 from farl_jax.methods.farl.retention import retained, top_third
 from farl_jax.methods.farl.scientific_memory import is_due
 from farl_jax.methods.farl.sensing import run_sensing
-from farl_jax.methods.farl.verdicts import judged
-from farl_jax.methods.forecast import Forecast, of_ladder
+from farl_jax.methods.farl.verdicts import record_test
+from farl_jax.methods.forecast import Forecast, forecast_ladder
 from farl_jax.methods.loop import HostLoop
 from farl_jax.methods.method import Capabilities, Strategy
 from farl_jax.methods.plan import RECORDED_EPISODES, Plan, RunProgress
@@ -73,7 +73,7 @@ class FarlStrategy(Strategy):
     setup: FarlSetup
 
     def planned_waves(self) -> Forecast:
-        return of_ladder(self.setup)
+        return forecast_ladder(self.setup)
 
     def prepare(self, loop: HostLoop) -> None:
         run_sensing(self.setup, loop)
@@ -99,7 +99,7 @@ class FarlStrategy(Strategy):
         stored_designs, stored_hypotheses = set(planner.bank), set(planner.memory)
         promotions = _promotions(planner)
         if planner.wave == 0:
-            enter_starts(planner)
+            add_initial_designs(planner)
         # The leader gets its slot before any test does, and so does every design that passed a validity rung.
         _promote(planner, promotions if self.setup.ladder.follows_validity(planner.wave) else promotions[:1])
         if planner.rung.tests:
@@ -135,7 +135,7 @@ class FarlStrategy(Strategy):
                     arm in trained for arm in hypothesis.arms
                 )
                 if comparable and is_due(hypothesis, plan.steps, plan.seeds):
-                    changed[hypothesis.id] = judged(hypothesis, *(trained[arm] for arm in hypothesis.arms))
+                    changed[hypothesis.id] = record_test(hypothesis, *(trained[arm] for arm in hypothesis.arms))
         return list(changed.values())
 
 
@@ -145,7 +145,7 @@ def _promotions(planner: Planner) -> list[tuple[Entry, str]]:
         last_wave = [entry for entry in planner.entries if entry.wave == planner.wave - 1]
         return [(entry, "valid") for entry in last_wave if entry.status == "ok" and not learner_fault(entry)]
     if not planner.setup.mechanisms.diversity:
-        return top_third(planner.climbing)
+        return top_third(planner.on_rung_below)
     unsettled = [
         hypothesis for hypothesis in planner.memory.values() if hypothesis.state in ("inconclusive", "weakened")
     ]
@@ -155,7 +155,7 @@ def _promotions(planner: Planner) -> list[tuple[Entry, str]]:
     outcomes = [
         o for entry in planner.entries for result in entry.results if result.score for o in result.score.outcomes
     ]
-    return retained(planner.climbing, all(0 <= outcome <= 1 for outcome in outcomes), needed)
+    return retained(planner.on_rung_below, all(0 <= outcome <= 1 for outcome in outcomes), needed)
 
 
 def _promote(planner: Planner, promotions: list[tuple[Entry, str]]) -> None:

@@ -78,11 +78,13 @@ class Planner:
         already_trained = {entry.design.id for entry in self.entries if entry.steps == self.rung.steps}
         self.slots = WaveSlots(ladder.size(self.wave), setup.budget.populations, already_trained)
         self.proposer = proposer
-        self._evidence = Evidence(setup.description, Episodes.public(setup.probe), sensed=ledger.sensed())
+        self._evidence = Evidence(
+            setup.description, Episodes.from_rollouts(setup.probe), sensed=ledger.sensing_episodes()
+        )
         self._recent, self._evidence_cache, self._calls = ledger.episodes(EVIDENCE_WAVES), dict[int, Evidence](), 0
 
     @property
-    def climbing(self) -> list[Entry]:
+    def on_rung_below(self) -> list[Entry]:
         """The entries of `best` that have reached the rung below this one, best first. The lowest rung has none.
 
         Without the `diversity` mechanism, only the previous wave's entries count.
@@ -127,7 +129,7 @@ class Planner:
             self.next_seed(),
             shown_parents,
         )
-        return Request(*arguments, fixed_solver=not mechanisms.solver_search, diverse=mechanisms.diversity)
+        return Request(*arguments, fixed_learner=not mechanisms.solver_search, diverse=mechanisms.diversity)
 
     def offer(self, candidate: Candidate, purpose: str) -> bool:
         """Add a design to the bank, and to the wave if there is room. Return False if there was no room."""

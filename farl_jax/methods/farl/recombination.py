@@ -11,11 +11,11 @@ from typing import get_args
 import numpy as np
 
 from farl_jax.designs.design import RAW_OBSERVATION, Design, Exploration
-from farl_jax.learners import NETWORKS, Learner, Profile, network_of, profile_has_effect, with_network
+from farl_jax.learners import NETWORK_SIZES, Learner, Profile, network_size_of, profile_has_effect, with_network_size
 from farl_jax.methods.farl.bank import Component, Kind, components, pool
 from farl_jax.methods.farl.coverage import Key, Traits, keys, next_to_cover
 from farl_jax.methods.farl.planner import Planner
-from farl_jax.methods.farl.scientific_memory import GENERATOR_VIEW
+from farl_jax.methods.farl.scientific_memory import GENERATOR_FINDINGS
 from farl_jax.programs.source import program_id
 from farl_jax.proposers.checking import exploration_for, reward_size
 from farl_jax.runs.entries import Candidate, Origin
@@ -33,7 +33,7 @@ def traits(planner: Planner, candidate: Candidate) -> Traits:
     template = next(learner for learner in setup.learners if learner.name == design.learner.name)
     observation, reward = program_id(design.observation), program_id(design.reward)
     family = origin.prediction.family if origin.prediction else reward
-    network = network_of(design.learner, template)
+    network = network_size_of(design.learner, template)
     return Traits(template.name, view, family, design.exploration.profile, network, observation, reward)
 
 
@@ -74,12 +74,14 @@ def _fill(planner: Planner, options: list[Candidate]) -> None:
             else int(rng.integers(len(options)))
         )
         option, covered, shape_count = options.pop(i), option_keys.pop(i), len(planner.slots.shapes)
-        if placed := planner.slots.has_room(option.design.learner) and planner.offer(option, "coverage"):
+        if placed := planner.slots.fits_shapes(option.design.learner) and planner.offer(option, "coverage"):
             counts.update(covered)
         # The wave may have reached its limit on learner shapes, so drop the options that no longer fit.
         if not placed or len(planner.slots.shapes) > shape_count:
-            has_room = {learner: planner.slots.has_room(learner) for learner in {o.design.learner for o in options}}
-            fitting = [j for j, other in enumerate(options) if has_room[other.design.learner]]
+            fits_shapes = {
+                learner: planner.slots.fits_shapes(learner) for learner in {o.design.learner for o in options}
+            }
+            fitting = [j for j, other in enumerate(options) if fits_shapes[other.design.learner]]
             options, option_keys = [options[j] for j in fitting], [option_keys[j] for j in fitting]
 
 
@@ -90,7 +92,7 @@ def _combinations(planner: Planner) -> list[Candidate]:
     left out.
     """
     setup, programs, options = planner.setup, pools(planner), []
-    evidence, steps = planner.evidence(GENERATOR_VIEW), planner.request("fresh", 0, GENERATOR_VIEW).steps
+    evidence, steps = planner.evidence(GENERATOR_FINDINGS), planner.request("fresh", 0, GENERATOR_FINDINGS).steps
     profiles = get_args(Profile) if setup.mechanisms.solver_search else ("native",)
     explorations = [exploration_for(profile, evidence, 1.0) for profile in profiles]
     for reward in programs["reward"]:
@@ -127,8 +129,10 @@ def _learner_options(planner: Planner, holder: Design) -> list[Learner]:
     original, options = holder.learner, []
     for template in planner.setup.learners:
         if template.name == original.name:
-            options += [dataclasses.replace(original, hidden=with_network(template, name).hidden) for name in NETWORKS]
+            options += [
+                dataclasses.replace(original, hidden=with_network_size(template, name).hidden) for name in NETWORK_SIZES
+            ]
         else:
             options.append(dataclasses.replace(template, gamma=original.gamma, episode_limit=original.episode_limit))
     options.sort(key=lambda learner: learner != original)
-    return [learner for learner in options if planner.slots.has_room(learner)]
+    return [learner for learner in options if planner.slots.fits_shapes(learner)]

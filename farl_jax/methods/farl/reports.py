@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from farl_jax.designs.results import Checkpoint, LaneResult
-from farl_jax.methods.farl.frontier import frontier, relay_stage
+from farl_jax.methods.farl.frontier import frontier, relay_milestone
 from farl_jax.methods.farl.learning_curves import (
     is_farmed,
     milestone_dynamics,
@@ -17,7 +17,7 @@ from farl_jax.methods.farl.learning_curves import (
     quarter_means,
     window_rates,
 )
-from farl_jax.proposers.diagnosis_request import Change, Report, Stage
+from farl_jax.proposers.diagnosis_request import EarlyAndLate, MilestoneRates, Report
 from farl_jax.proposers.direction import correlation
 from farl_jax.runs.entries import Entry
 
@@ -26,19 +26,19 @@ def report(entry: Entry, others: list[Entry]) -> Report:
     """Return the report on an entry, averaged over its seeds. A relay's source is looked for among the `others`."""
     results, last = entry.results, entry.results[0].curve[-1]
 
-    def change(read: Callable[[Checkpoint], float | None]) -> Change | None:
+    def change(read: Callable[[Checkpoint], float | None]) -> EarlyAndLate | None:
         curves = [[value for point in result.curve if (value := read(point)) is not None] for result in results]
         means = [quarter_means(values) for values in curves if values]
-        return Change(*np.mean(means, axis=0).tolist()) if means else None
+        return EarlyAndLate(*np.mean(means, axis=0).tolist()) if means else None
 
-    def change_of(group: str, name: str, factor: float = 1.0) -> Change:
+    def change_of(group: str, name: str, factor: float = 1.0) -> EarlyAndLate:
         early, late = change(lambda point: getattr(point, group).get(name)) or (0.0, 0.0)
-        return Change(factor * early, factor * late)
+        return EarlyAndLate(factor * early, factor * late)
 
-    def milestone_summary(name: str) -> Stage:
+    def milestone_summary(name: str) -> MilestoneRates:
         early, late, _ = np.mean([window_rates(result.curve, name) for result in results], axis=0).tolist()
         rate = float(np.mean([result.score.rate(name) for result in results if result.score]))
-        return Stage(rate, Change(early, late), milestone_dynamics(results, name))
+        return MilestoneRates(rate, EarlyAndLate(early, late), milestone_dynamics(results, name))
 
     pairs = np.array([(p.episode_return, p.outcome) for result in results for p in result.curve if p.episodes])
     return Report(
@@ -47,7 +47,7 @@ def report(entry: Entry, others: list[Entry]) -> Report:
         episode_return=change(lambda point: point.episode_return),
         stages={name: milestone_summary(name) for name in milestones_of(entry)},
         frontier=frontier(entry),
-        relay_from=relay_stage(entry, others),
+        relay_from=relay_milestone(entry, others),
         terms={name: change_of("terms", name, entry.design.weights.get(name, 1.0)) for name in last.terms},
         learner_metrics={name: change_of("learner_metrics", name) for name in last.learner_metrics},
         agreement=float(correlation(*pairs.T)) if len(pairs) > 2 else None,

@@ -25,7 +25,7 @@ from farl_jax.runs.entries import Entry
 _REASON_CYCLE = ("competitive", "competitive", "potential", "experimental")
 
 
-def band(scores: Sequence[float]) -> tuple[float, float]:
+def score_interval(scores: Sequence[float]) -> tuple[float, float]:
     """Return the interval of half a standard error on either side of the mean score.
 
     With fewer than three scores it runs from the mean to infinity, so that so few seeds cannot rule a design out.
@@ -41,15 +41,15 @@ def competitive(scores: Sequence[Sequence[float]], bounded: bool) -> list[bool]:
     """Tell for each design, given its score on each seed, whether it is competitive.
 
     On a `bounded` task, whose outcomes lie in [0, 1], any positive score is enough. Otherwise the upper end of the
-    design's `band` must reach the highest lower end of all designs.
+    design's `score_interval` must reach the highest lower end of all designs.
     """
     if bounded:
         return [max(seeds) > 1e-12 for seeds in scores]
-    bands = list(map(band, scores))
+    bands = list(map(score_interval, scores))
     return [upper >= max(lower for lower, _ in bands) for _, upper in bands]
 
 
-def followed_stage(entry: Entry) -> str | None:
+def tracked_milestone(entry: Entry) -> str | None:
     """Return the milestone that the design's prediction names, or else the furthest that it has reached, if any."""
     metric = entry.origin.prediction.metric if entry.origin.prediction else ""
     if metric.startswith(MILESTONE):
@@ -62,10 +62,10 @@ def potential(entry: Entry) -> tuple[float, ...] | None:
     """Return a sort key that is larger for a design with more learning potential, or None if it has no potential.
 
     It has potential if it does not farm its reward, and either its return is improving or it reaches its
-    `followed_stage` at a rate that has not stalled or collapsed. The key compares the furthest rising milestone first,
-    and then the gain in outcome.
+    `tracked_milestone` at a rate that has not stalled or collapsed. The key compares the furthest rising milestone
+    first, and then the gain in outcome.
     """
-    milestone, return_gain = followed_stage(entry), median_gain(entry, "episode_return")
+    milestone, return_gain = tracked_milestone(entry), median_gain(entry, "episode_return")
     progressing = (
         milestone is not None
         and any(late_rate(result, milestone) > 1e-6 for result in entry.results)
@@ -80,7 +80,7 @@ def potential(entry: Entry) -> tuple[float, ...] | None:
     return rising, median_gain(entry, "outcome") or 0.0, progressing, return_gain or 0.0
 
 
-def too_shallow(entry: Entry) -> bool:
+def needs_more_steps(entry: Entry) -> bool:
     """Tell whether the design has trained for fewer steps than its prediction says that it needs."""
     return bool(entry.origin.prediction and entry.steps < entry.origin.prediction.min_steps)
 
@@ -91,7 +91,7 @@ def retained(entries: list[Entry], bounded: bool, needed: Collection[str]) -> li
     Args:
         entries: Entries without a fault that trained for the same number of steps, best first.
         bounded: Whether every outcome so far lies in [0, 1].
-        needed: The ids of the designs that have experimental value. Those that are `too_shallow` have it too.
+        needed: The ids of the designs that have experimental value. Those that are `needs_more_steps` have it too.
     """
     is_competitive = competitive([entry.outcomes for entry in entries], bounded)
     potentials = {entry.design.id: value for entry in entries if (value := potential(entry))}
@@ -100,7 +100,7 @@ def retained(entries: list[Entry], bounded: bool, needed: Collection[str]) -> li
         "potential": sorted(
             (e for e in entries if e.design.id in potentials), key=lambda e: potentials[e.design.id], reverse=True
         ),
-        "experimental": [entry for entry in entries if entry.design.id in needed or too_shallow(entry)],
+        "experimental": [entry for entry in entries if entry.design.id in needed or needs_more_steps(entry)],
     }
     promoted: dict[str, tuple[Entry, str]] = {}
     for reason in _REASON_CYCLE * len(entries):

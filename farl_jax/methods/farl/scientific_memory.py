@@ -6,11 +6,11 @@ They decide which findings a proposer is shown, and in which order the controlle
 from collections.abc import Sequence
 
 from farl_jax.population.layout import static_signature
-from farl_jax.proposers.request import MILESTONE, Lesson
+from farl_jax.proposers.request import MILESTONE, Finding
 from farl_jax.runs.hypotheses import Conditions, Hypothesis, State
 
 # The number of findings that the proposer is shown when it diagnoses, and when it writes new designs.
-CONTROLLER_VIEW, GENERATOR_VIEW = 12, 16
+CONTROLLER_FINDINGS, GENERATOR_FINDINGS = 12, 16
 GOAL_BONUS = 100  # The extra priority of a test that aims at the frontier milestone.
 RETRIEVAL_ORDER: tuple[State, ...] = (
     "supported",
@@ -31,7 +31,7 @@ STATE_WEIGHTS: dict[State, float] = {
 }
 
 
-def retrieve(stored: Sequence[Hypothesis], conditions: Conditions, limit: int) -> list[Lesson]:
+def retrieve(stored: Sequence[Hypothesis], conditions: Conditions, limit: int) -> list[Finding]:
     """Return up to `limit` hypotheses that were formed under the same access setting, as findings for a proposer.
 
     `stored` is ordered oldest first. The result is ordered by `RETRIEVAL_ORDER`, and then newest first.
@@ -42,7 +42,7 @@ def retrieve(stored: Sequence[Hypothesis], conditions: Conditions, limit: int) -
         if hypothesis.conditions.access == conditions.access
     }
     ordered = sorted(latest.values(), key=lambda pair: (RETRIEVAL_ORDER.index(pair[1].state), -pair[0]))
-    return [Lesson(hypothesis, hypothesis.conditions.task == conditions.task) for _, hypothesis in ordered[:limit]]
+    return [Finding(hypothesis, hypothesis.conditions.task == conditions.task) for _, hypothesis in ordered[:limit]]
 
 
 def is_due(hypothesis: Hypothesis, steps: int, seeds: Sequence[int]) -> bool:

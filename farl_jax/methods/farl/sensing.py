@@ -33,7 +33,7 @@ FEWEST_CHUNKS = 3
 _TOLERANCE = 0.05
 
 
-class Summary(NamedTuple):
+class ChunkStatistics(NamedTuple):
     """The statistics after one chunk of the explorer's training, from which `is_stable` decides when to stop.
 
     Attributes:
@@ -66,7 +66,7 @@ class SensingSummary:
     stopped: Literal["stable", "limit", "fault"]
 
 
-def is_stable(summaries: list[Summary]) -> bool:
+def is_stable(summaries: list[ChunkStatistics]) -> bool:
     """Tell whether the last chunk changed the evidence so little that sensing can stop. It needs at least three chunks.
 
     The coordinates' ranges must have grown by at most 5% on average, the feedback must have changed by at most 5% (or
@@ -96,7 +96,9 @@ def run_sensing(setup: Setup, loop: HostLoop) -> None:
     if setup.budget.sensing.chunks:
         learner = setup.budget.learner("dqn" if isinstance(setup.description.interface.actions, Discrete) else "sac")
         loop.callback.on_status(f"sensing: a {learner.name.upper()} explorer gathers evidence")
-        lane = Lane(explorer(Evidence(setup.description, Episodes.public(setup.probe)), learner), *setup.seeds(1))
+        lane = Lane(
+            explorer(Evidence(setup.description, Episodes.from_rollouts(setup.probe)), learner), *setup.seeds(1)
+        )
         task = on_native_mujoco(loop.task)
         # If the explorer uses the search's physics engine, the same settings let it share the waves' compiled stages.
         engine = loop.settings if task is loop.task else EngineSettings(loop.settings.batching)
@@ -104,7 +106,7 @@ def run_sensing(setup: Setup, loop: HostLoop) -> None:
             task, lane, setup.budget.sensing, setup.checker.check, lambda _, seconds: loop.progress(0, seconds), engine
         )
         summary = asdict(record)
-    loop.ledger.set_sensed(episodes)
+    loop.ledger.set_sensing_episodes(episodes)
     loop.ledger.set_metadata("sensing", summary)
 
 
@@ -142,8 +144,8 @@ def sense(
         steps=(curve[-1].steps if curve else 0) + (scored[0].steps if scored else 0),
         stopped="fault" if scored is None else "stable" if is_stable(summaries) else "limit",
     )
-    return summary, Episodes.public(scored[1]) if scored else None
+    return summary, Episodes.from_rollouts(scored[1]) if scored else None
 
 
-def _summary(observations: np.ndarray, point: Checkpoint) -> Summary:
-    return Summary(np.ptp(observations, axis=0), sum(point.terms.values()), tuple(point.milestones.values()))
+def _summary(observations: np.ndarray, point: Checkpoint) -> ChunkStatistics:
+    return ChunkStatistics(np.ptp(observations, axis=0), sum(point.terms.values()), tuple(point.milestones.values()))

@@ -39,7 +39,7 @@ class WaveSlots:
         """Tell whether the design is in the wave, or has already trained for this wave's steps."""
         return design_id in self.candidates or design_id in self._done
 
-    def has_room(self, *learners: Learner) -> bool:
+    def fits_shapes(self, *learners: Learner) -> bool:
         """Tell whether these learners can join without exceeding the limit on shapes. It ignores `free`."""
         return len(self.shapes | set(map(static_signature, learners))) <= self._populations
 
@@ -49,7 +49,7 @@ class WaveSlots:
         A design that `holds` already reports takes no new slot, and keeps its purpose.
         """
         new = [(candidate, purpose) for candidate, purpose in additions if not self.holds(candidate.design.id)]
-        if len(new) > self.free or not self.has_room(*(candidate.design.learner for candidate, _ in new)):
+        if len(new) > self.free or not self.fits_shapes(*(candidate.design.learner for candidate, _ in new)):
             return False
         for candidate, purpose in new:
             self.candidates[candidate.design.id], self.purposes[candidate.design.id] = candidate, purpose

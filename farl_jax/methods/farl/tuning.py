@@ -1,7 +1,7 @@
 """Tunes a design's hyperparameters and reward term weights with Optuna's TPE (tree-structured Parzen estimator).
 
 This is the FARL paper's conditional training configuration (D.3). A recipe here is a design apart from its learner's
-hyperparameters and its term weights. `generation.generate` calls `tuned` for the best design.
+hyperparameters and its term weights. `generation.generate` calls `tune_design` for the best design.
 """
 
 import dataclasses
@@ -64,7 +64,7 @@ def same_recipe(a: Design, b: Design) -> bool:
     return a.learner.hidden == b.learner.hidden and dataclasses.replace(a, learner=b.learner, weights=b.weights) == b
 
 
-def tuned(best: Entry, history: Sequence[Entry], frontier_open: bool, iteration: int, count: int) -> list[Design]:
+def tune_design(best: Entry, history: Sequence[Entry], frontier_open: bool, iteration: int, count: int) -> list[Design]:
     """Return `count` variants of the best entry's design, with hyperparameters and term weights drawn by TPE.
 
     The study is rebuilt on each call from the entries in `history` that have the same kind of learner, the same

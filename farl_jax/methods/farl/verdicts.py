@@ -1,7 +1,7 @@
 """Checks that a hypothesis's test is valid, and gives its verdict (FARL paper, D.2 and D.4).
 
 A test compares two designs, its arms, on the same seeds: a reference, and a treatment that differs on one axis. The
-controller checks the arms before they train, and `FarlStrategy.tell` calls `judged` afterwards.
+controller checks the arms before they train, and `FarlStrategy.tell` calls `record_test` afterwards.
 """
 
 import dataclasses
@@ -13,9 +13,9 @@ from farl_jax.learners.settings import tunable_settings
 from farl_jax.methods.farl.learning_curves import learner_fault
 from farl_jax.proposers.request import MILESTONE, OUTCOME, TRAINING_OUTCOME
 from farl_jax.runs.entries import Entry
-from farl_jax.runs.hypotheses import Axis, Comparison, Explanation, Hypothesis, State, Verdict
+from farl_jax.runs.hypotheses import Axis, Explanation, Hypothesis, HypothesisTest, State, Verdict
 
-MOST_ATTEMPTS = 3  # A hypothesis that is still undecided after this many tests is exhausted.
+MAX_ATTEMPTS = 3  # A hypothesis that is still undecided after this many tests is exhausted.
 
 
 def verdict(reference: Sequence[float], treatment: Sequence[float]) -> Verdict:
@@ -40,7 +40,7 @@ def state_after(verdicts: Sequence[Verdict]) -> State:
     """
     decided = {verdict for verdict in verdicts if verdict != "inconclusive"}
     if len(decided) != 1:
-        return "exhausted" if len(verdicts) >= MOST_ATTEMPTS else "inconclusive"
+        return "exhausted" if len(verdicts) >= MAX_ATTEMPTS else "inconclusive"
     return "weakened" if decided == {"supported"} and verdicts[-1] != "supported" else decided.pop()
 
 
@@ -87,7 +87,7 @@ def execution_fault(reference: Entry, treatment: Entry) -> str | None:
         if entry.status != "ok":
             return f"the {name} failed ({entry.status})"
         if min(result.trained_steps for result in entry.results) < max(reference.steps, treatment.steps):
-            return f"the {name} did not train to the other's depth"
+            return f"the {name} trained for fewer steps than the other arm"
         if fault := learner_fault(entry):
             return f"in the {name}, {fault}"
         if entry.design.relay and not any(result.handoffs for result in entry.results):
@@ -106,7 +106,7 @@ def measure(result: LaneResult, metric: str) -> float | None:
     return result.score.rate(metric.removeprefix(MILESTONE))
 
 
-def judged(hypothesis: Hypothesis, reference: Entry, treatment: Entry) -> Hypothesis:
+def record_test(hypothesis: Hypothesis, reference: Entry, treatment: Entry) -> Hypothesis:
     """Return the hypothesis with this comparison added to its tests, and with its state updated.
 
     A comparison with a binding or execution fault is recorded as inconclusive.
@@ -119,7 +119,7 @@ def judged(hypothesis: Hypothesis, reference: Entry, treatment: Entry) -> Hypoth
     )
     new_verdict = "inconclusive" if fault else verdict(before, after)  # type: ignore[arg-type]
     wave, seeds = max(reference.wave, treatment.wave), tuple(lane.seed for lane in treatment.lanes)
-    tests = (*hypothesis.tests, Comparison(wave, treatment.steps, seeds, before, after, new_verdict, fault))
+    tests = (*hypothesis.tests, HypothesisTest(wave, treatment.steps, seeds, before, after, new_verdict, fault))
     return dataclasses.replace(hypothesis, tests=tests, state=state_after([test.verdict for test in tests]))
 
 

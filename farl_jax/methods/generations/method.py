@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from farl_jax.designs.design import RAW_OBSERVATION
-from farl_jax.methods.forecast import Forecast, of_schedule
+from farl_jax.methods.forecast import Forecast, forecast_schedule
 from farl_jax.methods.generations.schedule import Schedule
-from farl_jax.methods.generations.scheme import History, grouped
+from farl_jax.methods.generations.scheme import History, group_assignments
 from farl_jax.methods.method import Strategy
 from farl_jax.methods.plan import RECORDED_EPISODES, Plan, RunProgress, lane_seeds
 from farl_jax.methods.setup import EVIDENCE_WAVES
@@ -26,7 +26,7 @@ from farl_jax.runs.ledger import Ledger
 CONFIRMATION = "confirmation"
 
 
-class Position(NamedTuple):
+class SearchState(NamedTuple):
     """How far a generational search has come, as read from its ledger.
 
     Attributes:
@@ -38,7 +38,7 @@ class Position(NamedTuple):
     confirmations: list[Entry]
 
     @classmethod
-    def of(cls, ledger: Ledger) -> "Position":
+    def of(cls, ledger: Ledger) -> "SearchState":
         waves: list[list[Entry]] = [[] for _ in ledger.waves()]
         for entry in ledger.entries():
             waves[entry.wave].append(entry)
@@ -64,25 +64,25 @@ class GenerationalStrategy(Strategy):
     schedule: Schedule
 
     def planned_waves(self) -> Forecast:
-        return of_schedule(self.schedule, len(self.setup.controls))
+        return forecast_schedule(self.schedule, len(self.setup.controls))
 
     def resolved_settings(self) -> dict[str, Any]:
         return {"steps": self.schedule.confirmation.steps}
 
     def stop_reason(self, ledger: Ledger) -> str | None:
-        position = Position.of(ledger)
+        position = SearchState.of(ledger)
         if self._waves_left(position) or (position.winner and not position.confirmed):
             return None
         return "target" if self._on_target(position) else "budget"
 
     def progress(self, ledger: Ledger) -> RunProgress:
-        position, schedule = Position.of(ledger), self.schedule
+        position, schedule = SearchState.of(ledger), self.schedule
         waves_left, generations_done = self._waves_left(position), len(position.waves) // len(schedule.stages)
         steps = schedule.cost(generations_done - -waves_left // len(schedule.stages)) - schedule.cost(generations_done)
         return RunProgress(len(ledger.waves()) + waves_left + 1, steps + schedule.confirmation.cost)
 
     def ask(self, ledger: Ledger, proposer: CheckedProposer) -> Plan:
-        position, schedule, episodes = Position.of(ledger), self.schedule, self.setup.budget.baselines.episodes
+        position, schedule, episodes = SearchState.of(ledger), self.schedule, self.setup.budget.baselines.episodes
         if not self._waves_left(position):
             winner = position.winner
             assert winner
@@ -104,40 +104,40 @@ class GenerationalStrategy(Strategy):
 
     def champion(self, ledger: Ledger) -> Entry | None:
         """Return the winner's confirmation, or the winner itself if its confirmation is missing or failed."""
-        position = Position.of(ledger)
+        position = SearchState.of(ledger)
         return position.confirmed if position.confirmed and position.confirmed.status == "ok" else position.winner
 
-    def _on_target(self, position: Position) -> bool:
+    def _on_target(self, position: SearchState) -> bool:
         target, winner = self.setup.budget.target, position.winner
         return target is not None and winner is not None and winner.score >= target
 
-    def _waves_left(self, position: Position) -> int:
+    def _waves_left(self, position: SearchState) -> int:
         """Return the number of waves before the confirmation. At the target, only the current generation finishes."""
         stages = len(self.schedule.stages)
         if self._on_target(position):
             return -len(position.waves) % stages
         return max(0, stages * self.schedule.generations(len(position.confirmations)) - len(position.waves))
 
-    def _generation(self, ledger: Ledger, proposer: CheckedProposer, position: Position, plan: Plan) -> Plan:
+    def _generation(self, ledger: Ledger, proposer: CheckedProposer, position: SearchState, plan: Plan) -> Plan:
         """Return the plan with a new generation's designs. In the first generation, the user's programs come first."""
         setup, scheme, past = self.setup, self.schedule.scheme, self._history(position)
         wave, number = len(ledger.waves()), len(past.generations)
         assignments = scheme.assignments(past, scheme.size(number), np.random.default_rng([setup.seed, number]))
         starts = [Candidate(design, Origin("start")) for design in setup.controls if number == 0]
         slots = [(candidate, assignment.purpose) for candidate, assignment in zip(starts, assignments, strict=False)]
-        evidence = Evidence(setup.description, Episodes.public(setup.probe), ledger.episodes(EVIDENCE_WAVES))
-        groups = grouped(assignments[len(starts) :])
+        evidence = Evidence(setup.description, Episodes.from_rollouts(setup.probe), ledger.episodes(EVIDENCE_WAVES))
+        groups = group_assignments(assignments[len(starts) :])
         requests = [
             Request(
                 *(assignment.operator, count, evidence, setup.learners, self.schedule.confirmation.steps),
                 seed=(setup.seed, wave, i),
                 parents=assignment.parents,
-                observation=None if scheme.observes else RAW_OBSERVATION,
-                fixed_solver=True,
+                observation=None if scheme.writes_observations else RAW_OBSERVATION,
+                fixed_learner=True,
                 plain=True,
                 rated=scheme.rated,
                 others=assignment.others,
-                failures=tuple(ledger.refusals()[-2:]) if scheme.observes else (),
+                failures=tuple(ledger.refusals()[-2:]) if scheme.writes_observations else (),
             )
             for i, (assignment, count) in enumerate(groups)
         ]
@@ -149,7 +149,7 @@ class GenerationalStrategy(Strategy):
         candidates = [candidate for candidate, _ in slots]
         return dataclasses.replace(plan, candidates=candidates, purposes=purposes)
 
-    def _history(self, position: Position) -> History:
+    def _history(self, position: SearchState) -> History:
         """Group the finished waves into generations, keeping each design's last entry if it has no fault."""
         stages, setup = len(self.schedule.stages), self.setup
         generations = [

@@ -9,7 +9,7 @@ from farl_jax.methods.budget import Budget
 from farl_jax.methods.generations.scheme import Scheme
 
 
-class Stage(NamedTuple):
+class TrainingSize(NamedTuple):
     """The training that one design gets in one wave: `steps` per lane, on this many `seeds`."""
 
     steps: int
@@ -34,8 +34,8 @@ class Schedule:
     """
 
     scheme: Scheme
-    stages: tuple[Stage, ...]
-    confirmation: Stage
+    stages: tuple[TrainingSize, ...]
+    confirmation: TrainingSize
     limit: int
 
     def cost(self, generations: int) -> int:
@@ -69,8 +69,8 @@ def schedule_for(scheme: Scheme, budget: Budget, learner: Learner, graded: bool)
     share, seeds, confirmation_seeds = share * (not graded), min(seeds, budget.baselines.seeds), budget.baselines.seeds
 
     def schedule_with(iterations: int) -> Schedule:
-        short = [Stage(iteration_steps * max(1, int(share * iterations)), 1)] * (share > 0 and iterations > 1)
-        full = Stage(iteration_steps * iterations, seeds)
+        short = [TrainingSize(iteration_steps * max(1, int(share * iterations)), 1)] * (share > 0 and iterations > 1)
+        full = TrainingSize(iteration_steps * iterations, seeds)
         return Schedule(scheme, (*short, full), full._replace(seeds=confirmation_seeds), budget.steps)
 
     if scheme.steps:

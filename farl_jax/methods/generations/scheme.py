@@ -16,7 +16,7 @@ from farl_jax.errors import UserError
 from farl_jax.methods.budget import Baselines, Steps
 from farl_jax.methods.method import Capabilities, Strategy
 from farl_jax.methods.setup import Setup
-from farl_jax.proposers.proposer import LARGEST_REQUEST
+from farl_jax.proposers.proposer import MAX_DESIGNS_PER_REQUEST
 from farl_jax.proposers.request import Operator
 from farl_jax.runs.entries import Entry
 from farl_jax.runs.episodes import Episodes
@@ -94,7 +94,7 @@ class Scheme:
     first: Size | None = None
     steps: Steps | None = None
 
-    observes: ClassVar[bool] = False
+    writes_observations: ClassVar[bool] = False
     blind: ClassVar[bool] = False
     rated: ClassVar[bool] = False
     uniform: ClassVar[bool] = False
@@ -114,10 +114,10 @@ class Scheme:
             raise UserError("this method takes only `start` files that define a reward")
         if len(setup.controls) > self.size(0):
             raise UserError(
-                f"`start` has more files than the {self.size(0)} places of a generation; raise method.first"
+                f"`start` has more files than the {self.size(0)} slots of the first generation; raise method.first"
             )
         scheme = dataclasses.replace(self, steps=self.steps or setup.stored_settings.get("steps"))
-        graded = Episodes.public(setup.probe).graded
+        graded = Episodes.from_rollouts(setup.probe).graded
         return GenerationalStrategy(setup, schedule_for(scheme, setup.budget, setup.learners[0], graded))
 
     def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
@@ -147,12 +147,14 @@ class Scheme:
         return dataclasses.replace(self, candidates=candidates, population=population, first=first)
 
 
-def grouped(assignments: list[Assignment]) -> list[tuple[Assignment, int]]:
-    """Group equal assignments into requests, and return each with its count, which is at most `LARGEST_REQUEST`."""
+def group_assignments(assignments: list[Assignment]) -> list[tuple[Assignment, int]]:
+    """Group equal assignments into requests, and return each with its count, which is at most
+    `MAX_DESIGNS_PER_REQUEST`.
+    """
     groups: list[tuple[Assignment, int]] = []
     for assignment in assignments:
         for i, (other, count) in enumerate(groups):
-            if other == assignment and count < LARGEST_REQUEST:
+            if other == assignment and count < MAX_DESIGNS_PER_REQUEST:
                 groups[i] = assignment, count + 1
                 break
         else:

@@ -9,7 +9,7 @@ import numpy as np
 from farl_jax.proposers.builtin import signals
 from farl_jax.proposers.builtin.association import Ranked, early_endings, rank, rank_events
 from farl_jax.proposers.builtin.hints import hinted_fields
-from farl_jax.proposers.builtin.relations import chains, without_echoes
+from farl_jax.proposers.builtin.relations import chains, without_delayed_copies
 from farl_jax.proposers.builtin.signals import Feature, Signal
 from farl_jax.proposers.request import Evidence
 from farl_jax.runs.episodes import Episodes
@@ -89,10 +89,10 @@ def analyse(evidence: Evidence) -> Analysis:
     description = evidence.description
     probe = evidence.probe.first(_MAX_STEPS // 2)
     sensed = [evidence.sensed.first(_MAX_STEPS // 8)] if evidence.sensed else []
-    episodes = Episodes.joined([probe, *_later_successes(evidence.probe, probe), *sensed, *evidence.recent]).first(
+    episodes = Episodes.concatenate([probe, *_later_successes(evidence.probe, probe), *sensed, *evidence.recent]).first(
         _MAX_STEPS
     )
-    interface = without_echoes(description.interface, episodes)
+    interface = without_delayed_copies(description.interface, episodes)
     features = [f for f in signals.continuous_features(interface) if _varies(f, episodes)]
     graded, target = episodes.graded, episodes.progress
 

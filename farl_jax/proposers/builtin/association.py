@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from farl_jax.proposers.builtin.signals import Feature, Signal, gate, threshold
+from farl_jax.proposers.builtin.signals import Feature, Signal, conjunction, threshold
 from farl_jax.proposers.direction import correlation
 from farl_jax.runs.episodes import Episodes
 
@@ -91,7 +91,7 @@ def _beam_search(
         for signal, score in beam:
             narrowed = scores(np.flatnonzero(signal.values)) - _GATE_COST
             if narrowed[i := int(narrowed.round(6).argmax())] > score:
-                conjunctions.append(Ranked(gate(signal, events[i]), narrowed[i]))
+                conjunctions.append(Ranked(conjunction(signal, events[i]), narrowed[i]))
         results, beam = results + conjunctions, best(conjunctions)
     return [ranked for ranked in best(results) if ranked.correlation > 0]
 

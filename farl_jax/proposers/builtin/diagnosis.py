@@ -16,8 +16,8 @@ from farl_jax.learners import Profile, profile_has_effect
 from farl_jax.programs.contract import is_summed
 from farl_jax.proposers.builtin import observations, recipe, rewards, solvers
 from farl_jax.proposers.builtin.analysis import Analysis, analyse
-from farl_jax.proposers.builtin.lessons import carried_over, ruled_out
-from farl_jax.proposers.builtin.signals import number
+from farl_jax.proposers.builtin.lessons import apply_finding, ruled_out
+from farl_jax.proposers.builtin.signals import round_significant
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Report, Role, Suggestion
 from farl_jax.proposers.request import MILESTONE, OUTCOME, TRAINING_OUTCOME, Proposal
 from farl_jax.runs.hypotheses import Axis, Explanation
@@ -82,12 +82,14 @@ class Case:
     def scaled(self, factors: dict[str, float]) -> dict[str, float]:
         """Return the design's term weights, with the named ones multiplied by these factors."""
         weights = self.design.weights
-        return weights | {name: number(weights.get(name, 1.0) * factor) for name, factor in factors.items()}
+        return weights | {name: round_significant(weights.get(name, 1.0) * factor) for name, factor in factors.items()}
 
     def settings(self, **factors: float) -> dict[str, Any]:
         """Return the design's hyperparameters, with the named ones multiplied by these factors and capped at 1."""
         settings = self.unchanged.hyperparameters
-        return settings | {name: min(1.0, number(settings[name] * factor)) for name, factor in factors.items()}
+        return settings | {
+            name: min(1.0, round_significant(settings[name] * factor)) for name, factor in factors.items()
+        }
 
 
 def farmed_reward(case: Case) -> Suggestions:
@@ -196,7 +198,7 @@ def poor_representation(case: Case) -> Suggestions:
 def missing_incentive(case: Case) -> Suggestions:
     """Suggest adding a term for something that distinguishes better episodes and that the reward ignores."""
     if (terms := recipe.parse(case.design.reward)) and not case.report.farmed:
-        offers = rewards.offers(terms, case.analysis, case.inquiry.evidence.description.horizon, case.rng)
+        offers = rewards.candidate_terms(terms, case.analysis, case.inquiry.evidence.description.horizon, case.rng)
         if term := next(iter(offers), None):
             claim, reward = f"The reward lacks a term for {term.name}.", recipe.render([*terms, term])
             yield case.suggest(f"missing term ({term.name})", claim, "reward", 1.5, reward=reward)
@@ -205,12 +207,12 @@ def missing_incentive(case: Case) -> Suggestions:
 def earlier_findings(case: Case) -> Suggestions:
     """Suggest the changes that were supported on other designs, where they apply to this one."""
     for lesson in case.inquiry.evidence.lessons:
-        if changed := carried_over(case.unchanged, lesson):
+        if changed := apply_finding(case.unchanged, lesson):
             earlier, observed = lesson.hypothesis.explanation, f"{lesson.hypothesis.id} was supported on another design"
             yield case.suggest(earlier.kind, earlier.claim, earlier.axis, 3, observed, **vars(changed))
 
 
-def rival_accounts(case: Case) -> Suggestions:
+def rival_explanations(case: Case) -> Suggestions:
     """Suggest the opposite of adding to the reward or blaming the programs: drop a term, or change the learner."""
     magnitudes = {name: abs(mean) for name, mean in case.paid.items() if mean}
     if len(magnitudes) > 2:
@@ -223,7 +225,7 @@ def rival_accounts(case: Case) -> Suggestions:
         claim = f"The programs are sound, and {rivals[0].name} learns more from them."
         change: dict[str, Any] = {
             "learner": rivals[0].name,
-            "hyperparameters": solvers.shared(case.design.learner),
+            "hyperparameters": solvers.transferable_settings(case.design.learner),
             "network": "default",
         }
         value = 1.3 if blamed <= {"reward", "observation"} or case.report.entry.score <= 0 else 0.7
@@ -233,7 +235,7 @@ def rival_accounts(case: Case) -> Suggestions:
 RULES: dict[Role, tuple[Callable[[Case], Suggestions], ...]] = {
     "planner": (rare_practice, unseen_frontier, missing_incentive, poor_representation),
     "diagnosis": (farmed_reward, unsteady_policy, heavy_penalties, slow_learning),
-    "critic": (earlier_findings, rival_accounts),
+    "critic": (earlier_findings, rival_explanations),
 }
 
 

@@ -3,10 +3,10 @@
 import dataclasses
 
 from farl_jax.learners.settings import tunable_settings
-from farl_jax.proposers.request import Lesson, Proposal
+from farl_jax.proposers.request import Finding, Proposal
 
 
-def carried_over(proposal: Proposal, lesson: Lesson) -> Proposal | None:
+def apply_finding(proposal: Proposal, lesson: Finding) -> Proposal | None:
     """Return the proposal with the change of a supported hypothesis, or None if that does not apply or is not new.
 
     A change of program applies to the same program on the same task. A change of exploration or of hyperparameters
@@ -29,7 +29,7 @@ def carried_over(proposal: Proposal, lesson: Lesson) -> Proposal | None:
     return None if changed == proposal else changed
 
 
-def ruled_out(kind: str, learner: str, reward: str, lessons: list[Lesson]) -> bool:
+def ruled_out(kind: str, learner: str, reward: str, lessons: list[Finding]) -> bool:
     """Tell whether an explanation of this kind was falsified or exhausted for this task, learner and reward.
 
     A finding holds only under its own conditions, so the explanation stays open for another learner or reward.

@@ -13,8 +13,8 @@ from farl_jax.designs.design import RAW_OBSERVATION
 from farl_jax.programs.contract import is_summed
 from farl_jax.proposers.builtin import diagnosis, observations, recipe, rewards, solvers
 from farl_jax.proposers.builtin.analysis import analyse
-from farl_jax.proposers.builtin.lessons import carried_over
-from farl_jax.proposers.builtin.signals import number
+from farl_jax.proposers.builtin.lessons import apply_finding
+from farl_jax.proposers.builtin.signals import round_significant
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
 from farl_jax.proposers.request import Operator, Proposal, Repair, Request
 from farl_jax.runs.entries import Entry, Refusal
@@ -28,8 +28,8 @@ class BuiltinProposer:
     def propose(self, requests: Sequence[Request]) -> list[list[Proposal | Refusal]]:
         return [answer(request) for request in requests]
 
-    def diagnose(self, inquiries: Sequence[DiagnosisRequest]) -> list[list[Suggestion | Refusal]]:
-        return [list(diagnosis.diagnose(inquiry)) for inquiry in inquiries]
+    def diagnose(self, requests: Sequence[DiagnosisRequest]) -> list[list[Suggestion | Refusal]]:
+        return [list(diagnosis.diagnose(inquiry)) for inquiry in requests]
 
 
 def answer(request: Request) -> list[Proposal | Refusal]:
@@ -66,14 +66,14 @@ def _fresh(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
         reward=recipe.render(terms),
         learner=learner.name,
         observation=draw_observation(analysis, description.interface, rng) if draw_observation else RAW_OBSERVATION,
-        hyperparameters=solvers.drawn(learner, analysis, description.horizon, rng),
+        hyperparameters=solvers.draw_hyperparameters(learner, analysis, description.horizon, rng),
         rationale=f"drawn from the signals that go with the outcome, led by {terms[0].name}",
         exploration="novelty" if analysis.blind and rng.random() < 0.5 else "native",
     )
     for lesson in request.evidence.lessons:
         # Some designs are left without the lesson's change, so that they can show if it does not help here.
         if rng.random() < 0.7:
-            proposal = carried_over(proposal, lesson) or proposal
+            proposal = apply_finding(proposal, lesson) or proposal
     return proposal
 
 
@@ -160,7 +160,8 @@ def _rebalance(request: Request, slot: int, rng: np.random.Generator) -> Proposa
     return dataclasses.replace(
         _copy(parent, request),
         hyperparameters=solvers.perturbed(parent.design.learner, rng),
-        weights=weights | {name: number(weights.get(name, 1.0) * factor) for name, factor in factors.items()},
+        weights=weights
+        | {name: round_significant(weights.get(name, 1.0) * factor) for name, factor in factors.items()},
         rationale="the parent's terms reweighted, signs kept",
     )
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from farl_jax.proposers.builtin.signals import number
+from farl_jax.proposers.builtin.signals import round_significant
 
 _HEADER = '"""Written by the built-in proposer."""\n\nimport jax.numpy as jnp\n'
 # The next two fragments implement first-time bonuses. The episode memory records which events have already happened.
@@ -95,7 +95,7 @@ def _function(name: str, preamble: str, entries: dict[str, str]) -> str:
 
 def _expression(key: str, term: Term) -> str:
     """Return the source of a term's value, with parentheses around its code where they may be needed."""
-    weight = number(term.weight)
+    weight = round_significant(term.weight)
     if not term.code:
         return f"{weight}"
     if term.once:

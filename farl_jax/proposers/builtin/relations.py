@@ -30,7 +30,7 @@ class Chain(NamedTuple):
     carry: Feature | None
 
 
-def without_echoes(interface: Interface, episodes: Episodes) -> Interface:
+def without_delayed_copies(interface: Interface, episodes: Episodes) -> Interface:
     """Return the interface without the fields that only repeat an earlier field with a delay of one step."""
     pairs = itertools.combinations([field for field in interface.fields if not field.categories], 2)
     alike = ((a, b) for a, b in pairs if a.shape == b.shape)

@@ -48,7 +48,7 @@ def fresh(analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
     return terms or [Term("time", -unit)]
 
 
-def offers(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
+def candidate_terms(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
     """Draw terms that could be added to a reward, leaving out those that it already has."""
     unit, names = dense_unit(analysis, horizon), {term.name for term in terms}
     drawn = [
@@ -64,7 +64,7 @@ def offers(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> lis
 
 def mutated(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
     """Return the terms with one new term added, or with one dropped. The first term is never dropped."""
-    new = offers(terms, analysis, horizon, rng)
+    new = candidate_terms(terms, analysis, horizon, rng)
     if len(terms) > 1 and (not new or len(terms) >= 10 or rng.random() < 0.2):
         dropped = rng.integers(1, len(terms))
         return [term for i, term in enumerate(terms) if i != dropped]

@@ -59,7 +59,7 @@ class Signal:
     values: np.ndarray
 
 
-def number(value: float) -> float:
+def round_significant(value: float) -> float:
     """Round to three significant digits, so that the constant written in source is exactly the one computed with."""
     return float(f"{value:.3g}") + 0.0
 
@@ -134,7 +134,7 @@ def progress(feature: Feature, episodes: Episodes) -> Signal:
 
 def deviation(feature: Feature, centre: float, episodes: Episodes) -> Signal:
     """Return the signal that is a feature's squared deviation from `centre` after the step."""
-    code, centre = feature.code(AFTER), number(centre)
+    code, centre = feature.code(AFTER), round_significant(centre)
     shifted = f"({code} {'-' if centre > 0 else '+'} {abs(centre)})" if centre else code
     return Signal(f"{feature.name}_deviation", f"{shifted} ** 2", (feature.read(episodes.next_obs) - centre) ** 2)
 
@@ -145,19 +145,19 @@ def closeness(feature: Feature, probe: Episodes, episodes: Episodes) -> Signal:
     It is 1 at a distance of 0, and 1/2 at `scale`, which is the 5th percentile of the distance in the probe.
     """
     values = feature.read(episodes.next_obs)
-    scale = number(float(np.quantile(feature.read(probe.next_obs), 0.05))) or 1.0
+    scale = round_significant(float(np.quantile(feature.read(probe.next_obs), 0.05))) or 1.0
     code = f"1 / (1 + ({feature.code(AFTER)} / {scale}) ** 2)"
     return Signal(f"{feature.name}_closeness", code, 1 / (1 + (values / scale) ** 2))
 
 
 def threshold(feature: Feature, above: bool, limit: float, episodes: Episodes) -> Signal:
     """Return the event that a feature is above `limit` after the step, or below it if `above` is false."""
-    values, limit = feature.read(episodes.next_obs), number(limit)
+    values, limit = feature.read(episodes.next_obs), round_significant(limit)
     code = f"{feature.code(AFTER)} {'>' if above else '<'} {limit}"
     return Signal(f"{feature.name}_{'high' if above else 'low'}", code, values > limit if above else values < limit)
 
 
-def gate(a: Signal, b: Signal) -> Signal:
+def conjunction(a: Signal, b: Signal) -> Signal:
     """Return the event that both events happen in the same step."""
     first = a.code if a.code.startswith("(") else f"({a.code})"
     return Signal(f"{a.name}_and_{b.name}"[:60], f"{first} & ({b.code})", a.values & b.values)

@@ -22,7 +22,7 @@ def learner_for(slot: int, learners: tuple[Learner, ...]) -> Learner:
     return others[slot // 2 % len(others)] if others and slot % 2 else first
 
 
-def shared(learner: Learner) -> dict[str, Any]:
+def transferable_settings(learner: Learner) -> dict[str, Any]:
     """Return the hyperparameters that depend on the task and the reward, and so also suit another learner."""
     return {"gamma": learner.gamma, "episode_limit": learner.episode_limit}
 
@@ -65,7 +65,9 @@ def domain(template: Learner) -> dict[str, tuple[float, float]]:
     return {name: (low, high) for name, (low, high) in bounds.items() if low < high}
 
 
-def drawn(learner: Learner, analysis: Analysis, horizon: int, rng: np.random.Generator) -> dict[str, Any]:
+def draw_hyperparameters(
+    learner: Learner, analysis: Analysis, horizon: int, rng: np.random.Generator
+) -> dict[str, Any]:
     """Draw the hyperparameters of a fresh design.
 
     If the outcome is a sum over steps, an episode of a few discount horizons shows all that there is to learn. Most

@@ -34,6 +34,6 @@ def connect(name: Any, settings: LlmSettings, folder: Path, say: Callable[[str],
         return Claude(settings)
     if importlib.util.find_spec("openai") is None:
         raise UserError('llm=openai needs the package openai; in the checkout, run: pip install -e ".[openai]"')
-    from farl_jax.proposers.providers.compatible import Compatible
+    from farl_jax.proposers.providers.compatible import OpenAiCompatible
 
-    return Compatible(settings)
+    return OpenAiCompatible(settings)

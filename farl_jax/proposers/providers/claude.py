@@ -9,7 +9,7 @@ import anthropic
 import httpx2
 
 from farl_jax.errors import UserError
-from farl_jax.proposers.providers.provider import FINISHED, Question, Transient, failure, first_contact
+from farl_jax.proposers.providers.provider import FINISHED, Question, TransientError, classify_error, connection_check
 from farl_jax.proposers.providers.settings import LlmSettings
 from farl_jax.runs.entries import Call
 
@@ -24,7 +24,7 @@ class Claude:
 
     def __init__(self, settings: LlmSettings) -> None:
         self._settings = settings
-        with first_contact(settings.url), _translate_errors():
+        with connection_check(settings.url), _translate_errors():
             # `LlmClient` does the retrying. The SDK would not retry a dropped stream, and would obey a Retry-After of
             # any length.
             self._client = anthropic.Anthropic(base_url=settings.url, max_retries=0)
@@ -47,7 +47,7 @@ class Claude:
             ) as stream,
         ):
             if "message_stop" not in {event.type for event in stream}:
-                raise Transient("Anthropic's stream ended before the reply did")
+                raise TransientError("Anthropic's stream ended before the reply did")
             message = stream.get_final_message()
         usage, (input_price, output_price) = message.usage, settings.prices(model)
         cache_written, cache_read = usage.cache_creation_input_tokens or 0, usage.cache_read_input_tokens or 0
@@ -67,11 +67,11 @@ class Claude:
 
 @contextlib.contextmanager
 def _translate_errors() -> Iterator[None]:
-    """Turn the SDK's errors into `Transient` if a retry may help, and into `UserError` otherwise."""
+    """Turn the SDK's errors into `TransientError` if a retry may help, and into `UserError` otherwise."""
     try:
         yield
     except (anthropic.APIError, httpx2.TransportError) as error:
-        raise failure("Anthropic", error) from error
+        raise classify_error("Anthropic", error) from error
     except (TypeError, anthropic.CredentialsError) as error:
         if isinstance(error, TypeError) and "authentication" not in str(error):
             raise

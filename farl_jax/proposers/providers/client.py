@@ -12,7 +12,7 @@ import tenacity
 
 from farl_jax.errors import RunError
 from farl_jax.proposers.proposer import LimitReached
-from farl_jax.proposers.providers.provider import Provider, Question, Transient
+from farl_jax.proposers.providers.provider import Provider, Question, TransientError
 from farl_jax.proposers.providers.settings import LlmSettings
 from farl_jax.runs.entries import Call
 from farl_jax.runs.ledger import Ledger
@@ -83,7 +83,7 @@ class LlmClient:
         Calls in flight count at their worst-case cost, so that only the last call can exceed a limit.
         """
         settings = self.settings
-        tokens, usd = map(sum, zip(self._ledger.spent(), *in_flight, strict=True))
+        tokens, usd = map(sum, zip(self._ledger.llm_cost(), *in_flight, strict=True))
         if usd >= settings.max_usd and (usd > 0 or any(max(settings.prices(model)) > 0 for model in settings.models)):
             return "money"
         return "tokens" if settings.max_tokens_total is not None and tokens >= settings.max_tokens_total else None
@@ -95,19 +95,19 @@ class LlmClient:
         return input_tokens + output_tokens, (input_tokens * input_price + output_tokens * output_price) / 1e6
 
     def _send_with_retries(self, question: Question, model: str, stop: threading.Event) -> Call:
-        """Send a question, and retry after `Transient` failures with exponential back-off until `stop` is set."""
+        """Send a question, and retry after `TransientError` failures with exponential back-off until `stop` is set."""
 
-        def cause(state: tenacity.RetryCallState) -> Transient:
+        def cause(state: tenacity.RetryCallState) -> TransientError:
             error = state.outcome and state.outcome.exception()
-            assert isinstance(error, Transient)
+            assert isinstance(error, TransientError)
             return error
 
         def sleep(seconds: float) -> None:
             if stop.wait(seconds):
-                raise RunError("the request was given up")
+                raise RunError("the request was cancelled")
 
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda e: isinstance(e, Transient) and e.wait <= LONGEST_WAIT),
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, TransientError) and e.wait <= LONGEST_WAIT),
             stop=tenacity.stop_after_attempt(1 + self.settings.retries),
             wait=lambda state: max(cause(state).wait, BACK_OFF(state)),
             before_sleep=lambda state: self._say(f"{cause(state)}; trying again in {state.upcoming_sleep:.0f} s"),
@@ -116,6 +116,6 @@ class LlmClient:
         )
         try:
             return retrying(self._provider.send, question, model, stop)
-        except Transient as error:
+        except TransientError as error:
             when = f"in {error.wait:.0f} seconds" if error.wait > LONGEST_WAIT else "later"
             raise RunError(f"{error}\nEvery reply so far is kept; run the same command again {when}.") from error

@@ -13,9 +13,9 @@ from farl_jax.proposers.providers.provider import (
     DECLINED,
     FINISHED,
     Question,
-    Transient,
-    failure,
-    first_contact,
+    TransientError,
+    classify_error,
+    connection_check,
 )
 from farl_jax.proposers.providers.settings import LlmSettings
 from farl_jax.runs.entries import Call
@@ -31,7 +31,7 @@ _OPTIONS = (("response_format", "stream_options"), ("stream_options",), ("respon
 _CHARACTERS_PER_TOKEN = 3
 
 
-class Compatible:
+class OpenAiCompatible:
     """A `Provider` for OpenAI's chat API. Creating it tests the API key and the models with a short request."""
 
     def __init__(self, settings: LlmSettings) -> None:
@@ -44,13 +44,13 @@ class Compatible:
         # Test the key by generating a few tokens, because some servers list their models whatever the key.
         trial: Any = {"messages": [{"role": "user", "content": "Say OK."}], self._max_tokens_key: 16}
         for model in settings.models:
-            with first_contact(settings.url):
+            with connection_check(settings.url):
                 try:
                     self._client.chat.completions.create(model=model, **trial)
                 except openai.APIError as error:
                     # A reasoning model may reject so few tokens as a bad request, which is no fault of the settings.
                     if not isinstance(error, openai.BadRequestError):
-                        raise failure(_SERVER, error) from error
+                        raise classify_error(_SERVER, error) from error
 
     def send(self, question: Question, model: str, stop: threading.Event) -> Call:
         """Send a question, dropping optional parameters until the server accepts it, and remember which it took."""
@@ -67,7 +67,7 @@ class Compatible:
                 )
             except (openai.APIError, json.JSONDecodeError) as error:
                 if getattr(error, "status_code", None) not in _REJECTED or (level := level + 1) == len(_OPTIONS):
-                    raise failure(_SERVER, error) from error
+                    raise classify_error(_SERVER, error) from error
             else:
                 self._accepted_level[model] = level
                 return call
@@ -82,7 +82,7 @@ class Compatible:
         choices = [chunk.choices[0] for chunk in chunks if chunk.choices]
         deltas = [choice.delta for choice in choices if choice.delta]
         if not (reasons := [choice.finish_reason for choice in choices if choice.finish_reason]):
-            raise Transient(f"the stream from {_SERVER} ended before the reply did")
+            raise TransientError(f"the stream from {_SERVER} ended before the reply did")
         reply, refusal = "".join(d.content or "" for d in deltas), "".join(d.refusal or "" for d in deltas)
         usage: dict[str, Any] = {
             "prompt_tokens": len(question.text) // _CHARACTERS_PER_TOKEN,

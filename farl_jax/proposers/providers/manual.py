@@ -9,9 +9,9 @@ from farl_jax.proposers.providers.provider import FINISHED, Question
 from farl_jax.runs.entries import Call
 
 # The suffix of a reply's file name.
-REPLY = ".reply.md"
+REPLY_SUFFIX = ".reply.md"
 # The maximum length of a reply, in characters.
-MOST_REPLY = 1_000_000
+MAX_REPLY_CHARACTERS = 1_000_000
 _POLL_SECONDS = 0.5
 
 
@@ -27,7 +27,7 @@ class Manual:
         A reply is accepted once it has text and its size and modification time are the same at two polls in a row, so
         that a half-written file is not read.
         """
-        prompt, reply = (self._folder / f"{question.key}{suffix}" for suffix in (".prompt.md", REPLY))
+        prompt, reply = (self._folder / f"{question.key}{suffix}" for suffix in (".prompt.md", REPLY_SUFFIX))
         self._folder.mkdir(exist_ok=True)
         prompt.write_text(text := question.with_schema().text, encoding="utf-8")
         self._say(f"waiting: give {prompt} to a model, and save its answer as {reply}")
@@ -43,9 +43,9 @@ def read_reply(path: Path) -> str:
     """Return the text of a reply's file, or raise a `UserError` if it is unreadable, not UTF-8, or too long."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MOST_REPLY + 1)
+            text = file.read(MAX_REPLY_CHARACTERS + 1)
     except (OSError, UnicodeDecodeError) as error:
         raise UserError(f"cannot read {path}; save it as UTF-8, and run the same command again: {error}") from error
-    if len(text) > MOST_REPLY:
-        raise UserError(f"{path} is longer than the limit of {MOST_REPLY:,} characters")
+    if len(text) > MAX_REPLY_CHARACTERS:
+        raise UserError(f"{path} is longer than the limit of {MAX_REPLY_CHARACTERS:,} characters")
     return text

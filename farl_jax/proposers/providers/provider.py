@@ -72,7 +72,7 @@ class Provider(Protocol):
         """
 
 
-class Transient(RunError):
+class TransientError(RunError):
     """A failure that a retry may fix.
 
     Attributes:
@@ -85,11 +85,11 @@ class Transient(RunError):
         self.status, self.wait = status, wait
 
 
-def failure(server: str, error: Any) -> UserError | Transient:
-    """Convert an error of either SDK, or of their HTTP library, to `Transient` if a retry may help or `UserError`."""
+def classify_error(server: str, error: Any) -> UserError | TransientError:
+    """Convert an SDK's or HTTP library's error to `TransientError` if a retry may help, and else to `UserError`."""
     status, cause = getattr(error, "status_code", None), str(error)[:500] or type(error).__name__
     if status is None:
-        return Transient(f"no whole answer from {server}: {cause}")
+        return TransientError(f"no complete response from {server}: {cause}")
     if status < 500 and status not in _TRANSIENT_STATUSES:
         advice = {401: "the key", 402: "the account's credit", 403: "the key", 404: "llm.model and llm.base_url"}
         return UserError(f"{server} refused the request; check {advice.get(status, 'the llm settings')}: {cause}")
@@ -97,18 +97,18 @@ def failure(server: str, error: Any) -> UserError | Transient:
     # Retry-After may be a date instead of a number. The client's back-off then decides the wait.
     with contextlib.suppress(ValueError):
         wait = max(0.0, float(error.response.headers.get("retry-after", 0)))
-    return Transient(f"{server} is busy or at fault: {cause}", status, wait)
+    return TransientError(f"{server} is busy or had an error: {cause}", status, wait)
 
 
 @contextlib.contextmanager
-def first_contact(url: str | None) -> Iterator[None]:
-    """Handle `Transient` errors while a provider tests its key and models before a run.
+def connection_check(url: str | None) -> Iterator[None]:
+    """Handle `TransientError` errors while a provider tests its key and models before a run.
 
     A busy server is no sign of wrong settings, so that error is ignored. If no response arrives, the error is raised,
     as a `UserError` if the user gave the `url`.
     """
     try:
         yield
-    except Transient as error:
+    except TransientError as error:
         if error.status is None:
             raise UserError(f"{error} Is the server at llm.base_url running?") if url else error from None

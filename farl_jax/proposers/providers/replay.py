@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from farl_jax.errors import UserError
-from farl_jax.proposers.providers.manual import REPLY, read_reply
+from farl_jax.proposers.providers.manual import REPLY_SUFFIX, read_reply
 from farl_jax.proposers.providers.provider import FINISHED, Question
 from farl_jax.runs.entries import Call
 from farl_jax.runs.ledger import FILENAME, read_ledger
@@ -27,10 +27,15 @@ class Replay:
             with read_ledger(source) as ledger:
                 self._calls = ledger.calls()
         else:
-            texts = {path.name.removesuffix(REPLY): read_reply(path) for path in sorted(source.glob(f"*{REPLY}"))}
+            texts = {
+                path.name.removesuffix(REPLY_SUFFIX): read_reply(path)
+                for path in sorted(source.glob(f"*{REPLY_SUFFIX}"))
+            }
             self._calls = {key: Call("recorded", "", text, FINISHED, 0, 0.0) for key, text in texts.items()}
         if not self._calls:
-            raise UserError(f"llm.replies={source} is neither a run with an LLM's replies nor a folder of *{REPLY}")
+            raise UserError(
+                f"llm.replies={source} is neither a run with an LLM's replies nor a folder of *{REPLY_SUFFIX}"
+            )
         self._by_label = {key.rpartition("-")[0]: call for key, call in self._calls.items()}
         self._say = say
 

@@ -130,7 +130,7 @@ def proposer_name(llm: str, settings: LlmSettings | None) -> str:
     return f"{llm} ({settings.replies or ', '.join(settings.models)})"
 
 
-def spending(settings: LlmSettings | None) -> str:
+def describe_limits(settings: LlmSettings | None) -> str:
     """Describe the spending limits as the end of a sentence, such as ", up to $25". Without limits it is empty."""
     if settings is None:
         return ""

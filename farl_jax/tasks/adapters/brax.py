@@ -9,8 +9,8 @@ import warnings
 from typing import Any
 
 from farl_jax.errors import UserError, unknown
-from farl_jax.tasks.adapters.foreign import DEFAULT_HORIZON, actuator_names, functions_of, jax_task, only_engine
-from farl_jax.tasks.adapters.naming import Named, of_model, of_tree
+from farl_jax.tasks.adapters.foreign import DEFAULT_HORIZON, actuator_names, check_engine, functions_of, jax_task
+from farl_jax.tasks.adapters.naming import SampledQuantities, model_quantities, tree_quantities
 from farl_jax.tasks.interface import Box
 from farl_jax.tasks.task import Task
 
@@ -22,7 +22,7 @@ PIPELINES = ("generalized", "spring", "positional", "mjx")
 
 def adapt(name: str, physics: str) -> tuple[Task, str]:
     """Return the task for a Brax environment, and the name of the engine that it runs on."""
-    only_engine("Brax", physics, PIPELINES)
+    check_engine("Brax", physics, PIPELINES)
     if name not in envs._envs:
         raise UserError(unknown("Brax id", name, envs._envs))
     try:
@@ -32,10 +32,10 @@ def adapt(name: str, physics: str) -> tuple[Task, str]:
         raise UserError(f"Brax cannot run {name} with physics={physics}: {error}. Try physics=auto.") from error
     model = getattr(getattr(env, "sys", None), "mj_model", None)
 
-    def state_quantities(states: Any) -> Named:
+    def state_quantities(states: Any) -> SampledQuantities:
         if model is None:
-            return of_tree(states.pipeline_state)
-        return of_model(model, {"qpos": states.pipeline_state.q, "qvel": states.pipeline_state.qd})
+            return tree_quantities(states.pipeline_state)
+        return model_quantities(model, {"qpos": states.pipeline_state.q, "qvel": states.pipeline_state.qd})
 
     actions = Box(actuator_names(model, env.action_size))
     return jax_task(functions_of(env), actions, DEFAULT_HORIZON, state_quantities), env.backend if model else "jax"

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from farl_jax.errors import UserError
-from farl_jax.tasks.adapters.naming import Named, named_fields
-from farl_jax.tasks.batching import LIGHT, compiler_options, vmap_envs
-from farl_jax.tasks.dynamics import Functions, Simulator, typed, typed_like
+from farl_jax.tasks.adapters.naming import SampledQuantities, named_fields
+from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, compiler_options, vmap_envs
+from farl_jax.tasks.dynamics import Functions, Simulator, cast_like, without_weak_types
 from farl_jax.tasks.interface import Actions, Box, Discrete, Field
 from farl_jax.tasks.task import Feedback, Task
 
@@ -18,7 +18,7 @@ DEFAULT_HORIZON = 1000  # This is the horizon of an environment that has no time
 SAMPLED_EPISODES, SAMPLED_STEPS = 8, 12
 
 
-class Moment(NamedTuple):
+class AdaptedState(NamedTuple):
     """The state of an adapted task: the environment's own `state`, and what its last step or its reset returned."""
 
     state: Any
@@ -30,12 +30,12 @@ class Moment(NamedTuple):
 
 
 def task_of(dynamics: Functions | Simulator, actions: Actions, horizon: int, fields: tuple[Field, ...]) -> Task:
-    """Build a task whose states are `Moment`s and whose outcome is the native return.
+    """Build a task whose states are `AdaptedState`s and whose outcome is the native return.
 
     The goal does not name the environment, so that a proposer cannot look up a known solution.
     """
 
-    def feedback(before: Moment, action: jax.Array, after: Moment) -> Feedback:
+    def feedback(before: AdaptedState, action: jax.Array, after: AdaptedState) -> Feedback:
         return Feedback(after.reward, after.terminated, after.reward, {}, dict(after.info), after.truncated)
 
     return Task(
@@ -51,39 +51,41 @@ def task_of(dynamics: Functions | Simulator, actions: Actions, horizon: int, fie
     )
 
 
-def jax_task(dynamics: Functions, actions: Actions, horizon: int, name_quantities: Callable[[Any], Named]) -> Task:
-    """Build a task from pure JAX dynamics on `Moment`s, and name its fields from a few random episodes.
+def jax_task(
+    dynamics: Functions, actions: Actions, horizon: int, name_quantities: Callable[[Any], SampledQuantities]
+) -> Task:
+    """Build a task from pure JAX dynamics on `AdaptedState`s, and name its fields from a few random episodes.
 
     `name_quantities` takes the environment's own states, with the leading axis [samples], and returns the named
     quantities with which the observation is matched.
     """
 
-    def episode(key: jax.Array) -> Moment:
-        def step(moment: Moment, key: jax.Array) -> tuple[Moment, Moment]:
+    def episode(key: jax.Array) -> AdaptedState:
+        def step(moment: AdaptedState, key: jax.Array) -> tuple[AdaptedState, AdaptedState]:
             action_key, step_key = jax.random.split(key)
             after = dynamics.step(moment, actions.from_policy(actions.sample(action_key)), step_key)
-            return (after := typed_like(moment, after)), after
+            return (after := cast_like(moment, after)), after
 
-        first = typed(dynamics.reset(key))
+        first = without_weak_types(dynamics.reset(key))
         return jax.lax.scan(step, first, jax.random.split(key, SAMPLED_STEPS))[1]
 
-    sample = jax.jit(lambda keys: vmap_envs(episode, keys), compiler_options=compiler_options(LIGHT))
+    sample = jax.jit(lambda keys: vmap_envs(episode, keys), compiler_options=compiler_options(LIGHT_WORK_LEVEL))
     moments = sample(jax.random.split(jax.random.key(0), SAMPLED_EPISODES))
     moments = jax.tree.map(lambda x: x.reshape(SAMPLED_EPISODES * SAMPLED_STEPS, *x.shape[2:]), moments)
     return task_of(dynamics, actions, horizon, named_fields(np.asarray(moments.obs), name_quantities(moments.state)))
 
 
 def functions_of(env: Any, repeat: int = 1) -> Functions:
-    """Wrap an environment that uses Brax's form of `State`, as Playground's do too, as dynamics on `Moment`s.
+    """Wrap an environment that uses Brax's form of `State`, as Playground's do too, as dynamics on `AdaptedState`s.
 
     Each action is applied `repeat` times, and the rewards are summed. The state's metrics become `info`.
     """
 
-    def to_moment(state: Any, reward: Any) -> Moment:
+    def to_moment(state: Any, reward: Any) -> AdaptedState:
         obs = state.obs["state"] if isinstance(state.obs, dict) else state.obs
-        return Moment(state, obs, reward, state.done != 0, dict(state.metrics))
+        return AdaptedState(state, obs, reward, state.done != 0, dict(state.metrics))
 
-    def step(before: Moment, action: jax.Array, key: jax.Array) -> Moment:
+    def step(before: AdaptedState, action: jax.Array, key: jax.Array) -> AdaptedState:
         # The state is copied because `env.step` changes its dicts in place.
         state, reward = jax.tree.map(lambda x: x, before.state), 0.0
         for _ in range(repeat):
@@ -94,7 +96,7 @@ def functions_of(env: Any, repeat: int = 1) -> Functions:
     return Functions(lambda key: to_moment(env.reset(key), 0.0), step)
 
 
-def numbered(count: int) -> tuple[str, ...]:
+def default_action_names(count: int) -> tuple[str, ...]:
     """Return the default action names: `action_0`, `action_1` and so on."""
     return tuple(f"action_{i}" for i in range(count))
 
@@ -105,18 +107,18 @@ def actuator_names(model: Any, count: int) -> tuple[str, ...]:
     The actions are numbered instead if there is no model, or if it does not have one actuator per action.
     """
     if model is None or model.nu != count:
-        return numbered(count)
+        return default_action_names(count)
     joints = [
         model.joint(i).name if kind == 0 else ""
         for kind, i in zip(model.actuator_trntype, model.actuator_trnid[:, 0], strict=True)
     ]
-    return tuple(model.actuator(i).name or joints[i] or numbered(count)[i] for i in range(count))
+    return tuple(model.actuator(i).name or joints[i] or default_action_names(count)[i] for i in range(count))
 
 
 def actions_of(space: Any, model: Any = None) -> Actions:
     """Convert a Gymnasium or gymnax action space. It is recognised by its class name, which both libraries share."""
     if type(space).__name__ == "Discrete":
-        return Discrete(numbered(int(space.n)))
+        return Discrete(default_action_names(int(space.n)))
     if type(space).__name__ == "Box" and len(shape := _shape(space)) <= 1:
         low, high = (np.broadcast_to(np.asarray(bound, float), shape).ravel() for bound in (space.low, space.high))
         if np.isfinite([low, high]).all() and np.issubdtype(space.dtype, np.floating):
@@ -131,7 +133,7 @@ def unsupported(what: str, space: Any, supported: str) -> UserError:
     return UserError(f"the {what} space {described} is not supported; it must be {supported}. {advice}.")
 
 
-def only_engine(library: str, physics: str, engines: Sequence[str]) -> None:
+def check_engine(library: str, physics: str, engines: Sequence[str]) -> None:
     """Raise a `UserError` unless `physics` is `auto` or one of the library's `engines`."""
     if physics not in ("auto", *engines):
         raise UserError(f"{library} cannot run physics={physics}; choose from {', '.join(['auto', *engines])}")

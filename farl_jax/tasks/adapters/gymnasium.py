@@ -17,8 +17,8 @@ import numpy as np
 
 from farl_jax.errors import UserError
 from farl_jax.tasks.adapters import foreign
-from farl_jax.tasks.adapters.foreign import Moment
-from farl_jax.tasks.adapters.naming import Named, named_fields, of_model
+from farl_jax.tasks.adapters.foreign import AdaptedState
+from farl_jax.tasks.adapters.naming import SampledQuantities, model_quantities, named_fields
 from farl_jax.tasks.dynamics import Physics
 from farl_jax.tasks.interface import Field
 from farl_jax.tasks.quantities import ARRAYS
@@ -64,7 +64,9 @@ def _discover_fields_and_info(env: Any, model: Any) -> tuple[tuple[Field, ...], 
             )
             if terminated or truncated:
                 break
-    named: Named = of_model(model, jax.tree.map(lambda *rows: np.stack(rows), *states)) if model else {}
+    named: SampledQuantities = (
+        model_quantities(model, jax.tree.map(lambda *rows: np.stack(rows), *states)) if model else {}
+    )
     keys = sorted(key for key in set.intersection(*numeric_keys) if isinstance(key, str))
     return named_fields(np.stack(observations), named), keys
 
@@ -73,8 +75,8 @@ class HostSimulator:
     """The `Simulator` for Gymnasium. It keeps a pool of environments, of which the i-th serves row i of any batch.
 
     Only one batch can therefore be in progress at a time. To detect a stale batch, each reset issues a ticket, an
-    integer that is kept as the episode's `Moment.state`. If the environment has since begun another episode, or if it
-    raises an exception, the observation becomes NaN, which marks the lane with a simulator fault.
+    integer that is kept as the episode's `AdaptedState.state`. If the environment has since begun another episode, or
+    if it raises an exception, the observation becomes NaN, which marks the lane with a simulator fault.
     """
 
     def __init__(self, make: Callable[[], Any], info: list[str]) -> None:
@@ -91,13 +93,13 @@ class HostSimulator:
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
         return self._call(self._step_one, active, physics.state.state, actions)
 
-    def _reset_one(self, i: int, out: Moment, seed: np.ndarray) -> None:
+    def _reset_one(self, i: int, out: AdaptedState, seed: np.ndarray) -> None:
         out.obs[i] = self._envs[i].reset(seed=int(seed))[0]
         out.state[i] = self._tickets[i] = next(self._counter) % 2**31
 
-    def _step_one(self, i: int, out: Moment, ticket: np.ndarray, action: np.ndarray) -> None:
+    def _step_one(self, i: int, out: AdaptedState, ticket: np.ndarray, action: np.ndarray) -> None:
         if self._tickets.get(i) != ticket:
-            raise RuntimeError("another batch of worlds has taken this environment")
+            raise RuntimeError("another batch has reset this environment")
         space = self._envs[i].action_space
         env_action = int(action + space.start) if action.ndim == 0 else action.astype(space.dtype).reshape(space.shape)
         out.obs[i], out.reward[i], out.terminated[i], out.truncated[i], info = self._envs[i].step(env_action)
@@ -105,17 +107,19 @@ class HostSimulator:
         for name, values in out.info.items():
             values[i] = info.get(name, 0)
 
-    def _blank(self, n: int) -> Moment:
+    def _blank(self, n: int) -> AdaptedState:
         """Return zeroed NumPy arrays for the results of `n` environments."""
         obs = np.zeros((n, *self._envs[0].observation_space.shape), np.float32)
         info = {name: np.zeros(n, np.float32) for name in self._info_keys}
-        return Moment(np.zeros(n, np.int32), obs, np.zeros(n, np.float32), np.zeros(n, bool), info, np.zeros(n, bool))
+        return AdaptedState(
+            np.zeros(n, np.int32), obs, np.zeros(n, np.float32), np.zeros(n, bool), info, np.zeros(n, bool)
+        )
 
     def _call(self, run_one: Callable[..., None], active: jax.Array, *arrays: jax.Array) -> Physics:
         """Call `run_one(i, out, *row)` on the host for each active environment. It writes its results into `out`."""
         n = len(active)
 
-        def on_host(active: Any, *arrays: Any) -> Moment:
+        def on_host(active: Any, *arrays: Any) -> AdaptedState:
             out, rows = self._blank(n), list(map(np.asarray, arrays))
             for i in np.flatnonzero(active).tolist():
                 try:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from farl_jax.errors import UserError, unknown
-from farl_jax.tasks.adapters.foreign import Moment, actions_of, jax_task, unsupported
-from farl_jax.tasks.adapters.naming import of_tree
+from farl_jax.tasks.adapters.foreign import AdaptedState, actions_of, jax_task, unsupported
+from farl_jax.tasks.adapters.naming import tree_quantities
 from farl_jax.tasks.dynamics import Functions
 from farl_jax.tasks.interface import Box
 from farl_jax.tasks.task import Task
@@ -24,11 +24,11 @@ def adapt(name: str, physics: str) -> tuple[Task, str]:
     if type(observations := env.observation_space(params)).__name__ != "Box":
         raise unsupported("observation", observations, "a Box")
 
-    def reset(key: jax.Array) -> Moment:
+    def reset(key: jax.Array) -> AdaptedState:
         obs, state = env.reset_env(key, params)
-        return Moment(state, jnp.ravel(obs).astype(jnp.float32))
+        return AdaptedState(state, jnp.ravel(obs).astype(jnp.float32))
 
-    def step(moment: Moment, action: Any, key: jax.Array) -> Moment:
+    def step(moment: AdaptedState, action: Any, key: jax.Array) -> AdaptedState:
         # This uses `step_env` because gymnax's `step` resets in the same call, and so loses an episode's last state.
         action = action.reshape(space.shape) if isinstance(actions, Box) else action
         obs, state, reward, terminated, _ = env.step_env(key, moment.state, action, params)
@@ -36,6 +36,6 @@ def adapt(name: str, physics: str) -> tuple[Task, str]:
         reward, terminated, truncated = (
             jnp.reshape(x, ()) for x in (reward, terminated, env.is_truncated(state, params))
         )
-        return Moment(state, jnp.ravel(obs), reward, terminated != 0, (), truncated != 0)
+        return AdaptedState(state, jnp.ravel(obs), reward, terminated != 0, (), truncated != 0)
 
-    return jax_task(Functions(reset, step), actions, int(params.max_steps_in_episode), of_tree), "jax"
+    return jax_task(Functions(reset, step), actions, int(params.max_steps_in_episode), tree_quantities), "jax"

@@ -15,7 +15,7 @@ from farl_jax.tasks.interface import Field
 from farl_jax.tasks.quantities import identifier, quantities
 
 # Maps each quantity's name to its description and its sampled values, of shape [samples, ...].
-Named = Mapping[str, tuple[str, Any]]
+SampledQuantities = Mapping[str, tuple[str, Any]]
 # The transformations that may lead from a quantity's `values` to an `observed` value, in the order that is tried.
 _FORMS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "": lambda values, observed: values,
@@ -40,12 +40,12 @@ class Match(NamedTuple):
     entry: int
 
 
-def of_model(model: Any, arrays: Mapping[str, Any]) -> Named:
+def model_quantities(model: Any, arrays: Mapping[str, Any]) -> SampledQuantities:
     """Return a MuJoCo model's named quantities, from those `MjData` arrays that are given, of shape [samples, ...]."""
     return {q.name: (q.doc, np.asarray(arrays[q.array])[:, q.place]) for q in quantities(model) if q.array in arrays}
 
 
-def of_tree(tree: Any) -> Named:
+def tree_quantities(tree: Any) -> SampledQuantities:
     """Return each leaf of a pytree of sampled states as a quantity that is named by its path, except random keys."""
     leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
     numeric = {
@@ -54,7 +54,7 @@ def of_tree(tree: Any) -> Named:
     return {(name := identifier(path, ())): (f"the state's {name}", leaf) for path, leaf in numeric.items()}
 
 
-def named_fields(obs: np.ndarray, named: Named) -> tuple[Field, ...]:
+def named_fields(obs: np.ndarray, named: SampledQuantities) -> tuple[Field, ...]:
     """Return fields that cover the whole observation, from sampled observations of shape [samples, size].
 
     Adjacent values that match consecutive entries of one quantity form one field. Adjacent values that match nothing

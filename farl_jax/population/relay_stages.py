@@ -6,26 +6,33 @@ from jax.random import wrap_key_data
 
 from farl_jax.learners.normalization import normalize
 from farl_jax.population.lane_data import Schedule
-from farl_jax.population.relay import Assistance, Control, RelayData, assistance, begin_control, pass_control
+from farl_jax.population.relay import (
+    Assistance,
+    RelayControl,
+    RelayData,
+    assistance_probability,
+    begin_control,
+    pass_control,
+)
 from farl_jax.population.simulation import StepResult, by_lane
 from farl_jax.population.stages import stage
 from farl_jax.programs.dispatch import ProgramSet, observe_lanes, reward_lanes
-from farl_jax.tasks.batching import LIGHT
+from farl_jax.tasks.batching import LIGHT_WORK_LEVEL
 from farl_jax.tasks.episodes import select
 from farl_jax.tasks.interface import Interface
 
 
-def first_control(relay: RelayData, keys: jax.Array, envs: int) -> Control:
+def first_control(relay: RelayData, keys: jax.Array, envs: int) -> RelayControl:
     """Decide who begins each environment's first episode, from one key per lane. The result has shape [lanes, envs]."""
-    return begin_control(relay.on[:, None] * assistance(0.0), _uniform_draws(keys, envs))
+    return begin_control(relay.on[:, None] * assistance_probability(0.0), _uniform_draws(keys, envs))
 
 
-@stage(level=LIGHT)
+@stage(level=LIGHT_WORK_LEVEL)
 def act_as_source(
     interface: Interface,
     observers: ProgramSet,
     relay: RelayData,
-    control: Control,
+    control: RelayControl,
     obs: jax.Array,
     keys: jax.Array,
     actions: jax.Array,
@@ -42,18 +49,18 @@ def act_as_source(
     return select(control.attempt == 0, actions, source_actions)
 
 
-@stage(level=LIGHT)
+@stage(level=LIGHT_WORK_LEVEL)
 def hand_over(
     horizon: int,
     readiness: ProgramSet,
     relay: RelayData,
     schedule: Schedule,
-    relay_state: tuple[Control, jax.Array],
+    relay_state: tuple[RelayControl, jax.Array],
     step_number: jax.Array,
     keys: jax.Array,
     step_result: StepResult,
     active: jax.Array,
-) -> tuple[tuple[Control, jax.Array], jax.Array, Assistance]:
+) -> tuple[tuple[RelayControl, jax.Array], jax.Array, Assistance]:
     """Run the readiness programs on a step, and decide who acts next in each environment.
 
     `relay_state` is the control and the readiness programs' episode memory. Return its next value, the flat mask of the
@@ -69,7 +76,7 @@ def hand_over(
         step_result.ended,
         step_result.transition.t + 1,
         jnp.where(limit > 0, jnp.minimum(limit, horizon), horizon),
-        (relay.on * assistance(progress))[:, None],
+        (relay.on * assistance_probability(progress))[:, None],
         _uniform_draws(wrap_key_data(keys), active.shape[1]),
     )
     relay_state = select(

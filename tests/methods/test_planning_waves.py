@@ -26,7 +26,7 @@ from farl_jax.proposers.proposer import CheckedProposer
 from farl_jax.proposers.request import TaskDescription
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.ledger import open_ledger
-from farl_jax.runs.policies import load_sources, save_policies
+from farl_jax.runs.policies import load_relay_sources, save_policies
 from farl_jax.tasks.rollouts import random_rollouts
 
 STAGES = {"key": [1] * 4, "door": [0, 0.6, 0.7, 0.8], "exit": [0] * 4}
@@ -121,9 +121,9 @@ def test_the_built_in_rules_bind_one_axis_each_and_a_relay_to_the_frontier(farl,
         assert changed_axes(found.reference, found.treatment, 20_000) == {found.explanation.axis}
         assert found.explanation.metric == f"milestone:{'exit' if found.explanation.axis == 'relay' else 'door'}"
     (relay,) = [design.relay for design, _ in plan.candidates if design.relay]
-    assert relay.milestone == "door" and list(load_sources(ledger.folder, [c.design for c in plan.candidates])) == [
-        relay.source
-    ]
+    assert relay.milestone == "door" and list(
+        load_relay_sources(ledger.folder, [c.design for c in plan.candidates])
+    ) == [relay.source]
 
 
 def test_the_transport_comparison_of_table_a24_is_falsified_and_both_representations_stay(farl, ledger):
@@ -244,7 +244,7 @@ def test_a1_changes_nothing_but_the_programs(farl, ledger):
 
 @pytest.mark.parametrize(("method", "shown"), [("farl", True), ("farl_a2", False)])
 def test_a2_shows_final_scores_alone(farl, ledger, monkeypatch, method, shown):
-    probe = Episodes.public(random_rollouts(load_task("doorkey"), 0, 192))
+    probe = Episodes.from_rollouts(random_rollouts(load_task("doorkey"), 0, 192))
     ledger.add_wave(10, [stuck(1, 0.125)], [], probe, hypotheses=[hypothesis(state="falsified", claim="a lesson")])
     bodies = serve(monkeypatch, lambda prompt: hypotheses() if "# Subject" in prompt else designs(reward(8)))
     farl(FIRST, Rung(20, 1, 0, 2, 1, tests=1), method=method, llm=True).ask(ledger)

@@ -1,12 +1,12 @@
 """Formats numbers, durations and Markdown tables for the reports and the terminal."""
 
 
-def figure(value: float | None) -> str:
+def format_number(value: float | None) -> str:
     """Format a number with three significant digits, or as a whole number from 1,000 up. None becomes a dash."""
     return "-" if value is None else f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format a time as minutes and seconds, as in `2m05s`."""
     return f"{int(seconds // 60)}m{int(seconds % 60):02d}s"
 
