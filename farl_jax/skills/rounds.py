@@ -197,7 +197,8 @@ class Evolution:
             if isinstance(predicate, Refusal):
                 row["refusals"].append({"task": self._task_names[atomic], "cause": predicate.cause})
                 self.say(
-                    f"round {round_number}: {self._task_names[atomic]!r} is skipped, because it has no predicate: {predicate.cause}"
+                    f"round {round_number}: {self._task_names[atomic]!r} is skipped: "
+                    f"it has no predicate: {predicate.cause}"
                 )
             else:
                 sources[self._task_names[atomic]] = predicate.source

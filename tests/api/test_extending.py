@@ -98,12 +98,12 @@ def test_the_example_learner_learns_and_farl_tunes_it_beside_a_built_in_one(lab,
 
 
 def test_a_flax_network_trains_on_exactly_its_features_and_reloads(lab, probe_tasks, tmp_path):
-    learner = SAC(warmup=2000, tau=0.1, network=example("network:Residual")(width=16))
+    learner = SAC(warmup=2000, tau=0.1, network=example("network:Residual")(width=48))
     keys = {"task": probe_tasks["box"], "observation": lambda obs: obs[1:], "steps": 6000, "verbose": False}
     result = farl_jax.train(**keys, learner=learner, out=tmp_path / "a")
-    stored = {"$class": "my_lab.network:Residual", "fields": {"width": 16}}
+    stored = {"$class": "my_lab.network:Residual", "fields": {"width": 48}}
     assert result.champion["hyperparameters"]["network"] == stored
-    assert np.load(result.out / "champion/policy.npz")["actor/module/Dense_0/kernel"].shape == (1, 3, 16)
+    assert np.load(result.out / "champion/policy.npz")["actor/module/Dense_0/kernel"].shape == (1, 3, 48)
     assert farl_jax.load_policy(result.out)(np.eye(4)[probes.CHOICE])[0] == pytest.approx(0.5, abs=0.15)
     again = farl_jax.train(task=probe_tasks["box"], design=result.out, out=tmp_path / "b", verbose=False)
     assert (again.champion, again.outcome) == (result.champion, result.outcome)

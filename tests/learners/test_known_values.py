@@ -45,7 +45,7 @@ def test_values_and_best_action(checker, probe_tasks, name, space, batching):
     training = Training(build_population(task, lanes, steps, traced, settings=EngineSettings(batching)))
     layout = training.population.layout
     training.finish()
-    carry = to_host(layout.mesh, len(lanes), training.carry.groups[0])
+    carry = to_host(layout.mesh, len(lanes), training.state.groups[0])
     for i, gamma in enumerate(gammas):
         state, obs_statistics = jax.tree.map(lambda x, i=i: x[i], (carry.state, carry.obs_statistics))
         learner, obs = lanes[i].design.learner, normalize(obs_statistics, jnp.eye(4, layout.width))

@@ -92,7 +92,7 @@ def test_the_sources_steps_are_counted_but_are_not_the_learners(setting, engine)
     training = Training(build_population(task, lanes, STEPS, traced, {"walker": walker()}, engine))
     layout = training.population.layout
     training.finish()
-    replay = jax.tree.map(lambda x: x[:, : STEPS // 8], to_host(layout.mesh, 4, training.carry.groups[0].replay))
+    replay = jax.tree.map(lambda x: x[:, : STEPS // 8], to_host(layout.mesh, 4, training.state.groups[0].replay))
     samples, curves = (
         [policy.obs_statistics.samples for policy in training.policies],
         list(map(training.curve, range(4))),

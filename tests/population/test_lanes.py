@@ -101,7 +101,7 @@ def test_curves_hold_terms_weights_memory_and_optimiser_statistics(run):
     assert plain.terms == weighted.terms and plain.terms["alive"] == 1  # the same first rollout, logged unweighted
     assert weighted.episode_return == pytest.approx(3 * (plain.episode_return - plain.length), rel=1e-4)
     assert plain.outcome == pytest.approx((plain.length - 1) / 200, rel=1e-4)
-    assert set(plain.learner_metrics) == set(PPO.statistics) and plain.learner_metrics["gradient_norm"] > 0
+    assert set(plain.learner_metrics) == set(PPO.metric_names) and plain.learner_metrics["gradient_norm"] > 0
 
 
 @pytest.mark.parametrize("learner", [PPO(), pytest.param(SAC(warmup=200), marks=pytest.mark.long)], ids=["ppo", "sac"])

@@ -86,7 +86,7 @@ def test_a_new_lora_changes_nothing_and_a_trained_one_does(architecture):
 
     @jax.jit
     def outputs():
-        weights, lora = backbone.init(KEY, obs)
+        weights, lora = backbone.init(KEY, benchmark.env.interface.actions, obs, told)
         trained = jax.tree.map(lambda x: x + 0.01, lora)
         return [backbone.apply(weights, each, obs, told)[0] for each in ({}, lora, trained)]
 
