@@ -22,7 +22,7 @@ _FUNCTIONS = {
     "experiment": "studies.experiment:experiment",
     **{name: f"cli.{name}:{name}" for name in ("report", "check", "draft", "bench")},
 }
-_TRAINING_COMMANDS, _MULTIRUN_FLAGS = ("search", "compare", "train"), {"-m", "--multirun"}
+_CLUSTER_COMMANDS, _MULTIRUN_FLAGS = ("search", "compare", "train"), {"-m", "--multirun"}
 
 
 def run(command: str, arguments: Sequence[str]) -> int:
@@ -41,7 +41,7 @@ def run(command: str, arguments: Sequence[str]) -> int:
     except (UserError, RunError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt:  # Raised without a signal, as by a sweep whose job was interrupted.
         print(INTERRUPTED_MESSAGE, file=sys.stderr)
         return 130
     return 0
@@ -49,7 +49,7 @@ def run(command: str, arguments: Sequence[str]) -> int:
 
 def _dispatch(command: str, arguments: Sequence[str]) -> None:
     """Run the command as a sweep, on a cluster, or in this process alone, as its arguments ask."""
-    if command in (*_TRAINING_COMMANDS, "evolve") and _MULTIRUN_FLAGS & set(arguments):
+    if command in (*_CLUSTER_COMMANDS, "evolve") and _MULTIRUN_FLAGS & set(arguments):
         from farl_jax.cli.sweep import sweep
 
         sweep(command, [argument for argument in arguments if argument not in _MULTIRUN_FLAGS])
@@ -57,7 +57,7 @@ def _dispatch(command: str, arguments: Sequence[str]) -> None:
     from farl_jax.cli.overrides import parse_overrides
 
     keys, function = parse_overrides(arguments), pkgutil.resolve_name(f"farl_jax.{_FUNCTIONS[command]}")
-    if command in _TRAINING_COMMANDS and any(key.partition(".")[0] == "cluster" for key in keys):
+    if command in _CLUSTER_COMMANDS and any(key.partition(".")[0] == "cluster" for key in keys):
         from farl_jax.cli.cluster import run_on_cluster
 
         run_on_cluster(function, keys)

@@ -39,7 +39,7 @@ def write_run_report(ledger: Ledger) -> Path:
     result, (tokens, usd) = _read_json(ledger.folder / "result.json"), ledger.llm_cost()
     shared = {
         "settings": settings,
-        "runtimes": ledger.metadata("runtimes", []),
+        "runtimes": ledger.metadata("runtimes", []),  # The devices and library versions that worked on the run.
         "clock": ledger.metadata("clock"),
         "calls": ledger.calls(),
         "spent": {"tokens": tokens, "usd": usd},

@@ -60,7 +60,10 @@ def cost_row(ledger: Ledger, clock: Clock) -> dict[str, float]:
     """Return the `cost` section of result.json.
 
     `env_steps` counts the steps of the probe, sensing, training, and the selection and held-out episodes.
+    `training_steps` leaves out the steps that a promoted lane had already taken in an earlier wave. `source_steps` are
+    those among them in which a relay's frozen policy acted.
     """
+    # A design that `train` was given twice has two entries but one stored policy, so its lanes count once.
     lanes = {(lane.policies, lane.row): lane.result for entry in ledger.entries() for lane in entry.lanes}
     training = sum(result.trained_steps - result.reused_steps for result in lanes.values())
     selection = sum(result.score.steps for result in lanes.values() if result.score)

@@ -19,7 +19,11 @@ CONSTRAINTS = 512  # Each environment can have at most this many constraints.
 
 
 class WarpSimulator:
-    """The `Simulator` for Warp. `solver_counts` holds the solver's iteration limits, as `fit_solver` chose them."""
+    """The `Simulator` for Warp. Its methods compute results only for the environments whose `active` flag is set.
+
+    `solver_counts` has the constraint solver's iteration limits. `fit_solver` chooses the smallest that stay accurate
+    under random actions from the task's action space, `actions`.
+    """
 
     def __init__(self, dynamics: Mujoco, *, actions: Actions | None = None) -> None:
         if not importlib.util.find_spec("warp"):
@@ -35,7 +39,7 @@ class WarpSimulator:
         return self._simulator_for(len(active)).reset(keys, active)
 
     def place(self, starts: Start, active: jax.Array) -> Physics:
-        """Return environments that begin at a given batch of `starts`."""
+        """Return environments that begin in given states, such as positions and velocities."""
         return self._simulator_for(len(active)).place(starts, active)
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:

@@ -1,6 +1,7 @@
 """Reads learning curves to tell whether a design is still improving (the FARL paper's learning dynamics, C.1).
 
-FARL uses these statistics to promote designs, to diagnose them, and to find learners that need a repair.
+FARL uses these statistics to promote designs, to diagnose them, and to find learners that diverged or never
+changed, which it tries again with default hyperparameters.
 """
 
 import math
