@@ -5,6 +5,7 @@ keys:
   learner: ppo
   learner.learning_rate_decay: 0
   learner.normalize_observations: false
+  learner.normalize_rewards: false
 rows:
   doorkey-a2c:
     paper: 1 ± 0 (Table A18)
@@ -15,7 +16,6 @@ rows:
       seeds: 5
       learner.hidden: [128, 128]
       learner.activation: relu
-      learner.normalize_rewards: false
     learner: a2c
     learner.rollout: 5
     learner.learning_rate: 0.00018485447659
@@ -40,7 +40,6 @@ rows:
     learner.gamma: 0.99
     learner.entropy_coefficient: 0
     learner.initial_sd: 1
-    learner.normalize_rewards: false
   door-sac:
     paper: 1 (Table A32)
     task: door
@@ -69,3 +68,4 @@ rows:
     learner: sac
     learner.learning_rate_decay: 0.8
     learner.normalize_observations: true
+    learner.normalize_rewards: true

@@ -28,13 +28,13 @@ _SHARED_SETTINGS: Any = {
     "learning_rate_decay": 0.0,
     "gamma": 0.99,
     "normalize_observations": False,
+    "normalize_rewards": False,
 }
 SB3_PPO = PPO(
     **_SHARED_SETTINGS,
     entropy_coefficient=0.0,
     initial_sd=1.0,
     epochs=10,
-    normalize_rewards=False,
     rollout=256,
     batch_size=64,
 )
@@ -43,9 +43,7 @@ _EACH_STEP: Any = {"envs": 1, "rollout": 1, "updates": 1, "policy_delay": 1, "n_
 SB3_SAC = SAC(
     **_SHARED_SETTINGS, **_EACH_STEP, tau=0.005, initial_alpha=1.0, hidden=(256, 256), layer_norm=False, batch_size=256
 )
-REJAX_PPO = PPO(
-    **_SHARED_SETTINGS, entropy_coefficient=0.01, normalize_rewards=False, envs=16, rollout=128, batch_size=512
-)
+REJAX_PPO = PPO(**_SHARED_SETTINGS, entropy_coefficient=0.01, envs=16, rollout=128, batch_size=512)
 _PACKAGES = {"sb3": "stable_baselines3, minigrid", "rejax": "rejax"}
 _NAMES = {"sb3": "Stable-Baselines3", "rejax": "rejax"}
 

@@ -10,7 +10,13 @@ import optax
 from farl_jax.learners.base import Learner, MlpPolicy, SearchRange
 from farl_jax.learners.distributions import greedy_action, log_prob_and_entropy, sample_action
 from farl_jax.learners.experience import Experience, advantages, masked_mean
-from farl_jax.learners.normalization import RunningStatistics, init_statistics, update_statistics
+from farl_jax.learners.normalization import (
+    CLIP,
+    MIN_REWARD_VARIANCE,
+    RunningStatistics,
+    init_statistics,
+    update_statistics,
+)
 from farl_jax.learners.settings import (
     Fraction,
     NonNegative,
@@ -143,7 +149,7 @@ class ActorCritic(Learner):
 
         running, returns = jax.lax.scan(forward, state.running_return, (steps.reward * steps.valid, steps.ended))
         statistics = update_statistics(state.return_statistics, returns.ravel(), steps.valid.ravel())
-        scaled = jnp.clip(steps.reward / jnp.sqrt(statistics.variance + 1e-8), -10, 10)
+        scaled = jnp.clip(steps.reward / jnp.sqrt(statistics.variance + MIN_REWARD_VARIANCE), -CLIP, CLIP)
         steps = steps._replace(reward=jnp.where(self.normalize_rewards, scaled, steps.reward))
         return state._replace(running_return=running, return_statistics=statistics), steps
 

@@ -34,6 +34,7 @@ class ReplaySettings(NamedTuple):
     batch_size: int
     n_step: int
     warmup: int
+    normalize_rewards: bool = False
 
 
 class MlpPolicy(NamedTuple):

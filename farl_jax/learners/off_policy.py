@@ -28,6 +28,8 @@ class OffPolicyLearner(Learner):
             only the first ones, as `run_updates` does.
         batch_size: The number of transitions in a batch.
         replay_size: The most transitions that the buffer holds.
+        normalize_rewards: Whether the engine divides sampled rewards by the root mean square of all rewards so far,
+            which lets the same hyperparameters suit rewards of any scale.
     """
 
     search_space: ClassVar[Mapping[str, SearchRange]] = {
@@ -48,14 +50,27 @@ class OffPolicyLearner(Learner):
     updates: Count = 8
     batch_size: Count = static_field(128)
     replay_size: Annotated[int, Ge(1), Le(10**8)] = static_field(1_000_000)
+    normalize_rewards: bool = True
 
     @property
     def replay(self) -> ReplaySettings:
-        return ReplaySettings(self.replay_size, self.updates, self.batch_size, self.n_step, self.warmup)
+        return ReplaySettings(
+            self.replay_size, self.updates, self.batch_size, self.n_step, self.warmup, self.normalize_rewards
+        )
 
     @property
     def sample_reuse(self) -> float:
         return self.updates * self.batch_size / (self.envs * self.rollout)
+
+    def hyperparameters(self) -> dict[str, Any]:
+        """Return the hyperparameters as a run stores them, which is with `normalize_rewards` only if it is false.
+
+        A design's id is a hash of them, and the ids in runs of format 1 were computed without that one.
+        """
+        values = super().hyperparameters()
+        if self.normalize_rewards:
+            del values["normalize_rewards"]
+        return values
 
     def with_profile(self, profile: Profile, steps: int) -> Self:
         warmup = self.warmup

@@ -12,7 +12,16 @@ import jax.numpy as jnp
 from jax.random import wrap_key_data
 
 from farl_jax.learners.experience import Experience, ReplayBatch, zero_batches, zero_experience
-from farl_jax.learners.normalization import RunningStatistics, init_statistics, normalize, update_statistics
+from farl_jax.learners.normalization import (
+    RewardScale,
+    RunningStatistics,
+    init_reward_scale,
+    init_statistics,
+    normalize,
+    reward_multiplier,
+    update_reward_scale,
+    update_statistics,
+)
 from farl_jax.population.acting import iteration_key
 from farl_jax.population.batching import Batching, in_blocks, update_rows
 from farl_jax.population.lane_data import GroupData, Schedule
@@ -32,18 +41,24 @@ class GroupState(NamedTuple):
     Attributes:
         state: The learner's state, as its `init` and `update` return it.
         obs_statistics: The running statistics that normalise the features.
-        replay: The replay buffer, of shape [replay_lanes, replay_rows, envs, ...], or None for an on-policy learner.
+        reward_scale: The size of the rewards so far, or None for an on-policy learner.
+        replay: The replay buffer, of shape [replay_lanes, replay_rows, envs, ...], or None likewise.
         batches: The batches last sampled from it, of shape [lanes, updates, batch_size, ...], or None likewise.
     """
 
     state: Any
     obs_statistics: RunningStatistics
+    reward_scale: RewardScale | None
     replay: Experience | None = None
     batches: ReplayBatch | None = None
 
     @property
     def policy(self) -> Policy:
         return Policy(self.state.actor, self.obs_statistics)
+
+
+# The first three fields of `GroupState`, which are those that an update changes.
+Learned = tuple[Any, RunningStatistics, RewardScale | None]
 
 
 class UpdateStatus(NamedTuple):
@@ -55,12 +70,13 @@ class UpdateStatus(NamedTuple):
 
 
 @stage(level=RUN_ONCE_LEVEL)
-def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.Array) -> tuple[Any, RunningStatistics]:
-    """Return the first learner state and observation statistics of each of the group's lanes."""
+def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.Array) -> Learned:
+    """Return the first learner state, observation statistics and reward scale of each of the group's lanes."""
 
-    def init(lane: GroupData, seed: jax.Array) -> tuple[Any, RunningStatistics]:
+    def init(lane: GroupData, seed: jax.Array) -> Learned:
         example = (jnp.arange(width) < lane.width).astype(jnp.float32)
-        return lane.learner.init(iteration_key(seed, 0, 0), interface.actions, example), init_statistics((width,))
+        state = lane.learner.init(iteration_key(seed, 0, 0), interface.actions, example)
+        return state, init_statistics((width,)), init_reward_scale() if lane.learner.replay else None
 
     return jax.vmap(init)(group, seed[group.row])
 
@@ -159,7 +175,7 @@ def sample_replay(
 def learn(
     interface: Interface,
     batching: Batching,
-    learners: tuple[Any, RunningStatistics],
+    learners: Learned,
     status: UpdateStatus,
     schedule: Schedule,
     batches: ReplayBatch | None,
@@ -167,7 +183,7 @@ def learn(
     recent: Experience,
     done: jax.Array,
     keys: jax.Array,
-) -> tuple[tuple[Any, RunningStatistics], UpdateStatus]:
+) -> tuple[Learned, UpdateStatus]:
     """Update each of the group's running lanes from the iteration that ended after `done` control steps.
 
     An on-policy learner learns from its last rollout in `recent`, and an off-policy one from `batches`. A lane whose
@@ -177,7 +193,7 @@ def learn(
     iteration = done[0] // rollout
 
     def update(lane_state: Any, learner: Any, row: jax.Array, batches: ReplayBatch | None) -> Any:
-        (old_state, old_statistics), status = lane_state
+        (old_state, old_statistics, reward_scale), status = lane_state
         steps = _last_steps(recent, row, done[0], rollout)
         features = steps.obs.reshape(-1, steps.obs.shape[-1])[:, : len(old_statistics.mean)]
         obs_statistics = update_statistics(old_statistics, features, steps.valid.ravel())
@@ -188,6 +204,10 @@ def learn(
         data = data._replace(
             obs=normalize(input_statistics, data.obs), next_obs=normalize(input_statistics, data.next_obs)
         )
+        if reward_scale is not None:
+            reward_scale = update_reward_scale(reward_scale, steps.reward.ravel(), steps.valid.ravel())
+            multiplier = jnp.where(learner.replay.normalize_rewards, reward_multiplier(reward_scale), 1)
+            data = data._replace(reward=multiplier * data.reward)
         key, progress = wrap_key_data(keys[row, 1]), (iteration - 1) / schedule.iterations[row]
         ready = data.valid.any() & (done[0] * learner.envs >= (learner.replay.warmup if learner.replay else 0))
         state, learner_metrics = jax.lax.cond(
@@ -199,10 +219,10 @@ def learn(
         fault = mark_nonfinite(fault, Fault.NONFINITE_LEARNER, learner_metrics, state.actor)
         learner_metrics = jnp.pad(learner_metrics, (0, len(status.learner_metrics) - len(learner_metrics)))
         updated = (
-            (state, obs_statistics),
+            (state, obs_statistics, reward_scale),
             UpdateStatus(fault, status.updates + ready, status.learner_metrics + learner_metrics),
         )
-        return select(fault == Fault.OK, updated, ((old_state, old_statistics), status._replace(faults=fault)))
+        return select(fault == Fault.OK, updated, (lane_state[0], status._replace(faults=fault)))
 
     active = (schedule.running & (status.faults == Fault.OK)).at[group.row].get(mode="fill", fill_value=False)
     group_rows = learners, jax.tree.map(lambda x: x[group.row], status)

@@ -81,7 +81,7 @@ def write_lanes(population: Population, state: TrainState, arrays: Mapping[int, 
         def replaced(path: jax.tree_util.KeyPath, leaf: jax.Array) -> jax.Array:
             name, values = prefix + jax.tree_util.keystr(path), _by_lane(mesh, lanes, leaf)
             for row, tree_row in rows.items():
-                if name in arrays[row]:  # If not, the array exists only for another lane's novelty bonus or relay.
+                if name in arrays[row]:  # If not, the lane has no use for the array, as with another lane's relay.
                     values[tree_row] = resize_padding(arrays[row][name], values.shape[1:])
             placed = to_devices(mesh, lanes, values.reshape(len(leaf), *values.shape[2:]))
             return jax.random.wrap_key_data(placed, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else placed
@@ -110,14 +110,15 @@ def write_lanes(population: Population, state: TrainState, arrays: Mapping[int, 
 def upgrade_format_1(snapshot: Snapshot, observe: Callable[[np.ndarray], Any]) -> Snapshot:
     """Upgrade a snapshot of run format 1, which holds raw observations, to hold features. Return any other unchanged.
 
-    `observe` maps a batch of raw observations to their features.
+    `observe` maps a batch of raw observations to their features. An off-policy lane of that format has critics that
+    learned unscaled rewards, so its rewards stay unscaled.
     """
     if _FEATURES in (arrays := snapshot.arrays):
         return snapshot
     raw: Arrays = {name: arrays[name] for name in (".replay.obs", ".replay.next_obs") if name in arrays}
     raw[_FEATURES] = arrays[".rollout.env_state.obs"][None]
     features = {name: np.reshape(observe(x.reshape(-1, x.shape[-1])), (*x.shape[:-1], -1)) for name, x in raw.items()}
-    return dataclasses.replace(snapshot, arrays=arrays | features)
+    return dataclasses.replace(snapshot, arrays=arrays | features | {".reward_scale.disabled": np.ones(1, bool)})
 
 
 def resize_padding(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

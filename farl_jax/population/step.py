@@ -130,18 +130,16 @@ class Step:
 
     def learn(self, data: LaneData, state: TrainState, group_index: int) -> TrainState:
         """Update the learners of one group, whose rollout has just been completed."""
-        (learner_state, obs_statistics, replay, batches), metrics = state.groups[group_index], state.rollout.metrics
+        (*learned, replay, batches), metrics = state.groups[group_index], state.rollout.metrics
         common_args = data.groups[group_index], state.recent, state.done, state.learner_keys
         if replay is not None:
             replay, batches = self._sample_replay(replay, batches, *common_args)
         status = UpdateStatus(state.rollout.faults, metrics.updates, metrics.learner_metrics)
-        (learner_state, obs_statistics), status = self._learn(
-            (learner_state, obs_statistics), status, data.schedule, batches, *common_args
-        )
+        learned, status = self._learn(tuple(learned), status, data.schedule, batches, *common_args)
         metrics = metrics._replace(updates=status.updates, learner_metrics=status.learner_metrics)
         groups = (
             *state.groups[:group_index],
-            GroupState(learner_state, obs_statistics, replay, batches),
+            GroupState._make((*learned, replay, batches)),
             *state.groups[group_index + 1 :],
         )
         return state._replace(rollout=state.rollout._replace(faults=status.faults, metrics=metrics), groups=groups)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from farl_jax.designs.design import Design
+from farl_jax.learners.settings import tunable_settings
 from farl_jax.runs.entries import Candidate
 
 MAX_ANCESTORS = 40
@@ -48,8 +49,9 @@ def change(old: Design, new: Design) -> Change:
 def _settings(design: Design) -> dict[str, Any]:
     """Return a design's learner, hyperparameters, exploration, relay and term weights as one flat dict."""
     aids = {"exploration": design.exploration.profile, "relay": design.relay and design.relay.milestone}
+    hyperparameters = design.learner.hyperparameters() | tunable_settings(design.learner)
     weights = {f"weight of {name}": value for name, value in design.weights.items()}
-    return {"learner": design.learner.name, **design.learner.hyperparameters(), **aids, **weights}
+    return {"learner": design.learner.name, **hyperparameters, **aids, **weights}
 
 
 def _diff(old: str, new: str) -> list[str]:

@@ -17,7 +17,7 @@ from farl_jax.population.layout import EngineSettings
 from farl_jax.population.mesh import to_host
 from farl_jax.population.training import Training
 
-QUICK = {"warmup": 2000, "tau": 0.1}
+QUICK = {"warmup": 2000, "tau": 0.1, "normalize_rewards": False}
 LEARNERS = {
     "ppo": lambda gamma, i: PPO(gamma=gamma, gae_lambda=(0.95, 0.5)[i], learning_rate=3e-3, normalize_rewards=False),
     "a2c": lambda gamma, i: A2C(gamma=gamma, gae_lambda=(0.95, 0.5)[i], learning_rate_decay=1, normalize_rewards=False),
