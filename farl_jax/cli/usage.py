@@ -42,7 +42,7 @@ COMMANDS = {
         f"[steps=100000] [seeds=1] [episodes=10] {_RUN}",
     ),
     "evolve": (
-        "SEES: find the stages at which a pretrained policy fails composite tasks, and practise them.",
+        "SEES: find the subtasks at which a pretrained policy fails longer tasks, and train it on those.",
         f"{_BACKBONE} [rounds=3] [selection=bottleneck|random|strongest] [adapters=family|task] [handoff=BUDGET] "
         f"{_LLM} [seed=0] [out=DIR] [--multirun]",
     ),
@@ -60,7 +60,7 @@ COMMANDS = {
         "model=FILE.xml|env=LIBRARY:ID goal=TEXT out=FILE.py llm=anthropic|openai|manual [llm.KEY=VALUE]",
     ),
     "bench": (
-        "Measure speed against peers, its split, compile times, the lane sweep, each task's physics, or a GPU host.",
+        "Run a suite of speed benchmarks, such as the comparison with other libraries or the compile times.",
         "[suite=peers|engine|compile|lanes|tasks|gpu] [stage=1|2|3] [peer_python=PATH] [out=DIR]",
     ),
 }
@@ -101,7 +101,8 @@ def help_for(*commands: str) -> str:
         **{name: keys.split() for name, keys in KEYS.items()},
     }
     legend = [_wrapped(f"{name}: {', '.join(values)}") for name, values in choices.items() if name in "".join(usages)]
-    footer = "Any key can also come from config=FILE.yaml."
+    footer = "A key in brackets is optional, and a value in lower case is its default or the first of its choices.\n"
+    footer += "Any key can also come from config=FILE.yaml. The manual's docs/commands.md explains each key."
     return "\n\n".join([*usages, "\n".join([*legend, footer])])
 
 

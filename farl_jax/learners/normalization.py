@@ -27,7 +27,10 @@ def init_statistics(shape: tuple[int, ...]) -> RunningStatistics:
 
 
 def update_statistics(statistics: RunningStatistics, batch: jax.Array, valid: jax.Array) -> RunningStatistics:
-    """Return the statistics with the `valid` rows of `batch` merged in, by Chan's formula for parallel variance."""
+    """Return the statistics with the rows of `batch` merged in, by Chan's formula for parallel variance.
+
+    Only the rows where `valid` is true count. It is false for the steps that a relay's source policy took.
+    """
     chex.assert_shape(batch, (len(valid), *statistics.mean.shape))
     samples, batch_mean = statistics.samples + valid.sum(), masked_mean(batch.T, valid)
     share, shift = valid.sum() / jnp.maximum(samples, 1), batch_mean - statistics.mean
@@ -55,7 +58,8 @@ class RewardScale(NamedTuple):
     Attributes:
         statistics: The running statistics of the reward per step.
         largest: The largest absolute reward.
-        disabled: Whether the lane began its training without scaling, as in run format 1, and so must finish that way.
+        disabled: Whether the lane was resumed from a run of the first storage format. Its critics have learned unscaled
+            rewards, so it must go on with those.
     """
 
     statistics: RunningStatistics

@@ -32,9 +32,11 @@ class Setup:
         learners: The learners that designs may use, in the order in which to try them.
         seed: The search's seed.
         checker: Checks and traces programs.
-        conditions: The task, access setting and engine, as a finding records them.
+        conditions: The task, access setting and physics engine. They are stored with each test of a hypothesis, so
+            that a later run can tell whether its result applies.
         starts: The user's own programs.
-        memory: The folder of an earlier run to learn from. It is None once the first wave has finished.
+        memory: The folder of an earlier run to learn from. It is only read before the first wave, so it is None
+            when a run is resumed after that.
         stored_settings: The method's settings as the run stored them, if it is being resumed.
     """
 
@@ -51,7 +53,10 @@ class Setup:
 
     @property
     def controls(self) -> list[Design]:
-        """The user's programs that define a reward, each as a design that uses the first learner."""
+        """The user's programs that define a reward, each as a design that uses the first learner.
+
+        A program's `width` is the number of features that its `observe` returns, or 0 if it has no `observe`.
+        """
         rewards = [program for program in dict.fromkeys(self.starts) if program.terms]
         return [Design(p.source if p.width else RAW_OBSERVATION, p.source, self.learners[0]) for p in rewards]
 
@@ -75,7 +80,8 @@ class Setup:
 
         Args:
             ledger: The run's record.
-            operator: How to write the designs, such as `fresh`, or `mutate`, `rebalance` or `cross` with parents.
+            operator: How to write the designs, such as `fresh` (from nothing), `mutate` (change a parent),
+                `rebalance` (change the weights of a parent's reward terms) or `cross` (combine parents).
             count: The number of designs to ask for.
             steps: The steps for which they will train.
             parents: The entries that the operator works from.

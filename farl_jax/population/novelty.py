@@ -1,9 +1,10 @@
-"""Computes one lane's controllable-novelty bonus, a count-based exploration reward that `acting.record` adds.
+"""Computes one lane's novelty bonus, a count-based exploration reward that `acting.record` adds.
 
-Chosen coordinates of the raw observation are hashed to a cell, and the bonus is `weight / sqrt(visits to the cell)`. A
-cell's bits are the parities of a few quantised random projections. So nearby observations tend to share a cell, and
-unlike a hash of the projections' signs, this one still tells observations apart far outside the range that the probe
-saw.
+The design chooses coordinates of the raw observation that actions affect, and a scale for each, such as its spread in
+the probe. They are hashed to a cell, and the bonus is `weight / sqrt(visits to the cell)`.
+
+A cell's bits are the parities of a few quantised random projections. So nearby observations tend to share a cell,
+and unlike a hash of the projections' signs, this one still tells observations apart far outside the probe's range.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from farl_jax.designs.design import MAX_COORDINATES, Novelty
 _BITS = 12
 CELLS = 2**_BITS
 _RNG = np.random.RandomState(0)  # This is the legacy generator, whose stream NumPy keeps fixed across versions.
+# Dividing by 4 makes a cell about four of the coordinates' `scales` wide along each projection.
 _PROJECTION, _OFFSET = _RNG.normal(size=(MAX_COORDINATES, _BITS)) / 4, _RNG.uniform(size=(1, _BITS))
 
 
@@ -49,6 +51,7 @@ def count_visits(
     """Count a batch of visits, and return the new counts [CELLS] and each observation's bonus [envs].
 
     `obs` holds raw observations of shape [envs, size]. Only those where `counted` is true are added to the counts.
+    It is false where a relay's source policy acted, and in a lane that is not running.
     """
     projected = jnp.matmul(obs[:, data.coordinates] * data.factors[None], _PROJECTION, precision="highest") + _OFFSET
     cells = jnp.sum((jnp.floor(projected).astype(jnp.int32) & 1) << jnp.arange(_BITS)[None], axis=1)

@@ -45,7 +45,7 @@ def stage(*donated: int, level: int | None = None) -> Callable[[Callable[..., An
 
     Args:
         *donated: The positions of the arguments whose buffers the jitted stage may reuse, not counting static ones.
-        level: LLVM's optimisation level on a CPU, such as `ONCE` or `LIGHT`, or None for the default.
+        level: LLVM's optimisation level on a CPU, such as `RUN_ONCE_LEVEL`, or None for the default.
     """
     return lambda function: Stage(function, donated, level)
 

@@ -175,7 +175,7 @@ class Request:
         parents: The trained designs that the operator works from.
         observation: The source of an observation program that the designs must use, or None to leave it open.
         repair: A refused proposal. If it is set, the request asks for a repaired version of that one proposal.
-        fixed_solver: Whether the designs use the first learner unchanged, whatever the proposals say about learner,
+        fixed_learner: Whether the designs use the first learner unchanged, whatever the proposals say about learner,
             hyperparameters, network and exploration.
         diverse: Whether an LLM is asked to make the designs differ from each other.
         plain: Whether the request asks for programs only. Its prompt then shows no results except those of `parents`,

@@ -21,7 +21,9 @@ _GRID_POINTS = 500
 def best_so_far(result: Mapping[str, Any]) -> list[tuple[int, float]]:
     """Return a point (training steps so far, best score so far) for each wave in a result.json.
 
-    A design's score here is its plain mean over seeds. The best is NaN until some design has trained without a fault.
+    A row's `seeds` are its scores by seed. Their mean is the design's score here, with no extreme seeds left out as
+    they are in ranking. Its `reused_steps` were trained on a lower rung, and are not counted twice. The best is NaN
+    until some design has trained without meeting a non-finite value.
     """
     spent, best, curve = 0, np.nan, []
     for _, wave in itertools.groupby(result["designs"], lambda row: row["wave"]):
@@ -34,7 +36,7 @@ def best_so_far(result: Mapping[str, Any]) -> list[tuple[int, float]]:
 
 
 def plot(path: Path, results: Mapping[str, Results], title: str, outcome: str) -> None:
-    """Save an image with each method's best-so-far curve, and beside it the held-out outcome of each repeat.
+    """Save an image with each method's best-so-far curve, and beside it the held-out outcome of each search.
 
     The best of many noisy scores is biased upwards, which is why the held-out outcomes are shown too. `outcome` is the
     label of the y axis.

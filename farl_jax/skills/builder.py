@@ -40,7 +40,7 @@ class BenchmarkDescription:
         instructions: The instructions of the atomic tasks.
         probe: Episodes of random actions.
         frames: The pretraining's demonstrations.
-        wandering: The pretraining's observations under random actions, of shape [atomic tasks, frames, features].
+        random_obs: The pretraining's observations under random actions, of shape [atomic tasks, frames, features].
     """
 
     scene: str

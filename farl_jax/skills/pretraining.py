@@ -1,5 +1,9 @@
 """Pretrains a backbone by behaviour cloning, and then trains its termination head with the backbone frozen.
 
+The demonstrations are of atomic tasks, which are the single subtasks that composite tasks are made of. The termination
+head predicts whether the current subtask is done, and how much of it is. A frame is one time step of a demonstration,
+and its `atomic` is the index of its task. A benchmark is an environment with its atomic and composite tasks.
+
 `storage.pretrained_backbone` calls `pretrain` and caches the result.
 """
 
@@ -21,8 +25,8 @@ from farl_jax.skills.settings import Pretraining
 from farl_jax.tasks.interface import Discrete
 
 DONE_WEIGHT, PROGRESS_WEIGHT = 0.10, 0.05  # These weight the termination head's two losses.
-# Practice explores by sampling, so the cloned policy must give every action some probability. Discrete actions get
-# label smoothing, and continuous ones an initial standard deviation.
+# The RL fine-tuning that follows explores by sampling, so the cloned policy must give every action some probability.
+# Discrete actions get label smoothing, and continuous ones an initial standard deviation.
 SMOOTHING, INITIAL_SD = 0.1, 0.4
 _CHUNK = 100  # Control returns to Python after this many updates, so that Ctrl-C is noticed.
 
@@ -32,10 +36,11 @@ class Pretrained(NamedTuple):
 
     Attributes:
         frozen: The backbone with its weights.
-        base: The adapter from which all practice starts. It has the pretrained termination head, and a LoRA that
+        base: The adapter from which all fine-tuning starts. It has the pretrained termination head, and a LoRA that
             changes nothing.
         frames: The demonstrations.
-        wandering: Observations under random actions, of shape [atomic tasks, frames, features].
+        random_obs: Observations under random actions, of shape [atomic tasks, frames, features]. They are examples of
+            an unfinished task, from which the built-in proposer learns when a task is done.
     """
 
     frozen: FrozenBackbone
@@ -55,7 +60,7 @@ def pretrain(benchmark: LoadedBenchmark, backbone: Backbone, settings: Pretraini
     )
 
     def forward(weights: Any, batch: Any) -> tuple[jax.Array, jax.Array]:
-        return backbone.apply(weights, {}, batch.obs, encoded[batch.atomic])
+        return backbone.apply(weights, {}, batch.obs, encoded[batch.atomic])  # The empty dict means no LoRA weights.
 
     def cloning_loss(params: Any, batch: Frames) -> jax.Array:
         out = forward(weights | {"params": params}, batch)[0]

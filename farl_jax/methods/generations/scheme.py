@@ -83,7 +83,7 @@ class Scheme:
         population: The number of designs in a generation.
         first: The number of designs in the first generation, if it differs from `population`.
         steps: The training steps per lane. By default they are the most that the budget allows.
-        observes: Whether the proposer also writes observation programs, and is shown the last two refusals.
+        writes_observations: Whether the proposer also writes observation programs, and is shown the last two refusals.
         blind: Whether the proposer sees the probe alone, so that no episodes are recorded for it.
         rated: Whether the proposer is asked to rate each of its designs.
         uniform: Whether all assignments of a generation are equal, so that the number of requests can be forecast.

@@ -1,4 +1,7 @@
-"""Chooses a design's learner for the built-in proposer, and draws its hyperparameters and their tuning bounds."""
+"""Chooses a design's learner for the built-in proposer, and draws its hyperparameters.
+
+The FARL paper calls a learner with its hyperparameters a solver.
+"""
 
 from typing import Any
 
@@ -17,7 +20,7 @@ _HORIZON_FACTOR = 1.8
 
 
 def learner_for(slot: int, learners: tuple[Learner, ...]) -> Learner:
-    """Return the learner for a request's proposal number `slot`: the first if it is even, else the others in turn."""
+    """Return the learner for proposal number `slot`. Even slots get the first learner, odd ones the others in turn."""
     first, *others = learners
     return others[slot // 2 % len(others)] if others and slot % 2 else first
 
@@ -31,7 +34,7 @@ def perturbed(learner: Learner, rng: np.random.Generator) -> dict[str, Any]:
     """Return the learner's hyperparameters, with some of them multiplied by moderate random factors.
 
     These are the ones in `_FACTORS`, the discount horizon, the episode limit and, for an off-policy learner with many
-    environments, the number of updates.
+    environments, the number of gradient updates per rollout. With few environments, more would be too slow.
     """
 
     def perturb(value: float, factor: float) -> float:
@@ -53,7 +56,11 @@ def moved_updates(learner: Any, rng: np.random.Generator) -> int:
 
 
 def domain(template: Learner) -> dict[str, tuple[float, float]]:
-    """Return tuning bounds around the budget's hyperparameters, with factors 1.5 times those of `perturbed`."""
+    """Return the range in which the search may later tune each hyperparameter.
+
+    `template` is the learner as the budget sets it up. The ranges lie around its values, and are wider than those of
+    `perturbed` by a factor of 1.5.
+    """
     settings = tunable_settings(template)
 
     def around(value: float, factor: float) -> tuple[float, float]:
@@ -72,9 +79,11 @@ def draw_hyperparameters(
 
     If the outcome is a sum over steps, an episode of a few discount horizons shows all that there is to learn. Most
     designs then truncate their training episodes at that length, so that a state from which the policy cannot recover
-    does not fill their training data.
+    does not fill their training data. `horizon` is the task's longest episode, and an `episode_limit` of 0 means that.
     """
     settings = perturbed(learner, rng)
+    # A sum over steps shows as an outcome that is not just 0 or 1, and that closely follows some signal which is itself
+    # summed over the episode, such as a velocity. `drivers` are such signals, with their correlation to the outcome.
     accumulates = analysis.graded and any(abs(driver.correlation) > 0.9 for driver in analysis.drivers)
     if accumulates and settings["gamma"] < 1 and rng.random() < 0.85:
         limit = round(log_uniform(rng, 1.2, 3.5) / (1 - settings["gamma"]))
