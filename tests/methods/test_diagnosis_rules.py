@@ -77,7 +77,7 @@ def test_a_contrast_that_ran_gets_its_verdict():
     ("found", "results", "fault"),
     [
         (hypothesis(), {"status": "nonfinite_simulator", "score": None}, "the treatment failed"),
-        (hypothesis(), {"trained_steps": 9}, "did not train to"),
+        (hypothesis(), {"trained_steps": 9}, "trained for fewer steps"),
         (hypothesis(), {"drift": 0.0}, "did not move"),
         (hypothesis(), {"curve": entry("", 10, [0], curve=0.1).results[0].curve}, "exactly as it was"),
         (hypothesis("observation"), {}, "differ in reward, not in the observation"),
