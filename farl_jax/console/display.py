@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from farl_jax.console.printing import console, plain
+from farl_jax.console.time_left import TimeLeft
 from farl_jax.errors import printable
 from farl_jax.methods.callbacks import Callback, Level
 from farl_jax.methods.plan import RunProgress
@@ -38,7 +39,7 @@ class Display(Callback):
         self._leaders: list[Entry] = []
         # The steps trained before this wave and up to this moment, and a moving average of the steps per second.
         self._steps_before, self._steps, self._rate = 0, 0, 0.0
-        self._first_wave_at = self._last_line_at = 0.0
+        self._last_line_at, self._time_left = 0.0, TimeLeft()
         animated = self._console.is_terminal and not self._console.is_dumb_terminal
         self._live = Live(console=self._console, get_renderable=self._panel, transient=True) if animated else None
 
@@ -61,7 +62,10 @@ class Display(Callback):
 
     def on_wave_start(self, wave: int, progress: RunProgress) -> None:
         self._wave, self._progress, self._steps_before = wave + 1, progress, self._steps
-        self._first_wave_at = self._first_wave_at or time.monotonic()
+        self._time_left.on_wave_start(wave, progress)
+
+    def on_training_start(self, steps: int, resumed_steps: int) -> None:
+        self._time_left.on_training_start(steps, resumed_steps)
 
     def on_status(self, text: str) -> None:
         self._activity = text
@@ -74,11 +78,13 @@ class Display(Callback):
         if self._steps == self._steps_before:
             self._last_line_at = time.monotonic()  # A wave's first chunk is too short to give a reliable speed.
         self._steps += steps
+        self._time_left.on_steps(steps, seconds)
         self._rate = 0.7 * (self._rate or steps / seconds) + 0.3 * steps / seconds
         if not self._live and time.monotonic() - self._last_line_at > _PLAIN_SECONDS:
             self._line(f"{self._wave_prefix()}{self._speed()}")
 
     def on_wave_end(self, entries: list[Entry], refusals: list[Refusal], hypotheses: list[Hypothesis]) -> None:
+        self._time_left.on_wave_end(entries, refusals, hypotheses)
         self._leaders = leaders(entries)[:_LEADERS]
         trained = [entry for entry in entries if entry.wave == self._wave - 1]
         for refusal in refusals:
@@ -133,25 +139,18 @@ class Display(Callback):
     def _wave_prefix(self) -> str:
         return f"wave {self._wave}/{self._progress.waves}: " if self._wave else ""
 
-    def _steps_left(self) -> int:
-        return max(0, self._progress.steps_left - (self._steps - self._steps_before))
-
     def _speed(self) -> str:
-        """Return the training speed and the estimated time left, as text.
-
-        After the first wave, the estimate uses the overall pace so far, which includes compiling and evaluation.
-        """
-        if not self._steps:
+        """Return the training speed and the estimated time left, as text."""
+        if (seconds := self._time_left.seconds) is None:
             return ""
-        pace = self._steps / (time.monotonic() - self._first_wave_at) if self._steps_before else self._rate
-        return f"{self._rate:,.0f} steps/s | about {format_duration(self._steps_left() / pace)} left"
+        return f"{self._rate:,.0f} steps/s | about {format_duration(seconds)} left"
 
     def _panel(self) -> Group:
         """Return the live panel: the current activity, a progress bar and a table of the top designs."""
         parts: list[Any] = [plain(f"{self._wave_prefix()}{self._activity}", "cyan")]
         if self._steps and self._wave:
             row = Table.grid(padding=(0, 2))
-            row.add_row(ProgressBar(self._steps + self._steps_left(), self._steps, width=30), self._speed())
+            row.add_row(ProgressBar(self._steps + self._time_left.steps, self._steps, width=30), self._speed())
             parts.append(row)
         if self._leaders:
             table = Table("leader", "learner", "steps", "outcome", "reward terms", box=None)

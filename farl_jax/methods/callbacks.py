@@ -34,6 +34,14 @@ class Callback:
             progress: The run's total number of waves, and the training steps that are still to come.
         """
 
+    def on_training_start(self, steps: int, resumed_steps: int) -> None:
+        """Called when a wave's designs have been chosen, before they train.
+
+        Args:
+            steps: The training length of all the wave's lanes together, in environment steps.
+            resumed_steps: The part of those steps that was trained before, by lanes that resume from a snapshot.
+        """
+
     def on_steps(self, steps: int, seconds: float) -> None:
         """Called about once a second during training.
 

@@ -61,6 +61,12 @@ class Wave:
     saved: Mapping[int, Snapshot] = field(default_factory=dict)
     settings: EngineSettings = field(default_factory=EngineSettings)
 
+    @property
+    def resumed_steps(self) -> int:
+        """The environment steps that the lanes' snapshots have already taken, all together."""
+        snapshots, learners = {**self.earlier, **self.saved}, [lane.design.learner for lane in self.lanes]
+        return sum(snapshot.done * learners[i].rollout * learners[i].envs for i, snapshot in snapshots.items())
+
 
 class GroupResults(NamedTuple):
     """The results of one group of lanes.
