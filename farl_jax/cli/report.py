@@ -25,7 +25,8 @@ def report(raw_keys: dict[str, Any]) -> None:
     keys, _ = split_keys(ReportKeys, raw_keys, {})
     folder = Path(keys.run).expanduser()
     try:
-        say(f"wrote {write_report(folder)}")
+        path = write_report(folder, lambda text: say(f"warning: {text}"))
+        say(f"wrote {path}")
         if keys.tensorboard:
             with read_ledger(folder) as ledger:
                 write_scalars(ledger)

@@ -30,8 +30,8 @@ from farl_jax.runs.cost import Clock
 from farl_jax.runs.entries import Clip, Entry, LaneEntry
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.ledger import Ledger
-from farl_jax.runs.policies import load_relay_sources, policies_of, save_policies
-from farl_jax.runs.snapshots import drop_snapshots, load_snapshots, save_snapshots
+from farl_jax.runs.policies import load_relay_sources, policies_of, save_policies, unreadable_policies
+from farl_jax.runs.snapshots import drop_snapshots, load_snapshots, missing_snapshots, save_snapshots, snapshot_names
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.task import LoadedTask
 
@@ -66,6 +66,9 @@ class HostLoop:
         Returns:
             The reason for stopping.
         """
+        for error in unreadable_policies(self.ledger.folder, self.ledger.entries()):
+            warning = f"cannot read {error.path}: {error.cause}. The run will stop if it needs one of these policies"
+            self.callback.on_message(f"{warning}, for its champion or for a relay.", "warning")
         while not (reason := strategy.stop_reason(self.ledger)):
             wave = len(self.ledger.waves())
             if wave and minutes is not None and self.clock.read()["wall_s"] >= 60 * minutes:
@@ -83,6 +86,7 @@ class HostLoop:
             hypotheses = strategy.tell(self.ledger, plan, entries)
             self.ledger.add_wave(plan.steps, entries, checked_proposer.refusals, episodes, plan.banked, hypotheses)
             drop_snapshots(self.ledger.folder, keep=f"wave{wave}")
+            self.ledger.set_metadata("snapshots", snapshot_names(self.ledger.folder, f"wave{wave}"))
             self.ledger.set_metadata("clock", clock := self.clock.read())
             self.ledger.set_metadata("wave_ends", [*self.ledger.metadata("wave_ends", []), clock["wall_s"]])
             self.callback.on_wave_end(self.ledger.entries(), checked_proposer.refusals, hypotheses)
@@ -142,6 +146,8 @@ class HostLoop:
             save_snapshots(folder, attempt, adjusted_lanes, snapshots)
             self.ledger.set_metadata("clock", self.clock.read())
 
+        for path in missing_snapshots(folder, f"wave{wave - 1}", lanes, self.ledger.metadata("snapshots", [])):
+            self.callback.on_message(f"{path} is missing, so that lane trains again from the start", "warning")
         work = Wave(
             adjusted_lanes,
             plan.steps,

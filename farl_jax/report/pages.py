@@ -3,9 +3,11 @@
 The page is one file with no script and no external resource. All text is escaped, so none can become markup.
 """
 
+import contextlib
 import dataclasses
 import functools
 import json
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +19,58 @@ from farl_jax.programs.source import program_id
 from farl_jax.report.formatting import format_duration, format_number
 from farl_jax.report.other_views import comparison_view, evolution_view
 from farl_jax.report.search_view import SPARKLINE, search_view
+from farl_jax.runs.champion import FOLDER
+from farl_jax.runs.damage import MALFORMED, DamageError, cause_of, listed_checksums, reading, run_remedy
 from farl_jax.runs.files import write_atomically
-from farl_jax.runs.ledger import SUMMARY_FORMAT, Ledger, check_format, read_ledger
+from farl_jax.runs.ledger import FILENAME, SUMMARY_FORMAT, Ledger, check_format, read_ledger
+from farl_jax.runs.result import RESULT, read_result
 
 REPORT, COMPARISON = "report.html", "compare.json"
+_PARTIAL_REPORT = "report-partial.html"
+_COMPARE_AGAIN = "Repeat the `compare` command, which writes it again without repeating a finished search."
 
 
-def write_report(folder: Path) -> Path:
-    """Write the report of the run or comparison in `folder`, and return its path. A run may be in progress."""
-    if about := _read_json(folder / COMPARISON):
-        results = {method: [_read_result(folder / name) for name in names] for method, names in about["runs"].items()}
-        return _write(folder, "comparison", comparison_view(about, results))
+def write_report(folder: Path, warn: Callable[[str], None] = lambda text: None) -> Path:
+    """Write the report of a run or a comparison.
+
+    Args:
+        folder: The folder of the comparison, or of the run, which may be in progress.
+        warn: Called with a message for each part that the report must leave out, because it is missing or damaged.
+
+    Returns:
+        The report's path. If a part is left out, an earlier report.html is kept, and this is report-partial.html.
+    """
+    if (folder / COMPARISON).is_file():
+        return _write_comparison(folder)
+    warnings: list[str] = []
     with read_ledger(folder) as ledger:
-        return write_run_report(ledger)
+        result = read_result(folder) if (folder / RESULT).exists() else None
+        if result is None and (folder / FOLDER).exists():
+            warnings.append(
+                f"{folder / RESULT} is missing, so the report shows the run as not finished. "
+                "Repeat the command that made the run, which writes it again."
+            )
+        with _unchecked([folder], [RESULT, FILENAME], run_remedy(folder)):
+            page = _run_page(ledger, result, warnings.append)
+    for warning in warnings:
+        warn(warning)
+    return _write(folder / (_PARTIAL_REPORT if warnings and (folder / REPORT).exists() else REPORT), page)
 
 
 def write_run_report(ledger: Ledger) -> Path:
-    """Write the report of a search, a training run or a SEES run from its open ledger, and return its path."""
+    """Write the report of a search, a training run or a SEES run from its open ledger, and return its path.
+
+    The run will write its result.json again when it ends, so a damaged one is ignored.
+    """
+    with contextlib.suppress(DamageError), _unchecked([ledger.folder], [RESULT], ""):
+        return _write(ledger.folder / REPORT, _run_page(ledger, read_result(ledger.folder)))
+    return _write(ledger.folder / REPORT, _run_page(ledger, None))
+
+
+def _run_page(ledger: Ledger, result: dict[str, Any] | None, warn: Callable[[str], None] = lambda text: None) -> str:
     if not (settings := ledger.metadata("settings")):
-        raise UserError(f"the run in {ledger.folder} has not begun")
-    result, (tokens, usd) = _read_json(ledger.folder / "result.json"), ledger.llm_cost()
+        raise UserError(f"the run in {ledger.folder} has not begun: its {FILENAME} holds no settings")
+    tokens, usd = ledger.llm_cost()
     shared = {
         "settings": settings,
         "runtimes": ledger.metadata("runtimes", []),  # The devices and library versions that worked on the run.
@@ -45,33 +79,42 @@ def write_run_report(ledger: Ledger) -> Path:
         "spent": {"tokens": tokens, "usd": usd},
     }
     if settings["method"] == "sees":
-        return _write(
-            ledger.folder, "evolution", shared | evolution_view(ledger.metadata("rounds", [])) | {"result": result}
-        )
-    return _write(ledger.folder, "search", shared | search_view(ledger, result))
+        return _render("evolution", shared | evolution_view(ledger.metadata("rounds", [])) | {"result": result})
+    return _render("search", shared | search_view(ledger, result, warn))
 
 
-def _read_result(folder: Path) -> Any:
-    """Read the result.json of one of a comparison's searches, which must exist."""
-    if (result := _read_json(folder / "result.json")) is None:
-        raise UserError(f"the comparison lacks {folder / 'result.json'}; run `compare` again")
-    return result
+def _write_comparison(folder: Path) -> Path:
+    with reading(path := folder / COMPARISON, _COMPARE_AGAIN):
+        about = json.loads(path.read_bytes())
+        check_format(about["format"], path, SUMMARY_FORMAT)
+        if not (about.keys() >= {"task", "caption", "outcome"} and about["proposers"].keys() >= about["runs"].keys()):
+            raise ValueError("it is incomplete")
+        runs = {method: [folder / name for name in names] for method, names in about["runs"].items()}
+        results = {method: list(map(read_result, folders)) for method, folders in runs.items()}
+    with _unchecked([run for folders in runs.values() for run in folders], [RESULT], _COMPARE_AGAIN):
+        return _write(folder / REPORT, _render("comparison", comparison_view(about, results)))
 
 
-def _read_json(path: Path) -> Any:
-    """Read a JSON file and check its format's version. Return None if there is no such file."""
-    if not path.is_file():
-        return None
+@contextlib.contextmanager
+def _unchecked(runs: list[Path], names: list[str], remedy: str) -> Iterator[None]:
+    """Blame a malformed value on the files `names` of those runs that have no checksums, as in format 1."""
     try:
-        check_format((data := json.loads(path.read_bytes()))["format"], path, SUMMARY_FORMAT)
-    except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-        raise UserError(f"cannot read {path}: {error!r}") from error
-    return data
+        yield
+    except (jinja2.UndefinedError, *MALFORMED) as error:
+        suspects = [run / name for run in runs if not listed_checksums(run) for name in names if (run / name).exists()]
+        if isinstance(error, UserError) or not suspects:
+            raise
+        others = "".join(f", or else {path} is" for path in suspects[1:])
+        raise DamageError(suspects[0], cause_of(error) + others, remedy) from error
 
 
-def _write(folder: Path, template: str, view: dict[str, Any]) -> Path:
-    write_atomically(folder / REPORT, _templates().get_template(f"{template}.html.jinja").render(view).encode())
-    return folder / REPORT
+def _render(template: str, view: dict[str, Any]) -> str:
+    return _templates().get_template(f"{template}.html.jinja").render(view)
+
+
+def _write(path: Path, page: str) -> Path:
+    write_atomically(path, page.encode())
+    return path
 
 
 def _clip(text: str, max_bytes: float) -> str:

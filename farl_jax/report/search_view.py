@@ -15,6 +15,7 @@ from farl_jax.report.best_so_far import best_so_far
 from farl_jax.report.charts import Chart, Series, Value, chart, mean_and_range, sparklines
 from farl_jax.report.formatting import format_number
 from farl_jax.report.lineage import change, lineage
+from farl_jax.runs.damage import DamageError
 from farl_jax.runs.entries import Clip, Entry, leaders
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.result import design_row, refusal_rows
@@ -27,18 +28,24 @@ SMALL, SPARKLINE = (300, 150), (110, 26)
 _MAX_CURVES, _MAX_FIELDS, _MAX_LINES, _MAX_POINTS = 6, 11, 6, 150
 
 
-def search_view(ledger: Ledger, result: Mapping[str, Any] | None) -> dict[str, Any]:
+def search_view(ledger: Ledger, result: Mapping[str, Any] | None, warn: Callable[[str], None]) -> dict[str, Any]:
     """Return the variables for search.html.jinja.
 
     `result` is the contents of result.json, if there is one. It is ignored if the run has trained more waves since.
-    Without it, the highest-ranked design is shown as the champion.
+    Without it, the highest-ranked design is shown as the champion. If the champion's stored episode is damaged, it is
+    left out, and `warn` is called with a message.
     """
     entries, candidates, task = ledger.entries(), ledger.candidates(), ledger.metadata("task", {})
     result = result if result and len(result["designs"]) == len(entries) else None
     best, outcome = leaders(entries), task.get("outcome", "outcome")
+    try:
+        clips = {entry.key: clip for entry in entries if (clip := ledger.clip(entry.key))}
+    except DamageError as error:
+        clips = {}
+        warn(f"cannot read the champion's episode in {error.path}: {error.cause}. The report leaves it out.")
     if result and (row := result["champion"]):
         champion_entries = [e for e in entries if (e.design.id, e.steps, e.status) == (row["id"], row["steps"], "ok")]
-        champion = next((e for e in reversed(champion_entries) if ledger.clip(e.key)), champion_entries[-1])
+        champion = next((e for e in reversed(champion_entries) if e.key in clips), champion_entries[-1])
         best = [champion, *(entry for entry in best if entry.design.id != row["id"])]
     rungs = {steps: [e for e in entries if e.steps == steps] for steps in sorted({e.steps for e in entries})}
     curve = best_so_far({"designs": list(map(design_row, entries))})
@@ -58,17 +65,18 @@ def search_view(ledger: Ledger, result: Mapping[str, Any] | None) -> dict[str, A
         "refusals": refusal_rows(ledger.refusals()),
     }
     if best:
-        view |= _champion_view(ledger, best[0], task) | {"lineage": lineage(best[0].design.id, candidates)}
+        view |= _champion_view(best[0], clips.get(best[0].key), task) | {
+            "lineage": lineage(best[0].design.id, candidates)
+        }
     return view
 
 
-def _champion_view(ledger: Ledger, champion: Entry, task: Mapping[str, Any]) -> dict[str, Any]:
+def _champion_view(champion: Entry, clip: Clip | None, task: Mapping[str, Any]) -> dict[str, Any]:
     """Return the variables about the champion: its reward terms' curves, and its episode as a film and as plots."""
 
     def term(name: str) -> Chart | None:
         return chart([_curve(name, champion, lambda point: point.terms.get(name))], "steps", size=SMALL)
 
-    clip = ledger.clip(champion.key)
     return {
         "terms": {name: term(name) for point in champion.results[0].curve[-1:] for name in point.terms},
         "clip": clip,

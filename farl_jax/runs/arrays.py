@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
-from farl_jax.errors import UserError
 from farl_jax.runs import format1
+from farl_jax.runs.damage import reading
 from farl_jax.runs.files import write_atomically
 
 
@@ -30,7 +30,7 @@ def pack_arrays(tree: Any, compress: bool = False) -> bytes:
 
 
 def unpack_arrays(archive: bytes) -> Any:
-    """Return the tree that `pack_arrays` was given."""
+    """Return the tree that `pack_arrays` was given, or raise `zipfile.BadZipFile` if the archive is damaged."""
 
     def restored(node: Any) -> Any:
         if not isinstance(node, dict):
@@ -39,7 +39,24 @@ def unpack_arrays(archive: bytes) -> Any:
             return [restored(node[f"[{i}]"]) for i in range(len(node))]
         return {unquote(name): restored(child) for name, child in node.items()}
 
+    _check_archive(archive)
     return restored(unflatten_dict(dict(np.load(io.BytesIO(archive))), sep="/"))
+
+
+def _check_archive(archive: bytes) -> None:
+    """Check every array's CRC. NumPy alone would accept a damaged shape that makes an array smaller."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive)) as opened:
+            damaged, found = opened.testzip(), len(opened.infolist())
+    except MemoryError:
+        raise
+    except Exception as error:  # The type depends on which field or which decompressor the damage reaches.
+        raise zipfile.BadZipFile(error) from error
+    if damaged:
+        raise zipfile.BadZipFile(f"{damaged} does not match its checksum")
+    # A damaged length in the archive's directory hides the arrays after it. The archive's last record counts them all.
+    if found < int.from_bytes(archive[-12:-10], "little"):
+        raise zipfile.BadZipFile("some of its arrays are missing")
 
 
 def save_arrays(path: Path, tree: Any) -> None:
@@ -48,13 +65,17 @@ def save_arrays(path: Path, tree: Any) -> None:
 
 
 def load_arrays(path: Path) -> Any:
-    """Read the tree at `path`, or else the file that a run of format 1 has in its place."""
-    try:
-        if format1_path := format1.format1_path_for(path):
-            return format1.read_arrays(format1_path)
-        return unpack_arrays(path.read_bytes())
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise UserError(f"cannot read {path}: {error}") from error
+    """Read the tree at `path`, or else the file that a run of format 1 has in its place.
+
+    A `DamageError` is raised if it is missing or damaged.
+    """
+    with reading(stored := stored_path(path)):
+        return unpack_arrays(stored.read_bytes()) if stored.suffix == ".npz" else format1.read_arrays(stored)
+
+
+def stored_path(path: Path) -> Path:
+    """Return the file or folder that `load_arrays` reads for `path`."""
+    return format1.format1_path_for(path) or path
 
 
 def has_arrays(path: Path) -> bool:

@@ -1,58 +1,57 @@
 """The ledger: a run's record, in SQLite. The host loop writes it, and methods and reports read it.
 
 Each wave is stored in one transaction, so an interrupted run resumes after its last finished wave.
+`ledger_tables.py` says what each table holds.
 """
 
 import contextlib
 import dataclasses
 import json
 import sqlite3
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
-from pydantic import TypeAdapter
 
 from farl_jax.designs.design import Design
 from farl_jax.errors import UserError
 from farl_jax.learners import stored_name
 from farl_jax.programs.source import program_id
 from farl_jax.runs.arrays import pack_arrays, unpack_arrays
-from farl_jax.runs.entries import Call, Candidate, Clip, Entry, LaneEntry, Origin, Refusal
+from farl_jax.runs.damage import MALFORMED, DamageError, cause_of, run_remedy
+from farl_jax.runs.entries import Call, Candidate, Clip, Entry, Origin, Refusal
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.files import disk_errors
 from farl_jax.runs.hypotheses import Hypothesis
+from farl_jax.runs.ledger_tables import (
+    DATA_TABLES,
+    LANES,
+    ORIGIN,
+    check_structure,
+    check_table,
+    create_tables,
+    design_rows,
+    keep_checksums,
+    stored_tables,
+)
 
 FORMAT = 2  # The version of the ledger and of the files that hold a policy.
 SUMMARY_FORMAT = 1  # The version of result.json, and of the summaries of comparisons and experiments.
 FILENAME = "ledger.sqlite"
 _LOCK = ".lock"
-# The columns of each table. `facts` holds the metadata, `aids` a design's exploration and relay, and `sensing` the
-# episodes of FARL's explorer.
-_TABLES = {
-    "facts": "name TEXT PRIMARY KEY, value TEXT NOT NULL",
-    "programs": "id TEXT PRIMARY KEY, source TEXT NOT NULL",
-    "designs": """id TEXT PRIMARY KEY, observation TEXT NOT NULL, reward TEXT NOT NULL, learner TEXT NOT NULL,
-        hyperparameters TEXT NOT NULL, weights TEXT NOT NULL, origin TEXT NOT NULL""",
-    "aids": "design TEXT PRIMARY KEY, value TEXT NOT NULL",
-    "sensing": "id INTEGER PRIMARY KEY, episodes BLOB",
-    "waves": "wave INTEGER PRIMARY KEY, steps INTEGER NOT NULL, episodes BLOB",
-    "entries": "wave INTEGER NOT NULL, design TEXT NOT NULL, lanes TEXT NOT NULL",
-    "purposes": "wave INTEGER NOT NULL, design TEXT NOT NULL, purpose TEXT NOT NULL, PRIMARY KEY (wave, design)",
-    "hypotheses": "wave INTEGER NOT NULL, id TEXT NOT NULL, record TEXT NOT NULL",
-    "clips": "entry TEXT PRIMARY KEY, episode BLOB NOT NULL, physics TEXT NOT NULL, film BLOB",
-    "refusals": "wave INTEGER NOT NULL, cause TEXT NOT NULL, source TEXT NOT NULL",
-    "calls": """key TEXT PRIMARY KEY, model TEXT NOT NULL, prompt TEXT NOT NULL, reply TEXT NOT NULL,
-        stop_reason TEXT NOT NULL, tokens INTEGER NOT NULL, usd REAL NOT NULL, usage TEXT NOT NULL""",
-}
-_LANES, _ORIGIN = TypeAdapter(list[LaneEntry]), TypeAdapter(Origin)
+# What a run writes only once it has a ledger. A new run must not start over any of these.
+_OUTPUTS = ("result.json", "champion", "policies", "states/wave*", "adapters/round*")
+# SQLite's errors that mean damage, as opposed to a lock, a permission or a full disk. Python's own have no name.
+_DAMAGE_ERRORS = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_TOOBIG", "SQLITE_CONSTRAINT")
 
 
 class Ledger:
     """The record of one run: its designs, their results, the hypotheses and the LLM calls.
 
-    Methods and callbacks are given the run's open ledger, and should only read it.
+    Methods and callbacks are given the run's open ledger, and should only read it. Reading a damaged table raises a
+    `UserError`.
 
     Args:
         folder: The run's folder, which is also available as the attribute `folder`.
@@ -62,6 +61,28 @@ class Ledger:
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
         self.folder = folder
         self._db = connection
+        self._checked: set[str] = set()
+
+    @contextlib.contextmanager
+    def _reading(self, *tables: str) -> Iterator[None]:
+        """Check the tables that a block reads, once each, and report a failure to decode them as damage."""
+        with _damage_errors(self.folder):
+            for table in tables:
+                if table not in self._checked:
+                    check_table(self._db, table)
+                    self._checked.add(table)
+            yield
+
+    def _check_everything(self) -> None:
+        """Raise `DamageError` if any page, table or archive is damaged."""
+        with self._reading(*DATA_TABLES):
+            check_structure(self._db)
+            query = (
+                "SELECT episodes FROM waves UNION ALL SELECT episodes FROM sensing UNION ALL SELECT episode FROM clips"
+            )
+            for (packed,) in self._db.execute(query):
+                if packed is not None:
+                    _unpacked(packed)
 
     def metadata(self, name: str, default: Any = None) -> Any:
         """Return a JSON value that the run has stored under a name.
@@ -73,17 +94,22 @@ class Ledger:
         Returns:
             The decoded value, or `default`.
         """
-        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
-        return json.loads(row[0]) if row else default
+        with self._reading("facts"):
+            row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+            return json.loads(row[0]) if row else default
 
     def set_metadata(self, name: str, value: Any) -> None:
         """Store a JSON value under a name, in place of any earlier one."""
-        with self._db:
-            self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+        row = (name, json.dumps(value))
+        # An unchanged value is not written, so that a resume that is refused leaves the file as it was.
+        if not self._db.execute("SELECT 1 FROM facts WHERE name = ? AND value = ?", row).fetchall():
+            with self._db:
+                self._db.execute("REPLACE INTO facts VALUES (?, ?)", row)
 
     def waves(self) -> list[int]:
         """Return the training steps per lane of each finished wave, in order."""
-        return [steps for (steps,) in self._db.execute("SELECT steps FROM waves ORDER BY wave")]
+        with self._reading("waves"):
+            return [steps for (steps,) in self._db.execute("SELECT steps FROM waves ORDER BY wave")]
 
     def add_wave(
         self,
@@ -131,41 +157,33 @@ class Ledger:
 
     def candidates(self) -> dict[str, Candidate]:
         """Return every design, trained or only proposed, with its origin. The keys are design ids, oldest first."""
-        rows = self._db.execute(
-            """SELECT d.id, o.source, r.source, d.learner, d.origin, d.hyperparameters, d.weights, ifnull(a.value, '{}')
-            FROM designs d JOIN programs o ON o.id = d.observation JOIN programs r ON r.id = d.reward
-            LEFT JOIN aids a ON a.design = d.id ORDER BY d.rowid"""
-        )
-        candidates = {}
-        for design_id, observation, reward, learner, origin, *json_columns in rows:
-            hyperparameters, weights, aids = map(json.loads, json_columns)
-            data = {
-                "observation": observation,
-                "reward": reward,
-                "learner": learner,
-                "hyperparameters": hyperparameters,
+        with self._reading("programs", "aids", "designs"):
+            return {
+                design_id: Candidate(Design.from_json(data), ORIGIN.validate_json(origin))
+                for design_id, data, origin in design_rows(self._db)
             }
-            candidates[design_id] = Candidate(
-                Design.from_json({**data, "weights": weights, **aids}), _ORIGIN.validate_json(origin)
-            )
-        return candidates
 
     def entries(self) -> list[Entry]:
         """Return an entry for each design in each finished wave, in the order trained."""
-        rows = self._db.execute(
-            """SELECT wave, design, steps, lanes, ifnull(purpose, '')
-            FROM entries JOIN waves USING (wave) LEFT JOIN purposes USING (wave, design) ORDER BY entries.rowid"""
-        ).fetchall()
         candidates = self.candidates()
-        return [
-            Entry(wave, *candidates[design_id], steps, _LANES.validate_python(json.loads(lanes)), purpose)
-            for wave, design_id, steps, lanes, purpose in rows
-        ]
+        with self._reading("waves", "entries", "purposes"):
+            rows = self._db.execute(
+                """SELECT wave, design, steps, lanes, ifnull(purpose, '')
+                FROM entries JOIN waves USING (wave) LEFT JOIN purposes USING (wave, design) ORDER BY entries.rowid"""
+            )
+            return [
+                Entry(wave, *candidates[design_id], steps, LANES.validate_python(json.loads(lanes)), purpose)
+                for wave, design_id, steps, lanes, purpose in rows
+            ]
 
     def hypotheses(self) -> list[Hypothesis]:
         """Return the latest version of each hypothesis, with the most recently changed one last."""
-        rows = self._db.execute("SELECT record, max(rowid) AS latest FROM hypotheses GROUP BY id ORDER BY latest")
-        return [Hypothesis.from_json(json.loads(record)) for record, _ in rows]
+        with self._reading("hypotheses"):
+            rows = self._db.execute("SELECT record, max(rowid) AS latest FROM hypotheses GROUP BY id ORDER BY latest")
+            try:
+                return [Hypothesis.from_json(json.loads(record)) for record, _ in rows]
+            except UserError as error:  # A learner that cannot be built here, or else a damaged value in format 1.
+                raise UserError(f"cannot use a hypothesis in {self.folder / FILENAME}: {error}") from error
 
     def episodes(self, waves: int) -> list[Episodes]:
         """Return the selection episodes that recent waves recorded.
@@ -176,15 +194,17 @@ class Ledger:
         Returns:
             One `Episodes` per wave, newest first.
         """
-        rows = self._db.execute(
-            "SELECT episodes FROM waves WHERE episodes NOT NULL ORDER BY wave DESC LIMIT ?", (waves,)
-        )
-        return [_unpacked(packed) for (packed,) in rows]
+        with self._reading("waves"):
+            rows = self._db.execute(
+                "SELECT episodes FROM waves WHERE episodes NOT NULL ORDER BY wave DESC LIMIT ?", (waves,)
+            )
+            return [_unpacked(packed) for (packed,) in rows]
 
     def sensing_episodes(self) -> Episodes | None:
         """Return the episodes of the explorer that FARL trains before its first wave, or None if there are none."""
-        row = self._db.execute("SELECT episodes FROM sensing WHERE episodes NOT NULL").fetchone()
-        return _unpacked(row[0]) if row else None
+        with self._reading("sensing"):
+            row = self._db.execute("SELECT episodes FROM sensing WHERE episodes NOT NULL").fetchone()
+            return _unpacked(row[0]) if row else None
 
     def set_sensing_episodes(self, episodes: Episodes | None) -> None:
         """Store the episodes of FARL's explorer."""
@@ -200,8 +220,9 @@ class Ledger:
         Returns:
             The clip, or None if that entry has none.
         """
-        row = self._db.execute("SELECT episode, physics, film FROM clips WHERE entry = ?", (entry,)).fetchone()
-        return Clip(_unpacked(row[0]), *row[1:]) if row else None
+        with self._reading("clips"):
+            row = self._db.execute("SELECT episode, physics, film FROM clips WHERE entry = ?", (entry,)).fetchone()
+            return Clip(_unpacked(row[0]), *row[1:]) if row else None
 
     def set_clip(self, entry: str, clip: Clip) -> None:
         """Store the held-out episode of the entry whose `key` is `entry`, in place of any earlier one."""
@@ -210,7 +231,8 @@ class Ledger:
 
     def refusals(self) -> list[Refusal]:
         """Return the refused proposals of all finished waves, oldest first."""
-        return [Refusal(*row) for row in self._db.execute("SELECT cause, source FROM refusals ORDER BY rowid")]
+        with self._reading("refusals"):
+            return [Refusal(*row) for row in self._db.execute("SELECT cause, source FROM refusals ORDER BY rowid")]
 
     def call(self, key: str) -> Call | None:
         """Return one stored LLM call.
@@ -221,12 +243,14 @@ class Ledger:
         Returns:
             The call, or None if the request has not been answered.
         """
-        row = self._db.execute("SELECT * FROM calls WHERE key = ?", (key,)).fetchone()
-        return _call(row) if row else None
+        with self._reading("calls"):
+            row = self._db.execute("SELECT * FROM calls WHERE key = ?", (key,)).fetchone()
+            return _call(row) if row else None
 
     def calls(self) -> dict[str, Call]:
         """Return every stored LLM call by its key, oldest first."""
-        return {row[0]: _call(row) for row in self._db.execute("SELECT * FROM calls ORDER BY rowid")}
+        with self._reading("calls"):
+            return {row[0]: _call(row) for row in self._db.execute("SELECT * FROM calls ORDER BY rowid")}
 
     def add_call(self, key: str, call: Call) -> None:
         """Store an LLM call at once, without waiting for its wave, so that a resumed run never pays for it again."""
@@ -236,51 +260,105 @@ class Ledger:
 
     def llm_cost(self) -> tuple[int, float]:
         """Return the total tokens and US dollars of the run's LLM calls."""
-        tokens, usd = self._db.execute("SELECT total(tokens), total(usd) FROM calls").fetchone()
+        with self._reading("calls"):
+            tokens, usd = self._db.execute("SELECT total(tokens), total(usd) FROM calls").fetchone()
         return int(tokens), usd
 
 
 @contextlib.contextmanager
 def open_ledger(folder: Path) -> Iterator[Ledger]:
-    """Open the ledger of a new or earlier run for writing, and lock its folder against other processes."""
+    """Open the ledger of a new or earlier run for writing, and lock its folder against other processes.
+
+    A ledger with any damage is refused before anything is written.
+    """
     path = folder / FILENAME
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        clashes = [name for name in ("result.json", "champion", "policies") if (folder / name).exists()]
-        if clashes and not path.exists():
-            raise UserError(f"{folder} holds {clashes[0]}, but no {FILENAME}; choose another `out`")
+        if not path.exists():
+            _refuse_outputs(folder, "missing")
         lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
     except filelock.Timeout:
         raise UserError(f"another process is running in {folder}") from None
     except OSError as error:
         raise UserError(f"cannot use {folder} as `out`: {error.strerror}") from error
-    with lock, disk_errors(folder), contextlib.closing(sqlite3.connect(path)) as connection:
-        _prepare(connection, path)
+    with lock, disk_errors(folder), contextlib.closing(_connect(path, "rwc")) as connection:
+        with _copy_of(connection, folder) as copy:
+            copy._check_everything()
+            if not copy.waves():
+                _refuse_outputs(folder, "without any wave", ["champion/design.json"])
+        with _damage_errors(folder):
+            _prepare(connection, writable=True)
         yield Ledger(folder, connection)
 
 
 @contextlib.contextmanager
 def read_ledger(folder: Path) -> Iterator[Ledger]:
-    """Open an in-memory copy of a run's ledger. The folder may be read-only, and the run may be in progress."""
+    """Open an in-memory copy of a run's ledger. The folder may be read-only, and the run may be in progress.
+
+    Each table is checked when it is first read, so the intact tables of a damaged ledger can still be used.
+    """
     path = folder / FILENAME
     if not path.is_file():
+        _refuse_outputs(folder, "missing")
         raise UserError(f"there is no run in {folder}: it holds no {FILENAME}")
-    with contextlib.closing(sqlite3.connect(":memory:")) as copy:
+    with contextlib.ExitStack() as stack:
         try:
-            with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as stored:
-                stored.backup(copy)
+            with contextlib.closing(_connect(path, "ro")) as stored:
+                ledger = stack.enter_context(_copy_of(stored, folder))
         except sqlite3.DatabaseError as error:
             raise UserError(f"cannot read {path} as a ledger: {error}") from error
-        _prepare(copy, path)
-        yield Ledger(folder, copy)
+        yield ledger
 
 
 @contextlib.contextmanager
 def scratch_ledger(folder: Path) -> Iterator[Ledger]:
     """Open an empty in-memory ledger, for LLM calls that belong to no run."""
     with contextlib.closing(sqlite3.connect(":memory:")) as connection:
-        _prepare(connection, folder)
+        _prepare(connection, writable=True)
         yield Ledger(folder, connection)
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    try:
+        return sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True)
+    except sqlite3.OperationalError as error:
+        raise UserError(f"cannot open {path}: {error}") from error
+
+
+@contextlib.contextmanager
+def _copy_of(stored: sqlite3.Connection, folder: Path) -> Iterator[Ledger]:
+    """Yield an in-memory copy of the folder's ledger, unless it is cut off, emptied or of a newer format."""
+    path = folder / FILENAME
+    with contextlib.closing(sqlite3.connect(":memory:")) as copy:
+        with _damage_errors(folder):
+            stored.backup(copy)
+            check_format(copy.execute("PRAGMA user_version").fetchone()[0], path)
+            if not stored_tables(copy):
+                _refuse_outputs(folder, "empty")
+            elif path.stat().st_size % copy.execute("PRAGMA page_size").fetchone()[0]:
+                raise ValueError("it ends in the middle of a page")  # SQLite would read the rest as zeros.
+            _prepare(copy, writable=False)
+        yield Ledger(folder, copy)
+
+
+def _refuse_outputs(folder: Path, state: str, patterns: Sequence[str] = _OUTPUTS) -> None:
+    """Raise `DamageError` if the folder holds a run's outputs, although its ledger is in this `state`."""
+    if output := next((path for pattern in patterns for path in folder.glob(pattern)), None):
+        cause = f"it is {state}, although the folder holds {output.relative_to(folder)}"
+        raise DamageError(folder / FILENAME, cause, run_remedy(folder))
+
+
+@contextlib.contextmanager
+def _damage_errors(folder: Path) -> Iterator[None]:
+    """Turn a failure to read or decode the folder's ledger into a `UserError` that names it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (sqlite3.DatabaseError, zipfile.BadZipFile, *MALFORMED) as error:
+        if not getattr(error, "sqlite_errorname", _DAMAGE_ERRORS[0]).startswith(_DAMAGE_ERRORS):
+            raise
+        raise DamageError(folder / FILENAME, cause_of(error), run_remedy(folder)) from error
 
 
 def _call(row: Sequence[Any]) -> Call:
@@ -288,14 +366,16 @@ def _call(row: Sequence[Any]) -> Call:
     return Call(*row[1:-1], json.loads(row[-1]))  # type: ignore[call-arg]
 
 
-def _prepare(connection: sqlite3.Connection, path: Path) -> None:
-    """Check the database's format, create any missing tables, and mark it with the current format."""
-    try:
-        check_format(connection.execute("PRAGMA user_version").fetchone()[0], path)
-    except sqlite3.DatabaseError as error:
-        raise UserError(f"{path} is not a ledger: {error}") from error
-    tables = "".join(f"CREATE TABLE IF NOT EXISTS {name} ({columns});" for name, columns in _TABLES.items())
-    connection.executescript(f"BEGIN; {tables} PRAGMA user_version = {FORMAT}; COMMIT;")
+def _prepare(connection: sqlite3.Connection, writable: bool) -> None:
+    """Create any missing tables. A ledger that will be written also gets checksums, and the current format."""
+    connection.execute("PRAGMA temp_store = MEMORY")
+    with connection:
+        connection.execute("BEGIN")
+        create_tables(connection)
+        if writable:
+            keep_checksums(connection)
+            if connection.execute("PRAGMA user_version").fetchone()[0] != FORMAT:
+                connection.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def _packed(episodes: Episodes | None) -> bytes | None:

@@ -13,7 +13,8 @@ from farl_jax.designs.design import Design
 from farl_jax.learners.normalization import RunningStatistics
 from farl_jax.population.policy import Policy
 from farl_jax.programs.source import program_id
-from farl_jax.runs.arrays import has_arrays, load_arrays, save_arrays
+from farl_jax.runs.arrays import has_arrays, load_arrays, save_arrays, stored_path
+from farl_jax.runs.damage import REBUILD_CHAMPION, RESTORE, DamageError, reading, run_remedy
 from farl_jax.runs.entries import Entry, LaneEntry
 
 _SOURCES = "sources"
@@ -24,10 +25,22 @@ def save_policies(path: Path, policy: Policy) -> None:
     save_arrays(path.with_suffix(".npz"), {"actor": policy.actor, "obs_statistics": policy.obs_statistics._asdict()})
 
 
-def load_policies(path: Path) -> Policy:
-    """Read the policies that `save_policies` wrote to `path`."""
-    stored = load_arrays(path.with_suffix(".npz"))
-    return Policy(stored["actor"], RunningStatistics(**stored["obs_statistics"]))
+def load_policies(path: Path, remedy: str = REBUILD_CHAMPION) -> Policy:
+    """Read the policies that `save_policies` wrote to `path`, or raise a `DamageError` with the `remedy`."""
+    with reading(stored_path(file := path.with_suffix(".npz")), remedy):
+        stored = load_arrays(file)
+        return Policy(stored["actor"], RunningStatistics(**stored["obs_statistics"]))
+
+
+def unreadable_policies(folder: Path, entries: Iterable[Entry]) -> list[DamageError]:
+    """Return an error for each missing or damaged file among those that hold the entries' policies."""
+    errors = []
+    for name in sorted({lane.policies for entry in entries for lane in entry.lanes}):
+        try:
+            load_policies(folder / name)
+        except DamageError as error:
+            errors.append(error)
+    return errors
 
 
 def policies_of(folder: Path, lanes: Sequence[LaneEntry]) -> Policy:
@@ -36,10 +49,12 @@ def policies_of(folder: Path, lanes: Sequence[LaneEntry]) -> Policy:
     If a wave was split to fit device memory, its parts may have padded the policies to different widths. Padding has no
     effect on a policy, so all are cut to the narrowest.
     """
-    stored = {name: load_policies(folder / name) for name in {lane.policies for lane in lanes}}
+    remedy = f"{run_remedy(folder)} `farl report run={folder}` still shows every design, with its programs and scores."
+    stored = {name: load_policies(folder / name, remedy) for name in {lane.policies for lane in lanes}}
 
     def row(lane: LaneEntry) -> Policy:
-        return jax.tree.map(lambda x: x[lane.row], stored[lane.policies])
+        with reading(stored_path(folder / f"{lane.policies}.npz"), remedy):
+            return jax.tree.map(lambda x: x[lane.row], stored[lane.policies])
 
     def stack(*arrays: np.ndarray) -> np.ndarray:
         narrowest = tuple(map(slice, min(array.shape for array in arrays)))
@@ -63,11 +78,12 @@ def has_relay_source(folder: Path, design: Design) -> bool:
 def load_relay_sources(folder: Path, designs: Iterable[Design]) -> dict[str, Policy]:
     """Load the source policies of the designs' relays, by name and without a lane axis."""
     names = {design.relay.source for design in designs if design.relay}
-    return {name: jax.tree.map(lambda x: x[0], load_policies(folder / _SOURCES / name)) for name in names}
+    stored = {name: load_policies(folder / _SOURCES / name, run_remedy(folder)) for name in names}
+    return jax.tree.map(lambda x: x[0], stored)
 
 
 def copy_relay_source(design: Design, folder: Path, destination: Path) -> None:
     """Copy the source policy of the design's relay, if it has one, from `folder` to `destination`."""
     if design.relay:
         name = Path(_SOURCES, design.relay.source)
-        save_policies(destination / name, load_policies(folder / name))
+        save_policies(destination / name, load_policies(folder / name, RESTORE))

@@ -1,7 +1,8 @@
-"""The `Result` of a run, and the functions that build and write the sections of its result.json."""
+"""The `Result` of a run, and the functions that build, write and read the sections of its result.json."""
 
 import dataclasses
 import json
+import math
 import statistics
 from collections import Counter
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from typing import Any
 from farl_jax.designs.design import Design
 from farl_jax.designs.results import Score
 from farl_jax.runs.champion import FOLDER
+from farl_jax.runs.damage import DamageError, reading, set_aside, verify_checksum, write_with_checksum
 from farl_jax.runs.entries import Entry, Refusal
-from farl_jax.runs.files import write_atomically
 from farl_jax.runs.hypotheses import Hypothesis
-from farl_jax.runs.ledger import SUMMARY_FORMAT
+from farl_jax.runs.ledger import SUMMARY_FORMAT, check_format
+
+RESULT = "result.json"
 
 
 @dataclass(frozen=True)
@@ -68,10 +71,31 @@ def write_result(result: Result) -> None:
 
 
 def write_json_result(folder: Path, data: dict[str, Any]) -> None:
-    """Write `data` and the format's version to result.json in `folder`."""
-    write_atomically(
-        folder / "result.json", json.dumps({"format": SUMMARY_FORMAT, **data}, indent=1, allow_nan=False).encode()
+    """Write `data` and the format's version to result.json in `folder`. A damaged one is first set aside."""
+    try:
+        if (folder / RESULT).exists():
+            read_result(folder)
+    except DamageError:
+        set_aside(folder / RESULT)
+    write_with_checksum(
+        folder, RESULT, json.dumps({"format": SUMMARY_FORMAT, **data}, indent=1, allow_nan=False).encode()
     )
+
+
+def read_result(folder: Path) -> dict[str, Any]:
+    """Return the contents of a run's result.json, or raise `DamageError` if it is missing or damaged."""
+    remedy = "Repeat the command that made the run, which writes it again from the ledger."
+    with reading(path := folder / RESULT, remedy):
+        result: dict[str, Any] = json.loads(path.read_bytes())
+        check_format(result["format"], path, SUMMARY_FORMAT)
+        # A file of format 1 has no checksum, but its outcome can be computed again from its episodes.
+        for outcome in filter(None, (result.get("outcome"), result.get("native_outcome"))):
+            means = list(map(statistics.fmean, outcome["episode_outcomes"]))
+            pairs = zip([statistics.fmean(means), *means], [outcome["mean"], *outcome["seeds"]], strict=True)
+            if not all(math.isclose(*pair, abs_tol=1e-12) for pair in pairs):
+                raise ValueError("its outcome is not the mean of its episodes")
+    verify_checksum(folder, RESULT, remedy)
+    return result
 
 
 def champion_row(entry: Entry) -> dict[str, Any]:

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from farl_jax.designs.design import Lane
-from farl_jax.errors import UserError
 from farl_jax.population.metrics import Metrics
 from farl_jax.population.snapshot import Snapshot
 from farl_jax.runs.arrays import load_arrays, save_arrays
+from farl_jax.runs.damage import reading
 from farl_jax.runs.format1 import renamed_snapshot
 
 _FOLDER = "states"
@@ -32,6 +32,17 @@ def load_snapshots(run: Path, subfolder: str, lanes: Sequence[Lane]) -> dict[int
     return {i: _load(path) for i, lane in enumerate(lanes) if (path := _path(run, subfolder, lane)).is_file()}
 
 
+def snapshot_names(run: Path, subfolder: str) -> list[str]:
+    """Return the paths of the snapshots in `subfolder`, relative to the run's folder."""
+    return sorted(path.relative_to(run).as_posix() for path in (run / _FOLDER / subfolder).glob("*.npz"))
+
+
+def missing_snapshots(run: Path, subfolder: str, lanes: Sequence[Lane], saved: Sequence[str]) -> list[Path]:
+    """Return the snapshots of `lanes` that have gone from `subfolder`, given its earlier `snapshot_names`."""
+    paths = (_path(run, subfolder, lane) for lane in lanes)
+    return [path for path in paths if path.relative_to(run).as_posix() in saved and not path.is_file()]
+
+
 def drop_snapshots(run: Path, keep: str) -> None:
     """Delete every subfolder of snapshots except the one that `keep` names."""
     for folder in (run / _FOLDER).glob("wave*"):
@@ -40,13 +51,11 @@ def drop_snapshots(run: Path, keep: str) -> None:
 
 
 def _load(path: Path) -> Snapshot:
-    try:
+    with reading(path, "Restore it from a copy, or else move or delete it, and that lane trains again."):
         arrays = renamed_snapshot(load_arrays(path))
-    except UserError as error:
-        raise UserError(f"{error}; delete it, and that lane trains again") from error
-    stops, done = arrays.pop("stops").tolist(), int(arrays.pop("done"))
-    columns = [arrays.pop(name) for name in Metrics._fields]
-    return Snapshot(arrays, stops, [Metrics._make(row) for row in zip(*columns, strict=True)], done)
+        stops, done = arrays.pop("stops").tolist(), int(arrays.pop("done"))
+        columns = [arrays.pop(name) for name in Metrics._fields]
+        return Snapshot(arrays, stops, [Metrics._make(row) for row in zip(*columns, strict=True)], done)
 
 
 def _path(run: Path, subfolder: str, lane: Lane) -> Path:

@@ -1,14 +1,17 @@
 """Stores, caches and loads pretrained backbones, for `pretrain`, `evolve` and `load_skills`."""
 
+import contextlib
 import dataclasses
 import json
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import platformdirs
 
-from farl_jax.runs.arrays import load_arrays, pack_arrays
+from farl_jax.runs.arrays import load_arrays, pack_arrays, stored_path, unpack_arrays
+from farl_jax.runs.damage import reading
 from farl_jax.runs.files import write_atomically
 from farl_jax.runs.ledger import FORMAT, check_format
 from farl_jax.skills.backbones import build_backbone
@@ -44,7 +47,10 @@ def pretrained_backbone(
     env, instructions = benchmark.env, benchmark.definition.instructions
     path = cache_path(benchmark, backbone, settings) if isinstance(backbone, str) else None
     if path and path.is_file():
-        return path.read_bytes()
+        with contextlib.suppress(zipfile.BadZipFile):
+            unpack_arrays(contents := path.read_bytes())
+            return contents
+        say(f"the cached backbone {path} is damaged, and will be replaced")
     name = backbone if path else "backbone"
     say(f"pretraining the {name} on {settings.demonstrations} demonstrations of each atomic task")
     frozen, base, frames, random_obs = pretrain(
@@ -70,11 +76,13 @@ def cache_path(benchmark: LoadedBenchmark, architecture: str, settings: Pretrain
 
 def load_backbone(path: Path) -> StoredBackbone:
     """Read a file whose contents came from `pretrained_backbone`, and rebuild the backbone."""
-    stored = load_arrays(path)
-    version, *metadata = json.loads(str(stored["about"]))
-    check_format(version, path)
-    architecture, interface, instructions = metadata[0], Interface.from_json(metadata[1]), metadata[2]
+    with reading(stored_path(path)):
+        stored = load_arrays(path)
+        version, *metadata = json.loads(str(stored["about"]))
+        check_format(version, path)
+        architecture, interface_json, instructions = metadata
+        interface, weights = Interface.from_json(interface_json), stored["weights"]
+        pretraining = stored["base"], Frames(**stored["frames"]), stored["wandering"]
     backbone = build_backbone(architecture, interface, instructions)
-    frozen = FrozenBackbone(backbone, stored["weights"], backbone.encode(instructions))
-    pretrained = Pretrained(frozen, stored["base"], Frames(**stored["frames"]), stored["wandering"])
-    return StoredBackbone(pretrained, interface, instructions)
+    frozen = FrozenBackbone(backbone, weights, backbone.encode(instructions))
+    return StoredBackbone(Pretrained(frozen, *pretraining), interface, instructions)

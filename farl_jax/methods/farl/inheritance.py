@@ -25,7 +25,7 @@ def read_inheritance(folder: Path, access: str) -> Inheritance:
     with read_ledger(folder) as ledger:
         if not ledger.waves():
             raise UserError(f"memory={folder} has finished no wave, so there is nothing to start from")
-        if (earlier_access := ledger.metadata("settings")["access"]) != access:
+        if (earlier_access := ledger.metadata("settings", {}).get("access")) != access:
             raise UserError(
                 f"memory={folder} was made with access={earlier_access}, and this search has access={access}; "
                 "use an earlier run with the same access, so that nothing withheld can leak"

@@ -1,0 +1,78 @@
+"""Checks that a champion's text files are those that its run wrote, since a changed digit would otherwise go unseen."""
+
+from pathlib import Path
+from typing import Any
+
+from farl_jax.designs.design import Design
+from farl_jax.errors import UserError
+from farl_jax.programs.source import read_source
+from farl_jax.runs.damage import (
+    CHECKSUMS,
+    REBUILD_CHAMPION,
+    DamageError,
+    listed_checksums,
+    reading,
+    set_aside,
+    verify_checksum,
+)
+from farl_jax.runs.ledger import read_ledger
+from farl_jax.runs.policies import load_policies
+
+TEXT_FILES = ("observation.py", "reward.py", "design.json", "interface.json")
+
+
+def read_program(folder: Path, name: str) -> str:
+    """Return the text of the champion's program `name`, or raise `DamageError` if it is missing, empty or changed."""
+    verify_checksum(folder, f"{name}.py", REBUILD_CHAMPION)
+    with reading(path := folder / f"{name}.py", REBUILD_CHAMPION):
+        if not path.read_bytes():
+            raise ValueError("it is empty")
+    return read_source(path)
+
+
+def verify_design(folder: Path, design: Design, settings: dict[str, Any], programs: tuple[str, ...]) -> None:
+    """Raise `DamageError` if a champion's design is not the one that its run wrote.
+
+    A champion without checksums, as in format 1, is compared with its run's ledger, if that is beside it and intact.
+
+    Args:
+        folder: The champion's folder.
+        design: The design that was read from it.
+        settings: The contents of its design.json.
+        programs: The names of the programs that were read.
+    """
+    verify_checksum(folder, "design.json", REBUILD_CHAMPION)
+    if (folder / CHECKSUMS).exists() or folder.resolve().name != "champion":
+        return
+    try:
+        with read_ledger(folder.resolve().parent) as ledger:
+            entries = ledger.entries()
+    except UserError:
+        return
+    own = {name: getattr(design, name) for name in programs}
+    matches = {f"{name}.py": [e for e in entries if getattr(e.design, name) == text] for name, text in own.items()}
+    matches["design.json"] = [
+        entry
+        for entry in entries
+        if (entry.steps, [lane.seed for lane in entry.lanes]) == (settings.get("steps"), settings.get("seeds"))
+        and _settings_of(entry.as_trained) == _settings_of(design)
+    ]
+    for name, found in matches.items():
+        if entries and not found:
+            remedy = f"{REBUILD_CHAMPION} If you changed it on purpose, use a copy of {folder} outside the run."
+            raise DamageError(folder / name, "it is damaged or was edited (it differs from the ledger)", remedy)
+
+
+def set_aside_if_damaged(folder: Path) -> None:
+    """Rename a champion's folder that is about to be replaced, if its policy or a listed file is damaged or edited."""
+    try:
+        if folder.exists():
+            for name in listed_checksums(folder):
+                verify_checksum(folder, name, REBUILD_CHAMPION)
+            load_policies(folder / "policy")
+    except DamageError:
+        set_aside(folder)
+
+
+def _settings_of(design: Design) -> tuple[Any, ...]:
+    return design.learner, design.weights, design.exploration, design.relay
