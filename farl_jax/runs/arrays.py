@@ -39,24 +39,24 @@ def unpack_arrays(archive: bytes) -> Any:
             return [restored(node[f"[{i}]"]) for i in range(len(node))]
         return {unquote(name): restored(child) for name, child in node.items()}
 
-    _check_archive(archive)
-    return restored(unflatten_dict(dict(np.load(io.BytesIO(archive))), sep="/"))
-
-
-def _check_archive(archive: bytes) -> None:
-    """Check every array's CRC. NumPy alone would accept a damaged shape that makes an array smaller."""
     try:
-        with zipfile.ZipFile(io.BytesIO(archive)) as opened:
-            damaged, found = opened.testzip(), len(opened.infolist())
+        _check_archive(archive)
+        arrays = dict(np.load(io.BytesIO(archive)))
     except MemoryError:
         raise
     except Exception as error:  # The type depends on which field or which decompressor the damage reaches.
         raise zipfile.BadZipFile(error) from error
-    if damaged:
-        raise zipfile.BadZipFile(f"{damaged} does not match its checksum")
-    # A damaged length in the archive's directory hides the arrays after it. The archive's last record counts them all.
-    if found < int.from_bytes(archive[-12:-10], "little"):
-        raise zipfile.BadZipFile("some of its arrays are missing")
+    return restored(unflatten_dict(arrays, sep="/"))
+
+
+def _check_archive(archive: bytes) -> None:
+    """Check every array's CRC. NumPy alone would accept a damaged shape that makes an array smaller."""
+    with zipfile.ZipFile(io.BytesIO(archive)) as opened:
+        if damaged := opened.testzip():
+            raise ValueError(f"{damaged} does not match its checksum")
+        # A damaged name or length in the archive's directory can hide arrays. The archive's last record counts them.
+        if len(set(opened.namelist())) < int.from_bytes(archive[-12:-10], "little"):
+            raise ValueError("some of its arrays are missing")
 
 
 def save_arrays(path: Path, tree: Any) -> None:

@@ -12,15 +12,32 @@ from typing import Any
 
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.source import program_id, read_source
-from farl_jax.runs.damage import REBUILD_CHAMPION, listed_checksums, reading, verify_checksum, write_with_checksum
+from farl_jax.runs.damage import (
+    REBUILD_CHAMPION,
+    DamageError,
+    listed_checksums,
+    reading,
+    set_aside,
+    verify_checksum,
+    write_with_checksum,
+)
 from farl_jax.tasks.interface import Interface
 
 _FOLDER = "exported"
 
 
 def save_exported(folder: Path, checker: Checker, interface: Interface, sources: Iterable[str]) -> None:
-    """Store the exported form of each program in `sources` that was given as a function."""
+    """Store the exported form of each program in `sources` that was given as a function.
+
+    One that is already stored is left as it is, unless it is damaged, in which case it is first set aside.
+    """
     for source in checker.exported.keys() & sources:
+        if (path := folder / _name(source)).exists():
+            try:
+                if _read(folder, _name(source), interface):
+                    continue
+            except DamageError:
+                set_aside(path)
         stored = {"source": source, "interface": _as_json(interface), "traced": checker.exported[source]}
         write_with_checksum(folder, _name(source), json.dumps(stored).encode())
 
@@ -45,13 +62,17 @@ def load_exported(folder: Path, checker: Checker, interface: Interface, sources:
         texts = [read_source(path) for name in ("observation", "reward") if (path := folder / f"{name}.py").is_file()]
         names |= {_name(text) for text in texts if re.search(r"\nEXPORTED = .*\n\Z", text)}
     for name in sorted(names if sources is None else names & set(map(_name, sources))):
-        verify_checksum(folder, name, REBUILD_CHAMPION)
-        with reading(folder / name, REBUILD_CHAMPION):
-            stored = json.loads((folder / name).read_bytes())
-            if _name(stored["source"]) != name:
-                raise ValueError("it holds another program")
-            if stored["interface"] == _as_json(interface):
-                checker.exported[stored["source"]] = stored["traced"]
+        checker.exported |= _read(folder, name, interface)
+
+
+def _read(folder: Path, name: str, interface: Interface) -> dict[str, Any]:
+    """Return the file's traced program, keyed by its source. The dict is empty if it is for another interface."""
+    verify_checksum(folder, name, REBUILD_CHAMPION)
+    with reading(folder / name, REBUILD_CHAMPION):
+        stored = json.loads((folder / name).read_bytes())
+        if _name(stored["source"]) != name:
+            raise ValueError("it holds another program")
+        return {stored["source"]: stored["traced"]} if stored["interface"] == _as_json(interface) else {}
 
 
 def _name(source: str) -> str:

@@ -40,7 +40,13 @@ def read_arrays(path: Path) -> Any:
         if name != str(tuple(part["key"] for part in leaf["key_metadata"])):
             raise ValueError(f"the name of the array {name} has changed")
     import orbax.checkpoint as orbax  # It is slow to import, and only these runs need it.
+    import tensorstore
 
+    # Orbax reads concurrently, and after a failure its other reads print tracebacks. So read its store alone first.
+    base = {"driver": "file", "path": f"{path.resolve()}/state/"}
+    store = tensorstore.KvStore.open({"driver": "ocdbt", "base": base}).result()
+    for key in store.list().result():
+        store.read(key).result()
     # With its default options, Orbax would wait for the other processes of a cluster.
     single_process = orbax.options.MultiprocessingOptions(active_processes={0})
     handler = orbax.PyTreeCheckpointHandler(use_zarr3=True, multiprocessing_options=single_process)

@@ -180,10 +180,7 @@ class Ledger:
         """Return the latest version of each hypothesis, with the most recently changed one last."""
         with self._reading("hypotheses"):
             rows = self._db.execute("SELECT record, max(rowid) AS latest FROM hypotheses GROUP BY id ORDER BY latest")
-            try:
-                return [Hypothesis.from_json(json.loads(record)) for record, _ in rows]
-            except UserError as error:  # A learner that cannot be built here, or else a damaged value in format 1.
-                raise UserError(f"cannot use a hypothesis in {self.folder / FILENAME}: {error}") from error
+            return [Hypothesis.from_json(json.loads(record)) for record, _ in rows]
 
     def episodes(self, waves: int) -> list[Episodes]:
         """Return the selection episodes that recent waves recorded.

@@ -5,6 +5,7 @@ its rows' CRCs, which a trigger updates in the transaction that changes a row. A
 until it is resumed, so there a value can only be checked against its id and its expected form.
 """
 
+import contextlib
 import json
 import sqlite3
 import zlib
@@ -13,8 +14,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from farl_jax.designs.results import Score
+from farl_jax.errors import UserError
 from farl_jax.programs.source import program_id
 from farl_jax.runs.entries import LaneEntry, Origin
+from farl_jax.runs.hypotheses import Hypothesis
 
 # The columns of each table. A `design` column holds a design's id, and `episodes` and `episode` hold .npz archives.
 _TABLES = {
@@ -130,15 +133,28 @@ def _check_values(db: sqlite3.Connection, table: str) -> None:
     elif table == "designs":
         for design_id, data, origin in design_rows(db):
             ORIGIN.validate_json(origin)
-            _require(program_id(json.dumps(data, sort_keys=True))[:8] == design_id, f"design {design_id} has changed")
+            _require(_id_of(data) == design_id, f"design {design_id} has changed")
     elif table == "entries":
         for (lanes,) in db.execute("SELECT lanes FROM entries"):
             LANES.validate_python(json.loads(lanes))
         query = "SELECT 1 FROM entries WHERE wave NOT IN (SELECT wave FROM waves) OR design NOT IN "
         _require(not db.execute(query + "(SELECT id FROM designs)").fetchall(), "an entry lacks its wave or design")
-    elif column := {"hypotheses": "record", "calls": "usage"}.get(table):
-        for (text,) in db.execute(f"SELECT {column} FROM {table}"):
-            json.loads(text)
+    elif table == "hypotheses":
+        for hypothesis_id, text in db.execute("SELECT id, record FROM hypotheses"):
+            data = json.loads(text)
+            claim, arms = data["explanation"], (_id_of(data["reference"]), _id_of(data["treatment"]))
+            parts = [claim["kind"], claim["metric"], *arms, *data["conditions"].values()]
+            _require(_id_of(parts) == hypothesis_id, f"hypothesis {hypothesis_id} has changed")
+            with contextlib.suppress(UserError):  # The designs are intact, but a user's learner may not be importable.
+                Hypothesis.from_json(data)
+    elif table == "calls":
+        for (usage,) in db.execute("SELECT usage FROM calls"):
+            json.loads(usage)
+
+
+def _id_of(data: Any) -> str:
+    """Return the id that `Design` or `Hypothesis` computed from this JSON, without building either."""
+    return program_id(json.dumps(data, sort_keys=True))[:8]
 
 
 def _stored_checksum(db: sqlite3.Connection, table: str) -> int | None:

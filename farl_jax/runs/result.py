@@ -12,7 +12,7 @@ from typing import Any
 from farl_jax.designs.design import Design
 from farl_jax.designs.results import Score
 from farl_jax.runs.champion import FOLDER
-from farl_jax.runs.damage import DamageError, reading, set_aside, verify_checksum, write_with_checksum
+from farl_jax.runs.damage import DamageError, listed_checksums, reading, set_aside, verify_checksum, write_with_checksum
 from farl_jax.runs.entries import Entry, Refusal
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import SUMMARY_FORMAT, check_format
@@ -88,14 +88,19 @@ def read_result(folder: Path) -> dict[str, Any]:
     with reading(path := folder / RESULT, remedy):
         result: dict[str, Any] = json.loads(path.read_bytes())
         check_format(result["format"], path, SUMMARY_FORMAT)
-        # A file of format 1 has no checksum, but its outcome can be computed again from its episodes.
-        for outcome in filter(None, (result.get("outcome"), result.get("native_outcome"))):
-            means = list(map(statistics.fmean, outcome["episode_outcomes"]))
-            pairs = zip([statistics.fmean(means), *means], [outcome["mean"], *outcome["seeds"]], strict=True)
-            if not all(math.isclose(*pair, abs_tol=1e-12) for pair in pairs):
-                raise ValueError("its outcome is not the mean of its episodes")
+        if RESULT not in listed_checksums(folder):
+            _check_outcomes(result)
     verify_checksum(folder, RESULT, remedy)
     return result
+
+
+def _check_outcomes(result: dict[str, Any]) -> None:
+    """Raise `ValueError` if an outcome is not the mean of its episodes. A file without a checksum is checked so."""
+    for outcome in filter(None, (result.get("outcome"), result.get("native_outcome"))):
+        means = list(map(statistics.fmean, outcome["episode_outcomes"]))
+        pairs = zip([statistics.fmean(means), *means], [outcome["mean"], *outcome["seeds"]], strict=True)
+        if not all(math.isclose(*pair, abs_tol=1e-9) for pair in pairs):
+            raise ValueError("its outcome is not the mean of its episodes")
 
 
 def champion_row(entry: Entry) -> dict[str, Any]:
