@@ -19,7 +19,8 @@ from farl_jax.errors import UserError
 from farl_jax.learners import stored_name
 from farl_jax.population.policy import Policy, policy_function
 from farl_jax.programs.checker import Checker
-from farl_jax.programs.source import read_source
+from farl_jax.runs.champion_checks import TEXT_FILES, read_program, set_aside_if_damaged, verify_design
+from farl_jax.runs.damage import REBUILD_CHAMPION, DamageError, add_checksums, reading, verify_checksum
 from farl_jax.runs.entries import Entry
 from farl_jax.runs.exported_programs import load_exported, save_exported
 from farl_jax.runs.ledger import FORMAT, check_format
@@ -60,42 +61,50 @@ def write_champion(
     save_exported(draft, checker, interface, design.sources)
     export_network(draft, design.learner, policy, interface.actions, width)
     copy_relay_source(design, run, draft)
+    add_checksums(draft, *TEXT_FILES)
+    set_aside_if_damaged(run / FOLDER)
     shutil.rmtree(run / FOLDER, ignore_errors=True)
     draft.rename(run / FOLDER)
 
 
-def read_design(folder: Path) -> tuple[Design, dict[str, Any]]:
-    """Return the champion's design and the contents of its design.json, given its folder or its run's."""
+def read_design(folder: Path, needed: tuple[str, ...] = ("observation", "reward")) -> tuple[Design, dict[str, Any]]:
+    """Return the champion's design and the contents of its design.json, given its folder or its run's.
+
+    A program that is not `needed` is not read, and is left empty.
+    """
     folder = find_champion_folder(folder)
-    programs = {name: read_source(folder / f"{name}.py") for name in ("observation", "reward")}
+    programs = {name: read_program(folder, name) if name in needed else "" for name in ("observation", "reward")}
     try:
         settings = json.loads((folder / "design.json").read_bytes())
         check_format(settings["format"], folder)
-        return Design.from_json(settings | programs), settings
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        design = Design.from_json(settings | programs)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise UserError(f"cannot use {folder / 'design.json'}: {cause}") from error
+        remedy = "" if isinstance(error, UserError) else f". {REBUILD_CHAMPION}"
+        raise UserError(f"cannot use {folder / 'design.json'}: {cause}{remedy}") from error
+    verify_design(folder, design, settings, needed)
+    return design, settings
 
 
 def read_interface(folder: Path) -> tuple[Interface, np.ndarray]:
     """Return the task interface and the example of a raw observation that a champion's folder stores."""
-    try:
+    verify_checksum(folder, "interface.json", REBUILD_CHAMPION)
+    with reading(folder / "interface.json", REBUILD_CHAMPION):
         stored = json.loads((folder / "interface.json").read_bytes())
         return Interface.from_json(stored), np.array(stored["example"], np.float32)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UserError(f"cannot use {folder / 'interface.json'}: {error}") from error
 
 
-def checker_for(folder: Path, interface: Interface, example: np.ndarray) -> Checker:
+def checker_for(folder: Path, interface: Interface, example: np.ndarray, sources: list[str] | None = None) -> Checker:
     """Return a checker for a champion's programs that does not need the task.
 
-    It tries programs on one made-up transition from the observation `example` to itself.
+    It tries programs on one made-up transition from the observation `example` to itself. If only some programs
+    will be checked, `sources` has their texts.
     """
     info = {name: np.zeros(*shape_and_dtype) for name, shape_and_dtype in interface.info.items()}
     action = np.asarray(interface.actions.from_policy(interface.actions.zero()))  # type: ignore[arg-type]
     step = Transition(example, action, example, np.int32(0), np.float32(0), np.False_, info)
     checker = Checker(interface, jax.tree.map(lambda x: np.asarray(x)[None, None], step), np.ones((1, 1), bool))
-    load_exported(folder, checker, interface)
+    load_exported(folder, checker, interface, sources)
     return checker
 
 
@@ -123,10 +132,10 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
         otherwise a float32 vector within the task's bounds. The observation program and normalisation are included.
     """
     folder = find_champion_folder(Path(run_dir).expanduser())
-    design, _ = read_design(folder)
+    design, _ = read_design(folder, ("observation",))
     (interface, example), program = read_interface(folder), None
     if design.observation != RAW_OBSERVATION:
-        with checker_for(folder, interface, example) as checker:
+        with checker_for(folder, interface, example, [design.observation]) as checker:
             program = checker.check(design.observation, "policy")
     policy = jax.tree.map(lambda x: x[0], load_policies(folder / "policy"))
     return policy_function(interface, design.learner, program, policy)
@@ -137,4 +146,7 @@ def find_champion_folder(folder: Path) -> Path:
     for candidate in (folder, folder / FOLDER):
         if (candidate / "design.json").is_file():
             return candidate
+    for candidate in (folder / FOLDER, folder):
+        if (candidate / "interface.json").is_file():
+            raise DamageError(candidate / "design.json", "it is missing", REBUILD_CHAMPION)
     raise UserError(f"there is no champion in {folder}: it is neither a finished run nor a champion folder")

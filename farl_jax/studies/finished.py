@@ -13,6 +13,8 @@ from typing import Any
 import jax
 
 from farl_jax.api.search import NoChampion
+from farl_jax.runs.damage import DamageError
+from farl_jax.runs.result import read_result
 
 
 def read_json(path: Path) -> Any:
@@ -23,8 +25,13 @@ def read_json(path: Path) -> Any:
 
 
 def finished_result(stamp_path: Path, stamp: Any) -> Any:
-    """Return the contents of the run's result.json if the file `stamp_path` holds `stamp`, and otherwise None."""
-    return read_json(stamp_path.with_name("result.json")) if read_json(stamp_path) == stamp else None
+    """Return the contents of the run's result.json if the file `stamp_path` holds `stamp`, and otherwise None.
+
+    A run whose result.json is damaged counts as unfinished, since resuming it writes that file again.
+    """
+    with contextlib.suppress(DamageError):
+        return read_result(stamp_path.parent) if read_json(stamp_path) == stamp else None
+    return None
 
 
 def run_once(stamp_path: Path, stamp: Any, run: Callable[[], object]) -> Any:
