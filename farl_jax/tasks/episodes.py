@@ -4,6 +4,7 @@ Every reset draws a new start. Stepping never resets, so a transition holds an e
 Termination is kept apart from truncation.
 """
 
+import functools
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 
 from farl_jax.tasks.dynamics import Physics
 from farl_jax.tasks.interface import Interface
-from farl_jax.tasks.task import LoadedTask, Task
+from farl_jax.tasks.task import LoadedTask, Task, score_after_end
 
 Tree = TypeVar("Tree")
 
@@ -103,10 +104,19 @@ def step_envs(
     if task.definition.milestones:
         milestones |= jnp.stack([feedback.milestones[name] for name in task.definition.milestones], 1) != 0
     outcome = _updated_outcome(task.definition, env_state, feedback.score.astype(jnp.float32))
-    after = EnvState(physics, _observe(task, physics), env_state.t + 1, outcome, milestones)
     terminated, reward = feedback.terminated.astype(bool), feedback.native_reward.astype(jnp.float32)
+    t, stopped = env_state.t + 1, terminated | feedback.truncated.astype(bool)
+    if task.definition.score_after_end is not None:
+        score = jax.vmap(functools.partial(score_after_end, task.definition))(
+            env_state.physics.state, actions, physics.state
+        )
+        remaining = task.definition.horizon - t
+        outcome = jnp.where(
+            stopped & (remaining > 0), _outcome_at_horizon(task.definition, outcome, score, remaining), outcome
+        )
+    after = EnvState(physics, _observe(task, physics), t, outcome, milestones)
     transition = Transition(env_state.obs, actions, after.obs, env_state.t, reward, terminated, dict(feedback.info))
-    return after, transition, terminated | feedback.truncated.astype(bool) | (after.t >= task.definition.horizon)
+    return after, transition, stopped | (t >= task.definition.horizon)
 
 
 def reset_ended(task: LoadedTask, env_state: EnvState, keys: jax.Array, ended: jax.Array) -> EnvState:
@@ -128,6 +138,19 @@ def _updated_outcome(task: Task, env_state: EnvState, score: jax.Array) -> jax.A
             return env_state.outcome + score / task.horizon
         case "max":
             return jnp.where(env_state.t == 0, score, jnp.maximum(env_state.outcome, score))
+        case "last":
+            return score
+
+
+def _outcome_at_horizon(task: Task, outcome: jax.Array, score: jax.Array, remaining: jax.Array) -> jax.Array:
+    """Return each episode's outcome after one or more `remaining` steps that all have the same `score`."""
+    match task.total:
+        case "sum":
+            return outcome + score * remaining
+        case "mean":
+            return outcome + score * remaining / task.horizon
+        case "max":
+            return jnp.maximum(outcome, score)
         case "last":
             return score
 

@@ -45,6 +45,9 @@ class Evaluator:
         milestones: A pair `(meaning, condition)` for each milestone, by name and in the order of progress. The meaning
             is in words, and `condition(step)` tells whether the step reaches the milestone.
         ends: An optional function `ends(step)` that terminates the episode. The task's own termination still applies.
+        score_after_end: The score of each step from an early end up to the horizon, as a number or as a function
+            `score_after_end(step)` of the last step. Without it those steps are not scored, so they count as 0 in a sum
+            or a mean, and a policy can avoid a negative score by ending its episode.
     """
 
     outcome: str
@@ -52,6 +55,7 @@ class Evaluator:
     total: Total = "sum"
     milestones: Mapping[str, tuple[str, Rule]] = field(default_factory=dict)
     ends: Rule | None = None
+    score_after_end: float | Rule | None = None
 
 
 def evaluator_step(task: Task, before: Any, action: jax.Array, after: Any, feedback: Feedback) -> EvaluatorStep:
@@ -74,11 +78,17 @@ def with_evaluator(task: Task, evaluator: Evaluator) -> Task:
             milestones={name: rule(step) for name, (_, rule) in evaluator.milestones.items()} or original.milestones,
         )
 
+    after_end: Any = evaluator.score_after_end
+
+    def score_after_end(before: Any, action: jax.Array, after: Any) -> Any:
+        return after_end(evaluator_step(task, before, action, after, task.feedback(before, action, after)))
+
     return dataclasses.replace(
         task,
         outcome=evaluator.outcome,
         total=evaluator.total,
         scored_by_reward=False,
         feedback=feedback,
+        score_after_end=score_after_end if callable(after_end) else after_end,
         milestones={name: meaning for name, (meaning, _) in evaluator.milestones.items()} or task.milestones,
     )

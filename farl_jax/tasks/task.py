@@ -1,11 +1,15 @@
 """Defines `Task`, which a task file returns, and `LoadedTask`, which is a task that is ready to run."""
 
+import math
+import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
+from farl_jax.errors import UserError
 from farl_jax.tasks.dynamics import Functions, Mujoco, Simulator
 from farl_jax.tasks.interface import Actions, Field, Interface
 
@@ -53,9 +57,12 @@ class Task:
         feedback: A function `feedback(before, action, after)` that returns the `Feedback` of a step between two states.
         milestones: The meaning of each milestone in words, by name and in the order of progress.
         total: How an episode's scores are combined into its outcome: `sum`, `mean`, `max` or `last`. `mean` divides the
-            sum by the horizon, so the steps after an early end count as 0.
+            sum by the horizon.
         scored_by_reward: Whether the outcome only restates the native return. If so, `access="withheld"` does not fully
             hide the native reward, because the proposer sees outcomes.
+        score_after_end: The score of each step from an early end up to the horizon, as a number or as a function
+            `score_after_end(before, action, after)` of the last step. Without it those steps are not scored, so they
+            count as 0 in a sum or a mean, and a policy can avoid a negative score by ending its episode.
     """
 
     goal: str
@@ -69,6 +76,22 @@ class Task:
     milestones: Mapping[str, str] = field(default_factory=dict)
     total: Total = "sum"
     scored_by_reward: bool = False
+    score_after_end: float | Callable[[Any, jax.Array, Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        score = self.score_after_end
+        if not (score is None or callable(score) or (isinstance(score, numbers.Real) and math.isfinite(score))):
+            raise UserError(f"`score_after_end` must be a finite number or a function of the last step, not {score!r}")
+
+
+def score_after_end(task: Task, before: Any, action: jax.Array, after: Any) -> jax.Array:
+    """Return the score of each step after an episode that ends with this transition. The task must define one."""
+    rule = task.score_after_end
+    score = rule(before, action, after) if callable(rule) else rule
+    if not isinstance(score, numbers.Real) and getattr(score, "shape", None) != ():
+        found = f"an array of shape {score.shape}" if isinstance(score, jax.Array) else type(score).__name__
+        raise UserError(f"`score_after_end` must return one number for a step, not {found}")
+    return jnp.asarray(score, jnp.float32)
 
 
 @dataclass(frozen=True, eq=False)
