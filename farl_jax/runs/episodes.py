@@ -18,7 +18,8 @@ class Episodes:
         obs: The raw observation before each step, of shape [steps, obs].
         action: The action of each step, of shape [steps, ...].
         next_obs: The raw observation after each step, of shape [steps, obs].
-        length: The number of steps in each episode, of shape [episodes].
+        length: The number of recorded steps of each episode, of shape [episodes]. Of a very long episode, only the
+            start is recorded.
         outcome: The evaluator's outcome of each episode, of shape [episodes].
         milestones: Whether each episode reached each milestone, of shape [episodes, milestones].
     """
@@ -35,7 +36,7 @@ class Episodes:
         """Return the part of `rollouts` that a proposer may see, without the padding after each episode."""
         steps, valid = rollouts.steps, rollouts.valid
         arrays = (steps.obs[valid], steps.action[valid], steps.next_obs[valid])
-        return cls(*arrays, rollouts.length, rollouts.outcome, rollouts.milestones)
+        return cls(*arrays, np.minimum(rollouts.length, valid.shape[1]), rollouts.outcome, rollouts.milestones)
 
     def first(self, steps: int) -> "Episodes":
         """Return as many of the first episodes as fit in `steps` steps, but at least one."""

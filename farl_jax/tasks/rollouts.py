@@ -13,8 +13,12 @@ import numpy as np
 
 from farl_jax.errors import UserError
 from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, compiler_options
-from farl_jax.tasks.episodes import Transition, diverged, init_envs, select, step_envs, zero_transitions
+from farl_jax.tasks.episodes import EnvState, Transition, diverged, init_envs, select, step_envs, zero_transitions
 from farl_jax.tasks.task import LoadedTask
+
+# A recording holds the start of an episode: as many steps as fit in this many bytes, but at least this many steps.
+_RECORDED_BYTES, _FEWEST_RECORDED_STEPS = 4 * 2**20, 1000
+_CHUNK_STEPS = 64  # The device holds this many steps of the probe at a time.
 
 
 class Stream(enum.IntEnum):
@@ -50,6 +54,44 @@ def step_keys(keys: jax.Array, t: Any) -> jax.Array:
     return jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, t + 2**16)))(keys)
 
 
+def recording_limit(task: LoadedTask) -> int:
+    """Return the largest number of an episode's steps that are recorded. Its outcome always covers all of its steps."""
+    transition = jax.eval_shape(lambda: zero_transitions(task.interface, ()))
+    step_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(transition))
+    return int(min(task.definition.horizon, max(_FEWEST_RECORDED_STEPS, _RECORDED_BYTES // step_bytes)))
+
+
+class OutcomeChanges(NamedTuple):
+    """How single steps changed each episode's outcome, as NumPy arrays of shape [episodes].
+
+    Attributes:
+        first: The change at the first step.
+        best: The largest change before the last step, or minus infinity if there is none. With `total="last"` it leaves
+            out the first step, which only sets the level.
+        last: The change at the last step, including any score for the steps after the end.
+    """
+
+    first: np.ndarray
+    best: np.ndarray
+    last: np.ndarray
+
+    @classmethod
+    def start(cls, episodes: int) -> "OutcomeChanges":
+        """Return the record of episodes that have taken no step."""
+        return cls(np.zeros(episodes), np.full(episodes, -np.inf), np.zeros(episodes))
+
+    def updated(
+        self, task: LoadedTask, t: int, stepped: np.ndarray, before: np.ndarray, after: np.ndarray
+    ) -> "OutcomeChanges":
+        """Add step `t` of the episodes where `stepped` is true, given their outcomes `before` and `after` it."""
+        with np.errstate(invalid="ignore"):  # A diverged episode's outcome may be infinite.
+            last = np.where(stepped, after.astype(float) - before, self.last)
+        counted = stepped & (t > (task.definition.total == "last"))
+        return OutcomeChanges(
+            self.first if t else last, np.where(counted, np.maximum(self.best, self.last), self.best), last
+        )
+
+
 class Rollouts(NamedTuple):
     """The results of a batch of whole episodes.
 
@@ -59,7 +101,8 @@ class Rollouts(NamedTuple):
         milestones: Whether each milestone was reached, of shape [episodes, milestones].
         diverged: Whether each episode stopped at a non-finite observation or outcome, of shape [episodes].
         steps: The transitions of the recorded episodes, of shape [episodes, time, ...]. Those from an episode's
-            `length` onwards are padding.
+            `length` onwards are padding. The time axis is at most `recording_limit` long.
+        changes: The episodes' `OutcomeChanges`, or None if they were not tracked.
     """
 
     length: Any
@@ -67,6 +110,7 @@ class Rollouts(NamedTuple):
     milestones: Any
     diverged: Any
     steps: Transition
+    changes: Any = None
 
     @property
     def valid(self) -> np.ndarray:
@@ -90,30 +134,97 @@ def roll_out(
         active: A mask of the episodes to run, of shape [episodes].
         recorded: The indices of the episodes whose transitions are returned in `steps`.
     """
-    first, horizon = init_envs(task, keys, active), task.definition.horizon
-
-    def step(carry: Any) -> Any:
-        t, env_state, running, steps = carry
-        keys_t = step_keys(keys, t)
-        after, transition, ended = step_envs(task, env_state, act(env_state.obs, keys_t[:, 0]), keys_t[:, 1], running)
-        steps = jax.tree.map(lambda buffer, new: buffer.at[:, t].set(new[recorded]), steps, transition)
-        return t + 1, select(running, after, env_state), running & ~ended & ~diverged(after), steps
-
-    steps = zero_transitions(task.interface, (len(recorded), horizon))
-    _, last, _, steps = jax.lax.while_loop(lambda carry: carry[2].any(), step, (0, first, active, steps))
+    start = _Progress(jnp.int32(0), init_envs(task, keys, active), active)
+    progress, (steps, _) = _advance(task, act, keys, start, task.definition.horizon, recorded, recording_limit(task))
+    last = progress.env_state
     return Rollouts(last.t, last.outcome, last.milestones, diverged(last), steps)
 
 
-def _roll_out_randomly(task: LoadedTask, seed: jax.Array, episodes: int) -> Rollouts:
-    keys = numbered_keys(stream_key(seed, Stream.PROBE), episodes)
-    sample = jax.vmap(task.interface.actions.sample)
-    return roll_out(task, lambda _, keys: sample(keys), keys, jnp.ones(episodes, bool), np.arange(episodes))
+class _Progress(NamedTuple):
+    """A batch of episodes after `t` steps, with a mask of those that are still `running`."""
+
+    t: jax.Array
+    env_state: EnvState
+    running: jax.Array
+
+
+def _advance(
+    task: LoadedTask,
+    act: Callable[[jax.Array, jax.Array], jax.Array],
+    keys: jax.Array,
+    start: _Progress,
+    count: int,
+    recorded: np.ndarray,
+    kept: int,
+) -> tuple[_Progress, tuple[Transition, jax.Array]]:
+    """Take `count` more steps, or fewer if all episodes end.
+
+    Return the progress, and the transitions and running outcomes of the `recorded` episodes at the first `kept` of
+    those steps, of shape [recorded, kept, ...].
+    """
+
+    def step(carry: Any) -> Any:
+        (t, env_state, running), record = carry
+        keys_t = step_keys(keys, t)
+        after, transition, ended = step_envs(task, env_state, act(env_state.obs, keys_t[:, 0]), keys_t[:, 1], running)
+        record = jax.tree.map(
+            lambda buffer, new: buffer.at[:, t - start.t].set(new[recorded], mode="drop"),
+            record,
+            (transition, after.outcome),
+        )
+        return _Progress(t + 1, select(running, after, env_state), running & ~ended & ~diverged(after)), record
+
+    shape = len(recorded), kept
+    blank = zero_transitions(task.interface, shape), jnp.zeros(shape, start.env_state.outcome.dtype)
+    return jax.lax.while_loop(
+        lambda carry: carry[0].running.any() & (carry[0].t < start.t + count), step, (start, blank)
+    )
+
+
+def _start_probe(task: LoadedTask, seed: jax.Array, episodes: int) -> tuple[jax.Array, _Progress]:
+    keys, active = numbered_keys(stream_key(seed, Stream.PROBE), episodes), jnp.ones(episodes, bool)
+    return keys, _Progress(jnp.int32(0), init_envs(task, keys, active), active)
+
+
+def _advance_probe(task: LoadedTask, keys: jax.Array, start: _Progress) -> tuple[_Progress, Any, jax.Array]:
+    sample, count = jax.vmap(task.interface.actions.sample), min(_CHUNK_STEPS, task.definition.horizon)
+    progress, record = _advance(task, lambda _, keys: sample(keys), keys, start, count, np.arange(len(keys)), count)
+    return progress, record, diverged(progress.env_state)
 
 
 def random_rollouts(task: LoadedTask, seed: int, episodes: int) -> Rollouts:
-    """Run episodes of uniformly random actions, and return them as NumPy arrays, cut to the longest episode."""
-    run = jax.jit(_roll_out_randomly, static_argnums=(0, 2), compiler_options=compiler_options(LIGHT_WORK_LEVEL))
-    rollouts: Rollouts = jax.device_get(run(task, np.uint32(seed), episodes))
-    if rollouts.diverged.any():
-        raise UserError(f"the task {task.name} gives a non-finite observation or score under random actions")
-    return rollouts._replace(steps=jax.tree.map(lambda x: x[:, : rollouts.length.max()], rollouts.steps))
+    """Run episodes of uniformly random actions, and return them as NumPy arrays, cut to the longest episode.
+
+    The episodes run in chunks of steps, so that memory follows the steps that are taken and not the horizon.
+    """
+    options, limit = compiler_options(LIGHT_WORK_LEVEL), recording_limit(task)
+    start = jax.jit(_start_probe, static_argnums=(0, 2), compiler_options=options)
+    advance = jax.jit(_advance_probe, static_argnums=0, compiler_options=options)
+    keys, progress = start(task, np.uint32(seed), episodes)
+    chunks, changes, outcome = [], OutcomeChanges.start(episodes), np.zeros(episodes)
+    while (running := np.asarray(progress.running)).any():
+        first = int(progress.t)
+        progress, (steps, outcomes), failed = advance(task, keys, progress)
+        if np.any(failed):
+            raise UserError(f"the task {task.name} gives a non-finite observation or score under random actions")
+        length = np.asarray(progress.env_state.t)
+        for t, after in zip(range(first, int(progress.t)), np.asarray(outcomes).T, strict=False):
+            changes, outcome = changes.updated(task, t, t < length, outcome, after), after
+        if first < limit:
+            chunks.append((first, running, jax.tree.map(lambda x, rows=running: np.asarray(x)[rows], steps)))
+    outcome, milestones = jax.device_get((progress.env_state.outcome, progress.env_state.milestones))
+    steps = _joined(chunks, episodes, min(limit, length.max()))
+    return Rollouts(length, outcome, milestones, np.zeros(episodes, bool), steps, changes)
+
+
+def _joined(chunks: list[tuple[int, np.ndarray, Transition]], episodes: int, time: int) -> Transition:
+    """Move chunks of steps into arrays of shape [episodes, time, ...], and leave the list empty.
+
+    Each chunk is the index of its first step, a mask of the episodes that it holds, and their transitions.
+    """
+    steps: Transition = jax.tree.map(lambda x: np.zeros((episodes, time, *x.shape[2:]), x.dtype), chunks[0][2])
+    while chunks:
+        first, rows, chunk = chunks.pop()
+        for whole, part in zip(jax.tree.leaves(steps), jax.tree.leaves(chunk), strict=True):
+            whole[rows, first : first + part.shape[1]] = part[:, : time - first]
+    return steps
