@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from farl_jax.api.early_ends import watch_early_ends
 from farl_jax.api.run import announce, open_run, progress_callback, run_folder, run_strategy, task_settings
 from farl_jax.api.search_inputs import SearchInputs, load_inputs
 from farl_jax.console.dry_run import show_forecast
@@ -104,25 +105,26 @@ def search_from_keys(
     with progress_callback(callbacks, verbose, raw_keys.get("physics")) as callback:
         inputs = load_inputs(raw_keys)
         if not inputs.keys.dry_run:
-            return _run(inputs, callback)
+            return _run(inputs, callback, verbose)
         with _start_method(inputs, _announce(inputs, callback), callback) as strategy:
+            watch_early_ends(inputs.task.definition, strategy.setup.probe, callback, verbose)
             forecast = Counter(strategy.planned_waves())
     if verbose:
         show_forecast(forecast, inputs.task, inputs.learners, asks_llm=inputs.llm is not None)
     return None
 
 
-def _run(inputs: SearchInputs, callback: Callback) -> Result:
+def _run(inputs: SearchInputs, callback: Callback, verbose: bool) -> Result:
     """Connect to the LLM if there is one, open the run, and search until the method stops."""
     keys, task, llm = inputs.keys, inputs.task, inputs.llm
     folder, notify = run_folder(keys.out, task), lambda text: callback.on_message(text, "notice")
     with running_clock(inputs.earlier.clock) as clock:
         description = _announce(inputs, callback)
         provider = connect(keys.llm, llm, folder / "manual", notify) if llm else None
-        with (
-            _start_method(inputs, description, callback) as strategy,
-            open_run(folder, _settings(inputs, strategy), task, strategy.setup, callback) as ledger,
-        ):
+        with contextlib.ExitStack() as stack:
+            strategy = stack.enter_context(_start_method(inputs, description, callback))
+            callback = watch_early_ends(task.definition, strategy.setup.probe, callback, verbose)
+            ledger = stack.enter_context(open_run(folder, _settings(inputs, strategy), task, strategy.setup, callback))
             proposer = LlmProposer(LlmClient(provider, llm, ledger, notify)) if provider and llm else inputs.proposer
             result = run_strategy(keys, task, ledger, strategy, proposer, clock, callback)
             if result.champion is None:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from farl_jax.api.early_ends import watch_early_ends
 from farl_jax.api.keys import Nested, TrainKeys, field_names, split_keys
 from farl_jax.api.run import (
     announce,
@@ -99,14 +100,14 @@ def train(
 def train_from_keys(raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True) -> Result:
     """Train from the keys of the `train` command."""
     with progress_callback(callbacks, verbose, raw_keys.get("physics")) as callback:
-        result = _run(raw_keys, callback)
+        result = _run(raw_keys, callback, verbose)
     if result.champion is None:
         faults = ", ".join(sorted({row["status"] for row in result.designs}))
         raise UserError(f"every design failed in training ({faults}); see {result.out / 'result.json'}")
     return result
 
 
-def _run(raw_keys: Mapping[str, Any], callback: Callback) -> Result:
+def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Result:
     """Build and check the designs that the keys describe, open the run, and train them as one wave."""
     keys, nested = train_keys(raw_keys)
     earlier = earlier_run(keys.out)
@@ -122,6 +123,7 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback) -> Result:
         announce(callback, task, f"no proposer | budget {sizes}")
         callback.on_status("checking the programs")
         probe = random_rollouts(on_native_mujoco(task), keys.seed, CHECK_EPISODES)
+        callback = watch_early_ends(task.definition, probe, callback, verbose)
         with Checker.from_probe(task.interface, probe) as checker:
             if base_design:
                 load_exported(champion_folder, checker, task.interface)

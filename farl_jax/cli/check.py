@@ -14,6 +14,7 @@ from farl_jax.proposers.prompting import field_table
 from farl_jax.report.formatting import format_number
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.audit import audit
+from farl_jax.tasks.early_ends import probe_warning
 from farl_jax.tasks.interface import Discrete
 from farl_jax.tasks.loading import load_task
 from farl_jax.tasks.rollouts import random_rollouts
@@ -51,6 +52,8 @@ def _check_task(task: LoadedTask) -> None:
     definition, terminal = task.definition, console()
     probe = random_rollouts(task, 0, CHECK_EPISODES)
     warnings, actions, outcome = audit(task, probe), definition.actions, probe.outcome
+    if early_ends := probe_warning(definition, probe):
+        warnings.append(early_ends)
     rates = zip(definition.milestones.items(), probe.milestones.mean(axis=0), strict=True)
     lines = [
         task_line(task),

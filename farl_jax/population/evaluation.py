@@ -5,7 +5,9 @@ is not compiled again. A lane with more episodes than environments then takes se
 """
 
 import dataclasses
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,8 +27,18 @@ from farl_jax.population.simulation import Simulation, StepInputs, envs_to_initi
 from farl_jax.population.stages import jit_separately, stage
 from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, RUN_ONCE_LEVEL
 from farl_jax.tasks.dynamics import PRECISION
+from farl_jax.tasks.early_ends import gainful_failures
 from farl_jax.tasks.episodes import EnvState, Transition, diverged
-from farl_jax.tasks.rollouts import Rollouts, Stream, numbered_keys, roll_out, step_keys, stream_key
+from farl_jax.tasks.rollouts import (
+    OutcomeChanges,
+    Rollouts,
+    Stream,
+    numbered_keys,
+    recording_limit,
+    roll_out,
+    step_keys,
+    stream_key,
+)
 from farl_jax.tasks.task import LoadedTask
 
 # At most this many batches of episodes run one after another. More would take longer than compiling a larger batch.
@@ -119,15 +131,17 @@ def _score_episodes(task: LoadedTask, episodes: list[Rollouts], recorded: int) -
     if totals.diverged.any():
         return None
     milestone_flags = dict(zip(task.definition.milestones, totals.milestones.T.tolist(), strict=True))
-    recorded_totals, longest = jax.tree.map(lambda x: x[:recorded], totals), totals.length[:recorded].max(initial=0)
 
     def stack(*steps: np.ndarray) -> np.ndarray:
-        return np.stack([np.pad(x, [(0, longest - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in steps])
+        padded = np.zeros((len(steps), max(map(len, steps)), *steps[0].shape[1:]), steps[0].dtype)
+        for row, x in zip(padded, steps, strict=True):
+            row[: len(x)] = x
+        return padded
 
     steps = jax.tree.map(stack, *(episode.steps for episode in episodes[:recorded])) if recorded else None
-    return Score(totals.outcome.tolist(), milestone_flags, int(totals.length.sum())), recorded_totals._replace(
-        steps=steps
-    )
+    failures = gainful_failures(task.definition, totals)
+    score = Score(totals.outcome.tolist(), milestone_flags, int(totals.length.sum()), failures)
+    return score, jax.tree.map(lambda x: x[:recorded], totals)._replace(steps=steps)
 
 
 def _run_episodes(
@@ -166,24 +180,33 @@ def _run_episodes(
     observe = bind(acting.observe, interface, width, layout.observers)
     act_stage, follow = learning.act if evaluation.sampled else learning.act_greedily, bind(follow_episodes)
     acts = [bind(act_stage, interface, layout.block(group.lanes)) for group in layout.groups]
-    env_state, steps = simulation.init_envs(keys, needed), list[Transition]()
-    while True:
+    env_state, limit = simulation.init_envs(keys, needed), recording_limit(layout.task)
+    steps, changes = list[tuple[np.ndarray, Transition]](), OutcomeChanges.start(total_envs)
+    running, outcome = np.zeros_like(used), np.zeros(total_envs)
+    for t in itertools.count():
         status, step_inputs, policy_keys = follow(status, keys, env_state._replace(physics=None), ended, actions)  # type: ignore[arg-type]
-        if not (running := to_host(mesh, layout.rows, step_inputs.active)).any():
+        stepped, before = running, outcome
+        running, outcome = to_host(mesh, layout.rows, (step_inputs.active, env_state.outcome))
+        changes = changes.updated(layout.task, t - 1, stepped, before, outcome)
+        if not running.any():
             break
         features = observe(observer, env_state.obs)
         for act, (group, policy) in zip(acts, groups, strict=True):
             actions = act(group, policy, features, actions, *(after_warmup, policy_keys) * evaluation.sampled)
         env_state, (transition, ended, *_) = simulation.simulate(env_state, step_inputs, actions)
-        if running[recorded].any():
-            steps.append(jax.tree.map(lambda x: x[recorded], to_host(mesh, layout.rows, transition)))
+        if t < limit and (envs := np.flatnonzero(running & recorded)).size:
+            steps.append((envs, jax.tree.map(operator.itemgetter(envs), to_host(mesh, layout.rows, transition))))
     totals = to_host(mesh, layout.rows, Rollouts(env_state.t, env_state.outcome, env_state.milestones, status[1], None))  # type: ignore[arg-type]
-    episodes = {i: jax.tree.map(lambda x, i=i: x[i], totals) for i in np.flatnonzero(used)}
-    by_episode = jax.tree.map(lambda *x: np.stack(x, axis=1), *steps) if steps else None
-    for row, i in enumerate(np.flatnonzero(recorded)):
-        episode_steps = jax.tree.map(lambda x, part=(row, slice(totals.length[i])): x[part], by_episode)
-        episodes[i] = episodes[i]._replace(steps=episode_steps)
-    return list(episodes.values())
+    totals, by_env = totals._replace(changes=changes), _steps_by_env(steps)
+    return [jax.tree.map(operator.itemgetter(i), totals)._replace(steps=by_env.get(i)) for i in np.flatnonzero(used)]
+
+
+def _steps_by_env(steps: list[tuple[np.ndarray, Transition]]) -> dict[int, Transition]:
+    """Regroup recorded steps, each a pair of environment indices and their transitions, into one episode per index."""
+    if not steps:
+        return {}
+    envs, transitions = jax.tree.map(lambda *x: np.concatenate(x), *steps)
+    return {i: jax.tree.map(operator.itemgetter(np.flatnonzero(envs == i)), transitions) for i in np.unique(envs)}
 
 
 @stage(level=RUN_ONCE_LEVEL)
