@@ -140,6 +140,15 @@ def test_a_score_after_an_end_must_be_one_number(after_end):
         load_task(WALK, evaluator=cliff(score_after_end=after_end))
 
 
+def test_a_fault_in_a_files_score_after_an_end_is_shown_with_its_line(tmp_path):
+    (evaluator := tmp_path / "evaluator.py").write_text(
+        "from farl_jax.tasks import Evaluator\n"
+        "evaluator = Evaluator('a cost', lambda step: -1.0, score_after_end=lambda step: 1 / 0)\n"
+    )
+    with pytest.raises(UserError, match="line 2, raised ZeroDivisionError"):
+        load_task("doorkey", evaluator=evaluator)
+
+
 def test_check_and_a_dry_run_warn_from_the_probe(capsys):
     check({"task": WALK, "evaluator": cliff()})
     printed = capsys.readouterr().out
