@@ -1,6 +1,6 @@
 """The results of training and evaluating one lane. The engine produces them, and the ledger stores them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import AliasChoices, Field
@@ -47,11 +47,13 @@ class Score:
         outcomes: Each episode's outcome.
         milestones: For each milestone, whether each episode reached it.
         steps: The total number of environment steps in the episodes.
+        gainful_failures: The lengths of the episodes that raised their outcome by ending early without success.
     """
 
     outcomes: list[float]
     milestones: dict[str, list[bool]]
     steps: int
+    gainful_failures: list[int] = field(default_factory=list)
 
     def rate(self, milestone: str) -> float:
         """Return the share of the episodes that reached a milestone."""

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from farl_jax.tasks.dynamics import Functions, Mujoco
-from farl_jax.tasks.task import LoadedTask
+from farl_jax.tasks.task import LoadedTask, score_after_end
 
 
 def fingerprint(function: Callable[..., Any], *example: Any) -> str:
@@ -29,6 +29,8 @@ def task_fingerprint(task: LoadedTask) -> str:
 
     def first_step(key: jax.Array, state: Any, action: jax.Array) -> Any:
         results = [definition.observe(state), definition.feedback(state, action, state)]
+        if definition.score_after_end is not None:
+            results.append(score_after_end(definition, state, action, state))
         if isinstance(dynamics, Functions):
             results += [dynamics.reset(key), dynamics.step(state, action, key)]
         elif isinstance(dynamics, Mujoco):

@@ -13,7 +13,7 @@ import numpy as np
 from farl_jax.errors import UserError, unknown
 from farl_jax.tasks.dynamics import Functions, Mujoco, Simulator, Start
 from farl_jax.tasks.interface import Access, Box, Field, Interface
-from farl_jax.tasks.task import Feedback, Task, Total
+from farl_jax.tasks.task import Feedback, Task, Total, score_after_end
 
 # The fields of `MjData` that a task's reset or control may set, and the fields of `MjModel` that its reset may set.
 _DATA_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat", "qfrc_applied", "xfrc_applied")
@@ -43,6 +43,8 @@ def interface_of(task: Task, simulator: Simulator, access: Access) -> Interface:
                 _check_same_structure("`extra`", state.extra, dynamics.update(state, action, state, key))
         if not isinstance(feedback := task.feedback(state, action, state), Feedback):
             raise UserError(f"the task's feedback must return a Feedback, not {type(feedback).__name__}")
+        if task.score_after_end is not None:
+            score_after_end(task, state, action, state)
         return task.observe(state), feedback
 
     obs, feedback = jax.eval_shape(first_step, jax.random.key(0))
