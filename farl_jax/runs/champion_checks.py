@@ -1,5 +1,9 @@
-"""Checks that a champion's text files are those that its run wrote, since a changed digit would otherwise go unseen."""
+"""Checks that a champion's text files are those that its run wrote, since a changed digit would otherwise go unseen.
 
+People edit a champion's programs and its design.json on purpose, so a change to those gives a warning, not an error.
+"""
+
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +26,16 @@ TEXT_FILES = ("observation.py", "reward.py", "design.json", "interface.json")
 
 
 def read_program(folder: Path, name: str) -> str:
-    """Return the text of the champion's program `name`, or raise `DamageError` if it is missing, empty or changed."""
-    verify_checksum(folder, f"{name}.py", REBUILD_CHAMPION)
+    """Return the text of the champion's program `name`, or raise `DamageError` if it is missing or empty."""
     with reading(path := folder / f"{name}.py", REBUILD_CHAMPION):
         if not path.read_bytes():
             raise ValueError("it is empty")
+    _warn_if_changed(folder, path.name)
     return read_source(path)
 
 
 def verify_design(folder: Path, design: Design, settings: dict[str, Any], programs: tuple[str, ...]) -> None:
-    """Raise `DamageError` if a champion's design is not the one that its run wrote.
+    """Warn if a champion's design is not the one that its run wrote.
 
     A champion without checksums, as in format 1, is compared with its run's ledger, if that is beside it and intact.
 
@@ -41,7 +45,7 @@ def verify_design(folder: Path, design: Design, settings: dict[str, Any], progra
         settings: The contents of its design.json.
         programs: The names of the programs that were read.
     """
-    verify_checksum(folder, "design.json", REBUILD_CHAMPION)
+    _warn_if_changed(folder, "design.json")
     if (folder / CHECKSUMS).exists() or folder.resolve().name != "champion":
         return
     try:
@@ -59,8 +63,7 @@ def verify_design(folder: Path, design: Design, settings: dict[str, Any], progra
     ]
     for name, found in matches.items():
         if entries and not found:
-            remedy = f"{REBUILD_CHAMPION} If you changed it on purpose, use a copy of {folder} outside the run."
-            raise DamageError(folder / name, "it is damaged or was edited (it differs from the ledger)", remedy)
+            _warn_of_change(folder / name)
 
 
 def set_aside_if_damaged(folder: Path) -> None:
@@ -72,6 +75,18 @@ def set_aside_if_damaged(folder: Path) -> None:
             load_policies(folder / "policy")
     except DamageError:
         set_aside(folder)
+
+
+def _warn_if_changed(folder: Path, name: str) -> None:
+    try:
+        verify_checksum(folder, name, REBUILD_CHAMPION)
+    except DamageError:
+        _warn_of_change(folder / name)
+
+
+def _warn_of_change(path: Path) -> None:
+    text = f"{path} is not as its run wrote it, and is used as it is. If you did not edit it, it is damaged."
+    warnings.warn(f"{text} {REBUILD_CHAMPION}", stacklevel=1)
 
 
 def _settings_of(design: Design) -> tuple[Any, ...]:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 
 import jax.numpy as jnp
 import probes
@@ -10,6 +11,7 @@ from damaging import DAMAGES, FORMAT1, contents, flip, refused
 
 import farl_jax
 from farl_jax.learners import PPO
+from farl_jax.runs.champion import read_design
 from farl_jax.studies.finished import finished_result
 
 OBS = [0, 0, 0, 1]
@@ -44,7 +46,12 @@ def exported(folder, program):
 def test_a_damaged_file_of_the_policy_is_named(folder, name, damage):
     path = exported(folder, "observation") if name == "exported" else folder / "champion" / name
     flip(path, b"NUMPY") if (name, damage) == ("policy.npz", "flipped") else DAMAGES[damage](path)
-    refused(folder, path, lambda: farl_jax.load_policy(folder))
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        if name in ("observation.py", "design.json") and damage in ("cut", "flipped"):  # It may have been edited.
+            with pytest.raises((UserWarning, farl_jax.UserError), match=name):
+                farl_jax.load_policy(folder)
+        else:
+            refused(folder, path, lambda: farl_jax.load_policy(folder))
 
 
 def test_a_damaged_reward_stops_training_but_not_the_policy(folder, tmp_path):
@@ -63,18 +70,15 @@ def test_a_damaged_reward_stops_training_but_not_the_policy(folder, tmp_path):
 def test_a_champion_of_format_1_is_compared_with_its_ledger(tmp_path, name, value):
     old = shutil.copytree(FORMAT1 / "search", tmp_path / "search")
     flip(old / "champion" / name, value)
-    refused(old, f"champion/{name}", lambda: farl_jax.train(task="cartpole", design=old, out=old / "b", verbose=False))
+    with pytest.warns(UserWarning, match=f"champion/{name} is not as its run wrote it"):
+        read_design(old)
 
 
-def test_an_edit_is_accepted_once_its_checksum_is_deleted(folder):
-    action, design, listed = (
-        farl_jax.load_policy(folder)(OBS),
-        *map((folder / "champion").joinpath, ("design.json", "checksums.sha256")),
-    )
+def test_an_edited_design_is_used_with_a_warning(folder):
+    design = folder / "champion/design.json"
     design.write_text(json.dumps(json.loads(design.read_text()) | {"steps": 9999}))
-    assert "on purpose" in refused(folder, design, lambda: farl_jax.load_policy(folder))
-    listed.write_text("".join(line for line in listed.read_text().splitlines(True) if "design.json" not in line))
-    assert farl_jax.load_policy(folder)(OBS) == action
+    with pytest.warns(UserWarning, match="design.json is not as its run wrote it"):
+        assert read_design(folder)[1]["steps"] == 9999
 
 
 def test_a_run_without_its_policies_is_refused_and_keeps_its_champion(folder):
