@@ -43,4 +43,7 @@ def render(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    log = mujoco.MjLogConfig.get()
+    log.logto_file = False  # Otherwise a warning leaves a MUJOCO_LOG.TXT in the user's working folder.
+    log.set()
     render(Path(sys.argv[1]))

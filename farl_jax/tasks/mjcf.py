@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 
 from farl_jax.errors import UserError, unknown
+from farl_jax.tasks.actuators import control_names
 from farl_jax.tasks.dynamics import Mujoco, Sim
 from farl_jax.tasks.evaluator import Evaluator, Rule, evaluator_step, with_evaluator
 from farl_jax.tasks.interface import Box, Field
@@ -49,7 +50,8 @@ def mujoco_task(
         seconds: The length of an episode, in simulated seconds.
         control_hz: The number of actions per second. The model's timestep shrinks, if necessary, to divide a step.
         control: `model` uses the model's actuators, each of which needs a `ctrlrange`. `position` or `torque` replaces
-            them with servos or motors on the actuated joints, or on every hinge and slide if there are none.
+            those on hinges and slides with servos or motors, or adds one to every hinge and slide if none has one. All
+            other actuators are kept, and their actions come last.
         strength: The largest torque or force of the new actuators, in N·m or N.
         keyframe: The name of the keyframe from which episodes start. By default they start from the model's own pose.
         randomise: Ranges `(low, high)` from which values are drawn uniformly for each episode, in SI units and radians.
@@ -64,7 +66,7 @@ def mujoco_task(
     Returns:
         The task, which a task file's `task(access)` can return.
     """
-    compiled = controlled_model(model, control, strength)
+    compiled, controls = controlled_model(model, control, strength)
     if not (1 <= control_hz <= 10_000 and 0 < seconds < math.inf):
         raise UserError(f"seconds must be positive and control_hz from 1 to 10,000, not {seconds} and {control_hz}")
     # The timestep only ever shrinks, to fit a whole number of times into a step.
@@ -78,19 +80,31 @@ def mujoco_task(
     def observe(sim: Sim) -> jax.Array:
         return jnp.concatenate([jnp.ravel(getattr(sim, quantity.array)[quantity.place]) for quantity in chosen])
 
+    def to_controls(sim: Sim, action: jax.Array) -> dict[str, jax.Array]:
+        return {"ctrl": action[np.argsort(controls)]}
+
     def feedback(before: Sim, action: jax.Array, after: Sim) -> Feedback:
         blank = Feedback(jnp.float32(0), jnp.bool_(False), 0.0)
         step = evaluator_step(task, before, action, after, blank)
         return blank._replace(native_reward=(native_reward or evaluator.score)(step))
 
+    names, is_reordered = control_names(compiled), (controls != np.arange(compiled.nu)).any()
     task = Task(
         goal=f"{goal} A step lasts {1 / control_hz:.3g} s.",
         outcome="",
         horizon=max(1, round(seconds * control_hz)),
         fields=_fields(chosen, initial, reward_only),
-        actions=Box(tuple(compiled.actuator(i).name or f"actuator_{i}" for i in range(compiled.nu))),
+        actions=Box(tuple(names[i] for i in controls)),
         dynamics=Mujoco(
-            compiled, substeps, reset, mjx_options or {}, initial=initial, scaled=True, current=True, sensors=sensors
+            compiled,
+            substeps,
+            reset,
+            mjx_options or {},
+            initial=initial,
+            scaled=True,
+            control=to_controls if is_reordered else None,
+            current=True,
+            sensors=sensors,
         ),
         observe=observe,
         feedback=feedback,

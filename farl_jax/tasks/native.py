@@ -19,6 +19,9 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from farl_jax.tasks.batching import on_cpu
 from farl_jax.tasks.dynamics import Mujoco, Physics, Sim, Start
+from farl_jax.tasks.mujoco_log import disable_default_log_file
+
+disable_default_log_file()
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 # A change to one of these model fields requires MuJoCo's derived constants to be recomputed.

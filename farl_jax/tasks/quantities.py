@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 
 import mujoco
 
+from farl_jax.tasks.mujoco_log import disable_default_log_file
+
+disable_default_log_file()  # Every adapter imports this module, so this covers other libraries' use of MuJoCo.
+
 # The arrays of `MjData` from which quantities are read.
 ARRAYS = ("qpos", "qvel", "site_xpos", "sensordata", "xpos", "xquat")
 _FREE, _BALL, _SLIDE = (int(getattr(mujoco.mjtJoint, f"mjJNT_{kind}")) for kind in ("FREE", "BALL", "SLIDE"))
