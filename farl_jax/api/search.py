@@ -18,6 +18,7 @@ from farl_jax.methods.budget import Budget
 from farl_jax.methods.callbacks import Callback
 from farl_jax.methods.method import Method, Strategy
 from farl_jax.methods.setup import Setup
+from farl_jax.precision import in_32_bits
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.functions import ProgramLike
 from farl_jax.proposers.builtin.hints import hinted_fields
@@ -98,6 +99,7 @@ def search(
     return search_from_keys(arguments | keys, callbacks, verbose)  # type: ignore[return-value]
 
 
+@in_32_bits
 def search_from_keys(
     raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True
 ) -> Result | None:

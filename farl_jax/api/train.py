@@ -29,6 +29,7 @@ from farl_jax.methods.callbacks import Callback
 from farl_jax.methods.fixed import FixedDesigns
 from farl_jax.methods.plan import Plan
 from farl_jax.methods.setup import Setup
+from farl_jax.precision import in_32_bits
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.programs.functions import ProgramLike, label_of
@@ -97,6 +98,7 @@ def train(
     return train_from_keys(arguments | keys, callbacks, verbose)
 
 
+@in_32_bits
 def train_from_keys(raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True) -> Result:
     """Train from the keys of the `train` command."""
     with progress_callback(callbacks, verbose, raw_keys.get("physics")) as callback:

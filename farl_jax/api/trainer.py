@@ -26,6 +26,7 @@ from farl_jax.population.policy import policy_function
 from farl_jax.population.stages import inline
 from farl_jax.population.step import Step, TrainState, train_chunk
 from farl_jax.population.training import data_on_devices
+from farl_jax.precision import in_32_bits
 from farl_jax.programs.functions import label_of, trace_user_function
 from farl_jax.programs.program import Program, program_from_json
 from farl_jax.records import validated
@@ -99,6 +100,7 @@ class PopulationTrainer:
         iterations: The number of calls of `step` that complete the training. Further calls change no policy.
     """
 
+    @in_32_bits
     def __init__(
         self,
         task: TaskLike,
@@ -134,6 +136,7 @@ class PopulationTrainer:
         )
         self.iterations = math.ceil((schedule.iterations * schedule.rollout).max() / self._cycle)
 
+    @in_32_bits
     @functools.partial(jax.jit, static_argnums=0)
     def init(self, seed: int = 0) -> PopulationState:
         """Return the initial state, with new networks and new episodes.
@@ -149,6 +152,7 @@ class PopulationTrainer:
         start = Step(self._layout, data.weights.shape[1], inline).start
         return PopulationState(data, map_over_devices(self._layout.mesh, start, data))
 
+    @in_32_bits
     @functools.partial(jax.jit, static_argnums=0)
     def step(self, state: PopulationState) -> tuple[PopulationState, StepMetrics]:
         """Collect one rollout in every lane and learn from it.
@@ -181,6 +185,7 @@ class PopulationTrainer:
         metrics = StepMetrics(*map(self._by_design, (sums.steps, sums.episodes, *means, failed)))
         return PopulationState(state.data, trained), metrics
 
+    @in_32_bits
     @functools.partial(jax.jit, static_argnums=(0, 2), static_argnames="episodes")
     def evaluate(self, state: PopulationState, episodes: int = 10, seed: int = 0) -> jax.Array:
         """Score every lane's deterministic policy with the task's evaluator.
@@ -204,6 +209,7 @@ class PopulationTrainer:
         )
         return self._by_design(jnp.where(state.train.rollout.faults == Fault.OK, outcomes, jnp.nan))
 
+    @in_32_bits
     def policy(self, state: PopulationState, design: int, seed: int = 0) -> Function:
         """Return one lane's deterministic policy.
 

@@ -55,8 +55,9 @@ def _dispatch(command: str, arguments: Sequence[str]) -> None:
         sweep(command, [argument for argument in arguments if argument not in _MULTIRUN_FLAGS])
         return
     from farl_jax.cli.overrides import parse_overrides
+    from farl_jax.precision import in_32_bits
 
-    keys, function = parse_overrides(arguments), pkgutil.resolve_name(f"farl_jax.{_FUNCTIONS[command]}")
+    keys, function = parse_overrides(arguments), in_32_bits(pkgutil.resolve_name(f"farl_jax.{_FUNCTIONS[command]}"))
     if command in _CLUSTER_COMMANDS and any(key.partition(".")[0] == "cluster" for key in keys):
         from farl_jax.cli.cluster import run_on_cluster
 

@@ -33,6 +33,7 @@ from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.policies import load_relay_sources, policies_of, save_policies, unreadable_policies
 from farl_jax.runs.snapshots import drop_snapshots, load_snapshots, missing_snapshots, save_snapshots, snapshot_names
 from farl_jax.tasks.rollouts import Stream
+from farl_jax.tasks.stability import instability_advice
 from farl_jax.tasks.task import LoadedTask
 
 
@@ -83,6 +84,8 @@ class HostLoop:
             except LimitReached as limit:
                 return str(limit)
             entries, episodes = self._train(wave, plan)
+            if any(e.status == "nonfinite_simulator" for e in entries) and (advice := instability_advice(self.task)):
+                self.callback.on_message(f"the task gave a non-finite value in training{advice}", "warning")
             hypotheses = strategy.tell(self.ledger, plan, entries)
             self.ledger.add_wave(plan.steps, entries, checked_proposer.refusals, episodes, plan.banked, hypotheses)
             drop_snapshots(self.ledger.folder, keep=f"wave{wave}")

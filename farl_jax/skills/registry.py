@@ -11,6 +11,7 @@ import numpy as np
 
 from farl_jax.errors import UserError, unknown
 from farl_jax.learners.distributions import greedy_action
+from farl_jax.precision import in_32_bits
 from farl_jax.runs.arrays import load_arrays
 from farl_jax.runs.ledger import read_ledger
 from farl_jax.skills.policy import Adapter
@@ -57,6 +58,7 @@ class Registry:
         return list(map(self.adapter, names)), np.array(list(map(names.index, self.owners)), np.int32)
 
 
+@in_32_bits
 def load_skills(run_dir: str | os.PathLike[str]) -> Callable[[str, Any], tuple[Any, float]]:
     """Load the deterministic policy of an `evolve` run, as it was after the last finished round.
 
@@ -84,6 +86,7 @@ def load_skills(run_dir: str | os.PathLike[str]) -> Callable[[str, Any], tuple[A
             out.done[0]
         )
 
+    @in_32_bits
     def policy(instruction: str, obs: Any) -> tuple[Any, float]:
         if instruction not in instructions:
             raise UserError(unknown("atomic task", instruction, instructions))

@@ -14,6 +14,7 @@ import numpy as np
 from farl_jax.errors import UserError
 from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, compiler_options
 from farl_jax.tasks.episodes import EnvState, Transition, diverged, init_envs, select, step_envs, zero_transitions
+from farl_jax.tasks.stability import instability_advice
 from farl_jax.tasks.task import LoadedTask
 
 # A recording holds the start of an episode: as many steps as fit in this many bytes, but at least this many steps.
@@ -206,7 +207,10 @@ def random_rollouts(task: LoadedTask, seed: int, episodes: int) -> Rollouts:
         first = int(progress.t)
         progress, (steps, outcomes), failed = advance(task, keys, progress)
         if np.any(failed):
-            raise UserError(f"the task {task.name} gives a non-finite observation or score under random actions")
+            advice = instability_advice(task, progress.env_state.obs)
+            raise UserError(
+                f"the task {task.name} gives a non-finite observation or score under random actions{advice}"
+            )
         length = np.asarray(progress.env_state.t)
         for t, after in zip(range(first, int(progress.t)), np.asarray(outcomes).T, strict=False):
             changes, outcome = changes.updated(task, t, t < length, outcome, after), after
