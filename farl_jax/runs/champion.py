@@ -58,7 +58,8 @@ def write_champion(
     save_policies(draft / "policy", policy)
     width = interface.visible if design.observation == RAW_OBSERVATION else checker.check(design.observation).width
     save_exported(draft, checker, interface, design.sources)
-    export_network(draft, design.learner, policy, interface.actions, width)
+    parts, takes_raw = interface.parts(interface.visible), design.observation == RAW_OBSERVATION
+    export_network(draft, design.learner, policy, interface.actions, width, parts, takes_raw)
     copy_relay_source(design, run, draft)
     shutil.rmtree(run / FOLDER, ignore_errors=True)
     draft.rename(run / FOLDER)
@@ -119,8 +120,10 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
         run_dir: The folder of a finished run, or its `champion` folder.
 
     Returns:
-        A function from one raw observation, a vector, to one action. The action is an int for a discrete task, and
-        otherwise a float32 vector within the task's bounds. The observation program and normalisation are included.
+        A function from one observation to one action. The observation is the raw vector, or a Gymnasium environment's
+        own, such as a dict. The action is as the environment takes it: an int, an array of integers for a
+        MultiDiscrete or MultiBinary space, or a float32 vector within the task's bounds. The observation program and
+        normalisation are included.
     """
     folder = find_champion_folder(Path(run_dir).expanduser())
     design, _ = read_design(folder)

@@ -1,23 +1,37 @@
 """Exports a champion's policy for use with NumPy alone. `write_champion` calls it."""
 
+import json
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from farl_jax.flattening import Part
 from farl_jax.learners import Learner
 from farl_jax.learners.normalization import CLIP, EPSILON
 from farl_jax.population.policy import Policy
 from farl_jax.runs import network
-from farl_jax.tasks.interface import Actions, Box
+from farl_jax.tasks.interface import Actions, Box, DiscreteGrid
 
 
-def export_network(folder: Path, learner: Learner, policy: Policy, actions: Actions, width: int) -> None:
+def export_network(
+    folder: Path,
+    learner: Learner,
+    policy: Policy,
+    actions: Actions,
+    width: int,
+    parts: Sequence[Part] = (),
+    takes_raw: bool = False,
+) -> None:
     """Write a policy's arrays to network.npz in `folder`, and copy `network.py`, which runs them, beside it.
 
     `policy` and the exported weights and statistics have a leading axis of seeds. Input features beyond the observation
     program's `width` are padding, and are dropped. Nothing is written if the learner's policy is not a plain MLP.
+
+    `parts` say how the environment's own observation is flattened, if it is not a vector. `takes_raw` is whether the
+    network's input is the raw observation.
     """
     if (mlp := learner.as_mlp(policy.actor)) is None:
         return
@@ -38,5 +52,8 @@ def export_network(folder: Path, learner: Learner, policy: Policy, actions: Acti
         arrays |= {f"w{i}": layer["w"] if i else layer["w"][:, :width], f"b{i}": layer["b"]}
     if isinstance(actions, Box):
         arrays |= {name: np.full(actions.size, getattr(actions, name), np.float32) for name in ("low", "high")}
+    if isinstance(actions, DiscreteGrid):
+        arrays["actions"] = actions.values
+    arrays |= {"parts": json.dumps(parts), "takes_raw": takes_raw}
     np.savez(folder / "network.npz", **arrays)
     shutil.copyfile(network.__file__, folder / "network.py")

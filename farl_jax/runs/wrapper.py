@@ -1,5 +1,6 @@
 """A Gymnasium wrapper that applies a champion's programs, so that any RL library can train with them."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -13,10 +14,12 @@ import numpy as np
 
 from farl_jax.designs.design import NATIVE_REWARD
 from farl_jax.errors import UserError
+from farl_jax.flattening import as_number, as_raw_vector
 from farl_jax.programs.program import call_observe, call_reward, starting_memory
 from farl_jax.runs.champion import checker_for, find_champion_folder, read_design, read_interface
+from farl_jax.tasks.adapters.spaces import actions_of
 from farl_jax.tasks.episodes import Transition
-from farl_jax.tasks.interface import Box
+from farl_jax.tasks.interface import Actions, Box, DiscreteGrid
 
 
 def plain_vector(obs: Any) -> np.ndarray:
@@ -44,7 +47,7 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         env: The environment to wrap. It must have the actions of the task that the design was made for.
         design: The folder of a finished run, or its `champion` folder.
         raw: A function from an observation of `env` to the task's raw observation vector. The default flattens an
-            array, and also converts MiniGrid's dict.
+            array, converts MiniGrid's dict, and flattens a Gymnasium task's observations as its training did.
     """
 
     def __init__(
@@ -54,9 +57,9 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         super().__init__(env)
         folder, self._raw = find_champion_folder(Path(design).expanduser()), raw
         champion, (self._interface, example) = read_design(folder)[0], read_interface(folder)
-        actions, space = self._interface.actions, env.action_space
-        if (actions.size,) != (space.shape if isinstance(actions, Box) else (getattr(space, "n", None),)):
-            raise UserError(f"the design is for {actions.size} {type(actions).__name__} actions, not for {space}")
+        self._env_actions = _matching_actions(self._interface.actions, env.action_space)
+        if raw is plain_vector and (parts := self._interface.parts(self._interface.size)):
+            self._raw = functools.partial(as_raw_vector, parts)
         with checker_for(folder, self._interface, example) as checker:
             observer = checker.check(champion.observation, "policy")
             reward = checker.check(champion.reward, "control" if champion.reward == NATIVE_REWARD else "program")
@@ -93,7 +96,7 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 
         Args:
             action: An action of the wrapped environment, which gets it unchanged. The reward program sees a continuous
-                action clipped to the task's bounds.
+                action clipped to the task's bounds, and a discrete one as its index from 0, as in training.
 
         Returns:
             Gymnasium's `(observation, reward, terminated, truncated, info)`. The observation is the program's features,
@@ -101,15 +104,19 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             `native_reward`, and `reward_terms`, which has each term's unweighted value by name.
         """
         obs, native_reward, terminated, truncated, info = self.env.step(action)
-        actions = self._interface.actions
+        native_reward, actions = as_number(native_reward, "reward"), self._interface.actions
+        terminated, truncated = (bool(as_number(flag, "flag that ends an episode")) for flag in (terminated, truncated))
         if missing := [name for name in self._required_info if name not in info]:
             raise UserError(f"the reward reads step.info[{missing[0]!r}], which this environment does not give")
-        clipped = np.clip(action, actions.low, actions.high) if isinstance(actions, Box) else action
+        if isinstance(actions, Box):
+            action = np.clip(np.ravel(action), actions.low, actions.high)
+        elif isinstance(self._env_actions, DiscreteGrid):
+            action = self._env_actions.index_of(action)
         step_info = {
             name: np.full(shape, info.get(name, 0), dtype) for name, (shape, dtype) in self._interface.info.items()
         }
         scalars = np.int32(self._t), np.float32(native_reward), np.bool_(terminated)
-        step = Transition(self._obs, np.asarray(clipped, actions.zero().dtype), self._vector(obs), *scalars, step_info)
+        step = Transition(self._obs, np.asarray(action, actions.zero().dtype), self._vector(obs), *scalars, step_info)
         values, self._memory = self._reward(step, self._memory)
         self._obs, self._t, terms = step.next_obs, self._t + 1, np.asarray(values)[0]
         extra_info = {
@@ -133,6 +140,21 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
                 "wrap the task's reference environment, or pass `raw=`, a function to the task's raw vector"
             )
         return vector
+
+
+def _matching_actions(actions: Actions, space: gymnasium.Space) -> Actions:
+    """Return how an action space numbers its actions, after checking that they are those of the design."""
+    if isinstance(actions, Box):
+        if isinstance(space, gymnasium.spaces.Box) and (space.shape or (1,)) == (actions.size,):
+            return actions
+    elif not isinstance(space, gymnasium.spaces.Box) and _counts(own := actions_of(space)) == _counts(actions):
+        return own
+    described = f"{' by '.join(map(str, _counts(actions)))} {'Box' if isinstance(actions, Box) else 'Discrete'}"
+    raise UserError(f"the design is for {described} actions, not for {space}")
+
+
+def _counts(actions: Actions) -> list[int]:
+    return [count for _, count in actions.ranges] if isinstance(actions, DiscreteGrid) else [actions.size]
 
 
 def _batched(x: Any) -> jax.Array:

@@ -3,6 +3,7 @@
 The program checker and stored policies use this description, and so do not need the task's own code.
 """
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,6 +11,8 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from farl_jax.flattening import Part
 
 # Whether programs can read the native reward, `terminated` and `info`.
 Access = Literal["withheld", "available"]
@@ -50,6 +53,24 @@ class Field:
         return values.round().astype(np.int32) if self.categories else values
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PartField(Field):
+    """A field that holds one part of an environment's own observation, such as one entry of a dict.
+
+    Attributes:
+        part: Where the part lies in that observation, and how it is flattened.
+        integer: Whether the values are read as int32, even if the field has no categories.
+    """
+
+    part: Part
+    integer: bool = False
+
+    def read(self, vector: Any) -> Any:
+        """Return the field's values, of shape [..., *shape], from a NumPy or JAX `vector` of shape [..., size]."""
+        values = super().read(vector)
+        return values.round().astype(np.int32) if self.integer else values
+
+
 @dataclass(frozen=True)
 class Discrete:
     """A discrete action space. An action is an int32 scalar, the index of one of the names.
@@ -84,6 +105,35 @@ class Discrete:
     def from_policy(self, action: jax.Array) -> jax.Array:
         """Return a policy's `action` unchanged, because a discrete action needs no rescaling."""
         return action
+
+
+@dataclass(frozen=True)
+class DiscreteGrid(Discrete):
+    """Discrete actions that stand for an environment's own, which are arrays of integers or do not start at 0.
+
+    There is one action for each combination of the entries' values, and the last entry changes fastest.
+
+    Attributes:
+        ranges: The lowest value and the number of values of each entry.
+        shape: The shape of the environment's action.
+        dtype: The name of its dtype.
+    """
+
+    ranges: tuple[tuple[int, int], ...]
+    shape: tuple[int, ...]
+    dtype: str
+
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        """The environment's own action for each index, of shape [size, *shape]."""
+        lows, counts = zip(*self.ranges, strict=True)
+        combinations = np.stack(np.unravel_index(np.arange(self.size), counts), axis=1) + np.array([lows])
+        return combinations.reshape(self.size, *self.shape).astype(self.dtype)
+
+    def index_of(self, action: Any) -> int:
+        """Return the index of one of the environment's own actions."""
+        lows, counts = zip(*self.ranges, strict=True)
+        return int(np.ravel_multi_index(tuple(np.ravel(action).astype(int) - lows), counts))
 
 
 @dataclass(frozen=True)
@@ -155,14 +205,32 @@ class Interface:
         """The number of values that a policy may read, which are those before the first reward-only field."""
         return min((int(np.min(field.index)) for field in self.fields if field.reward_only), default=self.size)
 
+    def parts(self, size: int) -> tuple[Part, ...]:
+        """Return how an environment's own observation becomes the first `size` values of the raw one.
+
+        The result is empty unless the fields say where all of those values come from.
+        """
+        by_start = {int(np.min(f.index)): f.part for f in self.fields if isinstance(f, PartField)}
+        parts = tuple(part for start, part in sorted(by_start.items()) if start < size)
+        return parts if sum(part.width for part in parts) == size else ()
+
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Interface":
         """Rebuild an interface that was stored as the JSON of `dataclasses.asdict`."""
-        space = {k: tuple(v) if isinstance(v, list) else v for k, v in data["actions"].items()}
+        space = {k: _with_tuples(v) for k, v in data["actions"].items()}
         return cls(
             size=data["size"],
-            fields=tuple(Field(**f) for f in data["fields"]),
-            actions=Box(**space) if "low" in space else Discrete(**space),
+            fields=tuple(map(_field_from_json, data["fields"])),
+            actions=(Box if "low" in space else DiscreteGrid if "ranges" in space else Discrete)(**space),
             access=data["access"],
             info={name: (tuple(shape), dtype) for name, (shape, dtype) in data["info"].items()},
         )
+
+
+def _field_from_json(data: Mapping[str, Any]) -> Field:
+    return PartField(**{**data, "part": Part(*_with_tuples(data["part"]))}) if "part" in data else Field(**data)
+
+
+def _with_tuples(value: Any) -> Any:
+    """Turn the lists in a value from JSON back into tuples, at every depth."""
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

@@ -15,10 +15,12 @@ import farl_jax
 from farl_jax.designs.design import RAW_OBSERVATION
 from farl_jax.learners import LEARNERS, PPO, learners_for
 from farl_jax.learners.normalization import RunningStatistics, normalize
-from farl_jax.population.policy import Policy
+from farl_jax.population.policy import Policy, policy_function
 from farl_jax.runs import network
 from farl_jax.runs.numpy_export import export_network
 from farl_jax.tasks import Box, Discrete
+from farl_jax.tasks.adapters.spaces import actions_of
+from farl_jax.tasks.interface import Interface
 
 SPACES = [Box(("a", "b"), (-2.0, 0.0), (2.0, 1.0)), Discrete(("a", "b", "c"))]
 REWARD = """
@@ -65,6 +67,20 @@ def test_the_numpy_network_acts_as_the_learner_does(tmp_path, actions, name):
     ours = [network.act(obs, seed, tmp_path / "network.npz") for seed in (0, 1)]
     np.testing.assert_allclose(ours, theirs(policy), atol=1e-4)
     assert len(np.unique(ours)) > 1
+
+
+def test_a_discrete_space_keeps_its_start_in_both_exported_policies(tmp_path):
+    actions, obs = actions_of(gymnasium.spaces.Discrete(3, start=-7)), np.random.default_rng(1).normal(0, 6, (50, 5))
+    for folder in ("plain", "shifted"):
+        (tmp_path / folder).mkdir()
+    exported(tmp_path / "plain", "ppo", SPACES[1])
+    learner, policies = exported(tmp_path / "shifted", "ppo", actions)
+    expected = (network.act(obs, 0, tmp_path / "plain/network.npz") - 7).tolist()
+    assert network.act(obs, 0, tmp_path / "shifted/network.npz").tolist() == expected
+    policy = policy_function(
+        Interface(5, (), actions, "withheld"), learner, None, jax.tree.map(lambda x: x[0], policies)
+    )
+    assert list(map(policy, obs)) == expected and type(policy(obs[0])) is int
 
 
 def test_the_network_imports_numpy_alone(tmp_path):

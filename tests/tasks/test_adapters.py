@@ -36,7 +36,9 @@ def test_a_gymnasium_task_replays_in_the_environment_itself():
     probe = random_rollouts(task, 0, 3)
     for i, key in enumerate(numbered_keys(stream_key(0, Stream.PROBE), 3)):
         ours = jax.tree.map(lambda x, i=i: x[i, : probe.length[i]], probe.steps)
-        np.testing.assert_allclose(ours.obs[0], env.reset(seed=int(jax.random.bits(key, (), jnp.uint32)))[0], atol=1e-7)
+        np.testing.assert_allclose(
+            ours.obs[0], env.reset(seed=int(jax.random.bits(key, (), jnp.uint32)) % 2**31)[0], atol=1e-7
+        )
         obs, rewards, terminated, _, infos = zip(*map(env.step, ours.action), strict=True)
         np.testing.assert_allclose(ours.next_obs, obs, atol=1e-6)
         assert (ours.terminated.tolist(), probe.outcome[i]) == (list(terminated), sum(rewards)) and terminated[-1]

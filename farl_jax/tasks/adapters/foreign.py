@@ -16,6 +16,7 @@ from farl_jax.tasks.task import Feedback, Task
 DEFAULT_HORIZON = 1000  # This is the horizon of an environment that has no time limit.
 # The adapters name an observation's values from this many random episodes, each of this many steps.
 SAMPLED_EPISODES, SAMPLED_STEPS = 8, 12
+BOX_ACTIONS = "a vector Box of floats with finite bounds"
 
 
 class AdaptedState(NamedTuple):
@@ -115,22 +116,25 @@ def actuator_names(model: Any, count: int) -> tuple[str, ...]:
     return tuple(model.actuator(i).name or joints[i] or default_action_names(count)[i] for i in range(count))
 
 
-def actions_of(space: Any, model: Any = None) -> Actions:
-    """Convert a Gymnasium or gymnax action space. It is recognised by its class name, which both libraries share."""
+def actions_of(space: Any, model: Any = None, supported: str = f"Discrete, or {BOX_ACTIONS}") -> Actions:
+    """Convert a Gymnasium or gymnax action space. It is recognised by its class name, which both libraries share.
+
+    `supported` is what the error for any other space lists.
+    """
     if type(space).__name__ == "Discrete":
         return Discrete(default_action_names(int(space.n)))
     if type(space).__name__ == "Box" and len(shape := _shape(space)) <= 1:
         low, high = (np.broadcast_to(np.asarray(bound, float), shape).ravel() for bound in (space.low, space.high))
         if np.isfinite([low, high]).all() and np.issubdtype(space.dtype, np.floating):
             return Box(actuator_names(model, low.size), tuple(low.tolist()), tuple(high.tolist()))
-    raise unsupported("action", space, "Discrete, or a vector Box of floats with finite bounds")
+    raise unsupported("action", space, supported)
 
 
-def unsupported(what: str, space: Any, supported: str) -> UserError:
-    """Return the error for an unsupported space. `what` is `action` or `observation`."""
+def unsupported(what: str, space: Any, supported: str, where: str = "") -> UserError:
+    """Return the error for an unsupported space. `what` is `action` or `observation`, and `where` names a part."""
     described = f"{type(space).__name__}{_shape(space) if type(space).__name__ == 'Box' else ''}"
     advice = "In a task file, register a wrapper that converts it, and give that id to `environment_task`"
-    return UserError(f"the {what} space {described} is not supported; it must be {supported}. {advice}.")
+    return UserError(f"the {what} space {described}{where} is not supported; it must be {supported}. {advice}.")
 
 
 def check_engine(library: str, physics: str, engines: Sequence[str]) -> None:
