@@ -110,7 +110,7 @@ def users_line(error: BaseException) -> traceback.FrameSummary | None:
             ("farl_jax", "gymnasium.core", "gymnasium.wrappers")
         ):
             installed.append(line)
-    return (own or installed or [None])[-1]
+    return next(reversed(own or installed), None)
 
 
 def is_in_library(filename: str) -> bool:

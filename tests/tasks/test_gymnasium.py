@@ -79,8 +79,14 @@ def probe(name, episodes=5):
         return random_rollouts(load_task(name, "available"), 0, episodes)
 
 
+@pytest.fixture(autouse=True)
+def one_core(monkeypatch):
+    """No test gets workers only because the machine is busy."""
+    monkeypatch.setattr(workers, "usable_cores", lambda: 1)
+
+
 @pytest.fixture
-def three_workers(monkeypatch):
+def three_workers(one_core, monkeypatch):
     """Any batch is worth three workers. They are closed after the test."""
     monkeypatch.setattr(workers, "usable_cores", lambda: 3)
     monkeypatch.setattr(workers, "MESSAGE_SECONDS", 1e-12)
@@ -227,12 +233,11 @@ def test_cheap_batches_stay_in_this_process_and_dear_ones_take_every_core():
     assert [workers.worker_count(envs, 1e-2, 8) for envs in (1, 3, 64)] == [1, 3, 8]
 
 
-def test_workers_give_the_same_episodes_and_report_exceptions_and_crashes(request, monkeypatch):
+def test_workers_give_the_same_episodes_and_report_exceptions_and_crashes(request):
     def hook(env, now):
         if now == "reset" and env.first_seed == 99:
             raise OSError("no licence")
 
-    monkeypatch.setattr(workers, "usable_cores", lambda: 1)
     alone = probe(registered(lock_class(), hook=hook))
     request.getfixturevalue("three_workers")
     spread = probe(name := registered(lock_class(), hook=hook))
