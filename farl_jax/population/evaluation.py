@@ -29,6 +29,7 @@ from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, RUN_ONCE_LEVEL
 from farl_jax.tasks.dynamics import PRECISION
 from farl_jax.tasks.early_ends import gainful_failures
 from farl_jax.tasks.episodes import EnvState, Transition, diverged
+from farl_jax.tasks.host_errors import raise_host_errors
 from farl_jax.tasks.rollouts import (
     OutcomeChanges,
     Rollouts,
@@ -63,6 +64,7 @@ class EvaluationSpec(NamedTuple):
     sampled: bool = False
 
 
+@raise_host_errors()
 def score_policies(
     task: LoadedTask,
     lanes: Sequence[Lane],

@@ -10,6 +10,7 @@ from farl_jax.errors import UserError
 from farl_jax.flattening import as_raw_vector
 from farl_jax.learners import Learner
 from farl_jax.learners.normalization import RunningStatistics, normalize
+from farl_jax.precision import in_32_bits
 from farl_jax.programs.dispatch import ProgramSet, observe_lanes
 from farl_jax.programs.program import Program
 from farl_jax.tasks.interface import Discrete, DiscreteGrid, Interface
@@ -41,6 +42,7 @@ def policy_function(
             learner.greedy_action(actor, interface.actions, normalize(obs_statistics, features))[0]
         )
 
+    @in_32_bits
     def policy(obs: Any) -> Any:
         obs = as_raw_vector(parts, obs)
         if np.shape(obs) != (interface.visible,):

@@ -21,6 +21,7 @@ from farl_jax.population.policy import Policy
 from farl_jax.population.snapshot import Snapshot, read_lanes, resize_padding, write_lanes
 from farl_jax.population.stages import jit_separately
 from farl_jax.population.step import Step, collect_steps, train_chunk
+from farl_jax.tasks.host_errors import raise_host_errors
 
 CHECKPOINTS = 10  # The number of points on a learning curve.
 _CHUNK_SECONDS = 1.0  # How often the host gets to report progress and to notice Ctrl-C.
@@ -58,6 +59,7 @@ class Training:
         state: The current `TrainState`, on the devices.
     """
 
+    @raise_host_errors()
     def __init__(
         self,
         population: Population,
@@ -182,6 +184,7 @@ class Training:
         )
         self.state = self.state._replace(done=self._place(np.full(len(running), self._done)))
 
+    @raise_host_errors()
     def _train_to(self, stop: int) -> None:
         """Train until control step `stop`, in chunks whose length adapts to take about `_CHUNK_SECONDS`."""
         running = self._data.schedule.running & (self._done < self._end_steps)

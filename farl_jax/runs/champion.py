@@ -18,6 +18,7 @@ from farl_jax.designs.design import RAW_OBSERVATION, Design
 from farl_jax.errors import UserError
 from farl_jax.learners import stored_name
 from farl_jax.population.policy import Policy, policy_function
+from farl_jax.precision import in_32_bits
 from farl_jax.programs.checker import Checker
 from farl_jax.runs.champion_checks import TEXT_FILES, read_program, set_aside_if_damaged, verify_design
 from farl_jax.runs.damage import REBUILD_CHAMPION, DamageError, add_checksums, reading, verify_checksum
@@ -122,6 +123,7 @@ def check_novelty_and_relay(folder: Path, design: Design, interface: Interface) 
             raise UserError(f"the relay source of {folder} was trained on other observations or actions")
 
 
+@in_32_bits
 def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[Any], Any]:
     """Load the champion's deterministic policy, as it was trained on the first seed.
 

@@ -15,6 +15,7 @@ import numpy as np
 from farl_jax.designs.design import NATIVE_REWARD
 from farl_jax.errors import UserError
 from farl_jax.flattening import as_number, as_raw_vector
+from farl_jax.precision import in_32_bits
 from farl_jax.programs.program import call_observe, call_reward, starting_memory
 from farl_jax.runs.champion import checker_for, find_champion_folder, read_design, read_interface
 from farl_jax.tasks.adapters.spaces import actions_of
@@ -50,6 +51,7 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             array, converts MiniGrid's dict, and flattens a Gymnasium task's observations as its training did.
     """
 
+    @in_32_bits
     def __init__(
         self, env: gymnasium.Env, design: str | os.PathLike[str], raw: Callable[[Any], Any] = plain_vector
     ) -> None:
@@ -77,6 +79,7 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             self._required_info = list(self._interface.info)  # A function's source may not show all that it reads.
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (observer.width,), np.float32)
 
+    @in_32_bits
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Start an episode, and reset the reward program's episode memory.
 
@@ -91,6 +94,7 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         self._obs, self._t, self._memory = self._vector(obs), 0, self._initial_memory
         return np.array(self._observe(self._obs)), info
 
+    @in_32_bits
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Step the wrapped environment, and apply the design's programs to the transition.
 

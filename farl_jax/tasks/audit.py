@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.errors import UserError
+from farl_jax.tasks.host_errors import raise_host_errors
 from farl_jax.tasks.interface import Box
 from farl_jax.tasks.rollouts import Rollouts, roll_out
 from farl_jax.tasks.task import LoadedTask
@@ -39,6 +40,7 @@ def _roll_out_variants(task: LoadedTask) -> Rollouts:
     return roll_out(task, act, keys, jnp.ones(len(keys), bool), np.arange(len(keys)))
 
 
+@raise_host_errors()
 def audit(task: LoadedTask, probe: Rollouts) -> list[str]:
     """Raise a `UserError` for a fault that would defeat any search, and return warnings about lesser ones.
 

@@ -14,6 +14,7 @@ import numpy as np
 from farl_jax.errors import UserError
 from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, compiler_options
 from farl_jax.tasks.episodes import EnvState, Transition, diverged, init_envs, select, step_envs, zero_transitions
+from farl_jax.tasks.host_errors import raise_host_errors
 from farl_jax.tasks.stability import instability_advice
 from farl_jax.tasks.task import LoadedTask
 
@@ -193,6 +194,7 @@ def _advance_probe(task: LoadedTask, keys: jax.Array, start: _Progress) -> tuple
     return progress, record, diverged(progress.env_state)
 
 
+@raise_host_errors()
 def random_rollouts(task: LoadedTask, seed: int, episodes: int) -> Rollouts:
     """Run episodes of uniformly random actions, and return them as NumPy arrays, cut to the longest episode.
 

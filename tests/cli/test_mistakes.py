@@ -24,7 +24,7 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
         ("search task=brax:hopper physics=native", "choose from auto, generalized, spring, positional, mjx"),
         ("search task=ant physics=spring", "one of Brax's pipelines"),
         ("search task=gymnasium:CartPol-v1", "Did you mean: `CartPole`"),
-        ("search task=gymnasium:Blackjack-v1", "observation space Tuple is not supported; it must be a vector Box"),
+        ("search task=gymnasium:minigrid:MiniGrid-Empty-5x5-v0", "observation['image'] is not supported"),
         ("search task=ant evaluator=gone.py", "no evaluator file gone.py"),
         ("draft goal=x out=t.py model=gone.xml", "llm is required"),
         ("draft goal=x out=t.py llm=anthropic", "either model=FILE.xml or env="),
