@@ -117,7 +117,8 @@ def is_in_library(filename: str) -> bool:
     """Tell whether a file belongs to Python, to this package or to an installed one."""
     path = Path(filename)
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts) or path.suffix in (".pyx", ".pxd")
-    return is_installed or filename.startswith("<frozen") or any(map(path.is_relative_to, _LIBRARY_FOLDERS))
+    in_library_folder = any(path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
+    return is_installed or filename.startswith("<frozen") or in_library_folder
 
 
 class EnvironmentGroup(gymnasium.Env):

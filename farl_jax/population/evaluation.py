@@ -200,7 +200,9 @@ def _run_episodes(
             steps.append((envs, jax.tree.map(operator.itemgetter(envs), to_host(mesh, layout.rows, transition))))
     totals = to_host(mesh, layout.rows, Rollouts(env_state.t, env_state.outcome, env_state.milestones, status[1], None))  # type: ignore[arg-type]
     totals, by_env = totals._replace(changes=changes), _steps_by_env(steps)
-    return [jax.tree.map(operator.itemgetter(i), totals)._replace(steps=by_env.get(i)) for i in np.flatnonzero(used)]
+    return [
+        jax.tree.map(operator.itemgetter(i), totals)._replace(steps=by_env.get(int(i))) for i in np.flatnonzero(used)
+    ]
 
 
 def _steps_by_env(steps: list[tuple[np.ndarray, Transition]]) -> dict[int, Transition]:

@@ -15,7 +15,8 @@ _reported: list[list[Exception]] = []  # The errors of each open `raise_host_err
 @contextlib.contextmanager
 def raise_host_errors() -> Iterator[None]:
     """As a context or a decorator, raise the first error that a callback reports, not one that its NaN causes."""
-    _reported.append(errors := [])
+    errors: list[Exception] = []
+    _reported.append(errors)
     try:
         yield
         jax.effects_barrier()

@@ -94,7 +94,7 @@ def _make(name: str) -> tuple[Any, EnvSpec]:
             raise UserError(f"Gymnasium cannot make {name!r}: {str(cause).strip().rstrip('.')}. {advice}") from cause
         raise
     spec = gymnasium.registry[env.unwrapped.spec.id]
-    creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    creator: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     return env, dataclasses.replace(spec, entry_point=creator)
 
 
