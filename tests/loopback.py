@@ -26,6 +26,14 @@ class Reply(NamedTuple):
     drop: str = ""
 
 
+class Raw(NamedTuple):
+    """A response that is sent as it is."""
+
+    body: str
+    code: int = 200
+    kind: str = "application/json"
+
+
 def chunks(reply, usage):
     rows = [{"choices": [{"index": 0, "delta": {"content": part}}]} for part in (reply.text[:9], reply.text[9:])]
     rows.append({"choices": [{"index": 0, "delta": {}, "finish_reason": _FINISH[reply.reason]}]})
@@ -34,15 +42,19 @@ def chunks(reply, usage):
 
 
 class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.whole(200 if self.authorised else 401, {"id": "m"})
+    def do_GET(self, body=None):
+        if raw := self.server.first_contact(body):
+            return self.raw(raw)
+        return self.whole(200 if self.authorised else 401, {"id": "m"})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if not (self.authorised and body.get("stream")):
-            return self.do_GET()
+            return self.do_GET(body)
         self.server.requests.append(body | {"at": time.monotonic()})
         reply = self.server.answer(body)
+        if isinstance(reply, Raw):
+            return self.raw(reply)
         if isinstance(reply, Status):
             error = {"type": "error", "error": {"type": "some_error", "message": "the cause"}}
             return self.whole(reply.code, error, reply.retry_after)
@@ -54,6 +66,9 @@ class Handler(BaseHTTPRequestHandler):
     @property
     def authorised(self):
         return self.headers.get("authorization") == f"Bearer {KEY}" or self.headers.get("x-api-key") == KEY
+
+    def raw(self, raw):
+        self.respond(raw.code, raw.kind, sent := raw.body.encode(), len(sent))
 
     def whole(self, status, data, retry_after=None):
         self.respond(status, "application/json", sent := json.dumps(data).encode(), len(sent), retry_after)
@@ -72,13 +87,17 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def serving(monkeypatch):
-    """Set the server's `answer` to a function of a request's body. Its `requests` are those that asked for a reply."""
+    """Set the server's `answer` to a function of a request's body. Its `requests` are those that asked for a stream.
+
+    Any other request succeeds if it has the key, unless `first_contact` returns a `Raw` for its body.
+    """
     for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"):
         monkeypatch.setenv(name, KEY)
     monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        server.first_contact = lambda body: None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()

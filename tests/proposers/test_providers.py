@@ -60,7 +60,7 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_stops_with_nothing_lost(se
     ("fault", "error", "message"),
     [(Status(429, 86_400), RunError, "again in 86400 seconds"), (Status(402), UserError, "the account's credit")],
 )
-def test_what_waiting_will_not_mend_stops_at_once(server, propose, llm, fault, error, message):
+def test_what_waiting_will_not_fix_stops_at_once(server, propose, llm, fault, error, message):
     server.answer = in_turn(fault)
     with pytest.raises(error, match=message):
         propose(llm)
@@ -88,7 +88,8 @@ def test_an_unusable_reply_is_kept_and_asked_for_again_unless_declined(
 def test_ctrl_c_ends_a_back_off_and_keeps_the_replies_that_came(server, ledger, ask, llm):
     class Interrupting(list):
         def append(self, text):
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            if "trying again" in text:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     server.answer = in_turn(designs(GOOD), Status(429, 250))
     asking = proposer(ledger, llm, Interrupting(), model=MODELS[0], base_url=server.url)

@@ -36,4 +36,4 @@ def connect(name: Any, settings: LlmSettings, folder: Path, say: Callable[[str],
         raise UserError('llm=openai needs the package openai; in the checkout, run: pip install -e ".[openai]"')
     from farl_jax.proposers.providers.compatible import OpenAiCompatible
 
-    return OpenAiCompatible(settings)
+    return OpenAiCompatible(settings, say)

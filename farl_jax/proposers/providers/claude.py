@@ -9,7 +9,8 @@ import anthropic
 import httpx2
 
 from farl_jax.errors import UserError
-from farl_jax.proposers.providers.provider import FINISHED, Question, TransientError, classify_error, connection_check
+from farl_jax.proposers.providers.failures import classify_error, connection_check, not_an_api
+from farl_jax.proposers.providers.provider import FINISHED, Question, TransientError, valid_unicode
 from farl_jax.proposers.providers.settings import LlmSettings
 from farl_jax.runs.entries import Call
 
@@ -29,7 +30,10 @@ class Claude:
             # any length.
             self._client = anthropic.Anthropic(base_url=settings.url, max_retries=0)
             for model in settings.models:
-                self._client.models.retrieve(model)
+                # The SDK returns a response that is not JSON as its text.
+                description: object = self._client.models.retrieve(model)
+                if isinstance(description, str):
+                    raise not_an_api("Anthropic", description)
 
     def send(self, question: Question, model: str, stop: threading.Event) -> Call:
         settings = self._settings
@@ -57,7 +61,7 @@ class Claude:
         return Call(
             model=model,
             prompt=question.text,
-            reply="".join(block.text for block in message.content if block.type == "text"),
+            reply=valid_unicode("".join(block.text for block in message.content if block.type == "text")),
             stop_reason=f"{reason}: {category}" if category else reason,
             tokens=usage.input_tokens + cache_written + cache_read + usage.output_tokens,
             usd=(billed_input * input_price + usage.output_tokens * output_price) / 1e6,

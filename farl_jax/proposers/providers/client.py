@@ -36,7 +36,7 @@ class LlmClient:
         After a failure or at a spending limit, no further question is sent. The calls in flight are awaited and stored,
         and then the failure or `LimitReached` is raised.
         """
-        waiting = deque(question for question in questions if self._ledger.call(question.key) is None)
+        waiting = deque(question for question in questions if self.stored_call(question) is None)
         in_flight: dict[str, Cost] = {}
         arrivals: queue.SimpleQueue[tuple[str, Call | Exception]] = queue.SimpleQueue()
         stop, models, turn = threading.Event(), self.settings.models, len(self._ledger.calls())
@@ -75,7 +75,11 @@ class LlmClient:
                 receive()
         if failures:
             raise failures[0]
-        return [call for question in questions if (call := self._ledger.call(question.key))]
+        return [call for question in questions if (call := self.stored_call(question))]
+
+    def stored_call(self, question: Question) -> Call | None:
+        """Return the call that has answered this question, or None if the ledger has none."""
+        return self._ledger.call(question.key)
 
     def _reached_limit(self, in_flight: Collection[Cost]) -> str | None:
         """Return the name of the spending limit that has been reached, or None.

@@ -1,22 +1,19 @@
-"""The `Provider` interface, the `Question` that a provider sends, and the sorting of its errors for retries."""
+"""The `Provider` interface, the `Question` that a provider sends, and the error that asks for a retry."""
 
-import contextlib
 import json
 import threading
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import pydantic
 
-from farl_jax.errors import RunError, UserError
+from farl_jax.errors import RunError
 from farl_jax.programs.source import program_id
 from farl_jax.proposers.prompting import render
 from farl_jax.runs.entries import Call
 
-# The values of `Call.stop_reason`. Every provider uses Anthropic's names for them.
+# The values of `Call.stop_reason`. Every provider uses Anthropic's names for them. A provider may add a detail after
+# a colon, as in `refusal: cyber`.
 FINISHED, CUT_OFF, DECLINED = "end_turn", "max_tokens", "refusal"
-# The HTTP statuses below 500 that are worth a retry. An error in the middle of a stream has the status 200.
-_TRANSIENT_STATUSES = (200, 408, 409, 429)
 
 
 class Question(NamedTuple):
@@ -85,30 +82,6 @@ class TransientError(RunError):
         self.status, self.wait = status, wait
 
 
-def classify_error(server: str, error: Any) -> UserError | TransientError:
-    """Convert an SDK's or HTTP library's error to `TransientError` if a retry may help, and else to `UserError`."""
-    status, cause = getattr(error, "status_code", None), str(error)[:500] or type(error).__name__
-    if status is None:
-        return TransientError(f"no complete response from {server}: {cause}")
-    if status < 500 and status not in _TRANSIENT_STATUSES:
-        advice = {401: "the key", 402: "the account's credit", 403: "the key", 404: "llm.model and llm.base_url"}
-        return UserError(f"{server} refused the request; check {advice.get(status, 'the llm settings')}: {cause}")
-    wait = 0.0
-    # Retry-After may be a date instead of a number. The client's back-off then decides the wait.
-    with contextlib.suppress(ValueError):
-        wait = max(0.0, float(error.response.headers.get("retry-after", 0)))
-    return TransientError(f"{server} is busy or had an error: {cause}", status, wait)
-
-
-@contextlib.contextmanager
-def connection_check(url: str | None) -> Iterator[None]:
-    """Handle `TransientError` errors while a provider tests its key and models before a run.
-
-    A busy server is no sign of wrong settings, so that error is ignored. If no response arrives, the error is raised,
-    as a `UserError` if the user gave the `url`.
-    """
-    try:
-        yield
-    except TransientError as error:
-        if error.status is None:
-            raise UserError(f"{error} Is the server at llm.base_url running?") if url else error from None
+def valid_unicode(text: str) -> str:
+    """Rejoin the surrogate pairs that a stream split between chunks, and replace any half that is left with U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

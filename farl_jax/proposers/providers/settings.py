@@ -42,7 +42,7 @@ class LlmSettings:
         model: A model's name, or several names that take requests in turn.
         effort: The reasoning effort, or None for the model's default.
         max_tokens: The maximum number of tokens in one reply, including thinking.
-        repairs: The number of attempts to repair one design, and of further attempts to get a readable reply.
+        repairs: The number of attempts to repair one design, and of further calls to get a readable, complete reply.
         max_usd: The spending in US dollars at which the search stops.
         max_tokens_total: The total number of tokens at which the search stops, if any.
         usd_per_million: The prices of a million input and output tokens for all models, or None to use `PRICES`.
