@@ -17,7 +17,7 @@ from farl_jax.programs.checker import Checker
 from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.programs.source import ALLOWED_MODULES, parse
 from farl_jax.proposers.prompting import field_table, render
-from farl_jax.proposers.reply_schemas import Form
+from farl_jax.proposers.reply_schemas import Form, NumberedItem
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.audit import audit
 from farl_jax.tasks.evaluator import Evaluator, EvaluatorStep
@@ -37,13 +37,13 @@ _RESERVED = {"task", "reward", "observe", "Path", "Evaluator", "mujoco_task", "e
 
 
 # The name of the function in `code` that detects a milestone, and a description of that milestone.
-class Milestone(Form):
+class Milestone(NumberedItem):
     function: str
     meaning: str
 
 
 # The bounds between which a quantity of the MuJoCo model is drawn for each episode.
-class Range(Form):
+class Range(NumberedItem):
     name: str
     low: list[float]
     high: list[float]

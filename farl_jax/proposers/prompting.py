@@ -16,7 +16,7 @@ from farl_jax.programs import contract
 from farl_jax.programs.source import ALLOWED_MODULES
 from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsiveness
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest
-from farl_jax.proposers.request import Evidence, Request
+from farl_jax.proposers.request import Evidence, Proposal, Request
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Field, Interface
 
@@ -61,17 +61,21 @@ def field_table(interface: Interface, probe: Episodes, sensed: Episodes | None =
     return rows
 
 
-def request_prompt(request: Request, together: Sequence[Request] = ()) -> str:
+def request_prompt(request: Request, together: Sequence[Request] = (), written: Sequence[Proposal] = ()) -> str:
     """Return the prompt for a design request, where `together` holds all the requests that are sent with it.
 
     Requests that are sent together cannot see each other's answers. If several ask for the same thing, each one's
     position among them selects a different sort of design for it to favour (`LEANINGS` in operators.md.jinja).
+
+    If earlier replies to the request have `written` some of its designs, the prompt shows them and asks for the rest.
     """
     signature = (request.operator, request.parents, request.observation)
     identical = [other for other in together if (other.operator, other.parents, other.observation) == signature]
     needs_leaning = len(identical) > 1 and request.diverse and not (request.plain or request.repair)
     position = identical.index(request) if needs_leaning else None
-    return render("request.md", request=request, place=position, **_evidence_variables(request.evidence))
+    return render(
+        "request.md", request=request, place=position, written=written, **_evidence_variables(request.evidence)
+    )
 
 
 def diagnosis_prompt(inquiry: DiagnosisRequest) -> str:

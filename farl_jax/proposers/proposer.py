@@ -57,7 +57,7 @@ class Proposer(Protocol):
         """Suggest why trained designs fall short, each time with a change that FARL can test.
 
         Args:
-            inquiries: Independent requests, each with reports on the designs to explain.
+            requests: Independent requests, each with reports on the designs to explain.
 
         Returns:
             One list for each request, in the same order, with up to `count` suggestions. A `Refusal` in a list records

@@ -2,6 +2,9 @@
 
 Structured output does not allow dicts with arbitrary keys, so the schemas use lists of named values instead. A model's
 docstring becomes part of its schema and can reach the LLM, so notes for developers go in comments.
+
+What a schema asks for is stricter than what its model accepts. Claude may skip an optional property, so every property
+is required. A reply is still read with the fields' defaults, since it may be recorded or come from a chat window.
 """
 
 import dataclasses
@@ -10,6 +13,7 @@ from types import GenericAlias
 from typing import Any
 
 import pydantic
+from pydantic.json_schema import SkipJsonSchema
 
 from farl_jax.designs.design import RAW_OBSERVATION
 from farl_jax.errors import unknown
@@ -22,11 +26,30 @@ from farl_jax.runs.hypotheses import Axis, Explanation
 _LONGEST_TEXT = 600
 
 
-# The base class of all reply schemas. It rejects infinities and NaN.
-class Form(pydantic.BaseModel, allow_inf_nan=False):
+def _require_all(schema: dict[str, Any]) -> None:
+    """Make every property of an object's JSON schema required, and suggest no empty default for any."""
+    schema["required"] = list(schema["properties"])
+    for field in schema["properties"].values():
+        if field.get("default") in (None, ""):
+            field.pop("default", None)
+
+
+def _end_with_number(schema: dict[str, Any]) -> None:
+    schema["properties"]["item_number"] = {"type": "integer", "description": "The item's place in its list, from 1."}
+    _require_all(schema)
+
+
+# A form is the schema of a reply, or of an object within one. It rejects infinities and NaN.
+class Form(pydantic.BaseModel, allow_inf_nan=False, json_schema_extra=_require_all):
     def texts(self) -> dict[str, Any]:
         """Return the fields by name, with each string cut to `_LONGEST_TEXT` characters."""
         return {name: value[:_LONGEST_TEXT] if isinstance(value, str) else value for name, value in self}
+
+
+# The base class of a list's items that would not otherwise end with a number. Claude may end a list early after an item
+# whose last property is long text, so the schema ends with an `item_number`, which is ignored when a reply is read.
+class NumberedItem(Form, json_schema_extra=_end_with_number):
+    pass
 
 
 # The value of one hyperparameter, or the weight of one reward term.
@@ -56,8 +79,9 @@ class WrittenPrediction(Form):
     min_steps: int = 0
 
 
-# One design in the reply to a `plain` request. An empty `observation` means the raw observation.
-class WrittenPrograms(Form):
+# One design in the reply to a `plain` request, which asks for programs only. An empty `observation` means the raw
+# observation.
+class WrittenPrograms(NumberedItem):
     rationale: str
     reward: str
     observation: str
@@ -84,7 +108,7 @@ class WrittenDesign(WrittenPrograms):
     network: str = "default"
     exploration: str = "native"
     domain: list[Bounds] = []
-    prediction: WrittenPrediction | None = None
+    prediction: WrittenPrediction | SkipJsonSchema[None] = None
 
     def proposal(self, learner: str) -> Proposal:
         return dataclasses.replace(

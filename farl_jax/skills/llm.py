@@ -13,7 +13,7 @@ from farl_jax.proposers.prompting import field_table, render
 from farl_jax.proposers.providers.client import LlmClient
 from farl_jax.proposers.providers.provider import Question
 from farl_jax.proposers.reading import find_json, validate_form
-from farl_jax.proposers.reply_schemas import Form
+from farl_jax.proposers.reply_schemas import Form, NumberedItem
 from farl_jax.runs.entries import Refusal
 from farl_jax.skills.benchmark import MAX_STAGES
 from farl_jax.skills.builder import BenchmarkDescription, checked_predicate
@@ -23,7 +23,7 @@ class WrittenPlan(Form):
     stages: list[str]
 
 
-class Route(Form):
+class Route(NumberedItem):
     task: str
     family: str
 

@@ -124,7 +124,7 @@ def test_a_reply_is_read_out_of_what_surrounds_it(monkeypatch, run, reply):
 
 def test_a_design_that_breaks_the_schema_spoils_no_other(monkeypatch, run):
     serve(monkeypatch, json.dumps({"designs": [{"reward": 1}, *json.loads(designs(GOOD))["designs"]]}))
-    (candidate,), (refusal,) = run(count=2)
+    (candidate,), (refusal,) = run(count=2, repairs=0)
     assert candidate.design.reward == GOOD and "does not follow the schema at `rationale`" in refusal.cause
 
 
@@ -135,5 +135,5 @@ def test_half_of_a_character_is_refused_before_it_reaches_the_ledger(monkeypatch
 
 def test_a_plain_request_takes_programs_and_a_rating_alone(monkeypatch, run):
     bodies = serve(monkeypatch, designs(GOOD, learner="sac", extras={"rating": 7}))
-    ((design, origin),), _ = run(request={"plain": True, "rated": True, "fixed_solver": True})
+    ((design, origin),), _ = run(request={"plain": True, "rated": True, "fixed_learner": True})
     assert (design.learner.name, origin.rating) == ("ppo", 1) and "hyperparameters" not in str(bodies)

@@ -47,7 +47,7 @@ def test_a_finding_names_the_hyperparameters_that_its_test_changed(ask):
     assert "A change of hyperparameters (gamma=0.5) to design" in prompt
 
 
-@pytest.mark.parametrize("kind", ["request", "repair", "inquiry"])
+@pytest.mark.parametrize("kind", ["request", "rest", "repair", "inquiry"])
 def test_a_prompt_stays_within_its_size_however_long_the_run(ask, kind):
     source, text = "x" * 100_000, "y" * 600
     large = entry(source, 500, [0.5] * 1000, terms={f"{text}{i}": 1.0 for i in range(32)})
@@ -64,7 +64,8 @@ def test_a_prompt_stays_within_its_size_however_long_the_run(ask, kind):
         prompt = diagnosis_prompt(DiagnosisRequest("critic", 6, reports, *asked))
     else:
         repair = Repair(Proposal(source, source, source), source) if kind == "repair" else None
-        prompt = request_prompt(dataclasses.replace(request, repair=repair))
+        written = [Proposal(source, "ppo", rationale=text)] * 7 * (kind == "rest")
+        prompt = request_prompt(dataclasses.replace(request, repair=repair), written=written)
     assert (
         MAX_PROMPT_CHARACTERS / 2 < len(prompt) < MAX_PROMPT_CHARACTERS - 5000 and "# Reply" in prompt
     )  # room for the schema
