@@ -4,6 +4,7 @@ This is the main process's side. `worker.py` is the other side.
 """
 
 import json
+import logging
 import os
 import pickle
 import select
@@ -22,7 +23,7 @@ from farl_jax.errors import RunError
 from farl_jax.programs.contract import CHECK_EPISODES, ProgramError
 from farl_jax.programs.functions import FunctionName, describe_user_function, trace_user_function
 from farl_jax.programs.program import Program, Role, program_from_json
-from farl_jax.programs.source import parse, read_source
+from farl_jax.programs.source import parse, program_id, read_source
 from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Access, Interface
 from farl_jax.tasks.loading import TaskLike, load_for_host
@@ -36,6 +37,7 @@ _SUMMED_EPISODES = 64
 # The extra seconds before the worker is killed. They let its own alarm fire first, which can report the program's line.
 _GRACE = 5.0
 _START_LIMIT = 120.0  # The seconds that the worker may take to start.
+_LOG = logging.getLogger(__name__)
 
 
 class Checker:
@@ -46,11 +48,14 @@ class Checker:
 
     Attributes:
         exported: The traced forms of the user's own Python functions, keyed by the text that describes each.
+        stored: The sources of programs that a run has already stored. Python state in one of them, or in a program in
+            the role `policy`, gets a warning and not a refusal, so that the run can still be used.
     """
 
     def __init__(self, interface: Interface, steps: Transition, valid: np.ndarray) -> None:
         self._setup = (TIME_LIMIT, interface, steps, valid)
         self.exported: dict[str, dict[str, Any]] = {}
+        self.stored: set[str] = set()
         self._worker: subprocess.Popen[bytes] | None = None
         self._folder = tempfile.TemporaryDirectory()
         self._passed: dict[tuple[str, Role], Program] = {}
@@ -66,12 +71,11 @@ class Checker:
             return program_from_json(source, self.exported[source])
         if (source, role) not in self._passed:
             parse(source)
-            if self._worker is None:
-                self._start()
-            reply = self._ask((source, role), TIME_LIMIT + _GRACE)
-            # The worker's caches grow with each program. Replace it before they push a later program over the limit.
-            if reply.get("spent") or self._resident_bytes() > WORKER_RAM_LIMIT / 2:
-                self._stop()
+            reply = self._trace(source, role, pure=True)
+            if (fault := reply.get("error")) and (role == "policy" or source in self.stored):
+                reply = self._trace(source, role, pure=False)
+                if "error" not in reply:
+                    _LOG.warning("The stored program %s loads, but has a fault: %s", program_id(source), fault)
             if "error" in reply:
                 raise ProgramError(reply["error"])
             self._passed[source, role] = program_from_json(source, reply)
@@ -95,6 +99,16 @@ class Checker:
     def __exit__(self, *_: object) -> None:
         self._stop()
         self._folder.cleanup()
+
+    def _trace(self, source: str, role: Role, pure: bool) -> dict[str, Any]:
+        """Have the worker trace a program, and return its reply. `tracing.trace` explains the arguments."""
+        if self._worker is None:
+            self._start()
+        reply = self._ask((source, role, pure), TIME_LIMIT + _GRACE)
+        # The worker's caches grow with each program. Replace it before they push a later program over the limit.
+        if reply.get("spent") or self._resident_bytes() > WORKER_RAM_LIMIT / 2:
+            self._stop()
+        return reply
 
     def _start(self) -> None:
         """Start the worker on the CPU, in a temporary folder and with a minimal set of environment variables."""

@@ -12,6 +12,7 @@ from jax import lax
 from jax.extend import core
 
 from farl_jax.programs.contract import ProgramError
+from farl_jax.programs.purity import USE_MEMORY
 from farl_jax.programs.sandbox import FILENAME
 from farl_jax.programs.source import BANNED_MEMBERS, WHILE_LOOP_REASON
 
@@ -22,6 +23,9 @@ _MAX_FOLDED_SIZE = 4096  # Integer constants of up to this many elements are eva
 
 def check_graph(traced: Any, trusted: bool) -> None:
     """Raise a `ProgramError` for a jaxpr that breaks a rule. A `trusted` one may have any loop and any cost."""
+    # A `Ref` that the function creates for itself leaves no such effect. JAX does not export these classes.
+    if any(type(effect).__name__ in ("WriteEffect", "AccumEffect") for effect in traced.effects):
+        raise ProgramError(f"the program writes to a `jax.Ref` from outside its functions. {USE_MEMORY}")
     walker = _GraphWalker(trusted)
     walker.visit(traced, [], repeats=1, line=None)
     if walker.cost > MAX_COST and not trusted:

@@ -46,6 +46,7 @@ class Program:
     _observe: bytes = field(repr=False)
     _reward: bytes = field(repr=False)
     _sums: Any = field(default=(), repr=False, compare=False)
+    _memory_entries: Any = field(default=(), repr=False, compare=False)
 
     @property
     def id(self) -> str:
@@ -57,7 +58,8 @@ def program_from_json(source: str, traced: dict[str, Any]) -> Program:
     """Build a `Program` from its source and from the JSON that `trace_functions` returned for it."""
     terms = {name: TermRange(*values) for name, values in traced["terms"].items()}
     observe, reward = (base64.b64decode(traced[name]) for name in ("observe", "reward"))
-    return Program(source, traced["width"], terms, tuple(traced["memory"]), observe, reward, traced["sums"])
+    memory, entries = tuple(traced["memory"]), traced.get("memory_entries", ())
+    return Program(source, traced["width"], terms, memory, observe, reward, traced["sums"], entries)
 
 
 def flat_inputs(transition: Transition) -> list[Any]:
@@ -68,6 +70,11 @@ def flat_inputs(transition: Transition) -> list[Any]:
 def starting_memory(program: Program) -> tuple[int, ...]:
     """Return the packed episode memory with which the program starts each episode."""
     return program._memory
+
+
+def memory_template(program: Program) -> dict[str, Any]:
+    """Return zeros with the keys, shapes and dtypes of the program's episode memory, with which to unpack it."""
+    return {key: np.zeros(shape, dtype) for key, shape, dtype in program._memory_entries}
 
 
 def episode_sums(program: Program) -> np.ndarray:

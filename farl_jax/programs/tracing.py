@@ -4,6 +4,7 @@ The worker process calls `trace` on a program's text. `functions.py` calls `trac
 """
 
 import base64
+import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
@@ -18,7 +19,9 @@ from farl_jax.programs.contract import CHECK_EPISODES, ProgramError, as_features
 from farl_jax.programs.episode_memory import Memory, as_memory, initial_memory, pack, unpack
 from farl_jax.programs.graph import check_graph
 from farl_jax.programs.program import Role, flat_inputs
+from farl_jax.programs.purity import forbid_clocks, forbid_memory_writes, require_pure, seeds_required
 from farl_jax.programs.sandbox import run_in_sandbox
+from farl_jax.programs.source import parse
 from farl_jax.tasks.episodes import Transition, zero_transitions
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.observation import Observation
@@ -28,26 +31,36 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 _ARGUMENT = {"observe": "obs", "reward": "step", "remember": "step", "success": "obs"}
 
 
-def trace(source: str, role: Role, interface: Interface, steps: Transition, valid: np.ndarray) -> dict[str, Any]:
+def trace(
+    source: str, role: Role, pure: bool, interface: Interface, steps: Transition, valid: np.ndarray
+) -> dict[str, Any]:
     """Run a program's text in the sandbox, and return the result of `trace_functions` for what it defines.
 
-    `steps` and `valid` have axes [episode, time], and are the episodes on which the program is tested.
+    `steps` and `valid` have axes [episode, time], and are the episodes on which the program is tested. `pure` says
+    whether Python state, host randomness and clocks are refused.
     """
+    if pure:
+        forbid_clocks(parse(source))
     if role == "control":
         interface = dataclasses.replace(interface, access="available")
-    with run_in_sandbox(source) as definitions:
+    with seeds_required() if pure else contextlib.nullcontext(), run_in_sandbox(source) as definitions:
         if role == "predicate":
             if "success" not in definitions:
                 raise ProgramError("the program does not define `success(obs)`")
             success = _check_signature("success", definitions["success"])
-            definitions = {"observe": lambda obs: as_flag(success(obs))}
+            success = require_pure("success", success, trusted=False) if pure else success
+            definitions, pure = {"observe": lambda obs: as_flag(success(obs))}, False
         elif role == "policy" and "observe" in definitions:
             definitions = {"observe": definitions["observe"]}
-        return trace_functions(definitions, interface, (steps, valid), trusted=False)
+        return trace_functions(definitions, interface, (steps, valid), trusted=False, pure=pure)
 
 
 def trace_functions(
-    definitions: Mapping[str, Any], interface: Interface, episodes: tuple[Transition, np.ndarray] | None, trusted: bool
+    definitions: Mapping[str, Any],
+    interface: Interface,
+    episodes: tuple[Transition, np.ndarray] | None,
+    trusted: bool,
+    pure: bool = True,
 ) -> dict[str, Any]:
     """Export a program's functions, and return them as the JSON that `program_from_json` reads.
 
@@ -57,6 +70,7 @@ def trace_functions(
         episodes: Real transitions of shape [episode, time], and flags for those that are valid. The program must be
             finite on them. If this is None, the program is traced but not run.
         trusted: Whether the program is exempt from the limits on loops and cost.
+        pure: Whether Python state, host randomness and clocks are refused.
     """
     result: dict[str, Any] = {"width": 0, "terms": {}, "memory": [], "observe": "", "reward": "", "sums": []}
     functions = {
@@ -66,6 +80,10 @@ def trace_functions(
     }
     if not functions.keys() & {"observe", "reward"}:
         raise ProgramError("the program defines neither `observe(obs)` nor `reward(step)`")
+    if pure:
+        functions = {name: require_pure(name, function, trusted) for name, function in functions.items()}
+        if "reward" in functions:
+            functions["reward"] = forbid_memory_writes(functions["reward"])
     if "observe" in functions:
         result |= _trace_observe(functions["observe"], interface, episodes, trusted)
     if "reward" in functions:
@@ -133,8 +151,10 @@ def _trace_reward(
 
     initial_words = np.asarray(pack(initial, initial))
     function, exported = _export(flat_reward, trusted, initial_words, *flat_inputs(example))
+    entries = [(key, entry.shape, entry.dtype.name) for key, entry in initial.items()]
+    result = {"memory": initial_words.tolist(), "memory_entries": entries, "reward": exported}
     if episodes is None:
-        return {"terms": dict.fromkeys(term_names, (np.nan,) * 3), "memory": initial_words.tolist(), "reward": exported}
+        return result | {"terms": dict.fromkeys(term_names, (np.nan,) * 3)}
     steps, valid = episodes
 
     def step(words: Any, arrays: list[Any]) -> tuple[Any, Any]:
@@ -148,7 +168,7 @@ def _trace_reward(
         if share := np.mean(~np.isfinite(values)):
             raise ProgramError(f"the term {name!r} is non-finite (NaN or inf) on {share:.2%} of random-action steps")
         ranges[name] = (values.min(), values.mean(), values.max())
-    return {"terms": ranges, "memory": initial_words.tolist(), "reward": exported, "sums": sums.tolist()}
+    return result | {"terms": ranges, "sums": sums.tolist()}
 
 
 def _checked_steps(valid: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 
 from farl_jax.programs.contract import ProgramError
+from farl_jax.programs.purity import USE_MEMORY
 from farl_jax.programs.sandbox import FILENAME, Forbidden, guard_process
 from farl_jax.programs.tracing import trace
 
@@ -31,6 +32,7 @@ _ADVICE = {
     jax.errors.TracerIntegerConversionError: (
         "a traced value cannot index a Python list or bound a range; index a jnp array"
     ),
+    jax.errors.UnexpectedTracerError: f"a traced value was kept in Python state from an earlier call. {USE_MEMORY}",
     jax.errors.NonConcreteBooleanIndexError: "a traced mask would make the shape vary; use jnp.where",
     jax.errors.ConcretizationTypeError: (
         "a traced value has no concrete number for float(), int(), .item(), math or a shape; use jnp and .astype"
@@ -85,10 +87,10 @@ def serve() -> None:
     guard_process()
     print("{}", file=replies, flush=True)  # An empty reply says that the worker is ready.
     while True:  # The loop ends when the worker is killed, or when its input closes and `pickle.load` raises.
-        source, role = pickle.load(sys.stdin.buffer)
+        source, role, pure = pickle.load(sys.stdin.buffer)
         signal.setitimer(signal.ITIMER_REAL, seconds)
         try:
-            reply = trace(source, role, interface, steps, valid)
+            reply = trace(source, role, pure, interface, steps, valid)
         except BaseException as error:
             reply = {"error": explain_error(error), "spent": isinstance(error, OutOfTime | MemoryError)}
         signal.setitimer(signal.ITIMER_REAL, 0)
