@@ -1,28 +1,100 @@
-"""Builds inputs for unit tests of your own reward and observation programs.
+"""Helps you to write unit tests of your own reward and observation programs.
 
-You call your functions on them in your own process, directly or under `jit` or `vmap`:
+You can call your functions on single inputs, directly or under `jit` or `vmap`:
 
     step = testing.make_step("ant", next_obs={"velocity": [2.0, 0.0, 0.0]})
     assert jax.jit(reward)(step)["forward"] == 2.0
+    assert observe(testing.make_observation("ant", {"height": 0.5}))[0] == 0.5
+
+Or you can check a program and run it over whole episodes, as training does:
+
+    result = testing.run_program("my_program.py", testing.random_episodes("ant"))
+    assert result.reward.sum(axis=1).max() < 100
 """
 
+import dataclasses
+import os
+import types
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.errors import UserError, unknown
+from farl_jax.programs.checker import load_program
 from farl_jax.programs.contract import Step, as_step, as_terms, is_summed
-from farl_jax.programs.episode_memory import as_memory
-from farl_jax.tasks.episodes import Transition
+from farl_jax.programs.episode_memory import as_memory, unpack
+from farl_jax.programs.functions import FunctionName, ProgramLike, label_of, trace_user_function
+from farl_jax.programs.program import (
+    Program,
+    call_observe,
+    call_reward,
+    memory_template,
+    program_from_json,
+    starting_memory,
+)
+from farl_jax.tasks.episodes import Transition, select
 from farl_jax.tasks.interface import Access, Interface
 from farl_jax.tasks.loading import TaskLike, load_for_host
 from farl_jax.tasks.observation import Observation
 from farl_jax.tasks.rollouts import random_rollouts
+from farl_jax.tasks.task import LoadedTask
 
-__all__ = ["Observation", "Step", "make_step", "random_steps", "total"]
+__all__ = [
+    "Observation",
+    "ProgramOutputs",
+    "RecordedEpisodes",
+    "Step",
+    "make_observation",
+    "make_step",
+    "policy_view",
+    "random_episodes",
+    "random_steps",
+    "run_program",
+    "total",
+]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class RecordedEpisodes:
+    """Whole episodes of a task, as a pytree. `random_episodes` makes them, and `run_program` takes them.
+
+    Attributes:
+        steps: The transitions, whose arrays have the leading axes [episodes, time]. They are `obs`, `action`,
+            `next_obs`, `t`, `native_reward`, `terminated` and the dict `info`. The observations are raw vectors.
+        length: The number of steps in each episode, of shape [episodes]. Later entries of `steps` are padding.
+    """
+
+    steps: Transition
+    length: jax.Array
+    _task: LoadedTask = dataclasses.field(metadata={"static": True}, repr=False)
+
+    @property
+    def valid(self) -> jax.Array:
+        """A mask of shape [episodes, time] of the entries that are not padding."""
+        return jnp.arange(self.steps.t.shape[1]) < self.length[:, None]
+
+
+class ProgramOutputs(NamedTuple):
+    """What a program computes at each step. Every array has the leading axes [episodes, time], and is 0 in the padding.
+
+    Attributes:
+        features: The policy's input before the step, of shape [episodes, time, features], without normalisation. For a
+            program without `observe`, it is the raw observation less its reward-only fields.
+        terms: The reward's terms by name, including those that are only logged. It is empty without `reward`.
+        reward: The sum of the terms, each with the weight 1, less those that are only logged.
+        memory: The episode memory that `reward` sees at the step, by key.
+        valid: A mask of the entries that are not padding.
+    """
+
+    features: jax.Array
+    terms: dict[str, jax.Array]
+    reward: jax.Array
+    memory: dict[str, jax.Array]
+    valid: jax.Array
 
 
 def make_step(
@@ -56,7 +128,8 @@ def make_step(
         info: Values for entries of the task's `info`, by name.
 
     Returns:
-        The `Step` that a reward program takes.
+        The `Step` that a reward program takes. Its observations have the reward-only fields, so pass one through
+        `policy_view` before you give it to `observe`.
     """
     interface = load_for_host(task, access).interface
     zero_action, info_values = interface.actions.zero(), info or {}
@@ -79,11 +152,38 @@ def make_step(
     return as_step(interface, transition, as_memory(memory or {}, "memory"))
 
 
+def make_observation(task: TaskLike, obs: Any = None) -> Observation:
+    """Build the input of `observe` from the values that you give. Everything else is zero.
+
+    Args:
+        task: The task, in any form that `load_task` accepts.
+        obs: A raw vector, or a dict of values by field name, as for `make_step`.
+
+    Returns:
+        The observation as `observe` gets it in training, which is without the reward-only fields.
+    """
+    return policy_view(make_step(task, obs=obs).obs)
+
+
+def policy_view(obs: Observation) -> Observation:
+    """Remove the reward-only fields from a step's observation, as training does before it calls `observe`.
+
+    Args:
+        obs: The `obs` or `next_obs` of a `Step`. It may have leading axes.
+
+    Returns:
+        An observation whose vector ends before the first reward-only field. Reading such a field raises an error.
+    """
+    end = min((int(np.min(field.index)) for field in obs._fields if field.reward_only), default=None)
+    return Observation(obs.vector[..., :end], obs._fields)
+
+
 def random_steps(
     task: TaskLike,
     *,
     episodes: int = 4,
     seed: int = 0,
+    program: ProgramLike | Program | Mapping[str, Any] | None = None,
     memory: Mapping[str, Any] | None = None,
     access: Access = "withheld",
 ) -> Step:
@@ -93,21 +193,81 @@ def random_steps(
         task: The task, in any form that `load_task` accepts.
         episodes: The number of episodes.
         seed: The seed of the episodes' starts and actions.
-        memory: The program's episode memory. Every transition gets the same values.
+        program: A program, in any form that `run_program` accepts. Each transition then has the episode memory that it
+            would have in training: `MEMORY` at an episode's start, and afterwards what `remember` returned.
+        memory: In place of `program`, an episode memory that every transition gets unchanged.
         access: `available` lets the program read the native reward, `terminated` and `info`. `withheld` does not.
 
     Returns:
         A `Step` whose arrays have the leading axis [transitions], for use with `jax.vmap`.
     """
-    loaded = load_for_host(task, access)
-    rollouts = random_rollouts(loaded, seed, episodes)
-    steps = jax.tree.map(lambda x: jnp.asarray(x[rollouts.valid]), rollouts.steps)
-    episode_memory = as_memory(memory or {}, "memory")
-    return as_step(
-        loaded.interface,
-        steps,
-        {k: jnp.broadcast_to(v, (len(steps.t), *v.shape)) for k, v in episode_memory.items()},
-    )
+    if program is not None and memory is not None:
+        raise UserError(
+            "give either `program`, whose `remember` advances its MEMORY, or a fixed `memory`, but not both"
+        )
+    recorded = random_episodes(task, episodes=episodes, seed=seed, access=access)
+    with jax.core.eval_context():  # The number of transitions must be known, even inside the caller's `jit`.
+        valid = np.asarray(recorded.valid)
+        if program is None:
+            fixed = as_memory(memory or {}, "memory")
+            memories = {key: jnp.broadcast_to(entry, valid.shape + entry.shape) for key, entry in fixed.items()}
+        else:
+            memories = run_program(program, recorded).memory
+        steps, memories = jax.tree.map(lambda x: jnp.asarray(np.asarray(x)[valid]), (recorded.steps, memories))
+    return as_step(recorded._task.interface, steps, memories)
+
+
+def random_episodes(
+    task: TaskLike, *, episodes: int = 4, seed: int = 0, access: Access = "withheld"
+) -> RecordedEpisodes:
+    """Run episodes of uniformly random actions, and return them whole, for `run_program`.
+
+    Args:
+        task: The task, in any form that `load_task` accepts.
+        episodes: The number of episodes.
+        seed: The seed of the episodes' starts and actions.
+        access: `available` lets the program read the native reward, `terminated` and `info`. `withheld` does not.
+
+    Returns:
+        The episodes, padded to the length of the longest. They are those of `random_steps` with the same arguments.
+    """
+    if episodes < 1:
+        raise UserError(f"`episodes` must be at least 1, not {episodes}")
+    with jax.core.eval_context():
+        loaded = load_for_host(task, access)
+        rollouts = random_rollouts(loaded, seed, episodes)
+        return RecordedEpisodes(jax.tree.map(jnp.asarray, rollouts.steps), jnp.asarray(rollouts.length), loaded)
+
+
+def run_program(program: ProgramLike | Program | Mapping[str, Any], episodes: RecordedEpisodes) -> ProgramOutputs:
+    """Check a program, and run it over whole episodes in the exported form that training runs.
+
+    Each episode starts from `MEMORY`, and `remember` advances it after every step. `observe` does not see the
+    reward-only fields. To use `jit` or `chex.variants`, bind the program first, with `functools.partial`.
+
+    Args:
+        program: The path of a program file, or the result of `load_program`; or a module, object or dict that has
+            `observe`, `reward`, `remember` and `MEMORY`, or some of them; or one function, which is taken for `reward`
+            unless it is named `observe`.
+        episodes: The result of `random_episodes`.
+
+    Returns:
+        The features, terms, reward and episode memory at every step.
+
+    Raises:
+        ProgramError: If the program is refused, for example because it keeps state in Python.
+    """
+    if not isinstance(episodes, RecordedEpisodes):
+        raise UserError(f"`episodes` must be the result of `random_episodes(task)`, not a {type(episodes).__name__}")
+    with jax.core.eval_context():  # The checks need concrete values, even inside the caller's `jit`.
+        checked = _checked(program, episodes._task)
+    valid, features = episodes.valid, episodes.steps.obs[..., : episodes._task.interface.visible]
+    if checked.width:
+        features = call_observe(checked, features.reshape(valid.size, -1)).reshape(*valid.shape, checked.width)
+    terms, memory = _run_reward(checked, episodes.steps) if checked.terms else ({}, {})
+    reward = sum((values for name, values in terms.items() if is_summed(name)), jnp.zeros(valid.shape, jnp.float32))
+    outputs = ProgramOutputs(features, terms, reward, memory, valid)
+    return select(valid, outputs, jax.tree.map(jnp.zeros_like, outputs))
 
 
 def total(result: Any) -> jax.Array:
@@ -120,6 +280,33 @@ def total(result: Any) -> jax.Array:
         The scalar reward. Terms whose names begin with `_` are only logged, and so are left out.
     """
     return jnp.stack([value for name, value in as_terms(result).items() if is_summed(name)]).sum()
+
+
+def _checked(program: Any, task: LoadedTask) -> Program:
+    """Check and export a program as `train` does: a file in the worker, and a Python object in this process."""
+    if isinstance(program, Program):
+        return program
+    if isinstance(program, str | os.PathLike):
+        return load_program(program, task)
+    if isinstance(program, Mapping):
+        program = types.SimpleNamespace(**program)
+    name: FunctionName = "observe" if label_of(program) == "observe" else "reward"
+    return program_from_json("", trace_user_function(program, name, task.interface))
+
+
+def _run_reward(program: Program, steps: Transition) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+    """Return a program's terms and episode memory at each of the transitions, whose axes are [episodes, time]."""
+
+    def advance(words: jax.Array, transition: Transition) -> tuple[jax.Array, Any]:
+        values, next_words = call_reward(program, transition, words)
+        memory = jax.vmap(lambda row: unpack(row, memory_template(program)))(words)
+        return next_words, (dict(zip(program.terms, values.T, strict=True)), memory)
+
+    def swap_axes(tree: Any) -> Any:
+        return jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
+
+    first = np.tile(np.array(starting_memory(program), np.int32), (len(steps.t), 1))
+    return swap_axes(jax.lax.scan(advance, first, swap_axes(steps))[1])
 
 
 def _raw_observation(interface: Interface, obs: Any) -> jax.Array:
