@@ -14,6 +14,7 @@ import inspect
 import operator
 import pickle
 import random
+import re
 import sys
 import types
 import warnings
@@ -43,6 +44,7 @@ _WRAPPERS = {
     functools.partialmethod: ("func", "args", "keywords"),
 }
 _LRU_CACHE = type(functools.cache(abs))
+_RESERVED = re.compile(r"_.+_")  # Python and its `enum` module keep their own records under such names.
 _UNSET = object()
 
 
@@ -183,7 +185,7 @@ def _attributes(value: Any) -> dict[str, Any]:
             if isinstance(slot, types.MemberDescriptorType):
                 with contextlib.suppress(AttributeError):
                     found[key] = slot.__get__(value)
-    return {f".{key}": part for key, part in found.items() if callable(part) or not f"{key}".endswith("__")}
+    return {f".{key}": part for key, part in found.items() if callable(part) or not _RESERVED.fullmatch(str(key))}
 
 
 def _identifiers(code: types.CodeType) -> list[str]:

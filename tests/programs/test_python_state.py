@@ -1,4 +1,5 @@
 import datetime
+import enum
 import functools
 import itertools
 import logging
@@ -248,11 +249,12 @@ def test_a_function_may_use_libraries_that_keep_state_of_their_own(caplog):
         def __call__(self, x):
             return nn.Dense(1)(x)
 
+    Limb = enum.IntFlag("Limb", "ARM LEG")
     model, log, path = Model(), logging.getLogger("my reward"), pathlib.Path("a") / "b"
     weights, started = model.init(jax.random.key(0), jnp.zeros(2)), time.time()
 
     def reward(step, scale, timed=False):
-        log.warning("tracing %s", path)
+        log.warning("tracing %s for %d", path, Limb.ARM | Limb.LEG)
         return scale * model.apply(weights, step.obs[:2]) + (time.time() - started if timed else 0)
 
     assert list(trace(functools.partial(reward, scale=2.0))["terms"]) == ["total"]
