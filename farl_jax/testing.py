@@ -23,6 +23,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.errors import UserError, unknown
+from farl_jax.precision import in_32_bits
 from farl_jax.programs.checker import load_program
 from farl_jax.programs.contract import Step, as_step, as_terms, is_summed
 from farl_jax.programs.episode_memory import as_memory, unpack
@@ -97,6 +98,7 @@ class ProgramOutputs(NamedTuple):
     valid: jax.Array
 
 
+@in_32_bits
 def make_step(
     task: TaskLike,
     *,
@@ -152,6 +154,7 @@ def make_step(
     return as_step(interface, transition, as_memory(memory or {}, "memory"))
 
 
+@in_32_bits
 def make_observation(task: TaskLike, obs: Any = None) -> Observation:
     """Build the input of `observe` from the values that you give. Everything else is zero.
 
@@ -178,6 +181,7 @@ def policy_view(obs: Observation) -> Observation:
     return Observation(obs.vector[..., :end], obs._fields)
 
 
+@in_32_bits
 def random_steps(
     task: TaskLike,
     *,
@@ -217,6 +221,7 @@ def random_steps(
     return as_step(recorded._task.interface, steps, memories)
 
 
+@in_32_bits
 def random_episodes(
     task: TaskLike, *, episodes: int = 4, seed: int = 0, access: Access = "withheld"
 ) -> RecordedEpisodes:
@@ -239,6 +244,7 @@ def random_episodes(
         return RecordedEpisodes(jax.tree.map(jnp.asarray, rollouts.steps), jnp.asarray(rollouts.length), loaded)
 
 
+@in_32_bits
 def run_program(program: ProgramLike | Program | Mapping[str, Any], episodes: RecordedEpisodes) -> ProgramOutputs:
     """Check a program, and run it over whole episodes in the exported form that training runs.
 

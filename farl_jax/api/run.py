@@ -65,11 +65,13 @@ class EarlierRun(NamedTuple):
         settings: The settings that the run stored.
         clock: The seconds that the run has taken so far, or None if none are stored.
         waves: The number of finished waves.
+        programs: The sources of the programs that the run stored.
     """
 
     settings: dict[str, Any]
     clock: dict[str, float] | None
     waves: int
+    programs: frozenset[str] = frozenset()
 
     def engine(self, physics: str) -> str:
         """Return the physics engine to use. `auto` keeps the MuJoCo engine with which the run began."""
@@ -82,7 +84,8 @@ def earlier_run(out: str | None) -> EarlierRun:
     if out is None or not (Path(out).expanduser() / FILENAME).exists():
         return EarlierRun({}, None, 0)
     with open_ledger(Path(out).expanduser()) as ledger:
-        return EarlierRun(ledger.metadata("settings", {}), ledger.metadata("clock"), len(ledger.waves()))
+        programs = frozenset(source for stored in ledger.candidates().values() for source in stored.design.sources)
+        return EarlierRun(ledger.metadata("settings", {}), ledger.metadata("clock"), len(ledger.waves()), programs)
 
 
 def load_run_task(keys: RunKeys, earlier: EarlierRun) -> LoadedTask:

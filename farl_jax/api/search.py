@@ -160,6 +160,7 @@ def _start_method(inputs: SearchInputs, description: TaskDescription, callback: 
     callback.on_status("probing the task with random actions")
     probe = random_rollouts(on_native_mujoco(task), inputs.keys.seed, inputs.budget.probe_episodes)
     with Checker.from_probe(task.interface, probe) as checker:
+        checker.stored |= earlier.programs
         programs = {}
         for label, program_or_source in inputs.starts:
             source = checker.source_of(program_or_source, "observe" if label == "observe" else "reward")

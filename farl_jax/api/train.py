@@ -127,7 +127,9 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Resu
         probe = random_rollouts(on_native_mujoco(task), keys.seed, CHECK_EPISODES)
         callback = watch_early_ends(task.definition, probe, callback, verbose)
         with Checker.from_probe(task.interface, probe) as checker:
+            checker.stored |= earlier.programs
             if base_design:
+                checker.stored |= base_design.sources
                 load_exported(champion_folder, checker, task.interface)
             designs = _designs(keys, task, rewards, observation, learner, checker)
             if base_design:

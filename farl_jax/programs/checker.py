@@ -20,6 +20,7 @@ import numpy as np
 import psutil
 
 from farl_jax.errors import RunError
+from farl_jax.precision import in_32_bits
 from farl_jax.programs.contract import CHECK_EPISODES, ProgramError
 from farl_jax.programs.functions import FunctionName, describe_user_function, trace_user_function
 from farl_jax.programs.program import Program, Role, program_from_json
@@ -171,6 +172,7 @@ def _fatal_reply(cause: str) -> dict[str, Any]:
     return {"error": cause, "spent": True}
 
 
+@in_32_bits
 def load_program(program: str | os.PathLike[str], task: TaskLike, access: Access = "withheld") -> Program:
     """Check a program file against a task, in the worker process.
 

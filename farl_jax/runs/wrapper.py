@@ -63,6 +63,7 @@ class DesignWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         if raw is plain_vector and (parts := self._interface.parts(self._interface.size)):
             self._raw = functools.partial(as_raw_vector, parts)
         with checker_for(folder, self._interface, example) as checker:
+            checker.stored |= champion.sources
             observer = checker.check(champion.observation, "policy")
             reward = checker.check(champion.reward, "control" if champion.reward == NATIVE_REWARD else "program")
         self._terms, self._initial_memory = list(reward.terms), np.array([starting_memory(reward)], np.int32)

@@ -66,6 +66,7 @@ def write_bottleneck(folder: Path, benchmark: LoadedBenchmark, task: PracticeTas
 def shaping_of(run: Path, checker: Checker) -> Shaping:
     """Return the reward program and term weights of the champion of the search in the folder `run`."""
     design, _ = read_design(run)
+    checker.stored.add(design.reward)
     program = checker.check(design.reward)
     return Shaping(program, tuple(design.multipliers(program.terms)))
 
@@ -115,7 +116,8 @@ def bottleneck_task(file: str) -> Task:
     example = jax.eval_shape(lambda: env.simulator.reset(jax.random.key(0)[None], jnp.ones(1, bool)))
     states = jax.tree.unflatten(jax.tree.structure(example), load_arrays(folder / "states.npz"))
     with Checker.from_probe(env.interface, random_rollouts(env, 0, CHECK_EPISODES)) as checker:
-        predicate = checker.check(read_source(folder / "success.py"), "predicate")
+        checker.stored.add(source := read_source(folder / "success.py"))
+        predicate = checker.check(source, "predicate")
 
     def feedback(before: _State, action: Any, after: _State) -> Feedback:
         succeeded = after.streak >= HOLD_STEPS

@@ -215,6 +215,7 @@ class Evolution:
     def _predicates(self, row: Row) -> dict[int, Program]:
         """Return the predicates whose sources are in `row` as checked programs, by atomic task."""
         sources = row["predicates"].items()
+        self.checker.stored.update(row["predicates"].values())
         return {self._task_names.index(name): self.checker.check(source, "predicate") for name, source in sources}
 
     def _folder(self, task: PracticeTask) -> Path:
