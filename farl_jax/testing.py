@@ -312,7 +312,7 @@ def _run_reward(program: Program, steps: Transition) -> tuple[dict[str, jax.Arra
         return jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
 
     first = np.tile(np.array(starting_memory(program), np.int32), (len(steps.t), 1))
-    return swap_axes(jax.lax.scan(advance, first, swap_axes(steps))[1])
+    return swap_axes(jax.lax.scan(advance, jnp.asarray(first), swap_axes(steps))[1])
 
 
 def _raw_observation(interface: Interface, obs: Any) -> jax.Array:

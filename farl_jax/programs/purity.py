@@ -64,7 +64,7 @@ def require_pure(name: str, function: Callable[[Any], Any], trusted: bool) -> Ca
         for value in before.objects:
             # A jitted function that has been traced before would not run its Python again.
             if type(value) is _JITTED and before.is_own(getattr(value, "__module__", None)):
-                value.clear_cache()
+                value.clear_cache()  # type: ignore[attr-defined]
         with _unchanged(before, name, line), _watching_calls(before, name) if trusted else contextlib.nullcontext():
             result = function(argument)
         if trusted or before.has_caches:
