@@ -17,7 +17,7 @@ from farl_jax.api.budgets import automatic_budget
 from farl_jax.api.configs import load_config
 from farl_jax.api.keys import Seed, Text, field_names, split_keys
 from farl_jax.api.pretrain import BUDGET_KEYS, PretrainKeys, evolve_budget
-from farl_jax.api.resume import check_and_store_settings
+from farl_jax.api.resume import TASK_DIGEST, check_and_store_settings
 from farl_jax.api.run import announce, earlier_run, progress_callback, run_folder
 from farl_jax.api.runtime import describe_runtime, record_runtime
 from farl_jax.api.search import search
@@ -120,7 +120,7 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Path
     env, folder = benchmark.env, run_folder(keys.out, benchmark.env)
     settings = {
         **{key: value for key, value in vars(keys).items() if key != "out"},
-        **{"method": "sees", "task": env.name, "task_file_hash": env.digest, "physics": env.physics},
+        **{"method": "sees", "task": env.name, TASK_DIGEST: env.digest, "physics": env.physics},
         **{"backbone": backbone_name, "llm": llm_name(keys.llm)},
         **({} if isinstance(backbone, str) else {"backbone_settings": backbone["fields"]}),
         "llm_settings": llm.stored() if llm else {},
@@ -130,7 +130,7 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Path
     announce(callback, env, f"method sees | backbone {backbone_name} | builder {builder_name} | budget {budget_name}")
     provider = connect(keys.llm, llm, folder / "manual", say) if llm else None
     with running_clock(earlier.clock) as clock, open_ledger(folder) as ledger:
-        settings, rounds_done = check_and_store_settings(ledger, settings), len(ledger.metadata("rounds", []))
+        settings, rounds_done = check_and_store_settings(ledger, settings, env), len(ledger.metadata("rounds", []))
         record_runtime(ledger, env.physics)
         say(f"resuming {folder} after round {rounds_done - 1}" if rounds_done else f"writing to {folder}")
         if not rounds_done:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from farl_jax.api.keys import RunKeys
-from farl_jax.api.resume import check_and_store_settings
+from farl_jax.api.resume import TASK_DIGEST, TASK_PARTS, check_and_store_settings, with_stored_digest
 from farl_jax.api.runtime import (
     configure_jax,
     describe_runtime,
@@ -54,6 +54,7 @@ from farl_jax.runs.result import (
     write_result,
 )
 from farl_jax.tasks.dynamics import Mujoco
+from farl_jax.tasks.identity import Parts
 from farl_jax.tasks.loading import is_adapted, load_task, on_native_mujoco
 from farl_jax.tasks.task import LoadedTask
 
@@ -65,11 +66,13 @@ class EarlierRun(NamedTuple):
         settings: The settings that the run stored.
         clock: The seconds that the run has taken so far, or None if none are stored.
         waves: The number of finished waves.
+        task_parts: The digests of what the run's task was made from, or None if none are stored.
     """
 
     settings: dict[str, Any]
     clock: dict[str, float] | None
     waves: int
+    task_parts: Parts | None = None
 
     def engine(self, physics: str) -> str:
         """Return the physics engine to use. `auto` keeps the MuJoCo engine with which the run began."""
@@ -82,7 +85,8 @@ def earlier_run(out: str | None) -> EarlierRun:
     if out is None or not (Path(out).expanduser() / FILENAME).exists():
         return EarlierRun({}, None, 0)
     with open_ledger(Path(out).expanduser()) as ledger:
-        return EarlierRun(ledger.metadata("settings", {}), ledger.metadata("clock"), len(ledger.waves()))
+        settings, clock = ledger.metadata("settings", {}), ledger.metadata("clock")
+        return EarlierRun(settings, clock, len(ledger.waves()), ledger.metadata(TASK_PARTS))
 
 
 def load_run_task(keys: RunKeys, earlier: EarlierRun) -> LoadedTask:
@@ -92,7 +96,7 @@ def load_run_task(keys: RunKeys, earlier: EarlierRun) -> LoadedTask:
     )
     task = load_task(keys.task, keys.access, physics, goal=keys.goal, evaluator=keys.evaluator)
     require_cpu_backend(task)
-    return task
+    return with_stored_digest(task, earlier.settings.get(TASK_DIGEST), earlier.task_parts)
 
 
 @contextlib.contextmanager
@@ -132,7 +136,7 @@ def task_settings(keys: RunKeys, task: LoadedTask) -> dict[str, Any]:
     return {
         "task": task.name,
         "goal": keys.goal,
-        "task_file_hash": task.digest,
+        TASK_DIGEST: task.digest,
         "access": task.interface.access,
         "physics": task.physics,
         "seed": keys.seed,
@@ -154,7 +158,7 @@ def open_run(
     Call this only after the input has been checked, so that a mistake leaves no folder behind.
     """
     with open_ledger(folder) as ledger:
-        check_and_store_settings(ledger, settings)
+        check_and_store_settings(ledger, settings, task)
         ledger.set_metadata("probe_steps", int(setup.probe.length.sum()))
         descriptions = {name: getattr(task.definition, name) for name in ("goal", "outcome")}
         ledger.set_metadata(

@@ -1,5 +1,6 @@
 """Loads a benchmark from its name or its file, checks it, and builds its environment, for `pretrain` and `evolve`."""
 
+import contextlib
 import dataclasses
 import functools
 import runpy
@@ -15,17 +16,13 @@ from farl_jax.errors import UserError, unknown
 from farl_jax.skills.benchmark import Atomic, Benchmark
 from farl_jax.tasks.dynamics import Mujoco, Physics, without_weak_types
 from farl_jax.tasks.episodes import env_state_from
-from farl_jax.tasks.loading import (
-    Source,
-    as_user_errors,
-    build_task,
-    digest_of,
-    model_values,
-    resolved_engine,
-    source_of,
-)
+from farl_jax.tasks.fingerprint import model_values
+from farl_jax.tasks.identity import definition_parts, function_parts, identified, joined, option_digests, parts_digest
+from farl_jax.tasks.loading import as_user_errors, build_task, is_bundled, on_native_mujoco, resolved_engine
 from farl_jax.tasks.observation import Observation
+from farl_jax.tasks.sources import Source, digest_of, source_of
 from farl_jax.tasks.task import Feedback, LoadedTask, Task
+from farl_jax.tasks.user_modules import user_modules
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,21 +41,28 @@ class LoadedBenchmark:
     path: Path
 
 
+# Compiled functions are cached by the identity of the environment, so loading a file again must return the same object.
+_LOADED: dict[tuple[Source, str, str], LoadedBenchmark] = {}
+
+
 def load_benchmark(task: str, physics: str = "auto") -> LoadedBenchmark:
     """Load a built-in benchmark by its name, or a benchmark file by its path, on the engine `physics`."""
     builtin = builtin_benchmarks()
     if task not in builtin and not task.endswith(".py"):
         raise UserError(f"{unknown('benchmark', task, builtin)} Or give a benchmark file, which ends in .py.")
-    return _load(source_of(builtin.get(task, Path(task).expanduser()), "benchmark"), resolved_engine(physics))
+    source = source_of(builtin.get(task, Path(task).expanduser()), "benchmark")
+    # A user's file runs on every load, since a model or a module that it reads may have changed.
+    return (_cached_load if is_bundled(source) else _load)(source, resolved_engine(physics))
 
 
-# Compiled functions are cached by the identity of the environment, so loading a file again must return the same object.
-@functools.cache
 def _load(source: Source, physics: str) -> LoadedBenchmark:
+    """Run and check a benchmark file, and return the same benchmark as before if nothing in it has changed."""
+    is_builtin = is_bundled(source)
     with as_user_errors(f"the benchmark file {source.path}", [source.path], "pretrain"):
-        make = runpy.run_path(str(source.path)).get("benchmark")
-        if not (callable(make) and isinstance(benchmark := make(), Benchmark)):
-            raise UserError(f"{source.path} must define `benchmark()`, which returns a farl_jax.skills.Benchmark")
+        with contextlib.nullcontext(dict[str, str]()) if is_builtin else user_modules(source.path) as modules:
+            make = runpy.run_path(str(source.path)).get("benchmark")
+            if not (callable(make) and isinstance(benchmark := make(), Benchmark)):
+                raise UserError(f"{source.path} must define `benchmark()`, which returns a farl_jax.skills.Benchmark")
         task = Task(
             goal=benchmark.scene,
             outcome="none",
@@ -69,13 +73,28 @@ def _load(source: Source, physics: str) -> LoadedBenchmark:
             observe=benchmark.observe,
             feedback=lambda *_: Feedback(jnp.zeros(()), jnp.array(False), jnp.zeros(())),
         )
-        digest = digest_of(repr([source.digest, *model_values(benchmark.dynamics)]).encode())
-        env = build_task(source.path.stem, digest, task, "withheld", physics)
+        env = build_task(source.path.stem, "", task, "withheld", physics)
         for atomic in benchmark.atomics:
             _check_shapes(env, atomic)
         keys = jax.random.split(jax.random.key(0), (len(benchmark.atomics), 1))
         jax.eval_shape(lambda keys: env_state_from(env, single_stage_starts(env, benchmark.atomics, keys)), keys)
-        return LoadedBenchmark(benchmark, env, source.path)
+        own_parts = {"files": {"benchmark": source.digest}, "modules": modules, "options": option_digests(benchmark)}
+        parts = joined(definition_parts(task), own_parts)
+        if not is_builtin:
+            parts |= function_parts(on_native_mujoco(env), True, functools.partial(_task_results, benchmark, env))
+        earlier_digest = digest_of(repr([source.digest, *model_values(benchmark.dynamics)]).encode())
+        digest = earlier_digest if is_builtin else parts_digest(parts)
+        loaded = LoadedBenchmark(benchmark, identified(env, digest, parts, lambda: earlier_digest), source.path)
+        return _LOADED.setdefault((source, digest, physics), loaded)
+
+
+_cached_load = functools.cache(_load)
+
+
+def _task_results(benchmark: Benchmark, env: LoadedTask, key: jax.Array) -> Any:
+    """Call every function of a benchmark's atomic tasks, so that what they compute enters its identity."""
+    obs = Observation(jax.random.uniform(key, (env.interface.size,)), env.interface.fields)
+    return [(atomic.start(key), atomic.demonstrate(obs), atomic.solved(obs)) for atomic in benchmark.atomics]
 
 
 def _check_shapes(env: LoadedTask, atomic: Atomic) -> None:

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from annotated_types import Ge, Le, MaxLen, MinLen
 
 from farl_jax.api.keys import RunKeys, Text, split_keys
+from farl_jax.api.resume import check_same_task
 from farl_jax.api.run import run_folder
 from farl_jax.api.runtime import configure_jax
 from farl_jax.api.search import search_from_keys
@@ -72,7 +73,7 @@ def compare(raw_keys: Mapping[str, Any]) -> None:
     }
     first = next(iter(inputs_by_method.values()))
     folder, using_llm = run_folder(keys.out, first.task), [inputs for inputs in inputs_by_method.values() if inputs.llm]
-    _check_shared_settings(folder, _stamp(first)["shared"])
+    _check_shared_settings(folder, first)
     if limits := describe_limits(using_llm[0].llm if using_llm else None):
         terminal.print(f"{len(using_llm) * keys.repeats} searches will ask the LLM{limits} each")
     results: dict[str, list[Any]] = {}
@@ -107,15 +108,17 @@ def _stamp(inputs: SearchInputs) -> Any:
     return {"shared": shared, "own": repr(specific)}
 
 
-def _check_shared_settings(folder: Path, shared: dict[str, str]) -> None:
+def _check_shared_settings(folder: Path, inputs: SearchInputs) -> None:
     """Refuse a folder that holds a comparison with other shared settings, whose table would be overwritten.
 
     Each search checks its own settings when it resumes, but that misses a comparison of different methods or seeds.
     """
+    shared = _stamp(inputs)["shared"]
     for path in sorted(folder.glob(f"*/{_STAMP}")):
         stored = (read_json(path) or {}).get("shared", {})
-        if changed := [key for key, value in stored.items() if shared.get(key) != value]:
+        if changed := [key for key, value in stored.items() if key != "task" and shared.get(key) != value]:
             raise UserError(f"{folder} holds a comparison with another {changed[0]}; choose another `out`")
+        check_same_task(path.parent, inputs.task)
 
 
 def _write_comparison(folder: Path, results: dict[str, list[Any]], inputs_by_method: dict[str, SearchInputs]) -> str:

@@ -3,6 +3,7 @@
 Each cell of the grid is an ordinary search or training in a folder of its own.
 """
 
+import contextlib
 import itertools
 import json
 import os
@@ -12,21 +13,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from farl_jax.api.keys import Seed, Text, field_names, split_keys
+from farl_jax.api.keys import RunKeys, Seed, Text, field_names, split_keys
+from farl_jax.api.resume import check_same_task
 from farl_jax.api.runtime import configure_jax
 from farl_jax.api.search import search_from_keys
 from farl_jax.api.search_inputs import load_inputs
 from farl_jax.api.train import train_from_keys, train_keys
+from farl_jax.bundled import builtin_tasks
 from farl_jax.console.printing import console, plain, say
 from farl_jax.errors import UserError, unknown
 from farl_jax.report.experiment import summary, table
+from farl_jax.runs.champion import find_champion_folder, read_design
 from farl_jax.runs.files import disk_errors, write_atomically
 from farl_jax.runs.ledger import SUMMARY_FORMAT
 from farl_jax.studies.finished import finished_result, run_once
 from farl_jax.studies.protocols import Keys, Repeats, read_protocol
-from farl_jax.tasks.loading import source_of
+from farl_jax.tasks.loading import is_adapted, load_task
+from farl_jax.tasks.sources import source_of
+from farl_jax.tasks.task import LoadedTask
 
 _STAMP = "experiment.json"  # The stamp file in each run's folder; see `studies.finished`.
+_TASK_KEYS = ("task", "access", "physics", "goal", "evaluator")
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,11 @@ def experiment(raw_keys: Mapping[str, Any]) -> None:
             search_from_keys(cell.keys | {"out": None, "dry_run": True})
         say(f"\n{len(chosen)} searches in all: each of these on {len(seeds)} seed(s)")
         return
+    outdated = _outdated(cells)
+    for cell in chosen:
+        if error := outdated.get(cell.keys["out"]):
+            raise UserError(f"{_title(cell)}: {error}") from error
+    current = [cell for cell in cells if cell.keys["out"] not in outdated]
     header = {
         "format": SUMMARY_FORMAT,
         "rows": protocol.published,
@@ -93,7 +105,7 @@ def experiment(raw_keys: Mapping[str, Any]) -> None:
         console().print(plain(f"\n{_title(cell)}: run {number} of {len(chosen)}", "bold"))
         run_once(cell.keys["out"] / _STAMP, _stamp(cell), partial(command, cell.keys))
         with disk_errors(folder):
-            text = _write(folder, header, cells)
+            text = _write(folder, header, current)
     say(f"\n{text}\nwrote results.json and results.md in {folder}")
 
 
@@ -118,13 +130,38 @@ def _stamp(cell: Cell) -> Keys:
         is_file = isinstance(value, str) and os.path.isfile(path := os.path.expanduser(value))  # noqa: PTH111, PTH113 (any text is safe)
         return source_of(Path(path), "protocol's").digest if is_file else value
 
-    return {key: stamped(value) for key, value in cell.keys.items() if key != "out"}
+    stamp = {key: stamped(value) for key, value in cell.keys.items() if key != "out"}
+    if stamp.get("design"):
+        with contextlib.suppress(UserError):  # An earlier cell may have yet to write it. The run reports a mistake.
+            stamp["design"] = read_design(find_champion_folder(Path(cell.keys["design"]).expanduser()))[0].id
+    return stamp
+
+
+def _outdated(cells: list[Cell]) -> dict[Path, UserError]:
+    """Find the finished runs whose task has changed or does not load, and return the cause for each run's folder.
+
+    A stamp has only the files that the keys name, and not the models and modules that those files load.
+    """
+    causes, tasks = {}, dict[RunKeys, LoadedTask]()
+    for cell in cells:
+        folder, keys = cell.keys["out"], {key: cell.keys[key] for key in _TASK_KEYS if key in cell.keys}
+        is_builtin = keys.get("task") in builtin_tasks() and not keys.get("evaluator")  # Its extra may be missing here.
+        if is_builtin or not finished_result(folder / _STAMP, _stamp(cell)):
+            continue
+        try:
+            if (given := split_keys(RunKeys, keys, {})[0]) not in tasks:
+                physics = given.physics if is_adapted(given.task) else "native"  # The engine is not part of a task.
+                tasks[given] = load_task(given.task, given.access, physics, goal=given.goal, evaluator=given.evaluator)
+            check_same_task(folder, tasks[given])
+        except UserError as error:
+            causes[folder] = error
+    return causes
 
 
 def _write(folder: Path, header: Keys, cells: list[Cell]) -> str:
     """Write results.json and results.md, and return the Markdown table.
 
-    They cover every cell that has finished, including those that another command ran in the same folder.
+    They cover each of `cells` that has finished, including those that another command ran in the same folder.
     """
     ended = ((cell, finished_result(cell.keys["out"] / _STAMP, _stamp(cell))) for cell in cells)
     runs = [{"row": cell.row, "column": cell.column, **summary(result)} for cell, result in ended if result]

@@ -1,6 +1,6 @@
-"""Identifies functions by what they compute, so that a resumed run can detect that a task or program has changed.
+"""Takes the digests whose form is fixed by stored runs: that of a program's function, and a task's in run format 1.
 
-This is for Python objects, which have no file to take a digest of.
+A task's full identity is in `identity.py`.
 """
 
 import dataclasses
@@ -11,9 +11,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from farl_jax.tasks.dynamics import Functions, Mujoco
-from farl_jax.tasks.task import LoadedTask
+from farl_jax.tasks.evaluator import Evaluator
+from farl_jax.tasks.sources import Source, digest_of
+from farl_jax.tasks.task import LoadedTask, Task
+
+# These are the only arrays of an `MjModel` that enter a digest of format 1.
+_MODEL_ARRAYS = (
+    *("body_pos", "body_quat", "body_mass", "body_inertia", "jnt_axis", "jnt_range", "dof_damping"),
+    *("geom_pos", "geom_size", "geom_friction", "site_pos", "actuator_gear", "actuator_ctrlrange"),
+)
 
 
 def fingerprint(function: Callable[..., Any], *example: Any) -> str:
@@ -23,7 +32,41 @@ def fingerprint(function: Callable[..., Any], *example: Any) -> str:
     return hashlib.sha256(re.sub(r'backend_config = "\d+"|dense<\d{12,}>', "", text).encode()).hexdigest()[:12]
 
 
-def task_fingerprint(task: LoadedTask) -> str:
+def format1_digest(
+    task: LoadedTask,
+    origin: Source | str | Task,
+    is_builtin: bool,
+    evaluator: Source | Evaluator | None,
+    goal: str | None,
+) -> str:
+    """Return the digest that a run of format 1 stored for a task.
+
+    Args:
+        task: The loaded task.
+        origin: Its file, its `LIBRARY:ID` or its `Task`.
+        is_builtin: Whether that file is a built-in task's.
+        evaluator: What replaced its evaluator, if anything did.
+        goal: What replaced its goal, if anything did.
+
+    Returns:
+        Twelve hexadecimal digits.
+    """
+    parts: list[Any] = [origin.digest] if isinstance(origin, Source) else [origin] if isinstance(origin, str) else []
+    parts += [] if is_builtin else model_values(task.definition.dynamics)
+    parts += [evaluator.digest] if isinstance(evaluator, Source) else []
+    parts += [goal] if goal else []
+    if isinstance(origin, Task) or isinstance(evaluator, Evaluator):
+        parts.append(_task_fingerprint(task))
+    return origin.digest if len(parts) == 1 and isinstance(origin, Source) else digest_of(repr(parts).encode())
+
+
+def model_values(dynamics: Any) -> list[Any]:
+    """Return the values of a MuJoCo model that enter a digest of format 1. Other dynamics give an empty list."""
+    arrays = _MODEL_ARRAYS if isinstance(dynamics, Mujoco) else ()
+    return [np.round(getattr(dynamics.model, array), 9).tolist() for array in arrays]
+
+
+def _task_fingerprint(task: LoadedTask) -> str:
     """Return text that changes with the task's description, its functions, its evaluator and its physics settings."""
     definition, dynamics = task.definition, task.definition.dynamics
 

@@ -6,47 +6,42 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
-import importlib.util
 import os
 import runpy
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 import jax
-import numpy as np
 
 from farl_jax.bundled import builtin_benchmarks, builtin_tasks, bundled
 from farl_jax.errors import UserError, unknown
 from farl_jax.tasks import adapters
 from farl_jax.tasks.dynamics import Functions, JaxSimulator, Mujoco, Simulator
+from farl_jax.tasks.environment_identity import (
+    environment_modules,
+    is_gymnasium,
+    note_environment,
+    refresh_registration,
+)
 from farl_jax.tasks.evaluator import Evaluator, with_evaluator
-from farl_jax.tasks.fingerprint import task_fingerprint
+from farl_jax.tasks.fingerprint import format1_digest
+from farl_jax.tasks.identity import Parts, definition_parts, function_parts, identified, joined, parts_digest
 from farl_jax.tasks.interface import Access
 from farl_jax.tasks.shapes import interface_of
+from farl_jax.tasks.sources import Source, is_library, source_of
+from farl_jax.tasks.sources import digest_of as digest_of  # `skills.storage` imports it from here.
 from farl_jax.tasks.task import LoadedTask, Task
+from farl_jax.tasks.user_modules import user_modules
 
 # The values of `physics`. The last three are Brax's pipelines.
 Engine = Literal["auto", "native", "mjx", "warp", "generalized", "spring", "positional"]
 PathLike = str | os.PathLike[str]
 TaskLike = PathLike | Task | LoadedTask
 _MAX_GOAL_CHARACTERS = 4000
-# The `MjModel` arrays that the physics depends on most. They enter the digest, so that a changed model is detected.
-_MODEL_ARRAYS = (
-    *("body_pos", "body_quat", "body_mass", "body_inertia", "jnt_axis", "jnt_range", "dof_damping"),
-    *("geom_pos", "geom_size", "geom_friction", "site_pos", "actuator_gear", "actuator_ctrlrange"),
-)
 # Compiled steps are cached by the identity of their `LoadedTask`, so loading a task again must return the same object.
 _LOADED: dict[Any, LoadedTask] = {}
-
-
-class Source(NamedTuple):
-    """A Python file's resolved path, and the digest of its content when it was read."""
-
-    path: Path
-    digest: str
 
 
 def load_task(
@@ -143,93 +138,102 @@ def resolved_engine(physics: str) -> str:
     return physics if physics != "auto" else "native" if jax.default_backend() == "cpu" else "mjx"
 
 
-def source_of(path: Path, what: str) -> Source:
-    """Read a Python file and return its `Source`. `what` names the kind of file in error messages."""
-    if not path.is_file():
-        raise UserError(f"there is no {what} file {path}")
-    try:  # Decoding the file as Python does makes the digest independent of line endings and a byte-order mark.
-        return Source(path.resolve(), digest_of(importlib.util.decode_source(path.read_bytes()).encode()))
-    except OSError as error:
-        raise UserError(f"cannot read the {what} file {path}: {error.strerror}") from error
-    except (SyntaxError, UnicodeDecodeError) as error:
-        raise UserError(f"cannot read the {what} file {path}: it is not UTF-8 text ({error})") from error
-
-
-def digest_of(content: bytes) -> str:
-    """Return the first 12 hexadecimal digits of the content's SHA-256 hash."""
-    return hashlib.sha256(content).hexdigest()[:12]
-
-
-def model_values(dynamics: Any) -> list[Any]:
-    """Return enough of a MuJoCo model's values to detect a change in it. Other dynamics give an empty list."""
-    arrays = _MODEL_ARRAYS if isinstance(dynamics, Mujoco) else ()
-    return [np.round(getattr(dynamics.model, array), 9).tolist() for array in arrays]
+def is_bundled(source: Source) -> bool:
+    """Tell whether a file is one of the built-in tasks or benchmarks."""
+    return source.path.is_relative_to(bundled("envs").resolve())
 
 
 def _load(
     origin: Source | str | Task, access: Access, physics: str, goal: str | None, evaluator: Source | Evaluator | None
 ) -> LoadedTask:
-    """Build a task from a file, a `LIBRARY:ID` or a `Task`, or return the same one if it is already loaded."""
-    files = [source.path for source in (origin, evaluator) if isinstance(source, Source)]
-    label = "the task" if isinstance(origin, Task) else origin
-    with as_user_errors(f"the task file {label.path}" if isinstance(label, Source) else label, files):
-        digest_parts: list[Any]
-        if isinstance(origin, str):
-            name, digest_parts, (task, physics) = origin, [origin], _cached_adapt(origin, physics)
-        elif isinstance(origin, Task):
-            name, digest_parts, task = "task", model_values(origin.dynamics), origin
-        elif origin.path.is_relative_to(bundled("envs").resolve()):
-            name, digest_parts, task = origin.path.stem, [origin.digest], _cached_builtin(origin.path, access)
-        else:  # A user's file is run on every load, because a model that it reads may have changed.
-            name, digest_parts, task = origin.path.stem, [origin.digest], _task_from_file(origin.path, access)
-            digest_parts += model_values(task.dynamics)
-        if isinstance(evaluator, Evaluator):
-            task = with_evaluator(task, evaluator)
-        elif evaluator:
-            task, digest_parts = (
-                with_evaluator(task, _evaluator_from_file(evaluator.path)),
-                [*digest_parts, evaluator.digest],
-            )
-        if goal:
-            task, digest_parts = dataclasses.replace(task, goal=goal), [*digest_parts, goal]
-        loaded = None
-        if isinstance(origin, Task) or isinstance(evaluator, Evaluator):  # An object has no file to take a digest of.
-            loaded = build_task(name, "", task, access, physics)
-            digest_parts = [*digest_parts, task_fingerprint(loaded)]
-        digest = (
-            digest_parts[0]
-            if len(digest_parts) == 1 and isinstance(origin, Source)
-            else digest_of(repr(digest_parts).encode())
-        )
-        if (key := (origin, digest, access, physics)) not in _LOADED:
-            loaded = dataclasses.replace(loaded or build_task(name, digest, task, access, physics), digest=digest)
-            _LOADED[key] = dataclasses.replace(loaded, physics=physics) if isinstance(origin, str) else loaded
+    """Build a task from a file, a `LIBRARY:ID` or a `Task`, or return the same one if nothing in it has changed."""
+    files = {kind: file for kind, file in (("task", origin), ("evaluator", evaluator)) if isinstance(file, Source)}
+    name = origin.path.stem if isinstance(origin, Source) else origin if isinstance(origin, str) else "task"
+    what = f"the task file {origin.path}" if isinstance(origin, Source) else "the task" if name == "task" else name
+    is_builtin = isinstance(origin, Source) and is_bundled(origin)
+    with as_user_errors(what, [file.path for file in files.values()]):
+        parts: Parts = {"files": {kind: file.digest for kind, file in files.items()}}
+        if isinstance(evaluator, Source):
+            with user_modules(evaluator.path) as parts["evaluator modules"]:
+                scoring: Evaluator | None = _evaluator_from_file(evaluator.path)
+        else:
+            scoring = evaluator
+        task, physics, parts["modules"] = _definition(origin, access, physics)
+        task = with_evaluator(task, scoring) if scoring else task
+        task = dataclasses.replace(task, goal=goal) if goal else task
+        parts, loaded = joined(definition_parts(task), parts), None
+        if evaluator or not (is_builtin or isinstance(origin, str)):
+            # Native MuJoCo starts fastest, and gives a task the same identity on every engine.
+            loaded = build_task(name, "", task, access, "native" if physics in ("mjx", "warp") else physics)
+            parts |= function_parts(loaded, not (isinstance(origin, Task) or isinstance(evaluator, Evaluator)))
+        if (key := (origin, digest := parts_digest(parts), access, physics)) not in _LOADED:
+            if loaded is None or (isinstance(task.dynamics, Mujoco) and loaded.physics != physics):
+                loaded = build_task(name, digest, task, access, physics)
+            loaded = dataclasses.replace(loaded, physics=physics) if isinstance(origin, str) else loaded
+            earlier_digest = functools.partial(format1_digest, loaded, origin, is_builtin, evaluator, goal)
+            # A built-in task goes by its file alone, so that what runs of any release found about it stays comparable.
+            digest = earlier_digest() if is_builtin and not evaluator else digest
+            _LOADED[key] = identified(loaded, digest, parts, earlier_digest)
         return _LOADED[key]
+
+
+def _definition(origin: Source | str | Task, access: Access, physics: str) -> tuple[Task, str, dict[str, str]]:
+    """Return the `Task` as it is defined now, its engine, and the digests of the user's modules that it loads."""
+    if isinstance(origin, Task):
+        return origin, physics, {}
+    if isinstance(origin, Source):
+        if is_bundled(origin):
+            return _cached_builtin(origin, access), physics, {}
+        with user_modules(origin.path) as modules:  # The file runs on every load, since what it reads may have changed.
+            task = _task_from_file(origin, access)
+        return task, physics, modules
+    if not is_gymnasium(origin):
+        return *_cached_adapt(origin, physics), {}
+    with user_modules(None, environment_modules(origin)) as modules:
+        refresh_registration(origin)
+        task, physics = adapters.adapt(origin, physics)
+        note_environment(task, origin)
+    return task, physics, modules
 
 
 @contextlib.contextmanager
 def as_user_errors(what: str, files: list[Path], command: str = "check") -> Iterator[None]:
-    """Turn any exception from the user's own code into a `UserError` that names the innermost line in `files`.
+    """Turn any exception into a `UserError` that says where it came from. A `UserError` passes unchanged.
 
-    If the traceback has no line in those files, the message blames `what`. It suggests `command` for testing the fix.
+    Args:
+        what: Words for what is being loaded.
+        files: The files that are being loaded. If the exception came through one of them or through another of the
+            user's files, the message names the innermost such line. Otherwise it names the library that raised it.
+        command: The command that the message suggests for testing a fix.
     """
     try:
         yield
     except UserError:
         raise
     except (Exception, SystemExit) as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) in files]
-        where = f"{frames[-1].filename}, line {frames[-1].lineno}," if frames else what
+        frames = list(traceback.walk_tb(error.__traceback__))
+        lines = [(frame.f_code.co_filename, line) for frame, line in frames]
+        if isinstance(error, SyntaxError) and error.filename and error.lineno:
+            lines.append((error.filename, error.lineno))
+        own = [(file, line) for file, line in lines if Path(file) in files or _is_users_file(file)]
         cause = str(error).split("\n\n")[0].split("\n--")[0]
+        raised = f"raised {type(error).__name__}: {cause}"
+        if not own:
+            module = frames[-1][0].f_globals.get("__name__", "a library").split("._")[0]
+            raise UserError(f"{what} could not be loaded, because {module} {raised}") from error
         advice = f"\nFix the file, and try it with the `{command}` command." if files else ""
-        raise UserError(f"{where} raised {type(error).__name__}: {cause}{advice}") from error
+        raise UserError(f"{own[-1][0]}, line {own[-1][1]}, {raised}{advice}") from error
 
 
-def _task_from_file(path: Path, access: Access) -> Task:
+def _is_users_file(file: str) -> bool:
+    return file.endswith(".py") and Path(file).is_file() and not is_library(file)
+
+
+def _task_from_file(source: Source, access: Access) -> Task:
     """Run a task file, and return the result of its `task(access)`."""
-    make_task = runpy.run_path(str(path)).get("task")
+    make_task = runpy.run_path(str(source.path)).get("task")
     if not (callable(make_task) and isinstance(task := make_task(access), Task)):
-        raise UserError(f"{path} must define `task(access)`, which returns a farl_jax.tasks.Task")
+        raise UserError(f"{source.path} must define `task(access)`, which returns a farl_jax.tasks.Task")
     return task
 
 
