@@ -24,6 +24,7 @@ from farl_jax.api.search import search
 from farl_jax.errors import UserError
 from farl_jax.learners import make_learner
 from farl_jax.methods.callbacks import Callback
+from farl_jax.precision import in_32_bits
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.proposers.proposer import LimitReached
@@ -94,6 +95,7 @@ def evolve(
     return evolve_from_keys(arguments | keys, callbacks, verbose)
 
 
+@in_32_bits
 def evolve_from_keys(
     raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True
 ) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from farl_jax.population.snapshot import Snapshot
 from farl_jax.population.training import Progress
 from farl_jax.population.wave import GroupResults, Save, Wave, by_index, by_row, train_wave
 from farl_jax.programs.program import Program
+from farl_jax.tasks.identity import Parts, parts_of, what_changed
 from farl_jax.tasks.task import LoadedTask
 
 _END_KEY = "farl/end"
@@ -35,12 +36,14 @@ class _Job(NamedTuple):
     Attributes:
         physics: The engine on which the follower loads the task.
         digest: The digest of the leader's task, which the follower's must match.
+        parts: What the leader's task was made from.
         wave: The lanes to train.
         programs: The lanes' traced programs, by their source code.
     """
 
     physics: str
     digest: str
+    parts: Parts
     wave: Wave
     programs: dict[str, Program]
 
@@ -81,7 +84,13 @@ def train_shared(
     job_number, shares = next(_job_numbers), _divide_lanes(wave, process_count())
     for process in _followers:
         part = _subwave(wave, shares[process])
-        job = _Job(task.physics, task.digest, part, {source: load_program(source) for source in _program_sources(part)})
+        job = _Job(
+            task.physics,
+            task.digest,
+            parts_of(task),
+            part,
+            {source: load_program(source) for source in _program_sources(part)},
+        )
         _store().key_value_set_bytes(f"farl/job/{process}/{job_number}", pickle.dumps(job))
 
     def all_progress(steps: int, seconds: float) -> None:
@@ -114,7 +123,7 @@ def follow(load: Callable[[str], LoadedTask]) -> None:
 def _run_job(job: _Job, load: Callable[[str], LoadedTask], process: int) -> list[GroupResults] | Exception:
     """Train a job's lanes, and return their results or the error for process 0 to raise."""
     try:
-        if (task := load(job.physics)).digest != job.digest:
+        if what_changed(task := load(job.physics), job.digest, job.parts):
             raise UserError("its task differs from that of process 0; give each process the same keys and files")
         return list(train_wave(task, job.wave, job.programs.__getitem__, lambda *_: _check_end()))
     except _Ended:

@@ -28,6 +28,7 @@ from farl_jax.skills.loading import LoadedBenchmark, load_benchmark
 from farl_jax.skills.policy import HOLD_STEPS, update_streak
 from farl_jax.tasks.dynamics import Physics
 from farl_jax.tasks.episodes import env_state_from
+from farl_jax.tasks.identity import what_changed
 from farl_jax.tasks.rollouts import random_rollouts
 from farl_jax.tasks.task import Feedback, LoadedTask, Task
 
@@ -111,7 +112,7 @@ def bottleneck_task(file: str) -> Task:
     folder = Path(file).parent
     metadata = json.loads((folder / "bottleneck.json").read_bytes())
     env = load_benchmark(metadata["benchmark"], metadata["physics"]).env
-    if env.digest != metadata["digest"]:
+    if what_changed(env, metadata["digest"], None):
         raise UserError(f"the benchmark {metadata['benchmark']} has changed since the states in {folder} were saved")
     example = jax.eval_shape(lambda: env.simulator.reset(jax.random.key(0)[None], jnp.ones(1, bool)))
     states = jax.tree.unflatten(jax.tree.structure(example), load_arrays(folder / "states.npz"))

@@ -21,7 +21,7 @@ from farl_jax.skills.policy import FrozenBackbone
 from farl_jax.skills.pretraining import Pretrained, pretrain
 from farl_jax.skills.settings import Pretraining
 from farl_jax.tasks.interface import Interface
-from farl_jax.tasks.loading import digest_of
+from farl_jax.tasks.sources import digest_of
 
 BACKBONE_FILE = "backbone.npz"  # The name of the backbone's file in a run's folder.
 # The text of these files is part of the cache key, so a change to any of them invalidates the cache.

@@ -48,7 +48,7 @@ def refresh_registration(name: str) -> None:
 
 def note_environment(task: Task, name: str) -> None:
     """Record the identity of the environment `LIBRARY:ID`, from which `task` has just been adapted."""
-    if not is_gymnasium(name) or id(task.dynamics) in _PARTS:
+    if not is_gymnasium(name):
         return
     import gymnasium
 

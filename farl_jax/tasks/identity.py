@@ -8,6 +8,7 @@ import dataclasses
 import platform
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -97,7 +98,7 @@ def function_parts(task: LoadedTask, has_source: bool, more: Callable[[jax.Array
     Args:
         task: The task.
         has_source: Whether the functions' source is among the parts. If so, the digest is compared only on the same
-            kind of machine with the same JAX, since a trace and its constants may differ on another.
+            kind of machine with the same JAX and the same code in this package, since a trace may differ otherwise.
         more: A function of a random key whose results count too.
 
     Returns:
@@ -107,6 +108,8 @@ def function_parts(task: LoadedTask, has_source: bool, more: Callable[[jax.Array
 
     def results(key: jax.Array, physics: Any, before: Any, action: jax.Array, after: Any) -> Any:
         values = [definition.observe(after), definition.feedback(before, action, after), more(key)]
+        if callable(definition.score_after_end):
+            values.append(definition.score_after_end(before, action, after))
         if isinstance(dynamics, Functions):
             values += [dynamics.reset(key), dynamics.step(before, action, key)]
         elif isinstance(dynamics, Mujoco):
@@ -120,7 +123,8 @@ def function_parts(task: LoadedTask, has_source: bool, more: Callable[[jax.Array
     physics = jax.eval_shape(lambda: task.simulator.reset(key[None], active))
     state = jax.eval_shape(lambda physics: jax.tree.map(lambda x: x[0], physics.state), physics)
     digest = function_digest(results, key, physics, state, definition.actions.zero(), state)
-    machine = f"jax {jax.__version__} {jax.default_backend()} {platform.machine()} {jnp.result_type(float)}"
+    own_code = value_digest([path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))])
+    machine = f"jax {jax.__version__} {jax.default_backend()} {platform.machine()} {own_code}"
     return {"functions": {machine if has_source else "any machine": digest}}
 
 

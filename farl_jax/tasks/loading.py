@@ -17,21 +17,16 @@ import jax
 
 from farl_jax.bundled import builtin_benchmarks, builtin_tasks, bundled
 from farl_jax.errors import UserError, unknown
+from farl_jax.precision import in_32_bits
 from farl_jax.tasks import adapters
 from farl_jax.tasks.dynamics import Functions, JaxSimulator, Mujoco, Simulator
-from farl_jax.tasks.environment_identity import (
-    environment_modules,
-    is_gymnasium,
-    note_environment,
-    refresh_registration,
-)
+from farl_jax.tasks.environment_identity import environment_modules, is_gymnasium, refresh_registration
 from farl_jax.tasks.evaluator import Evaluator, with_evaluator
 from farl_jax.tasks.fingerprint import format1_digest
 from farl_jax.tasks.identity import Parts, definition_parts, function_parts, identified, joined, parts_digest
 from farl_jax.tasks.interface import Access
 from farl_jax.tasks.shapes import interface_of
 from farl_jax.tasks.sources import Source, is_library, source_of
-from farl_jax.tasks.sources import digest_of as digest_of  # `skills.storage` imports it from here.
 from farl_jax.tasks.task import LoadedTask, Task
 from farl_jax.tasks.user_modules import user_modules
 
@@ -44,6 +39,7 @@ _MAX_GOAL_CHARACTERS = 4000
 _LOADED: dict[Any, LoadedTask] = {}
 
 
+@in_32_bits
 def load_task(
     task: TaskLike,
     access: Access = "withheld",
@@ -192,7 +188,6 @@ def _definition(origin: Source | str | Task, access: Access, physics: str) -> tu
     with user_modules(None, environment_modules(origin)) as modules:
         refresh_registration(origin)
         task, physics = adapters.adapt(origin, physics)
-        note_environment(task, origin)
     return task, physics, modules
 
 

@@ -20,7 +20,7 @@ import pytest
 from farl_jax import UserError, load_task
 from farl_jax.api.resume import TASK_DIGEST, check_and_store_settings, with_stored_digest
 from farl_jax.runs.ledger import open_ledger
-from farl_jax.tasks import Task
+from farl_jax.tasks import Task, environment_task
 from farl_jax.tasks.digests import function_digest, model_digests
 from farl_jax.tasks.identity import what_changed
 from farl_jax.tasks.loading import as_user_errors
@@ -333,6 +333,19 @@ def test_a_gymnasium_id_goes_by_its_registration_and_by_code_in_a_script(tmp_pat
         ("gymnasium.register", "SPEED = 2\ngymnasium.register", "entry_point"),
     ]:
         assert change(first, registered(DRIFT.replace(old, new))) == f"the environment's registration ({named})"
+
+
+def test_a_task_that_wraps_a_gymnasium_id_goes_by_its_registration():
+    def wrapped(start):
+        exec(DRIFT.replace("from speeds import SPEED", "SPEED = 1"), {"__name__": "__main__"})
+        gymnasium.spec("Drift-v0").kwargs["start"] = start
+        task = load_task(environment_task("gymnasium:Drift-v0", goal="Drift."))
+        del gymnasium.registry["Drift-v0"]
+        return task
+
+    first = wrapped(1.0)
+    assert wrapped(1.0).digest == first.digest
+    assert change(first, wrapped(2.0)) == "the environment's registration (kwargs)"
 
 
 def test_a_gymnasium_environments_model_is_part_of_it(tmp_path):

@@ -7,6 +7,7 @@ import dataclasses
 import importlib
 
 from farl_jax.errors import UserError, unknown
+from farl_jax.tasks.environment_identity import note_environment
 from farl_jax.tasks.evaluator import Evaluator, with_evaluator
 from farl_jax.tasks.task import Task
 
@@ -18,7 +19,9 @@ def adapt(task: str, physics: str) -> tuple[Task, str]:
     library, _, name = task.partition(":")
     if library not in LIBRARIES:
         raise UserError(unknown("library", library, LIBRARIES))
-    return importlib.import_module(f"{__name__}.{library}").adapt(name, physics)
+    definition, engine = importlib.import_module(f"{__name__}.{library}").adapt(name, physics)
+    note_environment(definition, task)
+    return definition, engine
 
 
 def environment_task(env: str, *, goal: str | None = None, evaluator: Evaluator | None = None) -> Task:
