@@ -92,8 +92,8 @@ def experiment(raw_keys: Mapping[str, Any]) -> None:
         return
     outdated = _outdated(cells)
     for cell in chosen:
-        if error := outdated.get(cell.keys["out"]):
-            raise UserError(f"{_title(cell)}: {error}") from error
+        if refusal := outdated.get(cell.keys["out"]):
+            raise UserError(f"{_title(cell)}: {refusal}") from refusal
     current = [cell for cell in cells if cell.keys["out"] not in outdated]
     header = {
         "format": SUMMARY_FORMAT,

@@ -72,7 +72,7 @@ def _rounded(array: np.ndarray, bits: int = _MANTISSA_BITS) -> np.ndarray:
 
 def model_digests(model: Any) -> dict[str, str]:
     """Return a digest of each array, size and option of an `MjModel`, under a name such as `opt.gravity`."""
-    values = {}
+    values: dict[str, Any] = {}
     for name in dir(model):
         if name.startswith(("_", *_DERIVED_ATTRIBUTES)) or name.endswith(_PATH_ATTRIBUTES):
             continue

@@ -50,8 +50,9 @@ class IdentifiedTask(LoadedTask):
 
 def identified(task: LoadedTask, digest: str, parts: Parts, format1_digest: Callable[[], str]) -> IdentifiedTask:
     """Return a task with its digest and its parts."""
-    fields = {field.name: getattr(task, field.name) for field in dataclasses.fields(LoadedTask)}
-    return IdentifiedTask(**fields | {"digest": digest}, parts=parts, format1_digest=format1_digest)
+    fields: dict[str, Any] = {field.name: getattr(task, field.name) for field in dataclasses.fields(LoadedTask)}
+    fields["digest"] = digest
+    return IdentifiedTask(**fields, parts=parts, format1_digest=format1_digest)
 
 
 def parts_of(task: LoadedTask) -> Parts:

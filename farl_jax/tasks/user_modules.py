@@ -66,7 +66,7 @@ def user_modules(file: Path | None, names: Sequence[str] = ()) -> Iterator[dict[
         new = [name for name in list(sys.modules) if name not in present and _file_of(name)]
         used = imported_modules(file, [*names, *new, *present.intersection(_COMPUTED_NAMES.get(key, ()))])
         _COMPUTED_NAMES[key] = list(used.keys() - imported_modules(file, names).keys())
-        local_folders = {Path(folder).resolve() for folder in (own_folder, ".", *_ADDED_FOLDERS)}
+        local_folders = {Path(str(folder)).resolve() for folder in (own_folder, ".", *_ADDED_FOLDERS)}
         for name, path in used.items():
             digests[name] = _DIGESTS[path] = file_digest(path)
             if name not in present and _import_root(name, path) in local_folders:
