@@ -59,7 +59,7 @@ class CompiledWorkload(NamedTuple):
         work: The workload.
         training: Its training, which has not started when `compile_workload` returns.
         seconds: The time that initialising and compiling took.
-        chunks: The seconds that each chunk of steps took. The list grows as training proceeds.
+        chunks: The seconds that each timed run of steps took, about one each. The list grows as training proceeds.
     """
 
     work: Workload
@@ -70,11 +70,12 @@ class CompiledWorkload(NamedTuple):
 
 def build_workload(work: Workload) -> Population:
     """Trace a workload's reward programs, and build its population."""
+    # The probe runs on `host_task`, which is the same task on the engine that starts fastest.
     task, host_task = load_task(work.task, physics=work.physics), load_for_host(work.task, "withheld")
     rewards = [_reward_source(i, task.interface.size) for i in range(work.programs)] or [NATIVE_REWARD]
     lanes = [Lane(Design(RAW_OBSERVATION, rewards[i % len(rewards)], work.learner), i) for i in range(work.lanes)]
     with Checker.from_probe(task.interface, random_rollouts(host_task, 0, CHECK_EPISODES)) as checker:
-        load_program = functools.partial(checker.check, role="control")
+        load_program = functools.partial(checker.check, role="control")  # A control may read the native reward.
         return build_population(task, lanes, work.steps, load_program, settings=EngineSettings(fusion=work.fusion))
 
 

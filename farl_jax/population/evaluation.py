@@ -1,7 +1,8 @@
 """Scores trained policies with the task's fixed evaluator.
 
 Where possible, the episodes run in a batch of environments with the shape of a training population, so that the physics
-is not compiled again. A lane with more episodes than environments then takes several rows of that population.
+is not compiled again. A row is one index of the population's lane axis, with `envs` environments. A lane with more
+episodes than that takes several rows. `settings.capacity` gives the number of rows that has been compiled.
 """
 
 import dataclasses
@@ -75,7 +76,7 @@ def score_policies(
 ) -> list[tuple[Score, Rollouts] | None]:
     """Return each lane's score and recorded episodes, or None for a lane with an episode that turned non-finite.
 
-    The lanes must have the same number of environments, and their policies the same padded width.
+    The lanes must have the same number of environments, and their policies the same number of (padded) inputs.
     """
     envs = lanes[0].design.learner.envs
     capacity = settings.capacity.get(envs, 0)
@@ -89,12 +90,13 @@ def score_policies(
     episode_numbers = np.arange(math.ceil(evaluation.episodes / envs) * envs).reshape(-1, envs)
     rows, episodes = [(i, row) for i in range(len(lanes)) for row in episode_numbers], list[Rollouts]()
     for first in range(0, len(rows), capacity):
-        lane_indices, row_numbers = zip(*rows[first : first + capacity], strict=True)
+        lane_indices, episodes_by_row = zip(*rows[first : first + capacity], strict=True)
+        # Nothing is trained, so the training length of 1 is unused, there are no relays, and each stage runs alone.
         population = build_population(
             task, [lanes[i] for i in lane_indices], 1, load_program, {}, dataclasses.replace(settings, fusion="none")
         )
         episodes += _run_episodes(
-            population, [policies[i] for i in lane_indices], np.concatenate(row_numbers), evaluation
+            population, [policies[i] for i in lane_indices], np.concatenate(episodes_by_row), evaluation
         )
     per_lane = evaluation.episodes
     return [
@@ -141,7 +143,7 @@ def _score_episodes(task: LoadedTask, episodes: list[Rollouts], recorded: int) -
         return padded
 
     steps = jax.tree.map(stack, *(episode.steps for episode in episodes[:recorded])) if recorded else None
-    failures = gainful_failures(task.definition, totals)
+    failures = gainful_failures(task.definition, totals)  # The episodes whose outcome rose by failing early.
     score = Score(totals.outcome.tolist(), milestone_flags, int(totals.length.sum()), failures)
     return score, jax.tree.map(lambda x: x[:recorded], totals)._replace(steps=steps)
 
@@ -183,6 +185,7 @@ def _run_episodes(
     act_stage, follow = learning.act if evaluation.sampled else learning.act_greedily, bind(follow_episodes)
     acts = [bind(act_stage, interface, layout.block(group.lanes)) for group in layout.groups]
     env_state, limit = simulation.init_envs(keys, needed), recording_limit(layout.task)
+    # `changes` tracks how single steps change each outcome, which shows whether an early end was a gain.
     steps, changes = list[tuple[np.ndarray, Transition]](), OutcomeChanges.start(total_envs)
     running, outcome = np.zeros_like(used), np.zeros(total_envs)
     for t in itertools.count():
@@ -234,6 +237,6 @@ def follow_episodes(
     current_keys = key_data(step_keys(wrap_key_data(keys), env_state.t.max()))
     return (
         (running, failed),
-        StepInputs(running, current_keys[:, 1], jnp.zeros_like(env_state.t)),
+        StepInputs(running, current_keys[:, 1], jnp.zeros_like(env_state.t)),  # An episode limit of 0 means none.
         current_keys[:: actions.shape[1], 0],
     )

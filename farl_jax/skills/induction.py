@@ -1,7 +1,8 @@
-"""Writes a success predicate for an atomic task without an LLM, for `BuiltinBuilder`.
+"""Writes a success predicate for an atomic task (one subtask) without an LLM. SEES's built-in proposer uses it.
 
 The predicate is a conjunction of thresholds on observation fields. They are chosen only from the words of the
-instructions and from the pretraining's data.
+instructions and from the demonstrations that the backbone was cloned from. A frame is one time step of those, and it is
+`finished` if the task has been achieved by then.
 """
 
 import itertools

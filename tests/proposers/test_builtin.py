@@ -33,7 +33,7 @@ def test_the_driver_follows_the_evidence_not_the_task(ask):
 
 
 def test_stages_and_endings_are_found_from_whole_episode_labels(ask):
-    assert analyse(ask("doorkey").evidence).stages[-1][0].signal.code == "(step.obs.ahead == 8) & (step.action == 2)"
+    assert analyse(ask("doorkey").evidence).subgoals[-1][0].signal.code == "(step.obs.ahead == 8) & (step.action == 2)"
     assert analyse(ask("ant").evidence).endings[0].code == "step.next_obs.height > 1.0"
 
 
@@ -62,7 +62,7 @@ def test_evidence_holds_nothing_that_is_withheld():
 def test_each_signals_source_computes_its_values(ask, task):
     evidence = ask(task).evidence
     analysis, probe, interface = analyse(evidence), evidence.probe, evidence.description.interface
-    ranked = [*analysis.drivers, *analysis.postures, *(event for stage in analysis.stages for event in stage)]
+    ranked = [*analysis.drivers, *analysis.postures, *(event for events in analysis.subgoals for event in events)]
     found = [signal for signal, _ in ranked][::4] + signals.events(interface, probe)[::6]
     step = as_step(
         interface, Transition(probe.obs[:500], probe.action[:500], probe.next_obs[:500], None, None, None, {}), {}

@@ -40,8 +40,8 @@ class Analysis:
     Attributes:
         features: The continuous features that vary in the analysed episodes.
         drivers: Dense signals, ranked by the strength of their correlation with the episodes' progress.
-        stages: For each milestone, and then for success if the outcome is binary, the events that match it, best first.
-            Those that no event matches, or that repeat an earlier one, are left out.
+        subgoals: For each milestone, and then for success if the outcome is binary, the events that match it, best
+            first. Those that no event matches, or that repeat an earlier one, are left out.
         postures: Squared deviations of features from their values in the best episodes. The one with the most negative
             correlation with progress comes first.
         endings: Threshold events at which episodes end early.
@@ -58,7 +58,7 @@ class Analysis:
 
     features: list[Feature]
     drivers: list[Ranked]
-    stages: list[list[Ranked]]
+    subgoals: list[list[Ranked]]
     postures: list[Ranked]
     endings: list[Signal]
     effort: Signal | None
@@ -119,7 +119,7 @@ def analyse(evidence: Evidence) -> Analysis:
     return Analysis(
         features=features,
         drivers=drivers,
-        stages=[ranked for ranked in matches.values() if ranked],
+        subgoals=[ranked for ranked in matches.values() if ranked],
         postures=sorted(rank(deviations, target, episodes, per_step=True), key=lambda ranked: ranked.correlation),
         endings=early_endings(features, episodes, description.horizon),
         effort=signals.effort(episodes) if isinstance(description.interface.actions, Box) else None,

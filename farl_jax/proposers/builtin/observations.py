@@ -59,7 +59,7 @@ def subset(analysis: Analysis, interface: Interface, rng: np.random.Generator) -
 
     It keeps those that the best signals read or the hint names, and about 40% or 80% of the others.
     """
-    best = [*analysis.drivers[:1], *(stage[0] for stage in analysis.stages)]
+    best = [*analysis.drivers[:1], *(events[0] for events in analysis.subgoals)]
     best_code = " ".join(ranked.signal.code for ranked in best)
     share, free_size, lines = rng.choice([0.4, 0.8]), MAX_OBSERVATION, []
     for field in _visible(interface):

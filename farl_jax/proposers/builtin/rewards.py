@@ -3,6 +3,12 @@
 Weights are scaled so that the main incentive has a size of about 1. That incentive is either a dense signal, measured
 in its standard deviations under random actions, or the bonus for the last milestone. The argument `unit` is the size
 per step that dense terms should have; see `dense_unit`.
+
+A signal is an expression over a transition, with its code and its values in the recorded episodes. Its `spread` is its
+standard deviation under random actions, and `typical` its mean magnitude. A term without code is a constant per step.
+`Analysis` describes every statistic used here. The main ones are `graded` (the outcome is not just 0 or 1), `longevity`
+(the correlation of the outcome with the episode's length), `subgoals` (events that stand in for the milestones) and
+`chains` (the distances by which an object is reached and then carried to a goal).
 """
 
 import dataclasses
@@ -33,8 +39,8 @@ def draw(ranked: Sequence[Ranked], rng: Rng, temperature: float) -> Ranked:
 def fresh(analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
     """Draw the terms of a new reward, with the main incentive first."""
     if analysis.chains and not analysis.graded and rng.random() < 0.75:
-        return chain_terms(analysis, rng) + (stage_terms(analysis, rng) if rng.random() < 0.5 else [])
-    terms = stage_terms(analysis, rng)
+        return chain_terms(analysis, rng) + (subgoal_terms(analysis, rng) if rng.random() < 0.5 else [])
+    terms = subgoal_terms(analysis, rng)
     unit = dense_unit(analysis, horizon)
     if analysis.drivers and (not terms or rng.random() < 0.5) and not _survival_is_the_goal(analysis):
         terms += driver_terms(analysis, unit, rng)
@@ -53,7 +59,7 @@ def candidate_terms(terms: list[Term], analysis: Analysis, horizon: int, rng: Rn
     unit, names = dense_unit(analysis, horizon), {term.name for term in terms}
     drawn = [
         *hinted_terms(analysis, unit, rng),
-        *stage_terms(analysis, rng),
+        *subgoal_terms(analysis, rng),
         *duration_terms(analysis, unit, rng),
         *effort_terms(analysis, unit, rng),
         *posture_terms(analysis, unit, rng),
@@ -72,7 +78,10 @@ def mutated(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> li
 
 
 def prediction(terms: list[Term]) -> Prediction:
-    """Return a reward's prediction record, which is derived from the kinds of terms that it has."""
+    """Return what a reward is expected to teach and what would disprove that, which FARL stores with each proposal.
+
+    Its `temporal_role` is "maintenance" if it rewards staying in a state, and "acquisition" if only reaching one.
+    """
     forms = {
         "first-time bonuses": [term.name for term in terms if term.once],
         "dense gains": [term.name for term in terms if term.code and not term.once and term.weight > 0],
@@ -122,15 +131,15 @@ def dense_unit(analysis: Analysis, horizon: int) -> float:
 
     If the reward is built on first-time bonuses, it is small enough that an episode's sum does not swamp them.
     """
-    return 2 / horizon if analysis.stages and not analysis.graded else 1.0
+    return 2 / horizon if analysis.subgoals and not analysis.graded else 1.0
 
 
-def stage_terms(analysis: Analysis, rng: Rng) -> list[Term]:
-    """Draw a first-time bonus for each of the analysis's `stages`. The last stage comes first and has the largest."""
+def subgoal_terms(analysis: Analysis, rng: Rng) -> list[Term]:
+    """Draw a first-time bonus for each of the analysis's `subgoals`. The last one comes first and has the largest."""
     ratio, terms = rng.uniform(0.3, 0.8), []
-    for stages_before_last, events in enumerate(reversed(analysis.stages)):
+    for subgoals_after_it, events in enumerate(reversed(analysis.subgoals)):
         signal = draw(events, rng, temperature=0.03).signal
-        terms.append(Term(signal.name, ratio**stages_before_last, signal.code, once=True))
+        terms.append(Term(signal.name, ratio**subgoals_after_it, signal.code, once=True))
     return terms
 
 
@@ -175,7 +184,7 @@ def duration_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
     """
     if not analysis.ends_early:
         return []
-    if analysis.longevity < -0.4 or (analysis.stages and analysis.longevity < 0):
+    if analysis.longevity < -0.4 or (analysis.subgoals and analysis.longevity < 0):
         return [Term("time", -unit * log_uniform(rng, 0.1, 1.0))]
     if _survival_is_the_goal(analysis):
         terms = [Term("alive", unit)]
@@ -203,12 +212,12 @@ def posture_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
 
 
 def hinted_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
-    """Draw one term on a field that the user's hint names. Its form and its sign come from the evidence."""
+    """Draw one term on a field that the user's hint names. The recorded episodes decide its sign and its kind."""
 
     def hinted_only(ranked: list[Ranked]) -> list[Ranked]:
         return [entry for entry in ranked if reads(entry.signal.code, analysis.hinted)]
 
-    if events := hinted_only([event for stage in analysis.stages for event in stage]):
+    if events := hinted_only([event for events in analysis.subgoals for event in events]):
         signal = draw(events, rng, temperature=0.03).signal
         return [Term(signal.name, 0.5, signal.code, once=True)]
     narrowed = dataclasses.replace(
