@@ -4,6 +4,7 @@ On a terminal it shows a live panel. Elsewhere, such as in a log file, it prints
 """
 
 import time
+from collections.abc import Sequence
 from typing import Any, Self
 
 from rich.console import Group
@@ -16,6 +17,7 @@ from rich.text import Text
 from farl_jax.console.printing import console, plain
 from farl_jax.console.time_left import TimeLeft
 from farl_jax.errors import printable
+from farl_jax.learners import Learner
 from farl_jax.methods.callbacks import Callback, Level
 from farl_jax.methods.plan import RunProgress
 from farl_jax.report.formatting import format_duration, format_number
@@ -64,8 +66,8 @@ class Display(Callback):
         self._wave, self._progress, self._steps_before = wave + 1, progress, self._steps
         self._time_left.on_wave_start(wave, progress)
 
-    def on_training_start(self, steps: int, resumed_steps: int) -> None:
-        self._time_left.on_training_start(steps, resumed_steps)
+    def on_training_start(self, steps: int, learners: Sequence[Learner], starts: Sequence[int]) -> None:
+        self._time_left.on_training_start(steps, learners, starts)
 
     def on_status(self, text: str) -> None:
         self._activity = text

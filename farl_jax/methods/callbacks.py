@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from farl_jax.errors import UserError
+from farl_jax.learners import Learner
 from farl_jax.methods.plan import RunProgress
 from farl_jax.runs.entries import Entry, Refusal
 from farl_jax.runs.hypotheses import Hypothesis
@@ -34,12 +35,13 @@ class Callback:
             progress: The run's total number of waves, and the training steps that are still to come.
         """
 
-    def on_training_start(self, steps: int, resumed_steps: int) -> None:
+    def on_training_start(self, steps: int, learners: Sequence[Learner], starts: Sequence[int]) -> None:
         """Called when a wave's designs have been chosen, before they train.
 
         Args:
-            steps: The training length of all the wave's lanes together, in environment steps.
-            resumed_steps: The part of those steps that was trained before, by lanes that resume from a snapshot.
+            steps: The environment steps to which each lane trains.
+            learners: The learner of each lane.
+            starts: For each lane, the step from which it resumes, or 0 if it is new.
         """
 
     def on_steps(self, steps: int, seconds: float) -> None:

@@ -164,7 +164,7 @@ class HostLoop:
         )
         if work.saved:
             self.callback.on_status(f"{len(work.saved)} of {len(lanes)} lanes resume from where they were saved")
-        self.callback.on_training_start(plan.steps * len(lanes), work.resumed_steps)
+        self.callback.on_training_start(plan.steps, [lane.design.learner for lane in work.lanes], work.starts)
         lane_entries: dict[tuple[str, int], LaneEntry] = {}
         episodes: dict[int, Episodes] = {}
         groups = train_shared(self.task, work, self._load_program, self.progress, self.callback.on_status, save)

@@ -62,10 +62,10 @@ class Wave:
     settings: EngineSettings = field(default_factory=EngineSettings)
 
     @property
-    def resumed_steps(self) -> int:
-        """The environment steps that the lanes' snapshots have already taken, all together."""
+    def starts(self) -> list[int]:
+        """For each lane, the environment steps that its snapshot has already taken, or 0 if it has none."""
         snapshots, learners = {**self.earlier, **self.saved}, [lane.design.learner for lane in self.lanes]
-        return sum(snapshot.done * learners[i].rollout * learners[i].envs for i, snapshot in snapshots.items())
+        return [snapshots[i].done * x.rollout * x.envs if i in snapshots else 0 for i, x in enumerate(learners)]
 
 
 class GroupResults(NamedTuple):
