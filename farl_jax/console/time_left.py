@@ -17,7 +17,7 @@ class TimeLeft(Callback):
     """Estimates the time left as the training steps left divided by their speed, plus an overhead for each later wave.
 
     The two are kept apart because early waves are short, and so consist mostly of overhead: proposing, compiling and
-    scoring. A lane that resumes from a snapshot waits in its batch until the others have caught up, which takes about
+    scoring. A lane that resumes from a snapshot waits in its batch until the others have caught up, which can take
     as long as training it, so those steps count too. `now` returns the time in seconds.
     """
 
@@ -47,10 +47,12 @@ class TimeLeft(Callback):
     def on_steps(self, steps: int, seconds: float) -> None:
         if not self._trained:
             self._preparing.append(self._now() - self._began - seconds)
-        before, kept = self.steps, np.exp(-seconds / _MEMORY_SECONDS)
+        lanes_are_waiting = self._trained < np.sum(self._starts.max(initial=0) - self._starts)
         self._trained, self._trained_at = self._trained + steps, self._now()
-        self._recent_steps = kept * self._recent_steps + max(steps, before - self.steps)
-        self._recent_seconds = kept * self._recent_seconds + seconds
+        if not lanes_are_waiting:  # The speed of a batch that is partly idle says little about that of a full one.
+            kept = np.exp(-seconds / _MEMORY_SECONDS)
+            self._recent_steps = kept * self._recent_steps + steps
+            self._recent_seconds = kept * self._recent_seconds + seconds
 
     def on_wave_end(self, *_: object) -> None:
         self._scoring = self._now() - self._trained_at if self._trained else self._scoring
@@ -68,9 +70,10 @@ class TimeLeft(Callback):
 
     @property
     def seconds(self) -> float | None:
-        """The estimated seconds left, or None before any step has been taken."""
+        """The estimated seconds left, or None until a speed has been measured."""
         if not self._recent_steps:
             return None
-        overhead = self._scoring + self._later_waves * (statistics.fmean(self._preparing) + self._scoring)
+        # This wave has yet to be scored, and so has the champion at the end.
+        overhead = 2 * self._scoring + self._later_waves * (statistics.fmean(self._preparing) + self._scoring)
         steps = self.steps + self._later_steps * (self._later_cost - 1)
         return steps * self._recent_seconds / self._recent_steps + overhead

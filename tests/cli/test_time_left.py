@@ -34,7 +34,8 @@ def test_a_first_wave_that_is_all_compiling_does_not_set_the_pace():
 
 
 def test_the_steps_that_resumed_lanes_wait_for_count_as_time():
-    for _, estimate, true in estimates([(1000, [SAC()] * 4, [500, 500, 500, 0])], [100], [3]):
+    waves = [(500, [SAC()] * 4, [0] * 4), (1000, [SAC()] * 4, [500, 500, 500, 0])]
+    for _, estimate, true in estimates(waves, [100, 100], [3, 3]):
         assert estimate == pytest.approx(true, abs=1e-6)
 
 
