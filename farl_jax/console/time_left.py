@@ -34,6 +34,8 @@ class TimeLeft(Callback):
         self._starts, self._trained = np.zeros(0), 0
 
     def on_training_start(self, steps: int, learners: Sequence[Learner], starts: Sequence[int]) -> None:
+        if not learners:  # Every proposal for this wave was refused.
+            return
         self._length, self._starts = steps, np.array(starts)
         self._later_steps = max(0, self._later_steps - steps * len(starts)) if self._later_waves else 0
         if self._recent_seconds:  # Start from the speed that was expected, with the weight of one second.

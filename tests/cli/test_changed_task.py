@@ -1,12 +1,14 @@
 """No command reuses results that belong to another version of the task."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
 import jax
 import probes
 import pytest
+from damaging import FORMAT1
 
 from farl_jax import UserError, load_task
 from farl_jax.api.resume import TASK_DIGEST, check_and_store_settings
@@ -51,7 +53,7 @@ def test_an_experiments_table_leaves_out_another_rows_outdated_run(monkeypatch):
     def train(keys):
         with open_ledger(keys["out"]) as ledger:
             check_and_store_settings(ledger, {TASK_DIGEST: (task := load_task(keys["task"])).digest}, task)
-        (keys["out"] / "result.json").write_text('{"outcome": null}')
+        shutil.copy(FORMAT1 / "search/result.json", keys["out"])
 
     monkeypatch.setattr(experiment, "train_from_keys", train)
     monkeypatch.setattr(experiment, "summary", dict)

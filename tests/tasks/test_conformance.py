@@ -47,7 +47,7 @@ def test_conformance(name, physics):
     task = dataclasses.replace(task, definition=stated)
     probe = random_rollouts(task, 0, 4)
     steps, going_on = probe.steps, probe.valid[:, 1:]
-    assert not [warning for warning in audit(task, probe) if "nothing to go by" not in warning]
+    assert not [warning for warning in audit(task, probe) if "no signal at first" not in warning]
     assert steps.obs.dtype == steps.native_reward.dtype == np.float32 and steps.obs.shape[-1] == task.interface.size
     np.testing.assert_array_equal(steps.obs[:, 1:][going_on], steps.next_obs[:, :-1][going_on])
     assert not steps.terminated[:, :-1][going_on].any()

@@ -50,7 +50,7 @@ def test_any_exception_in_mjx_is_blamed_on_mjx(function, monkeypatch):
 
 
 def test_an_exception_in_the_tasks_own_code_is_not_blamed_on_mjx():
-    with pytest.raises(UserError, match=r"^the task raised ZeroDivisionError"):
+    with pytest.raises(UserError, match=r"test_engine_failures.py, line \d+, raised ZeroDivisionError"):
         sled("mjx", score=lambda step: 1 / 0)
 
 
