@@ -10,13 +10,11 @@ import os
 import pickle
 import signal
 import sys
-import sysconfig
 import threading
 import time
 import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -25,9 +23,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from farl_jax.errors import UserError
 from farl_jax.flattening import Part, as_number, flatten
+from farl_jax.library_files import is_library
 
 CLOSING_SECONDS = 2.0  # How long a worker process may take to close its environments, before it is ended anyway.
-_LIBRARY_FOLDERS = (Path(__file__).parent, sysconfig.get_path("stdlib"))
 
 
 class Blueprint(NamedTuple):
@@ -114,11 +112,8 @@ def users_line(error: BaseException) -> traceback.FrameSummary | None:
 
 
 def is_in_library(filename: str) -> bool:
-    """Tell whether a file belongs to Python, to this package or to an installed one."""
-    path = Path(filename)
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts) or path.suffix in (".pyx", ".pxd")
-    in_library_folder = any(path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
-    return is_installed or filename.startswith("<frozen") or in_library_folder
+    """Tell whether a traceback's file is a library's. Frozen and Cython modules have no real path, and count too."""
+    return is_library(filename) or filename.startswith("<frozen") or filename.endswith((".pyx", ".pxd"))
 
 
 class EnvironmentGroup(gymnasium.Env):

@@ -4,7 +4,6 @@ A task's full identity is in `identity.py`.
 """
 
 import dataclasses
-import hashlib
 import re
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +28,7 @@ def fingerprint(function: Callable[..., Any], *example: Any) -> str:
     """Return a digest of a function's StableHLO, which includes the constants that the function closes over."""
     text = jax.jit(function).lower(*example).as_text()
     # A host callback is named by its address, which differs from process to process.
-    return hashlib.sha256(re.sub(r'backend_config = "\d+"|dense<\d{12,}>', "", text).encode()).hexdigest()[:12]
+    return digest_of(re.sub(r'backend_config = "\d+"|dense<\d{12,}>', "", text).encode())
 
 
 def format1_digest(

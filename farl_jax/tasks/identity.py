@@ -5,6 +5,7 @@ The list is the task's `Parts`: for each kind of part, such as `model` or `modul
 
 import copy
 import dataclasses
+import functools
 import platform
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -124,9 +125,14 @@ def function_parts(task: LoadedTask, has_source: bool, more: Callable[[jax.Array
     physics = jax.eval_shape(lambda: task.simulator.reset(key[None], active))
     state = jax.eval_shape(lambda physics: jax.tree.map(lambda x: x[0], physics.state), physics)
     digest = function_digest(results, key, physics, state, definition.actions.zero(), state)
-    own_code = value_digest([path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))])
-    machine = f"jax {jax.__version__} {jax.default_backend()} {platform.machine()} {own_code}"
+    machine = f"jax {jax.__version__} {jax.default_backend()} {platform.machine()} {_own_code_digest()}"
     return {"functions": {machine if has_source else "any machine": digest}}
+
+
+@functools.cache
+def _own_code_digest() -> str:
+    """Return a digest of this package's source, which is part of what a task's functions trace to."""
+    return value_digest([path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))])
 
 
 def what_changed(task: LoadedTask, digest: str, parts: Mapping[str, Mapping[str, str]] | None) -> str | None:

@@ -17,6 +17,7 @@ import jax
 
 from farl_jax.bundled import builtin_benchmarks, builtin_tasks, bundled
 from farl_jax.errors import UserError, unknown
+from farl_jax.library_files import is_library
 from farl_jax.precision import in_32_bits
 from farl_jax.tasks import adapters
 from farl_jax.tasks.dynamics import Functions, JaxSimulator, Mujoco, Simulator
@@ -26,7 +27,7 @@ from farl_jax.tasks.fingerprint import format1_digest
 from farl_jax.tasks.identity import Parts, definition_parts, function_parts, identified, joined, parts_digest
 from farl_jax.tasks.interface import Access
 from farl_jax.tasks.shapes import interface_of
-from farl_jax.tasks.sources import Source, is_library, source_of
+from farl_jax.tasks.sources import Source, source_of
 from farl_jax.tasks.task import LoadedTask, Task
 from farl_jax.tasks.user_modules import user_modules
 

@@ -1,26 +1,20 @@
 """Reads the user's Python files, tells them from installed libraries, and finds the modules that they import."""
 
 import ast
-import functools
 import hashlib
 import importlib.machinery
 import importlib.util
 import re
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from farl_jax.errors import UserError
+from farl_jax.library_files import is_library
 
 # Text that names a module for Gymnasium to import: `gymnasium:module:Id`, `module:Id` or `module:Class`.
 _MODULE_REFERENCE = re.compile(r"(?:gymnasium:)?(\w+(?:\.\w+)*):[\w./-]+")
-_NOT_THE_USERS = tuple(
-    Path(folder).resolve()
-    for folder in (sysconfig.get_path("stdlib"), site.getusersitepackages(), Path(__file__).parents[1])
-)
 
 
 class Source(NamedTuple):
@@ -53,18 +47,6 @@ def file_digest(path: Path) -> str:
         return digest_of(path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
     except OSError:
         return "unreadable"
-
-
-@functools.cache
-def is_library(path: str) -> bool:
-    """Tell whether a file or folder belongs to Python, to farl_jax or to a package that was installed as a copy.
-
-    A package that was installed with `pip install -e` counts as the user's own.
-    """
-    resolved = Path(path).resolve()
-    return bool({"site-packages", "dist-packages"} & set(resolved.parts)) or any(
-        map(resolved.is_relative_to, _NOT_THE_USERS)
-    )
 
 
 def user_file(spec: Any) -> Path | None:

@@ -19,7 +19,8 @@ from types import ModuleType
 
 import mujoco
 
-from farl_jax.tasks.sources import file_digest, imported_modules, is_library, user_file
+from farl_jax.library_files import is_library
+from farl_jax.tasks.sources import file_digest, imported_modules, user_file
 
 _ADDED_FOLDERS: list[str] = []  # These entries of `sys.path` were added by loads.
 _LOCAL_FILES: set[Path] = set()  # These modules were imported by loads, from those folders or the working folder.
