@@ -142,10 +142,9 @@ class Display(Callback):
         return f"wave {self._wave}/{self._progress.waves}: " if self._wave else ""
 
     def _speed(self) -> str:
-        """Return the training speed and the estimated time left, as text."""
-        if (seconds := self._time_left.seconds) is None:
-            return ""
-        return f"{self._rate:,.0f} steps/s | about {format_duration(seconds)} left"
+        """Return the training speed as text, with the time left once there is an estimate of it."""
+        speed, seconds = f"{self._rate:,.0f} steps/s", self._time_left.seconds
+        return speed if seconds is None else f"{speed} | about {format_duration(seconds)} left"
 
     def _panel(self) -> Group:
         """Return the live panel: the current activity, a progress bar and a table of the top designs."""
