@@ -103,6 +103,11 @@ class Design:
         relay_sources = (self.relay.observation, self.relay.readiness) if self.relay else ()
         return {self.observation, self.reward, *relay_sources}
 
+    @property
+    def trains_on_whole_episodes(self) -> bool:
+        """Whether training episodes compare with evaluation's, because no limit shortens them and no relay assists."""
+        return not (self.learner.episode_limit or self.relay)
+
     def multipliers(self, terms: Iterable[str]) -> list[float]:
         """Return each term's multiplier in the reward: its weight, or 0 if the term is only logged."""
         return [self.weights.get(name, 1.0) * is_summed(name) for name in terms]

@@ -76,6 +76,7 @@ class LaneResult:
         score: The deterministic policy's score, or None if the lane has a fault.
         drift: The distance that training moved the actor's weights, divided by their initial norm.
         reused_steps: The number of steps that were taken in an earlier wave, from which the lane resumed.
+        extent: How far its best training episodes ranged, on a logarithmic scale, or None if it kept none.
     """
 
     status: str
@@ -84,6 +85,7 @@ class LaneResult:
     score: Score | None
     drift: float | None = None
     reused_steps: int = 0
+    extent: float | None = None
 
     @property
     def training_outcome(self) -> float:

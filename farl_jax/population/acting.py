@@ -37,6 +37,7 @@ class RolloutState(NamedTuple):
         visits: The novelty bonus's visit counts, of shape [lanes, CELLS], or None if no lane has the bonus.
         control: The relay's `Control`, or None if no lane has a relay.
         readiness_memory: The readiness program's episode memory, or None if no lane has a relay.
+        best: The lanes' `BestEpisodes`, or None if they keep none.
     """
 
     env_state: EnvState
@@ -48,6 +49,7 @@ class RolloutState(NamedTuple):
     visits: Any
     control: Any
     readiness_memory: Any
+    best: Any = None
 
 
 class StepKeys(NamedTuple):

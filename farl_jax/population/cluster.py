@@ -156,8 +156,12 @@ def _subwave(wave: Wave, share: list[int]) -> Wave:
 
 def _renumbered(trained: GroupResults, share: list[int]) -> GroupResults:
     """Map the lane indices in the results of a `_subwave` back to indices in the whole wave."""
-    rollouts, snapshots = by_index(trained.rollouts, share), by_index(trained.snapshots, share)
-    return trained._replace(members=[share[row] for row in trained.members], rollouts=rollouts, snapshots=snapshots)
+    return trained._replace(
+        members=[share[row] for row in trained.members],
+        rollouts=by_index(trained.rollouts, share),
+        snapshots=by_index(trained.snapshots, share),
+        best=by_index(trained.best, share),
+    )
 
 
 def _program_sources(wave: Wave) -> set[str]:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import psutil
 
 from farl_jax.learners import Learner
+from farl_jax.population.best_episodes import pool_bytes
 from farl_jax.population.layout import Layout, replay_rows
 from farl_jax.population.mesh import usable_devices
 from farl_jax.tasks.task import LoadedTask
@@ -29,6 +30,7 @@ def population_bytes(layout: Layout, learners: Sequence[Learner]) -> int:
     """
     task, width = layout.task, layout.width
     total = layout.lanes * acting_bytes(task, layout.envs, layout.rollout, width)
+    total += layout.lanes * pool_bytes(task, layout.envs) if layout.keeps_best else 0
     for group, learner in zip(layout.groups, learners, strict=True):
         total += group.lanes * _learner_bytes(task, learner, group.width)
         total += group.replay_lanes * group.replay_rows * layout.envs * _transition_bytes(task, width)

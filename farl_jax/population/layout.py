@@ -41,12 +41,14 @@ class EngineSettings:
         capacity: Maps a number of environments per lane to the number of lanes to which such a population is padded.
         rollout: The longest rollout of any learner in the search.
         fusion: How much of the step is compiled as one program. If None, it follows from the size of each wave.
+        keeps_best: Whether each lane keeps its best training episodes.
     """
 
     batching: Batching = field(default_factory=default_batching)
     capacity: Mapping[int, int] = field(default_factory=dict)
     rollout: int = 1
     fusion: Fusion | None = None
+    keeps_best: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class Layout:
         rewards: The lanes' reward programs.
         source_observers: The observation programs of the relays' source policies.
         readiness: The relays' readiness programs.
+        keeps_best: Whether each lane keeps its best training episodes.
     """
 
     task: LoadedTask
@@ -103,6 +106,7 @@ class Layout:
     rewards: ProgramSet
     source_observers: ProgramSet
     readiness: ProgramSet
+    keeps_best: bool = False
 
     @property
     def rows(self) -> int:
@@ -171,7 +175,12 @@ def padded_width(task: LoadedTask, widest: int = 0) -> int:
     It has room to spare, so that a program that appends a few values to the raw observation needs no wider networks.
     """
     raw = task.interface.visible
-    return 16 * math.ceil(max(raw + max(_SPARE_FEATURES, _SPARE_SHARE * raw), widest) / 16)
+    return max(raw + spare_features(raw), 16 * math.ceil(widest / 16))
+
+
+def spare_features(raw: int) -> int:
+    """Return how many features can be appended to a raw observation of this size without widening the networks."""
+    return 16 * math.ceil((raw + max(_SPARE_FEATURES, _SPARE_SHARE * raw)) / 16) - raw
 
 
 def layout_of(
@@ -230,4 +239,5 @@ def layout_of(
         rewards=program_set([design.reward for design in designs]),
         source_observers=program_set([design.relay.observation if design.relay else None for design in designs]),
         readiness=program_set([design.relay.readiness if design.relay else None for design in designs]),
+        keeps_best=settings.keeps_best,
     )

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from farl_jax.learners.experience import Experience, zero_experience
 from farl_jax.population import acting, learning, relay_stages
 from farl_jax.population.acting import RolloutState, env_keys, iteration_key
+from farl_jax.population.best_episodes import empty_pools, keep_best
 from farl_jax.population.lane_data import LaneData, Schedule
 from farl_jax.population.layout import Layout
 from farl_jax.population.learning import GroupState, UpdateStatus
@@ -24,6 +25,9 @@ from farl_jax.population.simulation import Simulation, envs_to_initialise
 from farl_jax.population.stages import Binder, inline, stage
 from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, RUN_ONCE_LEVEL
 from farl_jax.tasks.task import LoadedTask
+
+# The fields of `RolloutState` that `acting.record` does not get, so that their shapes do not compile it again.
+_NOT_RECORDED = ("env_state", "features", "memory", "control", "readiness_memory", "best")
 
 
 class TrainState(NamedTuple):
@@ -59,7 +63,7 @@ class Step:
         self._act_as_source = bind(relay_stages.act_as_source, interface, layout.source_observers)
         self._hand_over = bind(relay_stages.hand_over, layout.task.definition.horizon, layout.readiness)
         self._run_programs = bind(acting.run_programs, interface, width, terms, layout.observers, layout.rewards)
-        self._record = bind(acting.record)
+        self._record, self._keep_best = bind(acting.record), bind(keep_best)
         self._sample_replay = bind(learning.sample_replay)
         self._learn = bind(learning.learn, interface, layout.batching)
 
@@ -71,7 +75,8 @@ class Step:
         features = bind(acting.observe, interface, layout.width, layout.observers)(
             data.programs.observer, env_state.obs
         )
-        state = bind(zero_train_state, layout.task, layout.rollout, layout.envs, layout.width)(data._replace(groups=()))
+        sizes = layout.rollout, layout.envs, layout.width
+        state = bind(zero_train_state, layout.task, *sizes, layout.keeps_best)(data._replace(groups=()))
         groups = []
         for shape, group in zip(layout.groups, data.groups, strict=True):
             learners = bind(learning.init_learners, interface, shape.width)(group, data.schedule.seed)
@@ -96,6 +101,7 @@ class Step:
                 data.relay, rollout_state.control, rollout_state.env_state.obs, keys.policy, actions
             )
         env_state, step_result = self._simulation.simulate(rollout_state.env_state, step_inputs, actions)
+        best = rollout_state.best and self._keep_best(rollout_state.best, step_result, step_inputs.active)
         relay_state, assistance = (rollout_state.control, rollout_state.readiness_memory), None
         if data.relay:
             relay_state, ended, assistance = self._hand_over(
@@ -107,7 +113,7 @@ class Step:
             data.programs, rollout_state.memory, step_result, step_inputs.active, env_state.obs
         )
         recorded_state, recent = self._record(
-            rollout_state._replace(env_state=None, features=None, memory=None, control=None, readiness_memory=None),  # type: ignore[arg-type]
+            rollout_state._replace(**dict.fromkeys(_NOT_RECORDED)),  # type: ignore[arg-type]
             state.recent,
             step_number,
             schedule.running,
@@ -125,6 +131,7 @@ class Step:
             memory=memory,
             control=relay_state[0],
             readiness_memory=relay_state[1],
+            best=best,
         )
         return TrainState(rollout_state, state.groups, recent, step_number, keys.learner)
 
@@ -183,7 +190,9 @@ def first_episodes(task: LoadedTask, envs: int, schedule: Schedule, relay: Any) 
 
 
 @stage(level=RUN_ONCE_LEVEL)
-def zero_train_state(task: LoadedTask, rollout: int, envs: int, width: int, data: LaneData) -> TrainState:
+def zero_train_state(
+    task: LoadedTask, rollout: int, envs: int, width: int, keeps_best: bool, data: LaneData
+) -> TrainState:
     """Return the parts of the first training state that need no random numbers. `Step.start` fills in the others."""
     lanes = len(data.weights)
     missing: Any = None
@@ -197,6 +206,7 @@ def zero_train_state(task: LoadedTask, rollout: int, envs: int, width: int, data
         visits=data.novelty and jnp.zeros((lanes, CELLS), jnp.int32),
         control=None,
         readiness_memory=data.relay and jnp.repeat(data.relay.memory[:, None], envs, axis=1),
+        best=empty_pools(task, lanes, envs) if keeps_best else None,
     )
     recent, keys = zero_experience(task.interface.actions, width, (lanes, rollout, envs)), jax.random.key(0)
     return TrainState(

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from farl_jax.designs.results import Checkpoint
+from farl_jax.population.best_episodes import kept_rollouts
 from farl_jax.population.lane_data import LaneData, Population
 from farl_jax.population.layout import iteration_count
 from farl_jax.population.mesh import to_devices, to_host
@@ -22,6 +23,7 @@ from farl_jax.population.snapshot import Snapshot, read_lanes, resize_padding, w
 from farl_jax.population.stages import jit_separately
 from farl_jax.population.step import Step, collect_steps, train_chunk
 from farl_jax.tasks.host_errors import raise_host_errors
+from farl_jax.tasks.rollouts import Rollouts
 
 CHECKPOINTS = 10  # The number of points on a learning curve.
 _CHUNK_SECONDS = 1.0  # How often the host gets to report progress and to notice Ctrl-C.
@@ -102,6 +104,14 @@ class Training:
         ]
         positions = [(g, self._members[g][row]) for row, g in sorted(self._group_of.items())]
         return [jax.tree.map(lambda x, group_row=group_row: x[group_row], groups[g]) for g, group_row in positions]
+
+    @property
+    def best_episodes(self) -> dict[int, Rollouts]:
+        """The best training episodes of each lane that has kept some, by row."""
+        if not self.state.rollout.best:
+            return {}
+        pools = self._fetch(self.state.rollout.best)
+        return {row: kept for row in self._group_of if (kept := kept_rollouts(pools, row))}
 
     def finish(self, later_steps: Sequence[int] = ()) -> None:
         """Train every lane to its end. `later_steps` is as in `checkpoints`."""

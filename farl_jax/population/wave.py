@@ -16,6 +16,7 @@ import numpy as np
 
 from farl_jax.designs.design import RAW_OBSERVATION, Lane
 from farl_jax.designs.results import LaneResult, Score
+from farl_jax.population.best_episodes import extent
 from farl_jax.population.evaluation import EvaluationSpec, score_policies
 from farl_jax.population.lane_data import Sources, build_population
 from farl_jax.population.layout import EngineSettings, ProgramLoader, group_indices
@@ -77,6 +78,8 @@ class GroupResults(NamedTuple):
         policy: The members' policies, stacked along a first axis.
         rollouts: The recorded episodes of each lane that has a score, by its index in the wave.
         snapshots: The final states that are kept for a later wave to resume, by the same index.
+        best: The best training episodes of each lane that kept some, by the same index. Lanes whose episodes are
+            shortened or assisted have none, since their outcomes do not compare with the others'.
     """
 
     members: list[int]
@@ -84,6 +87,7 @@ class GroupResults(NamedTuple):
     policy: Policy
     rollouts: dict[int, Rollouts]
     snapshots: dict[int, Snapshot]
+    best: dict[int, Rollouts]
 
 
 def train_wave(
@@ -141,6 +145,11 @@ def _train_population(
         evaluated = score_policies(task, *lanes_and_policies, load_program, wave.evaluation, settings)
         scored = {row: pair for row, pair in zip(healthy_rows, evaluated, strict=True) if pair}
     progress(0, time.perf_counter() - began)
+    best = {
+        row: kept
+        for row, kept in training.best_episodes.items()
+        if row in scored and lanes[row].design.trains_on_whole_episodes
+    }
 
     resumable_scores = {
         row: pair[0] for row, pair in scored.items() if members[row] in wave.resumable and task.physics != "host"
@@ -157,9 +166,8 @@ def _train_population(
         status = Fault(faults[row]) or (Fault.OK if score else Fault.NONFINITE_EVALUATION)
         drift = np.linalg.norm(_flat_weights(policies[row]) - first_weights[row]) / np.linalg.norm(first_weights[row])
         reused_steps = sum(int(metrics.steps) for metrics in earlier[row].metric_history) if row in earlier else 0
-        return LaneResult(
-            status.name.lower(), curve[-1].steps if curve else 0, curve, score, float(drift), reused_steps
-        )
+        steps, reach = curve[-1].steps if curve else 0, extent(best[row]) if row in best else None
+        return LaneResult(status.name.lower(), steps, curve, score, float(drift), reused_steps, reach)
 
     return [
         GroupResults(
@@ -168,6 +176,7 @@ def _train_population(
             jax.tree.map(lambda *x: np.stack(x), *(policies[row] for row in rows)),
             {members[row]: scored[row][1] for row in rows if row in scored},
             {members[row]: snapshots[row] for row in rows if row in rows_to_keep},
+            {members[row]: best[row] for row in rows if row in best},
         )
         for rows in group_indices(lanes)
     ]

@@ -17,6 +17,7 @@ from farl_jax.programs.contract import ProgramError, is_summed
 from farl_jax.programs.program import Program
 from farl_jax.proposers.coordinates import contrasts, responsive
 from farl_jax.proposers.request import Evidence, Proposal, Request
+from farl_jax.records import validated
 from farl_jax.runs.episodes import Episodes
 
 # The maximum number of observation coordinates over which the profile `targeted_novelty` measures novelty.
@@ -38,6 +39,8 @@ def checked_design(proposal: Proposal, request: Request, checker: Checker) -> De
     if request.fixed_learner:
         return Design(observation, proposal.reward, request.learners[0], proposal.weights)
     exploration = exploration_for(proposal.exploration, request.evidence, reward_size(reward, proposal.weights))
+    if exploration.novelty and proposal.novelty:
+        exploration = Exploration(exploration.profile, _checked_novelty(proposal.novelty, request.evidence))
     return Design(observation, proposal.reward, _learner(proposal, request.learners), proposal.weights, exploration)
 
 
@@ -100,6 +103,13 @@ def exploration_for(profile: Any, evidence: Evidence, weight: float) -> Explorat
         float(f"{scale:.2g}") or 1.0 for scale in probe.next_obs[:, coordinates].std(axis=0, dtype=float).round(6)
     )
     return Exploration(profile, Novelty(weight, tuple(coordinates), tuple(scales)))
+
+
+def _checked_novelty(novelty: Novelty, evidence: Evidence) -> Novelty:
+    novelty, size = validated(Novelty, vars(novelty), "novelty."), evidence.description.interface.size
+    if max(novelty.coordinates) >= size:
+        raise UserError(f"novelty.coordinates has {max(novelty.coordinates)}, but the observation has {size} values")
+    return novelty
 
 
 def _learner(proposal: Proposal, learners: tuple[Learner, ...]) -> Learner:

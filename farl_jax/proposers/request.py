@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from farl_jax.designs.design import RAW_OBSERVATION, Design
+from farl_jax.designs.design import RAW_OBSERVATION, Design, Novelty
 from farl_jax.learners import Learner, network_size_of
 from farl_jax.learners.settings import tunable_settings
 from farl_jax.runs.entries import Entry, Prediction, Refusal
@@ -107,6 +107,8 @@ class Proposal:
         prediction: What the proposer expects of the reward (FARL, Table A5), if it says so.
         domain: The lower and upper bounds within which real-valued hyperparameters may be tuned, by name.
         rating: The proposer's opinion of the design, from -1 to 1. A `rated` request asks for it.
+        novelty: The weight, coordinates and scales of the bonus, for a profile that has one. By default they follow
+            from the reward's size and the probe.
     """
 
     reward: str
@@ -120,6 +122,7 @@ class Proposal:
     prediction: Prediction | None = None
     domain: dict[str, tuple[float, float]] = field(default_factory=dict)
     rating: float = 0.0
+    novelty: Novelty | None = None
 
     @classmethod
     def of(cls, design: Design, templates: tuple[Learner, ...]) -> "Proposal":

@@ -51,6 +51,24 @@ class Episodes:
         arrays = (self.obs[step_mask], self.action[step_mask], self.next_obs[step_mask])
         return Episodes(*arrays, self.length[mask], self.outcome[mask], self.milestones[mask])
 
+    def take(self, indices: np.ndarray) -> "Episodes":
+        """Return the episodes with these indices, in that order."""
+        lengths = self.length[indices]
+        steps = np.arange(lengths.sum()) + np.repeat(self.starts[indices] - (np.cumsum(lengths) - lengths), lengths)
+        arrays = (self.obs[steps], self.action[steps], self.next_obs[steps])
+        return Episodes(*arrays, lengths, self.outcome[indices], self.milestones[indices])
+
+    def distinct(self) -> "Episodes":
+        """Return the episodes without those that repeat an earlier one's outcome and observations."""
+        first: dict[tuple[float, bytes], int] = {}
+        for i, steps in enumerate(np.split(self.next_obs, self.starts[1:])):
+            first.setdefault((self.outcome[i], steps.tobytes()), i)
+        return self.take(np.array(list(first.values())))
+
+    def best_first(self) -> "Episodes":
+        """Return the episodes in the order of their outcome plus their number of milestones. Ties keep their order."""
+        return self.take(np.argsort(-(self.outcome + self.milestones.sum(axis=1)), kind="stable"))
+
     @property
     def starts(self) -> np.ndarray:
         """The index of each episode's first step, of shape [episodes]."""

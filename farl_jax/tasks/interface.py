@@ -6,16 +6,19 @@ The program checker and stored policies use this description, and so do not need
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from farl_jax.errors import UserError, unknown
 from farl_jax.flattening import Part
 
 # Whether programs can read the native reward, `terminated` and `info`.
 Access = Literal["withheld", "available"]
+# What a field's values are. A `direction` is a unit vector, and a `level` is any other number.
+Kind = Literal["point", "velocity", "angular_velocity", "angle", "direction", "count", "category", "level"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,8 @@ class Field:
         categories: The integer code of each category, by name. If it is given, values are rounded to int32 codes.
         reward_only: Whether only rewards and the evaluator can read the field, and a policy cannot. Such fields must
             come last in the observation.
+        kind: What the values are: `point`, `velocity`, `angular_velocity`, `angle`, `direction`, `count`, `category` or
+            `level`. The built-in proposer compares only fields of one kind. Without it, the proposer infers the kind.
     """
 
     name: str
@@ -38,8 +43,11 @@ class Field:
     scale: float = 1.0
     categories: dict[str, int] | None = None
     reward_only: bool = False
+    kind: Kind | None = None
 
     def __post_init__(self) -> None:
+        if self.kind is not None and self.kind not in get_args(Kind):
+            raise UserError(f"the field {self.name!r} has an {unknown('kind', self.kind, get_args(Kind))}")
         object.__setattr__(self, "index", np.asarray(self.index).tolist())
 
     @property

@@ -1,36 +1,27 @@
 """Analyses a search's evidence into ranked signals, from which the built-in proposer draws its programs."""
 
 import functools
+from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from farl_jax.proposers.builtin import signals
-from farl_jax.proposers.builtin.association import Ranked, early_endings, rank, rank_events
+from farl_jax.proposers.builtin import recipe, signals
+from farl_jax.proposers.builtin.association import Ranked, Regression, rank
+from farl_jax.proposers.builtin.chains import Chain, chains
+from farl_jax.proposers.builtin.events import discrete_events, early_endings
+from farl_jax.proposers.builtin.features import Feature, category_counts, continuous_features
 from farl_jax.proposers.builtin.hints import hinted_fields
-from farl_jax.proposers.builtin.relations import chains, without_delayed_copies
-from farl_jax.proposers.builtin.signals import Feature, Signal
+from farl_jax.proposers.builtin.outcome_model import outcome_regression, resting_places
+from farl_jax.proposers.builtin.quantities import Pair, Quantity, comparable_pairs, quantities_of
+from farl_jax.proposers.builtin.signals import Signal
+from farl_jax.proposers.builtin.subgoals import Subgoal, find_subgoals, successes
 from farl_jax.proposers.request import Evidence
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Box
 
 # At most this many steps are analysed, so that the analysis takes no more time and RAM with a larger budget.
-_MAX_STEPS = 120_000
-
-
-class Approach(NamedTuple):
-    """The signals for rewarding one `relations.Chain`, such as a hand that reaches an object and moves it to a goal.
-
-    Attributes:
-        reach: The change per step of the distance from the controlled point to the object.
-        closeness: A signal that rises to 1 as that distance falls to 0.
-        carry: The change per step of the distance from the object to its goal, or None if there is no goal.
-    """
-
-    reach: Signal
-    closeness: Signal
-    carry: Signal | None
+_MAX_STEPS = 75_000
 
 
 @dataclass(frozen=True)
@@ -38,45 +29,57 @@ class Analysis:
     """The signals and statistics that the evidence gives about a task.
 
     Attributes:
-        features: The continuous features that vary in the analysed episodes.
+        horizon: The most steps in an episode.
+        quantities: The task's fields as scalars and vectors, each with its kind.
+        pairs: The pairs of quantities that can be compared.
+        features: The continuous features that change within an episode.
+        counts: The number of cells of each category in each categorical array.
         drivers: Dense signals, ranked by the strength of their correlation with the episodes' progress.
-        subgoals: For each milestone, and then for success if the outcome is binary, the events that match it, best
-            first. Those that no event matches, or that repeat an earlier one, are left out.
+        model: The regression of the outcome on signals, or None unless the outcome is graded and varies.
+        subgoals: The milestones, and then success, that some episodes reached and an event matches. A success that
+            repeats a milestone is left out.
         postures: Squared deviations of features from their values in the best episodes. The one with the most negative
             correlation with progress comes first.
-        endings: Threshold events at which episodes end early.
+        endings: Threshold events at which episodes end early without success.
+        chains: The ways in which a mobile point could reach an object and move it to a goal.
         effort: The squared norm of the action, or None for discrete actions.
         ends_early: Whether any episode ended before the horizon.
         longevity: The correlation of the outcome with the episode's length.
         graded: Whether the outcome takes values other than 0 and 1.
-        probe_steps: The number of leading entries in each signal's `values` that come from the probe.
-        milestones: The events that match each milestone, best first, by the milestone's name.
+        success_rate: The share of the analysed episodes that succeeded.
+        blind: Whether all episodes had the same outcome.
         hinted: The names of the fields that the user's hint mentions.
-        blind: Whether all episodes made the same progress, so that correlations say nothing.
-        chains: The ways in which a controlled point could reach an object and move it to a goal.
+        tried: How many of the trained designs have a term of each name.
+        probe_steps: The number of leading entries in each signal's `values` that come from the probe.
     """
 
+    horizon: int
+    quantities: list[Quantity]
+    pairs: list[Pair]
     features: list[Feature]
+    counts: list[Feature]
     drivers: list[Ranked]
-    subgoals: list[list[Ranked]]
+    model: Regression | None
+    subgoals: list[Subgoal]
     postures: list[Ranked]
     endings: list[Signal]
+    chains: list[Chain]
     effort: Signal | None
     ends_early: bool
     longevity: float
     graded: bool
-    probe_steps: int
-    milestones: dict[str, list[Ranked]]
-    hinted: list[str]
+    success_rate: float
     blind: bool
-    chains: list[Approach]
+    hinted: list[str]
+    tried: Counter[str]
+    probe_steps: int
 
-    def spread(self, signal: Signal) -> float:
-        """Return a signal's standard deviation under random actions, a scale that is the same in every wave.
+    def spread(self, values: np.ndarray) -> float:
+        """Return the standard deviation of a signal's values under random actions, which every wave shares.
 
-        If the signal is constant in the probe, this is its standard deviation over all analysed steps, or else 1.
+        If random actions hardly move the signal, it is a fifth of the standard deviation in all analysed episodes.
         """
-        return float(np.std(signal.values[: self.probe_steps]) or np.std(signal.values) or 1.0)
+        return float(max(values[: self.probe_steps].std(), 0.2 * values.std()) or 1.0)
 
     def typical(self, signal: Signal) -> float:
         """Return a signal's mean magnitude under random actions, or 1 if that is zero."""
@@ -85,76 +88,69 @@ class Analysis:
 
 @functools.lru_cache(maxsize=1)  # The requests of one wave share their evidence.
 def analyse(evidence: Evidence) -> Analysis:
-    """Build and rank signals on the episodes of the probe, the explorer and the latest waves."""
-    description = evidence.description
-    probe = evidence.probe.first(_MAX_STEPS // 2)
-    sensed = [evidence.sensed.first(_MAX_STEPS // 8)] if evidence.sensed else []
-    episodes = Episodes.concatenate([probe, *_later_successes(evidence.probe, probe), *sensed, *evidence.recent]).first(
-        _MAX_STEPS
-    )
-    interface = without_delayed_copies(description.interface, episodes)
-    features = [f for f in signals.continuous_features(interface) if _varies(f, episodes)]
-    graded, target = episodes.graded, episodes.progress
+    """Build and rank signals on the episodes of the probe, the explorer and the waves."""
+    description, interface, horizon = evidence.description, evidence.description.interface, evidence.description.horizon
+    episodes, probe_steps = _analysed_episodes(evidence)
+    quantities = quantities_of(interface, episodes, probe_steps)
+    pairs, counts = comparable_pairs(quantities), category_counts(interface, episodes)
+    features, graded, target = continuous_features(quantities, pairs), episodes.graded, episodes.progress
 
-    flags = [*episodes.milestones.T, *([] if graded else [episodes.outcome > 0])]
-    events = signals.events(interface, episodes) if flags else []
-    distinct = {flag.tobytes(): flag for flag in flags}
-    matches = {key: rank_events(events, flag, episodes, description.horizon) for key, flag in distinct.items()}
+    succeeded = successes(episodes, horizon)
+    flags = dict(zip(description.milestones, episodes.milestones.T, strict=True))
+    if not any(np.array_equal(succeeded, flag) for flag in flags.values()):
+        flags["success" if "success" not in flags else "final_success"] = succeeded
+    events = discrete_events(interface, counts, episodes) if any(flag.any() for flag in flags.values()) else []
+    subgoals = find_subgoals(flags, events, features, quantities, episodes, horizon)
 
-    changes = [signals.progress(feature, episodes) for feature in features]
-    levels = [signals.level(feature, episodes) for feature in features]
-    point_chains = chains(interface, probe, episodes)
-    closeness = {reach.name: signals.closeness(reach, probe, episodes) for reach, _ in point_chains}
-    levels += closeness.values()
     # Levels are summed over an episode if the outcome is graded, since it may itself be a sum over steps. Otherwise
     # they are averaged, because a success may end the episode and so shrink the sum.
-    drivers = rank(levels, target, episodes, per_step=not graded) + rank(changes, target, episodes, per_step=False)
-    # If all episodes made the same progress, the best guess is that some distance should shrink.
-    if np.ptp(target) == 0:
-        drivers = [Ranked(s, -0.1 if f.kind == "distance" else 0.0) for f, s in zip(features, changes, strict=True)]
-    drivers.sort(key=lambda ranked: -abs(ranked.correlation))
-
-    steps = Signal("length", "1.0", np.ones(len(episodes.obs)))
-    deviations = [signals.deviation(f, _centre(f, episodes, target), episodes) for f in features if f.kind == "level"]
+    drivers = rank(list(map(signals.level, features)), target, episodes, per_step=not graded)
+    drivers += rank(list(map(signals.change, features)), target, episodes, per_step=False)
+    steps = Signal("alive", "", np.ones(len(episodes.obs)))
+    effort = signals.effort(episodes) if isinstance(interface.actions, Box) else None
+    model, blind = None, bool(np.ptp(episodes.outcome) == 0)
+    if graded and not blind:
+        others = [steps, *([effort] if effort else []), *(subgoal.events[0].signal for subgoal in subgoals)]
+        model = outcome_regression([*features, *resting_places(quantities, episodes), *counts], others, episodes)
+    deviations = [signals.deviation(f, _centre(f, episodes, target)) for f in features if f.form == "level"]
     return Analysis(
+        horizon=horizon,
+        quantities=quantities,
+        pairs=pairs,
         features=features,
-        drivers=drivers,
-        subgoals=[ranked for ranked in matches.values() if ranked],
+        counts=counts,
+        drivers=sorted((ranked for ranked in drivers if ranked.correlation), key=lambda r: -abs(r.correlation)),
+        model=model,
+        subgoals=subgoals,
         postures=sorted(rank(deviations, target, episodes, per_step=True), key=lambda ranked: ranked.correlation),
-        endings=early_endings(features, episodes, description.horizon),
-        effort=signals.effort(episodes) if isinstance(description.interface.actions, Box) else None,
-        ends_early=bool(np.any(episodes.length < description.horizon)),
+        endings=early_endings(features, episodes, horizon, ~succeeded),
+        chains=chains(pairs, episodes),
+        effort=effort,
+        ends_early=bool(np.any(episodes.length < horizon)),
         longevity=rank([steps], episodes.outcome, episodes, per_step=False)[0].correlation,
         graded=graded,
-        probe_steps=len(probe.obs),
-        milestones={name: matches[flag.tobytes()] for name, flag in zip(description.milestones, flags, strict=False)},
+        success_rate=float(succeeded.mean()),
+        blind=blind,
         hinted=hinted_fields(description),
-        blind=bool(np.ptp(target) == 0),
-        chains=[
-            Approach(
-                signals.progress(reach, episodes),
-                closeness[reach.name],
-                None if carry is None else signals.progress(carry, episodes),
-            )
-            for reach, carry in point_chains
-        ],
+        tried=Counter(term.name for entry in evidence.entries for term in recipe.parse(entry.design.reward) or []),
+        probe_steps=probe_steps,
     )
 
 
-def _later_successes(probe: Episodes, analysed: Episodes) -> list[Episodes]:
-    """Return the probe's successful episodes that lie beyond its analysed part, since successes may be rare."""
-    later = (probe.outcome > 0) & (np.arange(len(probe.outcome)) >= len(analysed.outcome))
-    return [probe.where(later).first(_MAX_STEPS // 8)] if later.any() and not probe.graded else []
+def _analysed_episodes(evidence: Evidence) -> tuple[Episodes, int]:
+    """Return the episodes to analyse, and the number of their leading steps that are the probe's.
 
-
-def _varies(feature: Feature, episodes: Episodes) -> bool:
-    """Tell whether a feature varies by more than rounding error. A quaternion's norm, for example, does not."""
-    values = feature.read(np.concatenate([episodes.obs[episodes.starts], episodes.next_obs]))
-    return bool(np.ptp(values) > 1e-5 * np.abs(values).max() and np.ptp(values[len(episodes.length) :]) > 0)
+    A third of the steps each goes to the probe, to the best episodes from anywhere, and to the latest ones.
+    """
+    share, later = _MAX_STEPS // 3, [*evidence.recent, *filter(None, [evidence.sensed])]
+    probe = evidence.probe.first(share if later else 2 * share)
+    best = Episodes.concatenate([*later, evidence.probe]).distinct().best_first().first(share)
+    latest = [Episodes.concatenate(later).first(share)] if later else []
+    probe = probe.distinct()
+    return Episodes.concatenate([probe, best, *latest]).distinct(), len(probe.obs)
 
 
 def _centre(feature: Feature, episodes: Episodes, target: np.ndarray) -> float:
     """Return a feature's median in the best tenth of the episodes, or 0 if within half a standard deviation of 0."""
-    values = feature.read(episodes.next_obs)
-    centre = float(np.median(values[np.repeat(target >= np.quantile(target, 0.9), episodes.length)]))
-    return centre if abs(centre) > 0.5 * values.std() else 0.0
+    centre = float(np.median(feature.after[np.repeat(target >= np.quantile(target, 0.9), episodes.length)]))
+    return centre if abs(centre) > 0.5 * feature.after.std() else 0.0

@@ -1,23 +1,17 @@
-"""Ranks signals by their correlation with outcomes and milestones, for `analysis`.
-
-A proposer knows outcomes and milestones only for whole episodes, so each signal is first reduced to one value per
-episode.
-"""
+"""Relates signals to a target, such as the episodes' outcomes: one by one, or as a short weighted sum."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from farl_jax.proposers.builtin.signals import Feature, Signal, conjunction, threshold
+from farl_jax.proposers.builtin.signals import Signal, episode_sums
 from farl_jax.proposers.direction import correlation
 from farl_jax.runs.episodes import Episodes
 
-_BEAM_WIDTH = 6
-# An event whose correlation with successful last steps exceeds this is taken to be what ends an episode.
-_TERMINAL_CORRELATION = 0.9
-# A conjunction of events must improve the correlation by more than this to justify its extra condition.
-_GATE_COST = 0.01
+_CONTENDERS = 6  # Each step of a fit draws among this many of the best signals.
+_LEAST_GAIN = 0.1  # A further signal must explain this share of the variance that is left.
+_GOOD_ENOUGH = 0.002  # A fit stops when only this share of the variance is left.
 
 
 class Ranked(NamedTuple):
@@ -25,11 +19,6 @@ class Ranked(NamedTuple):
 
     signal: Signal
     correlation: float
-
-
-def episode_sums(values: np.ndarray, episodes: Episodes) -> np.ndarray:
-    """Sum values of shape [..., steps] over each episode, giving [..., episodes]."""
-    return np.add.reduceat(values.astype(float), episodes.starts, axis=-1)
 
 
 def rank(signals: Sequence[Signal], target: np.ndarray, episodes: Episodes, per_step: bool) -> list[Ranked]:
@@ -42,76 +31,46 @@ def rank(signals: Sequence[Signal], target: np.ndarray, episodes: Episodes, per_
     return sorted(scored, key=lambda ranked: -abs(ranked.correlation))
 
 
-def rank_events(events: Sequence[Signal], reached: np.ndarray, episodes: Episodes, horizon: int) -> list[Ranked]:
-    """Return the events, and conjunctions of up to three, that best predict the flags `reached` [episodes].
+def draw(ranked: Sequence[Ranked], rng: np.random.Generator, temperature: float) -> Ranked:
+    """Sample one of the ranked signals, by a softmax over their absolute correlations."""
+    strength = np.array([abs(entry.correlation) for entry in ranked]) / temperature
+    odds = np.exp(strength - strength.max())
+    return ranked[rng.choice(len(ranked), p=odds / odds.sum())]
 
-    An event predicts the flag if it happened at least once in the episode.
 
-    If flagged episodes usually end early, a second search looks for an event that is true in their last step and in no
-    other step. That is a much stricter test, which can identify the event from a few episodes, where many events would
-    match the episodes as wholes. Its result is used if it matches well.
+class Regression(NamedTuple):
+    """A target, and the signals from which to predict it.
+
+    Attributes:
+        signals: The signal that a reward would pay for, for each predictor.
+        predictors: The values from which the target is predicted, of shape [signals, samples].
+        target: The values to predict, of shape [samples].
     """
-    if not events or np.ptp(reached.astype(float)) == 0:
-        return []
-    event_values = np.stack([event.values for event in events])
-    by_episode = _beam_search(events, event_values, reached, episodes.length)
-    if np.median(episodes.length[reached > 0]) == horizon:
-        return by_episode
-    # Split each episode into two segments, of which the second is its last step. Only that one can be flagged.
-    segment_lengths = np.stack([episodes.length - 1, np.ones_like(episodes.length)], axis=1).ravel()
-    by_last_step = _beam_search(
-        events, event_values, np.stack([np.zeros_like(reached), reached], axis=1).ravel(), segment_lengths
-    )
-    return by_last_step if by_last_step and by_last_step[0].correlation > _TERMINAL_CORRELATION else by_episode
 
+    signals: list[Signal]
+    predictors: np.ndarray
+    target: np.ndarray
 
-def _beam_search(
-    events: Sequence[Signal], event_values: np.ndarray, reached: np.ndarray, lengths: np.ndarray
-) -> list[Ranked]:
-    """Search for the conjunctions of events whose occurrence in a segment of steps best matches `reached`.
+    def fit(self, most: int, rng: np.random.Generator) -> list[tuple[Signal, float]]:
+        """Return up to `most` signals with their least-squares coefficients, by forward selection.
 
-    `event_values` is [events, steps]. The steps are split into consecutive segments, and `lengths` and `reached` have
-    one entry per segment.
-    """
-    segment_of = np.repeat(np.arange(len(reached)), lengths)
-
-    def scores(steps: np.ndarray) -> np.ndarray:
-        """Return every event's correlation with `reached`, counting only its occurrences at these steps."""
-        present, starts = np.unique(segment_of[steps], return_index=True)
-        happened = np.zeros((len(events), len(reached)), bool)
-        happened[:, present] = np.logical_or.reduceat(event_values[:, steps], starts, axis=1)
-        return correlation(happened, reached)
-
-    def best(candidates: list[Ranked]) -> list[Ranked]:
-        return sorted(candidates, key=lambda ranked: -round(ranked.correlation, 6))[:_BEAM_WIDTH]
-
-    results = beam = best(list(map(Ranked, events, scores(np.arange(len(segment_of))))))
-    for _ in range(2):
-        conjunctions = []
-        for signal, score in beam:
-            narrowed = scores(np.flatnonzero(signal.values)) - _GATE_COST
-            if narrowed[i := int(narrowed.round(6).argmax())] > score:
-                conjunctions.append(Ranked(conjunction(signal, events[i]), narrowed[i]))
-        results, beam = results + conjunctions, best(conjunctions)
-    return [ranked for ranked in best(results) if ranked.correlation > 0]
-
-
-def early_endings(features: Sequence[Feature], episodes: Episodes, horizon: int) -> list[Signal]:
-    """Return up to two threshold events that appear to end episodes, the most frequent first.
-
-    Such a threshold is passed only in last steps, at least five times, and in at least a tenth as many episodes as end
-    early.
-    """
-    is_last = np.zeros(len(episodes.obs), bool)
-    is_last[np.cumsum(episodes.length) - 1] = True
-    early_count, endings = np.count_nonzero(episodes.length < horizon), []
-    if is_last.all():
-        return []
-    for feature in features:
-        values = feature.read(episodes.next_obs)
-        for above, edge in ((True, values[~is_last].max()), (False, values[~is_last].min())):
-            beyond = values > edge if above else values < edge
-            if np.count_nonzero(beyond) >= max(5, early_count / 10):
-                nearest = values[beyond].min() if above else values[beyond].max()
-                endings.append(threshold(feature, above, (edge + nearest) / 2, episodes))
-    return sorted(endings, key=lambda signal: -np.count_nonzero(signal.values))[:2]
+        Each step draws among the signals that explain most of what is left, so that repeated fits differ.
+        """
+        centred = self.predictors - self.predictors.mean(axis=1, keepdims=True)
+        target = self.target - self.target.mean()
+        rows, left, chosen = centred.copy(), target.copy(), list[int]()
+        usable = np.ptp(self.predictors, axis=1) > 1e-5 * np.abs(self.predictors).max(axis=1)
+        while len(chosen) < most and left @ left > _GOOD_ENOUGH * (target @ target):
+            # A signal that the chosen ones nearly determine would get a huge coefficient.
+            usable &= np.sum(rows**2, axis=1) > 0.02 * np.sum(centred**2, axis=1)
+            gains = np.where(usable, correlation(rows, left) ** 2, 0)
+            best = np.argsort(-gains.round(6), kind="stable")[:_CONTENDERS]
+            if not (best := best[gains[best] > (_LEAST_GAIN if chosen else 0)]).size:
+                break
+            odds = (1.001 - gains[best]) ** -4.0
+            chosen.append(i := int(rng.choice(best, p=odds / odds.sum())))
+            direction = rows[i] / np.linalg.norm(rows[i])
+            rows, left = rows - np.outer(rows @ direction, direction), left - (left @ direction) * direction
+            usable &= [signal.name != self.signals[i].name for signal in self.signals]
+        coefficients = np.linalg.lstsq(centred[chosen].T, target)[0] if chosen else []
+        return [(self.signals[i], float(value)) for i, value in zip(chosen, coefficients, strict=True)]

@@ -16,8 +16,8 @@ from farl_jax.learners import Profile, profile_has_effect
 from farl_jax.programs.contract import is_summed
 from farl_jax.proposers.builtin import observations, recipe, rewards, solvers
 from farl_jax.proposers.builtin.analysis import Analysis, analyse
+from farl_jax.proposers.builtin.features import round_significant
 from farl_jax.proposers.builtin.lessons import apply_finding, ruled_out
-from farl_jax.proposers.builtin.signals import round_significant
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Report, Role, Suggestion
 from farl_jax.proposers.request import MILESTONE, OUTCOME, TRAINING_OUTCOME, Proposal
 from farl_jax.runs.hypotheses import Axis, Explanation
@@ -103,7 +103,7 @@ def farmed_reward(case: Case) -> Suggestions:
     observed = f"{term} pays {case.paid[term]:.3g} a step, while the outcome stays at {case.report.entry.score:.3g}"
     change: dict[str, Any] = {"weights": case.scaled({term: 0.0})}
     if not any(change["weights"].get(name, 1.0) for name in case.paid):
-        terms = rewards.fresh(case.analysis, case.inquiry.evidence.description.horizon, case.rng)
+        terms = rewards.fresh(case.analysis, case.rng)
         change = {"reward": recipe.render(terms), "weights": {}}
     claim = f"The term {term} can be farmed without progress, and the policy does that in place of the task."
     yield case.suggest("farmed reward", claim, "reward", 4, observed, **change)
@@ -172,7 +172,7 @@ def unseen_frontier(case: Case) -> Suggestions:
 def rare_practice(case: Case) -> Suggestions:
     """Suggest a relay if an earlier policy reaches a milestone, and this design seldom reaches the next one."""
     stages, start = case.report.stages, case.report.relay_from
-    if start and (events := case.analysis.milestones[start]):
+    if start and (events := next((s.events for s in case.analysis.subgoals if s.name == start), None)):
         following = list(stages)[list(stages).index(start) + 1]
         if (rate := stages[following].training.late) < 0.5:
             readiness = recipe.render([recipe.Term("ready", 1.0, events[0].signal.code)])
@@ -189,7 +189,7 @@ def poor_representation(case: Case) -> Suggestions:
     """
     report, interface = case.report, case.inquiry.evidence.description.interface
     if report.frontier is None or report.stages[report.frontier].training.late > 0:
-        observation = observations.augmented(case.analysis, interface, case.rng)
+        observation = observations.augmented(case.analysis, interface, case.rng, case.design.reward)
         claim = "The policy's input hides the relations that mark better episodes, and derived features expose them."
         if observation != case.design.observation:
             yield case.suggest("poor representation", claim, "observation", 1.1, observation=observation)
@@ -198,10 +198,9 @@ def poor_representation(case: Case) -> Suggestions:
 def missing_incentive(case: Case) -> Suggestions:
     """Suggest adding a term for something that distinguishes better episodes and that the reward ignores."""
     if (terms := recipe.parse(case.design.reward)) and not case.report.farmed:
-        offers = rewards.candidate_terms(terms, case.analysis, case.inquiry.evidence.description.horizon, case.rng)
-        if term := next(iter(offers), None):
-            claim, reward = f"The reward lacks a term for {term.name}.", recipe.render([*terms, term])
-            yield case.suggest(f"missing term ({term.name})", claim, "reward", 1.5, reward=reward)
+        for new in rewards.additions(terms, case.analysis, case.rng)[:1]:
+            claim, reward = f"The reward lacks a term for {new[0].name}.", recipe.render([*terms, *new])
+            yield case.suggest(f"missing term ({new[0].name})", claim, "reward", 1.5, reward=reward)
 
 
 def earlier_findings(case: Case) -> Suggestions:

@@ -9,15 +9,18 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from farl_jax.designs.design import RAW_OBSERVATION
+from farl_jax.learners import NOVELTY_PROFILES
 from farl_jax.programs.contract import is_summed
 from farl_jax.proposers.builtin import diagnosis, observations, recipe, rewards, solvers
 from farl_jax.proposers.builtin.analysis import analyse
+from farl_jax.proposers.builtin.exploration import visit_counts
+from farl_jax.proposers.builtin.features import round_significant
 from farl_jax.proposers.builtin.lessons import apply_finding
-from farl_jax.proposers.builtin.signals import round_significant
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
 from farl_jax.proposers.request import Operator, Proposal, Repair, Request
 from farl_jax.runs.entries import Entry, Refusal
+
+_NOVELTY_SIZE = 10.0  # The usual bonus for a first visit. It falls to 1 by the hundredth.
 
 
 class BuiltinProposer:
@@ -58,18 +61,19 @@ def _flip_reversed_terms(repair: Repair) -> Proposal | Refusal:
 
 
 def _fresh(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
-    """Draw a design from scratch. Three of every eight slots get an observation program other than the raw one."""
+    """Draw a design from scratch. Most get derived features, and some a bonus for rare states."""
     description, analysis = request.evidence.description, analyse(request.evidence)
-    terms, learner = rewards.fresh(analysis, description.horizon, rng), solvers.learner_for(slot, request.learners)
-    draw_observation = {2: observations.augmented, 5: observations.augmented, 7: observations.subset}.get(slot % 8)
+    terms, learner = rewards.fresh(analysis, rng), solvers.learner_for(slot, request.learners)
     proposal = Proposal(
         reward=recipe.render(terms),
         learner=learner.name,
-        observation=draw_observation(analysis, description.interface, rng) if draw_observation else RAW_OBSERVATION,
         hyperparameters=solvers.draw_hyperparameters(learner, analysis, description.horizon, rng),
-        rationale=f"drawn from the signals that go with the outcome, led by {terms[0].name}",
-        exploration="novelty" if analysis.blind and rng.random() < 0.5 else "native",
+        rationale=f"drawn from the evidence so far, led by {terms[0].name}",
     )
+    if rng.random() < (0.7 if analysis.pairs else 0.4):
+        proposal = _with_new_observation(proposal, request, rng)
+    if rng.random() < (0.5 if analysis.blind else 0.15):
+        proposal = _with_visit_counts(proposal, request, rng)
     for lesson in request.evidence.lessons:
         # Some designs are left without the lesson's change, so that they can show if it does not help here.
         if rng.random() < 0.7:
@@ -78,24 +82,36 @@ def _fresh(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
 
 
 def _mutate(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
-    """Add or drop a reward term, or sometimes draw a new observation program and new hyperparameters instead.
+    """Change one part of the parent: a few of its reward's terms, its whole reward, its observation or its exploration.
 
-    A reward that this proposer did not write gets the second kind of change, unless the request fixes the observation.
+    A reward that this proposer did not write is kept, unless the request fixes the observation.
     """
-    written_elsewhere = recipe.parse(request.parents[0].design.reward) is None
-    if request.observation or not (written_elsewhere or rng.random() < 0.2):
+    parent, child, choice = request.parents[0], _copy(request.parents[0], request), rng.random()
+    if request.observation:
         return _one_term(request, slot, rng)
-    parent, observation = request.parents[0], _draw_observation(request, rng)
-    settings = solvers.perturbed(parent.design.learner, rng)
-    rationale = "the parent's reward, with new features and solver settings"
-    return dataclasses.replace(
-        _copy(parent, request), observation=observation, hyperparameters=settings, rationale=rationale
-    )
+    if recipe.parse(child.reward) is None or choice < 0.25:
+        settings, rationale = solvers.perturbed(parent.design.learner, rng), "the parent's reward, with new features"
+        child = dataclasses.replace(child, hyperparameters=settings, rationale=f"{rationale} and solver settings")
+        return _with_new_observation(child, request, rng)
+    if choice < 0.35 and child.exploration in NOVELTY_PROFILES:
+        return dataclasses.replace(child, exploration="native", rationale="the parent without its novelty bonus")
+    if choice < 0.35:
+        return _with_visit_counts(dataclasses.replace(child, rationale="the parent with a novelty bonus"), request, rng)
+    if choice < 0.55:
+        reward = recipe.render(rewards.fresh(analyse(request.evidence), rng))
+        return dataclasses.replace(child, reward=reward, weights={}, rationale="the parent with a new reward")
+    return _one_term(request, slot, rng)
 
 
-def _draw_observation(request: Request, rng: np.random.Generator) -> str:
-    draw = observations.subset if rng.random() < 0.3 else observations.augmented
-    return draw(analyse(request.evidence), request.evidence.description.interface, rng)
+def _with_new_observation(proposal: Proposal, request: Request, rng: np.random.Generator) -> Proposal:
+    interface = request.evidence.description.interface
+    observation = observations.draw(analyse(request.evidence), interface, proposal.reward, rng)
+    return dataclasses.replace(proposal, observation=observation)
+
+
+def _with_visit_counts(proposal: Proposal, request: Request, rng: np.random.Generator) -> Proposal:
+    novelty = visit_counts(analyse(request.evidence), _NOVELTY_SIZE, rng)
+    return dataclasses.replace(proposal, exploration="novelty", novelty=novelty)
 
 
 def _one_term(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
@@ -107,11 +123,12 @@ def _add_or_drop_term(child: Proposal, request: Request, rng: np.random.Generato
     """Return the proposal with one reward term added or dropped, or None if this proposer did not write its reward."""
     if (terms := recipe.parse(child.reward)) is None:
         return None
-    changed = rewards.mutated(terms, analyse(request.evidence), request.evidence.description.horizon, rng)
+    changed = rewards.mutated(terms, analyse(request.evidence), rng)
     names = ", ".join(sorted({term.name for term in changed} ^ {term.name for term in terms}))
     rationale = f"the parent {'with' if len(changed) > len(terms) else 'without'} {names}"
-    weights = {term.name: child.weights[term.name] for term in changed if term.name in child.weights}
-    return dataclasses.replace(child, reward=recipe.render(changed), weights=weights, rationale=rationale)
+    reward = recipe.render(changed)
+    weights = {term.name: child.weights[term.name] for term in recipe.parse(reward) or [] if term.name in child.weights}
+    return dataclasses.replace(child, reward=reward, weights=weights, rationale=rationale if names else "the parent")
 
 
 def _reflect(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
@@ -137,9 +154,7 @@ def _evolve(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
     child = _cross(request, slot, rng)
     # The terms of a reward that this proposer did not write cannot be edited, so change the observation instead.
     if recipe.parse(child.reward) is None:
-        return dataclasses.replace(
-            child, observation=_draw_observation(request, rng), rationale="a cross, with new features"
-        )
+        return _with_new_observation(dataclasses.replace(child, rationale="a cross, with new features"), request, rng)
     for _ in range(rng.integers(1, 4)):
         child = _add_or_drop_term(child, request, rng) or child
     return dataclasses.replace(child, rationale="terms from both parents, and then up to three changes")
@@ -148,7 +163,7 @@ def _evolve(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
 def _codesign(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
     """Improve the parent as `_reflect` does, and half of the time also draw a new observation program."""
     child = _reflect(request, slot, rng)
-    return dataclasses.replace(child, observation=_draw_observation(request, rng)) if rng.random() < 0.5 else child
+    return _with_new_observation(child, request, rng) if rng.random() < 0.5 else child
 
 
 def _rebalance(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
@@ -184,7 +199,7 @@ def _cross(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
 
 
 def _copy(parent: Entry, request: Request) -> Proposal:
-    return Proposal.of(parent.design, request.learners)
+    return dataclasses.replace(Proposal.of(parent.design, request.learners), novelty=parent.design.exploration.novelty)
 
 
 _WRITERS: dict[Operator, Callable[[Request, int, np.random.Generator], Proposal]] = {

@@ -4,11 +4,13 @@ A run stores only the source, so the built-in proposer parses a parent's source 
 """
 
 import ast
+import functools
 import json
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from farl_jax.proposers.builtin.signals import round_significant
+from farl_jax.proposers.builtin.features import round_significant
 
 _HEADER = '"""Written by the built-in proposer."""\n\nimport jax.numpy as jnp\n'
 # The next two fragments implement first-time bonuses. The episode memory records which events have already happened.
@@ -18,6 +20,7 @@ _REMEMBER = """
 def remember(step):
     return {name: now | step.memory[name] for name, now in events(step).items()}
 """
+_GATE = re.compile(r'step\.memory\[("(?:[^"\\]|\\.)*")\]')
 
 
 class Term(NamedTuple):
@@ -36,11 +39,25 @@ class Term(NamedTuple):
     once: bool = False
 
 
+def gated(term: Term, after: str | None, until: str | None) -> Term:
+    """Return a term that pays only after one first-time event and until another, which are given by their names."""
+    conditions = [f"{sign}step.memory[{json.dumps(name)}]" for sign, name in (("", after), ("~", until)) if name]
+    if not conditions:
+        return term
+    name = f"{term.name}_after_{after}" if after else f"{term.name}_until_{until}"
+    return Term(name, term.weight, f"jnp.where({' & '.join(conditions)}, {term.code}, 0)")
+
+
 def render(terms: Iterable[Term]) -> str:
-    """Return the source of a reward program with these terms. If two terms have the same name, the first is kept."""
+    """Return the source of a reward program with these terms.
+
+    If two terms have the same name, the first is kept. A term that is gated by a missing event is left out.
+    """
     by_key: dict[str, Term] = {}
     for term in terms:
         by_key.setdefault(json.dumps(term.name), term)
+    remembered = {key for key, term in by_key.items() if term.once}
+    by_key = {key: term for key, term in by_key.items() if remembered >= set(_GATE.findall(term.code))}
     expressions = {key: _expression(key, term) for key, term in by_key.items()}
     if not (events := {key: term.code for key, term in by_key.items() if term.once}):
         return _HEADER + _function("reward", "", expressions)
@@ -48,8 +65,9 @@ def render(terms: Iterable[Term]) -> str:
     return _HEADER + memory + _function("events", "", events) + _function("reward", _FIRST, expressions) + _REMEMBER
 
 
+@functools.lru_cache(maxsize=1024)  # Every wave reads the rewards of all earlier designs.
 def parse(source: str) -> list[Term] | None:
-    """Return the terms of a program that `render` wrote, or None for any other program."""
+    """Return the terms of a program that `render` wrote, or None for any other. Callers must not change the list."""
     if not source.startswith(_HEADER):
         return None
     returned: dict[str, dict[str, ast.expr]] = {"events": {}, "reward": {}}

@@ -1,80 +1,109 @@
-"""Draws the terms of a reward from an `Analysis`, and mutates, crosses and reweights existing rewards.
+"""Puts terms together into new rewards, and mutates, crosses and reweights existing ones.
 
-Weights are scaled so that the main incentive has a size of about 1. That incentive is either a dense signal, measured
-in its standard deviations under random actions, or the bonus for the last milestone. The argument `unit` is the size
-per step that dense terms should have; see `dense_unit`.
-
-A signal is an expression over a transition, with its code and its values in the recorded episodes. Its `spread` is its
-standard deviation under random actions, and `typical` its mean magnitude. A term without code is a constant per step.
-`Analysis` describes every statistic used here. The main ones are `graded` (the outcome is not just 0 or 1), `longevity`
-(the correlation of the outcome with the episode's length), `subgoals` (events that stand in for the milestones) and
-`chains` (the distances by which an object is reached and then carried to a goal).
+A new reward belongs to one of four families. A staged one pays for subgoals and for nearing them. A fitted one restates
+a graded outcome. A chain reaches for an object and moves it. An exploring one extends a measure of progress.
 """
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
+from farl_jax.proposers.builtin import terms as drawn
 from farl_jax.proposers.builtin.analysis import Analysis
-from farl_jax.proposers.builtin.association import Ranked
-from farl_jax.proposers.builtin.hints import reads
-from farl_jax.proposers.builtin.recipe import Term
+from farl_jax.proposers.builtin.exploration import exploring_terms
+from farl_jax.proposers.builtin.recipe import Term, gated
+from farl_jax.proposers.builtin.terms import Rng, log_uniform
 from farl_jax.runs.entries import Prediction
 
-Rng = np.random.Generator
+_MAX_TERMS = 14
 
 
-def log_uniform(rng: Rng, low: float, high: float) -> float:
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
-
-
-def draw(ranked: Sequence[Ranked], rng: Rng, temperature: float) -> Ranked:
-    """Sample one of the ranked signals, by a softmax over their absolute correlations."""
-    strength = np.array([abs(entry.correlation) for entry in ranked]) / temperature
-    odds = np.exp(strength - strength.max())
-    return ranked[rng.choice(len(ranked), p=odds / odds.sum())]
-
-
-def fresh(analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
+def fresh(analysis: Analysis, rng: Rng) -> list[Term]:
     """Draw the terms of a new reward, with the main incentive first."""
-    if analysis.chains and not analysis.graded and rng.random() < 0.75:
-        return chain_terms(analysis, rng) + (subgoal_terms(analysis, rng) if rng.random() < 0.5 else [])
-    terms = subgoal_terms(analysis, rng)
-    unit = dense_unit(analysis, horizon)
-    if analysis.drivers and (not terms or rng.random() < 0.5) and not _survival_is_the_goal(analysis):
-        terms += driver_terms(analysis, unit, rng)
-    terms += duration_terms(analysis, unit, rng)
-    if analysis.effort and rng.random() < 0.8:
-        terms += effort_terms(analysis, unit, rng)
-    if rng.random() < (0.8 if _survival_is_the_goal(analysis) else 0.3):
-        terms += posture_terms(analysis, unit, rng)
+    odds: dict[Callable[[Analysis, Rng], list[Term]], float] = {
+        _staged: bool(analysis.subgoals) * (2 if analysis.model else 4),
+        _fitted: 4 if analysis.model else 0.5 * bool(analysis.drivers),
+        _chain: bool(analysis.chains) * (2 if analysis.blind else 0.7),
+        _exploring: 3 if analysis.blind and not analysis.subgoals else 0.4,
+    }
+    family = list(odds)[rng.choice(len(odds), p=np.array(list(odds.values())) / sum(odds.values()))]
+    terms = family(analysis, rng)
     if analysis.hinted and rng.random() < 0.75:
-        terms += hinted_terms(analysis, unit, rng)
-    return terms or [Term("time", -unit)]
+        terms += drawn.hinted_terms(analysis, rng)
+    return terms[:_MAX_TERMS] or [Term("time", -1.0)]
 
 
-def candidate_terms(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
-    """Draw terms that could be added to a reward, leaving out those that it already has."""
-    unit, names = dense_unit(analysis, horizon), {term.name for term in terms}
-    drawn = [
-        *hinted_terms(analysis, unit, rng),
-        *subgoal_terms(analysis, rng),
-        *duration_terms(analysis, unit, rng),
-        *effort_terms(analysis, unit, rng),
-        *posture_terms(analysis, unit, rng),
-        *driver_terms(analysis, unit / 3, rng),
+def _staged(analysis: Analysis, rng: Rng) -> list[Term]:
+    terms, guided = drawn.subgoal_terms(analysis, rng), rng.random() < 0.85
+    for index in reversed(range(len(analysis.subgoals))):
+        terms += drawn.staged_guide_terms(index, analysis, rng) if guided else []
+    if not analysis.success_rate and rng.random() < 0.8:
+        terms += _onward_terms(analysis, rng)
+    return terms + drawn.duration_terms(analysis, rng) + (drawn.effort_terms(analysis, 0.1, rng) * (rng.random() < 0.3))
+
+
+def _fitted(analysis: Analysis, rng: Rng) -> list[Term]:
+    terms = drawn.model_terms(analysis, rng) or drawn.driver_terms(analysis, 1, rng)
+    if rng.random() < 0.6:
+        terms += drawn.easing_terms(terms, analysis, rng)
+    if analysis.subgoals and rng.random() < 0.6:
+        terms += drawn.guide_terms(analysis.subgoals[-1], analysis, rng)
+    only_survival = all(not term.code for term in terms)
+    terms += drawn.reaching_terms(terms, drawn.bonus(analysis), analysis, rng) + drawn.duration_terms(analysis, rng)
+    terms += drawn.effort_terms(analysis, 1, rng) * (rng.random() < 0.6)
+    return terms + drawn.posture_terms(analysis, rng) * (rng.random() < (0.8 if only_survival else 0.3))
+
+
+def _chain(analysis: Analysis, rng: Rng) -> list[Term]:
+    terms = drawn.chain_terms(analysis, rng) + drawn.subgoal_terms(analysis, rng) * (rng.random() < 0.6)
+    return terms + drawn.duration_terms(analysis, rng) * (rng.random() < 0.5)
+
+
+def _exploring(analysis: Analysis, rng: Rng) -> list[Term]:
+    terms = exploring_terms(analysis, rng) + exploring_terms(analysis, rng) * (rng.random() < 0.3)
+    return terms + drawn.duration_terms(analysis, rng) * (rng.random() < 0.5)
+
+
+def _onward_terms(analysis: Analysis, rng: Rng) -> list[Term]:
+    """Draw terms that explore what lies beyond the last subgoal reached so far."""
+    chain = analysis.chains and rng.random() < 0.3
+    terms = drawn.chain_terms(analysis, rng) if chain else exploring_terms(analysis, rng)
+    terms += drawn.reaching_terms(terms, drawn.bonus(analysis), analysis, rng)
+    return [gated(term, analysis.subgoals[-1].name, None) for term in terms] if analysis.subgoals else terms
+
+
+def additions(terms: list[Term], analysis: Analysis, rng: Rng) -> list[list[Term]]:
+    """Draw groups of terms that could be added to a reward, the most promising first. None repeats a term of it."""
+    names = {term.name for term in terms}
+    known = all(subgoal.name in names for subgoal in analysis.subgoals)
+    stages = range(len(analysis.subgoals)) if known else ()
+    groups = [
+        drawn.hinted_terms(analysis, rng),
+        drawn.subgoal_terms(analysis, rng),
+        *(drawn.staged_guide_terms(index, analysis, rng) for index in reversed(stages)),
+        _onward_terms(analysis, rng) if known and not (analysis.success_rate or analysis.model) else [],
+        drawn.model_terms(analysis, rng),
+        drawn.duration_terms(analysis, rng),
+        drawn.effort_terms(analysis, 1 if analysis.graded else 0.1, rng),
+        drawn.posture_terms(analysis, rng),
+        drawn.driver_terms(analysis, 1 / 3, rng),
     ]
-    return [term for term in drawn if term.name not in names]
+    return [new for group in groups if (new := [term for term in group if term.name not in names])]
 
 
-def mutated(terms: list[Term], analysis: Analysis, horizon: int, rng: Rng) -> list[Term]:
-    """Return the terms with one new term added, or with one dropped. The first term is never dropped."""
-    new = candidate_terms(terms, analysis, horizon, rng)
-    if len(terms) > 1 and (not new or len(terms) >= 10 or rng.random() < 0.2):
-        dropped = rng.integers(1, len(terms))
-        return [term for i, term in enumerate(terms) if i != dropped]
-    return [*terms, new[rng.integers(len(new))]] if new else terms
+def mutated(terms: list[Term], analysis: Analysis, rng: Rng) -> list[Term]:
+    """Return the terms with one group of new terms added, or with one term dropped.
+
+    A reward that lacks a subgoal's bonus usually gains that. Bonuses, on which other terms depend, are never dropped.
+    """
+    names = {term.name for term in terms}
+    if (missing := [t for t in drawn.subgoal_terms(analysis, rng) if t.name not in names]) and rng.random() < 0.6:
+        return [*missing, *terms]
+    groups, droppable = additions(terms, analysis, rng), [term for term in terms if not term.once]
+    if len(terms) > 1 and droppable and (not groups or len(terms) >= _MAX_TERMS - 2 or rng.random() < 0.3):
+        dropped = droppable[rng.integers(len(droppable))]
+        return [term for term in terms if term is not dropped]
+    return [*terms, *groups[rng.integers(len(groups))]] if groups else terms
 
 
 def prediction(terms: list[Term]) -> Prediction:
@@ -100,17 +129,20 @@ def prediction(terms: list[Term]) -> Prediction:
 
 
 def crossed(first: list[Term], second: list[Term], rng: Rng) -> list[Term]:
-    """Combine two rewards into one of at most 12 terms.
+    """Combine two rewards.
 
-    It has the first parent's leading term, one parent's version of each shared term, and about 60% of the others.
+    The result has the first parent's leading term, all bonuses, one parent's version of each shared term, and about
+    60% of the others.
     """
     versions: dict[str, list[Term]] = {}
     for term in [*first, *second]:
         versions.setdefault(term.name, []).append(term)
     inherited = [
-        options for name, options in versions.items() if name == first[0].name or len(options) > 1 or rng.random() < 0.6
+        options
+        for name, options in versions.items()
+        if name == first[0].name or options[0].once or len(options) > 1 or rng.random() < 0.6
     ]
-    return [options[rng.integers(len(options))] for options in inherited][:12]
+    return [options[rng.integers(len(options))] for options in inherited][:_MAX_TERMS]
 
 
 def rebalancing(means: dict[str, float], rng: Rng) -> dict[str, float]:
@@ -121,113 +153,5 @@ def rebalancing(means: dict[str, float], rng: Rng) -> dict[str, float]:
     gains, losses = (sum(abs(mean) for mean in means.values() if sign * mean > 0) for sign in (1, -1))
     penalties_dominate = losses > gains > 0
     return {
-        name: log_uniform(rng, 0.6, 1.67) * (0.5 if penalties_dominate and mean < 0 else 1)
-        for name, mean in means.items()
+        name: log_uniform(rng, 0.5, 2) * (0.5 if penalties_dominate and mean < 0 else 1) for name, mean in means.items()
     }
-
-
-def dense_unit(analysis: Analysis, horizon: int) -> float:
-    """Return the size per step of a dense term.
-
-    If the reward is built on first-time bonuses, it is small enough that an episode's sum does not swamp them.
-    """
-    return 2 / horizon if analysis.subgoals and not analysis.graded else 1.0
-
-
-def subgoal_terms(analysis: Analysis, rng: Rng) -> list[Term]:
-    """Draw a first-time bonus for each of the analysis's `subgoals`. The last one comes first and has the largest."""
-    ratio, terms = rng.uniform(0.3, 0.8), []
-    for subgoals_after_it, events in enumerate(reversed(analysis.subgoals)):
-        signal = draw(events, rng, temperature=0.03).signal
-        terms.append(Term(signal.name, ratio**subgoals_after_it, signal.code, once=True))
-    return terms
-
-
-def chain_terms(analysis: Analysis, rng: Rng) -> list[Term]:
-    """Draw terms that reward reaching an object and, with a larger weight, moving the object to its goal.
-
-    The terms reward changes of distance. Their sum over an episode is bounded, so a policy cannot farm them.
-
-    If contact usually pushes the object away from its goal, these terms would teach the policy to avoid contact. The
-    object-to-goal term then gets a small weight, and staying close to the object is rewarded instead of approaching it.
-    The latter is not done if episodes can end early, where it could reward delaying the end.
-    """
-    reach, closeness, carry = analysis.chains[rng.integers(len(analysis.chains))]
-    size = log_uniform(rng, 0.07, 0.25)
-    reach_term = Term(reach.name, -size / analysis.spread(reach), reach.code)
-    if not carry:
-        return [reach_term]
-    pushed_away = carry.values.clip(min=0).sum() > -2 * carry.values.clip(max=0).sum()
-    carry_term = Term(
-        carry.name, reach_term.weight * log_uniform(rng, *((0.1, 0.5) if pushed_away else (2, 6))), carry.code
-    )
-    return [
-        Term(closeness.name, size, closeness.code) if pushed_away and not analysis.ends_early else reach_term,
-        carry_term,
-    ]
-
-
-def driver_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
-    """Draw one dense term from the signals that correlate with the outcome, with the sign of its correlation."""
-    if not analysis.drivers:
-        return []
-    signal, correlation = draw(analysis.drivers, rng, temperature=0.08)
-    sign = np.sign(correlation) or rng.choice([-1, 1])
-    return [Term(signal.name, sign * unit / analysis.spread(signal), signal.code)]
-
-
-def duration_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
-    """Draw terms about the episode's length, if episodes can end early.
-
-    If good episodes are short, the result is a cost per step. Otherwise it usually has a bonus per step for staying
-    alive, and penalties for the events that end an episode.
-    """
-    if not analysis.ends_early:
-        return []
-    if analysis.longevity < -0.4 or (analysis.subgoals and analysis.longevity < 0):
-        return [Term("time", -unit * log_uniform(rng, 0.1, 1.0))]
-    if _survival_is_the_goal(analysis):
-        terms = [Term("alive", unit)]
-    else:
-        terms = [Term("alive", unit * log_uniform(rng, 0.2, 1.5))] if rng.random() < 0.8 else []
-    if rng.random() < 0.75:
-        weight = -unit * log_uniform(rng, 1.0, 10.0)
-        terms += [Term(f"ends_{signal.name}", weight, signal.code) for signal in analysis.endings]
-    return terms
-
-
-def effort_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
-    """Draw a penalty on the squared action. There is none for discrete actions."""
-    if not (signal := analysis.effort):
-        return []
-    return [Term(signal.name, -unit * log_uniform(rng, 0.1, 1.2) / analysis.typical(signal), signal.code)]
-
-
-def posture_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
-    """Draw a penalty on one feature's deviation from its value in the best episodes, if deviating goes with failure."""
-    if not (harmful := [ranked for ranked in analysis.postures if ranked.correlation < 0]):
-        return []
-    signal = draw(harmful, rng, temperature=0.1).signal
-    return [Term(signal.name, -unit * log_uniform(rng, 0.05, 0.5) / analysis.typical(signal), signal.code)]
-
-
-def hinted_terms(analysis: Analysis, unit: float, rng: Rng) -> list[Term]:
-    """Draw one term on a field that the user's hint names. The recorded episodes decide its sign and its kind."""
-
-    def hinted_only(ranked: list[Ranked]) -> list[Ranked]:
-        return [entry for entry in ranked if reads(entry.signal.code, analysis.hinted)]
-
-    if events := hinted_only([event for events in analysis.subgoals for event in events]):
-        signal = draw(events, rng, temperature=0.03).signal
-        return [Term(signal.name, 0.5, signal.code, once=True)]
-    narrowed = dataclasses.replace(
-        analysis, drivers=hinted_only(analysis.drivers), postures=hinted_only(analysis.postures)
-    )
-    terms = driver_terms(narrowed, unit / 3, rng) + posture_terms(narrowed, unit, rng)
-    return [terms[rng.integers(len(terms))]] if terms else []
-
-
-def _survival_is_the_goal(analysis: Analysis) -> bool:
-    """Tell whether the episode's length explains the outcome as well as any signal does."""
-    strongest = abs(analysis.drivers[0].correlation) if analysis.drivers else 0.0
-    return analysis.graded and analysis.longevity > max(0.9, strongest - 0.01)

@@ -11,7 +11,7 @@ from farl_jax.learners import Learner
 from farl_jax.learners.off_policy import MANY_ENVIRONMENTS, max_updates
 from farl_jax.learners.settings import tunable_settings
 from farl_jax.proposers.builtin.analysis import Analysis
-from farl_jax.proposers.builtin.rewards import log_uniform
+from farl_jax.proposers.builtin.terms import log_uniform
 
 # The largest factor by which a draw multiplies or divides each hyperparameter, if the learner has it.
 _FACTORS = {"learning_rate": 1.6, "tau": 1.8, "entropy_coefficient": 3.0, "action_noise": 1.5}
