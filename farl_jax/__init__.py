@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from farl_jax.api.train import train
     from farl_jax.api.trainer import PopulationState, PopulationTrainer, StepMetrics
     from farl_jax.errors import RunError, UserError
-    from farl_jax.methods.budget import Budget, Rung
+    from farl_jax.methods.budget import Budget, FinalTraining, Rung
     from farl_jax.methods.callbacks import Callback
     from farl_jax.programs.checker import load_program
     from farl_jax.programs.contract import ProgramError
@@ -37,6 +37,7 @@ _HOMES = {
     "ProgramError": "programs.contract",
     "Result": "runs.result",
     "RunError": "errors",
+    "FinalTraining": "methods.budget",
     "Rung": "methods.budget",
     "StepMetrics": "api.trainer",
     "UserError": "errors",
@@ -53,6 +54,7 @@ __all__ = [
     "Budget",
     "Callback",
     "DesignWrapper",
+    "FinalTraining",
     "LoadedTask",
     "PopulationState",
     "PopulationTrainer",

@@ -58,11 +58,11 @@ def long_doorkey(folder):
 
 
 def search_keys(task, rungs, **keys):
-    """One climb of `rungs` with PPO alone, and without sensing."""
+    """One climb of `rungs` with PPO alone, and without sensing or a final training."""
     rungs = [{"promoted": 0, "proposed": 0, "seeds": 1, "episodes": 4} | rung for rung in rungs]
     steps = sum(r["steps"] * r["seeds"] * (r["promoted"] + r["proposed"] + r.get("tests", 0)) for r in rungs)
     budget = {"budget": "smoke", "budget.rungs": rungs, "budget.steps": steps, "budget.sensing.chunks": 0}
-    return {"task": task, "learners": ["ppo"], **budget, **keys}
+    return {"task": task, "learners": ["ppo"], **budget, "budget.final": None, **keys}
 
 
 def program_files(folder, **sources):

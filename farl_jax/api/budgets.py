@@ -1,6 +1,7 @@
 """Loads a search's budget from a name, a file or an object, with the user's changes to it."""
 
 import dataclasses
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,17 +9,21 @@ import jax
 
 from farl_jax.api.configs import load_config, merged, with_changes
 from farl_jax.api.keys import field_names
+from farl_jax.bundled import bundled_configs
 from farl_jax.errors import UserError
 from farl_jax.learners import LEARNERS
-from farl_jax.methods.budget import Budget
+from farl_jax.methods.budget import Budget, FinalTraining
+from farl_jax.programs.source import program_id
 from farl_jax.records import validated
 from farl_jax.references import to_json
+from farl_jax.tasks.dynamics import Functions
 from farl_jax.tasks.interface import Interface
-from farl_jax.tasks.task import HOST_ENGINES
+from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 
 # The valid names in `budget.KEY`. Files, keys and a run's settings put a learner's hyperparameters directly under its
 # name (`budget.ppo.gamma`), whereas `Budget` holds them in its `hyperparameters` field.
 BUDGET_KEYS = [*(name for name in field_names(Budget) if name != "hyperparameters"), *LEARNERS]
+PRESET_DIGEST = "budget_preset"  # The key, in a run's settings, of the digest of the bundled budget that it began with.
 
 
 def automatic_budget(physics: str) -> str:
@@ -27,7 +32,11 @@ def automatic_budget(physics: str) -> str:
 
 
 def load_budget(
-    source: str | Budget, changes: Mapping[str, Any], interface: Interface, learner_names: Iterable[str] = ()
+    source: str | Budget,
+    changes: Mapping[str, Any],
+    interface: Interface,
+    learner_names: Iterable[str] = (),
+    cheap: bool = False,
 ) -> Budget:
     """Return a checked budget.
 
@@ -37,16 +46,65 @@ def load_budget(
         interface: The task's interface. A file's `small` values replace its others if the observation's size times
             the number of actions is at most `small.size`.
         learner_names: The names of any learners besides the built-in ones, which may then be keys too.
+        cheap: Whether the task `is_cheap`. A file's `cheap` values, if it has any, are then used instead of `small`.
     """
+    return _checked_budget(_values_for_task(source, interface, cheap), changes, learner_names)
+
+
+def load_run_budget(
+    source: str | Budget,
+    changes: Mapping[str, Any],
+    task: LoadedTask,
+    learner_names: Iterable[str],
+    stored: Mapping[str, Any],
+) -> tuple[Budget, str | None]:
+    """Return a search's budget, and the digest of the bundled preset that it is based on, if any.
+
+    `stored` has the settings of the run that is being resumed, and is otherwise empty. If that run began with the same
+    preset, and the preset has changed since, `changes` apply to the run's stored budget instead.
+    """
+    values, digest = _values_for_task(source, task.interface, is_cheap(task)), None
+    if isinstance(source, str) and source in bundled_configs("budget"):
+        digest, stored_values = program_id(json.dumps(values, sort_keys=True)), dict(stored.get("budget", {}))
+        if stored_values.pop("name", None) == source and stored.get(PRESET_DIGEST) != digest:
+            values, digest = stored_values, stored.get(PRESET_DIGEST)
+    return _checked_budget(values, changes, learner_names), digest
+
+
+def is_cheap(task: LoadedTask) -> bool:
+    """Tell whether the task's dynamics are plain JAX functions, as gymnax's are, with no physics engine behind them."""
+    if task.physics != "jax" or not isinstance(dynamics := task.definition.dynamics, Functions):
+        return False
+
+    def from_an_engine(node: Any) -> bool:
+        return type(node).__module__.startswith(("brax", "mujoco"))
+
+    # A task file can wrap a Brax or Playground environment in `Functions`, which then shows only in its state.
+    state = jax.eval_shape(jax.jit(dynamics.reset), jax.random.key(0))
+    return not any(map(from_an_engine, jax.tree.leaves(state, is_leaf=from_an_engine)))
+
+
+def _values_for_task(source: str | Budget, interface: Interface, cheap: bool) -> dict[str, Any]:
+    """Return a budget's values, with those of its `cheap` or `small` section if that applies to the task."""
     if not isinstance(source, str | Budget):
         raise UserError(f"budget must be a name, a file or a farl_jax.Budget, not {type(source).__name__}")
     values = load_config("budget", source, "auto") if isinstance(source, str) else budget_as_dict(source)
-    small = values.pop("small", None)
-    if small is not None and not (isinstance(small, dict) and isinstance(small.get("size"), int)):
+    if_small, if_cheap = values.pop("small", None), values.pop("cheap", None)
+    if if_small is not None and not (isinstance(if_small, dict) and isinstance(if_small.get("size"), int)):
         raise UserError("budget.small must be a budget's keys, with a whole number as `size`")
-    if small and interface.visible * interface.actions.size <= small.pop("size"):
-        values = merged(values, small)
+    if if_cheap is not None and not isinstance(if_cheap, dict):
+        raise UserError("budget.cheap must be a budget's keys, such as `cheap: {steps: 1000000}`")
+    if if_cheap and cheap:
+        values = merged(values, if_cheap)
+    elif if_small and interface.visible * interface.actions.size <= if_small.pop("size"):
+        values = merged(values, if_small)
+    return values
+
+
+def _checked_budget(values: dict[str, Any], changes: Mapping[str, Any], learner_names: Iterable[str]) -> Budget:
     values = with_changes(values, changes)
+    if isinstance(values.get("final"), dict):  # `validated` does not look for unknown keys in an optional record.
+        validated(FinalTraining, values["final"], "budget.final.")
     by_learner = {name: values.pop(name) for name in (*LEARNERS, *learner_names) if name in values}
     budget = validated(Budget, {"hyperparameters": by_learner} | values, "budget.")
     budget.check()

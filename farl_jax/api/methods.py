@@ -14,6 +14,7 @@ from farl_jax.methods.budget import Budget
 from farl_jax.methods.eureka import Eureka
 from farl_jax.methods.farl.method import Farl
 from farl_jax.methods.fixed import Control
+from farl_jax.methods.halving import Halving
 from farl_jax.methods.independent import Independent
 from farl_jax.methods.limen import Limen
 from farl_jax.methods.method import Method
@@ -28,6 +29,7 @@ from farl_jax.tasks.interface import Interface
 # The built-in method classes, by the value of `scheme` in a method file.
 _SCHEMES: dict[str, Any] = {
     "farl": Farl,
+    "halving": Halving,
     "r2e": R2e,
     "eureka": Eureka,
     "limen": Limen,
@@ -70,10 +72,15 @@ def permitted_learners(
 ) -> tuple[Learner, ...]:
     """Return the learners that a search may use, in the order in which it tries them.
 
-    If the user requested none, they are all built-in learners that fit the task, or PPO alone for a method that does
-    not allow several. Learners that the user wrote come before the built-in ones.
+    If the user requested none, they are those of the budget's `learners` that fit the task, or all built-in ones that
+    fit if it lists none. A method that does not allow several gets PPO alone. Learners that the user wrote come
+    before the built-in ones.
     """
     order, by_name = learners_for(interface.actions), dict[str, Learner]()
+    if budget.learners and allows_several and not requested:
+        if not (fitting := tuple(name for name in budget.learners if name in order)):
+            raise UserError(f"none of budget.learners fits this task's actions; add one of {', '.join(order)}")
+        order = fitting
     for learner in map(budget.learner, requested or (order if allows_several else ["ppo"])):
         if by_name.setdefault(learner.name, learner) != learner:
             raise UserError(f"two of the learners are named {learner.name!r}; a search tunes each from one of them")

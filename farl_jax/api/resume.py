@@ -2,11 +2,13 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from farl_jax.api.configs import flatten_keys
 from farl_jax.errors import UserError
+from farl_jax.references import to_json
 from farl_jax.runs.ledger import FILENAME, Ledger, read_ledger
 from farl_jax.tasks.identity import Parts, joined, parts_digest, parts_of, what_changed
 from farl_jax.tasks.task import LoadedTask
@@ -25,11 +27,16 @@ TASK_DIGEST = "task_file_hash"  # The key of the task's digest in a run's settin
 TASK_PARTS = "task_parts"  # The key of the task's `Parts` in a ledger's metadata.
 
 
-def check_and_store_settings(ledger: Ledger, settings: dict[str, Any], task: LoadedTask) -> dict[str, Any]:
+def check_and_store_settings(
+    ledger: Ledger, settings: dict[str, Any], task: LoadedTask, records: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """Store a run's settings, and return them as JSON values. Refuse any change except a raised limit.
 
     If the run has finished no wave or round, any setting may change, because there are no results to mix up. This lets
     the user retry after a mistake such as a misspelt model name.
+
+    `records` has the objects that sections of the settings were made from, by the section's key. A field of theirs that
+    the stored settings lack counts as its default.
     """
     settings, parts = json.loads(json.dumps(settings)), ledger.metadata(TASK_PARTS)
     digest = ledger.metadata("settings", {}).get(TASK_DIGEST)
@@ -37,7 +44,11 @@ def check_and_store_settings(ledger: Ledger, settings: dict[str, Any], task: Loa
     if digest and not change:
         settings[TASK_DIGEST] = digest
     if ledger.waves() or ledger.metadata("rounds"):
-        stored, requested = dict(flatten_keys(ledger.metadata("settings"))), dict(flatten_keys(settings))
+        earlier = ledger.metadata("settings")
+        earlier |= {
+            key: _with_defaults(earlier.get(key), settings[key], record) for key, record in (records or {}).items()
+        }
+        stored, requested = dict(flatten_keys(earlier)), dict(flatten_keys(settings))
         # These come first, since a change to one of them also changes the task, and the task's change much else.
         for key in ("task", "goal", "access", "physics", TASK_DIGEST, *stored, *requested):
             if key == TASK_DIGEST and change:
@@ -74,6 +85,27 @@ def check_same_task(folder: Path, task: LoadedTask) -> None:
         digest = ledger.metadata("settings", {}).get(TASK_DIGEST)
         if ledger.waves() and (change := what_changed(task, digest, ledger.metadata(TASK_PARTS))):
             raise _refusal(folder, digest, task, change)
+
+
+def _with_defaults(stored: Any, requested: Any, record: Any) -> Any:
+    """Return a stored setting with the defaults of the fields that it lacks, at any depth.
+
+    `record` is the object that is being asked for, and `requested` is its JSON form.
+    """
+    if isinstance(record, list | tuple) and isinstance(stored, list) and len(stored) == len(record):
+        return list(map(_with_defaults, stored, requested, record))
+    if not (dataclasses.is_dataclass(record) and isinstance(stored, dict) and isinstance(requested, dict)):
+        return stored
+    filled = dict(stored)
+    for field in dataclasses.fields(record):
+        if (name := field.name) not in requested:
+            continue
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        if name in stored:
+            filled[name] = _with_defaults(stored[name], requested[name], getattr(record, name))
+        elif default is not dataclasses.MISSING:
+            filled[name] = requested[name] if getattr(record, name) == default else to_json(default)
+    return filled
 
 
 def _refusal(folder: Path, digest: str, task: LoadedTask, change: str) -> UserError:

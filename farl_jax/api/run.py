@@ -8,7 +8,7 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -154,14 +154,20 @@ def run_folder(out: str | None, task: LoadedTask) -> Path:
 
 @contextlib.contextmanager
 def open_run(
-    folder: Path, settings: dict[str, Any], task: LoadedTask, setup: Setup, callback: Callback
+    folder: Path,
+    settings: dict[str, Any],
+    task: LoadedTask,
+    setup: Setup,
+    callback: Callback,
+    records: Mapping[str, Any] | None = None,
 ) -> Iterator[Ledger]:
     """Create or reopen a run, store its settings and its task's description, and yield its ledger.
 
-    Call this only after the input has been checked, so that a mistake leaves no folder behind.
+    Call this only after the input has been checked, so that a mistake leaves no folder behind. `records` is
+    passed to `check_and_store_settings`.
     """
     with open_ledger(folder) as ledger:
-        check_and_store_settings(ledger, settings, task)
+        check_and_store_settings(ledger, settings, task, records)
         ledger.set_metadata("probe_steps", int(setup.probe.length.sum()))
         descriptions = {name: getattr(task.definition, name) for name in ("goal", "outcome")}
         ledger.set_metadata(
@@ -182,7 +188,7 @@ def run_strategy(
     clock: Clock,
     callback: Callback,
 ) -> Result:
-    """Train a strategy's waves in an open run, and then write the champion, the result and the report."""
+    """Train a strategy's waves and any final training in an open run, and write the champion, result and report."""
 
     def write_reports() -> None:
         write_run_report(ledger)
@@ -195,7 +201,7 @@ def run_strategy(
     if not ledger.waves():
         strategy.prepare(loop)
     stopped = loop.run(strategy, proposer, setup.budget.minutes)
-    result = _finish(loop, setup, stopped, strategy.champion(ledger))
+    result = _finish(loop, setup, stopped, loop.deliver(strategy))
     write_reports()
     callback.on_run_end(result)
     return result
@@ -208,7 +214,7 @@ def _finish(loop: HostLoop, setup: Setup, stopped: str, champion: Entry | None) 
     a video where that is possible.
     """
     ledger, task = loop.ledger, loop.task
-    entries, settings = ledger.entries(), ledger.metadata("settings")
+    entries, settings = ledger.trainings(), ledger.metadata("settings")
     outcome = native_outcome = None
     if champion:
         outcome = outcome_row(loop.held_out(task, champion, setup.budget.held_out_episodes))

@@ -16,6 +16,7 @@ from farl_jax.errors import RunError, UserError
 from farl_jax.learners import LearnerLike
 from farl_jax.methods.budget import Budget
 from farl_jax.methods.callbacks import Callback
+from farl_jax.methods.final import set_aside_final
 from farl_jax.methods.method import Method, Strategy
 from farl_jax.methods.setup import Setup
 from farl_jax.precision import in_32_bits
@@ -67,7 +68,7 @@ def search(
         proposer: Your own `Proposer`. Without one, and without an `llm`, the built-in proposer writes the designs.
         llm: The name of an LLM provider, or a `Provider`.
         budget: A `Budget`, or a budget's name or file. `auto` is `gpu` on an accelerator, and otherwise `cpu`.
-        learners: The learners to try, as names, classes or objects. By default, all built-in ones that fit the task.
+        learners: The learners to try, as names, classes or objects. By default, the budget's that fit the task.
         start: Your own programs, as files or functions, which enter the first wave. A function is taken as a reward
             unless it is named `observe`.
         hint: Advice for the proposer, as free text.
@@ -110,9 +111,9 @@ def search_from_keys(
             return _run(inputs, callback, verbose)
         with _start_method(inputs, _announce(inputs, callback), callback) as strategy:
             watch_early_ends(inputs.task.definition, strategy.setup.probe, callback, verbose)
-            forecast = Counter(strategy.planned_waves())
+            forecast, final = Counter(strategy.planned_waves()), strategy.final_training()
     if verbose:
-        show_forecast(forecast, inputs.task, inputs.learners, asks_llm=inputs.llm is not None)
+        show_forecast(forecast, final, inputs.task, inputs.learners, asks_llm=inputs.llm is not None)
     return None
 
 
@@ -126,7 +127,8 @@ def _run(inputs: SearchInputs, callback: Callback, verbose: bool) -> Result:
         with contextlib.ExitStack() as stack:
             strategy = stack.enter_context(_start_method(inputs, description, callback))
             callback = watch_early_ends(task.definition, strategy.setup.probe, callback, verbose)
-            ledger = stack.enter_context(open_run(folder, _settings(inputs, strategy), task, strategy.setup, callback))
+            settings, records = _settings(inputs, strategy), {"budget": inputs.budget, "method_settings": inputs.method}
+            ledger = stack.enter_context(open_run(folder, settings, task, strategy.setup, callback, records))
             proposer = LlmProposer(LlmClient(provider, llm, ledger, notify)) if provider and llm else inputs.proposer
             result = run_strategy(keys, task, ledger, strategy, proposer, clock, callback)
             if result.champion is None:
@@ -167,10 +169,11 @@ def _start_method(inputs: SearchInputs, description: TaskDescription, callback: 
             programs[label if isinstance(program_or_source, str) else source] = require_program(
                 checker, source, None, label
             )
+        budget, final = set_aside_final(inputs.budget, len(set(programs.values())))
         setup = Setup(
             description=description,
             probe=probe,
-            budget=inputs.budget,
+            budget=budget,
             learners=inputs.learners,
             seed=inputs.keys.seed,
             checker=checker,
@@ -178,14 +181,17 @@ def _start_method(inputs: SearchInputs, description: TaskDescription, callback: 
             starts=tuple(programs.values()),
             memory=inputs.memory,
             stored_settings=earlier.settings.get("method_settings", {}) if earlier.waves else {},
+            final=final,
         )
         if not isinstance(strategy := inputs.method.start(setup), Strategy):
             raise UserError(f"the `start` of method={inputs.method_name} must return a farl_jax.methods.Strategy")
         planned_steps = sum(times * wave.cost for wave, times in Counter(strategy.planned_waves()).items())
-        if not 0 < planned_steps <= inputs.budget.steps:
+        final_steps = size.cost if (size := strategy.final_training()) else 0
+        if not 0 < planned_steps <= inputs.budget.steps - final_steps:
             raise UserError(
                 f"method={inputs.method_name} plans "
                 f"{planned_steps:,} steps, but must plan from 1 to budget.steps={inputs.budget.steps:,}"
+                + (f", less the final training's {final_steps:,}" if final_steps else "")
             )
         yield strategy
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farl_jax.api.budgets import BUDGET_KEYS, automatic_budget, budget_as_dict, load_budget
+from farl_jax.api.budgets import BUDGET_KEYS, PRESET_DIGEST, automatic_budget, budget_as_dict, load_run_budget
 from farl_jax.api.keys import SearchKeys, field_names, split_keys
 from farl_jax.api.methods import METHOD_KEYS, load_method, permitted_learners
 from farl_jax.api.run import EarlierRun, earlier_run, load_run_task
@@ -31,6 +31,7 @@ class SearchInputs:
     """A search's keys, loaded and checked as far as that is possible before the task is probed.
 
     Attributes:
+        preset_digest: The digest of the bundled budget that the run began with, or None if there is none.
         llm: The LLM's settings, or None if the search asks no LLM.
         proposer: The proposer to use if there is no LLM.
         proposer_settings: The reference and arguments of a user's own proposer, which the run stores. Otherwise empty.
@@ -42,6 +43,7 @@ class SearchInputs:
     task: LoadedTask
     budget_name: str
     budget: Budget
+    preset_digest: str | None
     method_name: str
     method: Method
     capabilities: Capabilities
@@ -73,6 +75,7 @@ class SearchInputs:
             "llm_settings": self.llm.stored() if self.llm else {},
             **self.proposer_settings,
             "budget": {"name": self.budget_name, **budget_as_dict(self.budget)},
+            PRESET_DIGEST: self.preset_digest,
             "learners": {learner.name: learner.hyperparameters() for learner in self.learners},
             "hint": self.keys.hint,
             "memory": self.keys.memory,
@@ -91,7 +94,8 @@ def load_inputs(raw_keys: Mapping[str, Any]) -> SearchInputs:
         if budget_source == CUSTOM_BUDGET:
             raise UserError(f"{keys.out} holds a run whose budget was given as an object; pass that budget again")
     learner_names = [find_learner(learner).name for learner in keys.learners or ()]
-    budget = load_budget(budget_source, nested["budget"], task.interface, learner_names)
+    stored = earlier.settings if earlier.waves else {}
+    budget, preset_digest = load_run_budget(budget_source, nested["budget"], task, learner_names, stored)
     method_name, method = load_method(keys.method, nested["method"], budget, keys.task)
     capabilities = getattr(method, "capabilities", Capabilities())
     if keys.memory and not capabilities.memory:
@@ -104,6 +108,7 @@ def load_inputs(raw_keys: Mapping[str, Any]) -> SearchInputs:
         task=task,
         budget_name=budget_source if isinstance(budget_source, str) else CUSTOM_BUDGET,
         budget=budget,
+        preset_digest=preset_digest,
         method_name=method_name,
         method=method,
         capabilities=capabilities,

@@ -87,7 +87,7 @@ class Display(Callback):
 
     def on_wave_end(self, entries: list[Entry], refusals: list[Refusal], hypotheses: list[Hypothesis]) -> None:
         self._time_left.on_wave_end(entries, refusals, hypotheses)
-        self._leaders = leaders(entries)[:_LEADERS]
+        self._leaders = leaders([entry for entry in entries if not entry.final])[:_LEADERS]
         trained = [entry for entry in entries if entry.wave == self._wave - 1]
         for refusal in refusals:
             self._line(f"{self._wave_prefix()}refused a proposal: {refusal.cause[:500]}", "dim")
@@ -98,9 +98,8 @@ class Display(Callback):
             if hypothesis.tests and not (hypothesis.inherited and self._wave == 1):
                 self._line(f"{self._wave_prefix()}{hypothesis.state}: {_finding(hypothesis)}")
         best = ", ".join(f"{entry.design.id} {format_number(entry.score)}" for entry in self._leaders[:3])
-        self._line(
-            f"{self._wave_prefix()}{len(trained)} designs done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}"
-        )
+        done = "final training" if any(entry.final for entry in trained) else f"{len(trained)} designs"
+        self._line(f"{self._wave_prefix()}{done} done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}")
         self._wave = 0
 
     def on_run_end(self, result: Result) -> None:
@@ -118,7 +117,8 @@ class Display(Callback):
             self._line(f"terms multiplied by {champion['weights']}")
         aids = f"{champion['exploration']} exploration" + (", with a relay in training" if champion["relay"] else "")
         learner, steps = champion["learner"].upper(), champion["steps"]
-        self._line(f"\nchampion {champion['id']}: {learner}, {aids}, {steps:,} steps", "bold")
+        fresh = " on fresh seeds" if champion["final_training"] else ""
+        self._line(f"\nchampion {champion['id']}: {learner}, {aids}, {steps:,} steps{fresh}", "bold")
         self._line(f"held-out {self._outcome_name}: {_outcome(result.outcome)}", "bold green")
         if result.native_outcome:
             self._line(f"the same policies on native MuJoCo: {_outcome(result.native_outcome)}")

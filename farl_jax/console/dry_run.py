@@ -7,6 +7,7 @@ from rich.table import Column, Table
 from farl_jax.console.printing import console, say
 from farl_jax.learners import Learner
 from farl_jax.methods.forecast import Forecast, PlannedWave, largest_waves
+from farl_jax.methods.plan import FinalSize
 from farl_jax.population.footprint import lane_bytes, usable_bytes
 from farl_jax.population.layout import padded_width
 from farl_jax.tasks.task import LoadedTask
@@ -14,21 +15,29 @@ from farl_jax.tasks.task import LoadedTask
 _HEAD = ("waves", "steps per lane", "designs", "seeds", "training steps", "GiB per wave", "LLM calls")
 
 
-def show_forecast(forecast: Forecast, task: LoadedTask, learners: Sequence[Learner], asks_llm: bool) -> None:
+def show_forecast(
+    forecast: Forecast, final: FinalSize | None, task: LoadedTask, learners: Sequence[Learner], asks_llm: bool
+) -> None:
     """Print a table of the planned waves, and the totals of training steps, device memory and LLM calls.
 
-    `forecast` counts how often each kind of wave occurs. `asks_llm` says whether the search's proposer is an LLM.
+    `forecast` counts how often each kind of wave occurs, and `final` is the final training, if there is one.
+    `asks_llm` says whether the search's proposer is an LLM.
     """
     table = Table(*(Column(name, justify="right") for name in _HEAD), box=None)
-    for wave, times in forecast.items():
-        counts = (f"{count:,}" for count in (times, wave.steps, wave.designs, wave.seeds, _steps({wave: times})))
-        table.add_row(*counts, f"{_bytes(wave, task, learners) / 2**30:,.2f}", _calls({wave: times}))
+    rows = [(f"{times:,}", wave, times) for wave, times in forecast.items()]
+    if final:
+        rows.append(("final", PlannedWave(final.steps, 1, final.seeds, envs_factor=final.envs_factor), 1))
+    for label, wave, times in rows:
+        counts = (f"{count:,}" for count in (wave.steps, wave.designs, wave.seeds, _steps({wave: times})))
+        table.add_row(label, *counts, f"{_bytes(wave, task, learners) / 2**30:,.2f}", _calls({wave: times}))
     console().print(table)
-    peak = max(_bytes(wave, task, learners) for wave in forecast)
+    peak = max(_bytes(wave, task, learners) for _, wave, _ in rows)
+    steps, waves = _steps(forecast) + (final.cost if final else 0), forecast.total()
     if (calls := _calls(forecast)) != "0":
         calls = f"{calls}, and more for repairs" if asks_llm else f"0; with an LLM, {calls}, and more for repairs"
     say(
-        f"steps: at most {_steps(forecast):,} of training, in {forecast.total():,} wave{'s' * (forecast.total() > 1)}; "
+        f"steps: at most {steps:,} of training, in {waves:,} wave{'s' * (waves > 1)}"
+        f"{' and the final training' if final else ''}; "
         "the probe, any sensing and the evaluations are not included\n"
         f"memory: about {peak / 2**30:,.2f} GiB for the largest wave at once; "
         f"this machine offers {usable_bytes(task) / 2**30:,.1f}, and trains a larger wave in parts\n"

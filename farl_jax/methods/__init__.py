@@ -3,7 +3,7 @@
 from farl_jax.designs.design import Design
 from farl_jax.methods.farl.method import Farl
 from farl_jax.methods.method import Capabilities, Method, Strategy
-from farl_jax.methods.plan import Plan, PlannedWave
+from farl_jax.methods.plan import FinalSize, Plan, PlannedWave
 from farl_jax.methods.setup import Setup
 from farl_jax.proposers.proposer import CheckedProposer
 from farl_jax.runs.entries import Candidate, Entry, Origin, ranked
@@ -16,6 +16,7 @@ __all__ = [
     "Design",
     "Entry",
     "Farl",
+    "FinalSize",
     "Ledger",
     "Method",
     "Origin",

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from annotated_types import Ge, Gt, Le, MinLen
 
-from farl_jax.errors import UserError
-from farl_jax.learners import Learner, LearnerLike, find_learner, make_learner
+from farl_jax.errors import UserError, unknown
+from farl_jax.learners import LEARNERS, Learner, LearnerLike, find_learner, make_learner
 from farl_jax.learners.settings import Positive
 
 MAX_SEEDS = 1000
@@ -18,7 +18,7 @@ DesignCount = Annotated[int, Ge(0), Le(4096)]
 
 @dataclass(frozen=True)
 class Rung:
-    """One step of the ladder: a wave whose designs all train for the same number of steps.
+    """One step of the ladder: one or more waves whose designs all train for the same number of steps.
 
     Attributes:
         steps: The environment steps for which each lane trains.
@@ -29,6 +29,7 @@ class Rung:
         tests: The number of designs that test a hypothesis. Tests need at least two seeds.
         validity: Whether the rung only checks that designs run, in which case all that do are promoted.
         envs_factor: The factor on each learner's number of environments.
+        generations: The number of waves on this rung, each of the same size. Later ones build on its best designs.
     """
 
     steps: Steps
@@ -39,6 +40,20 @@ class Rung:
     tests: DesignCount = 0
     validity: bool = False
     envs_factor: Annotated[int, Ge(1), Le(256)] = 1
+    generations: Annotated[int, Ge(1), Le(1000)] = 1
+
+
+@dataclass(frozen=True)
+class FinalTraining:
+    """The size of the training that ends a search, in which the champion trains from scratch on fresh seeds.
+
+    Attributes:
+        seeds: The number of seeds. None stands for the last rung's.
+        steps: The environment steps for which each seed trains. None stands for the last rung's.
+    """
+
+    seeds: Seeds | None = None
+    steps: Steps | None = None
 
 
 @dataclass(frozen=True)
@@ -58,12 +73,12 @@ class Sensing:
 
 @dataclass(frozen=True)
 class Baselines:
-    """The sizes of every built-in method other than FARL.
+    """The sizes of the built-in methods that do not climb the ladder.
 
     Attributes:
         breadth: The factor on the published size of a generation.
         length: The factor on the published number of generations.
-        seeds: The number of fresh seeds on which the winner is trained again, to confirm it.
+        seeds: The most seeds for a design, and those of the final training where the budget has no `final`.
         episodes: The number of episodes on which each lane is scored.
     """
 
@@ -78,7 +93,7 @@ class Budget:
     """How much a search may train, and how it divides that among its waves.
 
     Attributes:
-        steps: The limit on training steps, summed over all lanes.
+        steps: The limit on training steps, summed over all lanes, those of the final training included.
         rungs: The ladder, from the shortest training to the longest.
         probe_episodes: The number of episodes of random actions from which the first designs are written.
         held_out_episodes: The number of episodes on which each of the champion's seeds is finally scored.
@@ -89,6 +104,9 @@ class Budget:
         sensing: The size of FARL's exploration before the first wave.
         baselines: The sizes of the other built-in methods.
         hyperparameters: By a learner's name, the settings from which proposers start.
+        final: The size of the champion's final training, or None for a budget without one.
+        learners: The built-in learners that a search tries, in order, if the user names none. Those that do not fit
+            the task's actions are skipped. If it is empty, the search tries all that fit.
     """
 
     steps: Annotated[int, Ge(1)]
@@ -102,6 +120,8 @@ class Budget:
     sensing: Sensing = Sensing()
     baselines: Baselines = Baselines()
     hyperparameters: dict[str, dict[str, Any]] = field(default_factory=dict)
+    final: FinalTraining | None = None
+    learners: tuple[str, ...] = ()
 
     def learner(self, learner: LearnerLike) -> Learner:
         """Return a learner with this budget's hyperparameters for it.
@@ -114,7 +134,10 @@ class Budget:
         return make_learner(resolved, changes, f"budget.{resolved.name}.")
 
     def check(self) -> None:
-        """Raise a `UserError` for rungs that cannot form a ladder."""
+        """Raise a `UserError` for rungs that cannot form a ladder, or for an unknown learner."""
+        for name in self.learners:
+            if name not in LEARNERS:
+                raise UserError(f"in budget.learners: {unknown('learner', name, LEARNERS)}")
         rung_steps = [rung.steps for rung in self.rungs]
         if rung_steps != sorted(set(rung_steps)):
             raise UserError(
@@ -125,6 +148,8 @@ class Budget:
                 raise UserError(
                     f"budget.rungs.{i} cannot be a validity rung: only the first of several can, without tests"
                 )
+            if rung.validity and rung.generations > 1:
+                raise UserError(f"budget.rungs.{i} is a validity rung, which ranks nothing; set its generations=1")
             if rung.tests and rung.seeds < 2:
                 raise UserError(
                     f"budget.rungs.{i} has tests, which need two seeds or more; raise its seeds, or set tests=0"

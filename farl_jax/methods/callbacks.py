@@ -28,7 +28,7 @@ class Callback:
         """
 
     def on_wave_start(self, wave: int, progress: RunProgress) -> None:
-        """Called before a wave's designs are proposed.
+        """Called before a wave's designs are proposed. The final training is reported as one more wave.
 
         Args:
             wave: The wave's number, counted from 0.
@@ -56,7 +56,7 @@ class Callback:
         """Called when a wave has been stored.
 
         Args:
-            entries: The entries of all waves so far.
+            entries: The entries of all waves so far. After the final training, its entry comes last.
             refusals: This wave's proposals that could not be used.
             hypotheses: The hypotheses that this wave added or changed.
         """

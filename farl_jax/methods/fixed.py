@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 from farl_jax.designs.design import NATIVE_REWARD, RAW_OBSERVATION, Design
 from farl_jax.errors import UserError
 from farl_jax.methods.method import Capabilities, Strategy
-from farl_jax.methods.plan import Plan, PlannedWave, RunProgress
+from farl_jax.methods.plan import FinalSize, Plan, PlannedWave, RunProgress
+from farl_jax.methods.rung_settings import RungSettings
 from farl_jax.methods.setup import Setup
 from farl_jax.programs.source import program_id
 from farl_jax.proposers.checking import require_program
@@ -23,7 +24,14 @@ class FixedDesigns(Strategy):
 
     def planned_waves(self) -> list[PlannedWave]:
         designs = {candidate.design.id for candidate in self.plan.candidates}
-        return [PlannedWave(self.plan.steps, len(designs), len(self.plan.seeds))]
+        return [
+            PlannedWave(
+                self.plan.steps, len(designs), len(self.plan.seeds), envs_factor=self.plan.rung_settings.envs_factor
+            )
+        ]
+
+    def final_training(self) -> None:
+        return None
 
     def ask(self, ledger: Ledger, proposer: CheckedProposer) -> Plan:
         return self.plan
@@ -42,8 +50,8 @@ class FixedDesigns(Strategy):
 class Control:
     """The method that trains a single reward on the raw observation, as a control for a comparison.
 
-    It trains for as long as the budget's last rung, so that no search's champion has trained for longer. It trains for
-    less only if the budget's steps do not cover that on all seeds.
+    It trains once, at the size of a search's final training. Without one, it trains for as long as the budget's last
+    rung, so that no search's champion has trained for longer, or for less if the budget's steps do not cover that.
 
     Attributes:
         reward: In a method's file, `native`, `sparse` or a path. When `start` is called it is the program's source.
@@ -53,14 +61,26 @@ class Control:
     capabilities: ClassVar[Capabilities] = Capabilities(proposer=False, several_learners=False)
 
     def start(self, setup: Setup) -> FixedDesigns:
-        budget, learner = setup.budget, setup.learners[0]
         if self.reward != NATIVE_REWARD:
             require_program(setup.checker, self.reward, "reward", "method.reward")
-        iteration_steps, seeds = learner.envs * learner.rollout, budget.baselines.seeds
-        if not (steps := min(budget.rungs[-1].steps, budget.steps // seeds // iteration_steps * iteration_steps)):
-            raise UserError(
-                f"budget.steps={budget.steps:,} is less than the {seeds * iteration_steps:,} that this method needs"
-            )
-        design = Design(RAW_OBSERVATION, self.reward, learner)
-        candidates, purposes = [Candidate(design, Origin("given"))], {design.id: "control"}
-        return FixedDesigns(setup, Plan(steps, setup.seeds(seeds), budget.baselines.episodes, candidates, 0, purposes))
+        design, size = Design(RAW_OBSERVATION, self.reward, setup.learners[0]), setup.final or _last_rung_size(setup)
+        plan = Plan(
+            steps=size.steps,
+            seeds=setup.seeds(size.seeds),
+            episodes=size.episodes,
+            candidates=[Candidate(design, Origin("given"))],
+            purposes={design.id: "control"},
+            rung_settings=RungSettings(size.envs_factor),
+        )
+        return FixedDesigns(setup, plan)
+
+
+def _last_rung_size(setup: Setup) -> FinalSize:
+    """Return the size of a control's training under a budget that has no final training."""
+    budget, learner = setup.budget, setup.learners[0]
+    iteration_steps, seeds = learner.envs * learner.rollout, budget.baselines.seeds
+    if not (steps := min(budget.rungs[-1].steps, budget.steps // seeds // iteration_steps * iteration_steps)):
+        raise UserError(
+            f"budget.steps={budget.steps:,} is less than the {seeds * iteration_steps:,} that this method needs"
+        )
+    return FinalSize(steps, seeds, budget.baselines.episodes)

@@ -6,11 +6,12 @@ A dry run prints the forecast, and a search uses it to choose the sizes for whic
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import get_args
 
 from farl_jax.learners import Learner
 from farl_jax.methods.farl.generation import divide_slots, operator_requests
+from farl_jax.methods.farl.ladder import Ladder
 from farl_jax.methods.farl.planner import FarlSetup
 from farl_jax.methods.generations.schedule import Schedule
 from farl_jax.methods.plan import PlannedWave
@@ -34,14 +35,18 @@ def largest_waves(waves: Iterable[PlannedWave], learners: Sequence[Learner]) -> 
 
 
 def forecast_ladder(setup: FarlSetup) -> Forecast:
-    """Return the forecast for FARL.
+    """Return the forecast for FARL."""
+    return forecast_climbs(setup.ladder, lambda wave: _on_rung(setup, wave))
 
-    The first climb of the ladder is counted separately, since the user's own designs can enlarge it. All later climbs
-    are alike.
+
+def forecast_climbs(ladder: Ladder, size_of: Callable[[int], PlannedWave]) -> Forecast:
+    """Return the forecast for a ladder, given a function from a wave's number to its size.
+
+    The first climb is counted separately, since the user's own designs can enlarge it. All later climbs are alike.
     """
-    height, waves, forecast = len(setup.budget.rungs), setup.ladder.progress(0).waves, Forecast()
+    height, waves, forecast = ladder.height, ladder.progress(0).waves, Forecast()
     for wave in range(min(waves, 2 * height)):
-        forecast[_on_rung(setup, wave)] += len(range(wave, waves, height)) if wave >= height else 1
+        forecast[size_of(wave)] += len(range(wave, waves, height)) if wave >= height else 1
     return forecast
 
 
@@ -60,7 +65,7 @@ def _on_rung(setup: FarlSetup, wave: int) -> PlannedWave:
         most = max(len(operator_requests(most, parents)) for parents in range(4 if wave else 1))
     fixed_calls += len(get_args(Role)) if wave and rung.tests else 0
     return PlannedWave(
-        rung.steps, size, rung.seeds, fixed_calls + _requests(fewest_slots), fixed_calls + most, rung.envs_factor
+        rung.steps, size, rung.seeds, fixed_calls + fewest_requests(fewest_slots), fixed_calls + most, rung.envs_factor
     )
 
 
@@ -73,13 +78,12 @@ def forecast_schedule(schedule: Schedule, user_designs: int) -> Forecast:
     sizes = scheme.sizes[:count]
     for number, (size, times) in enumerate([*((size, 1) for size in sizes), (scheme.population, count - len(sizes))]):
         slots = size - (0 if number else user_designs)
-        calls = _requests(slots), _requests(slots) if scheme.uniform else slots
+        calls = fewest_requests(slots), fewest_requests(slots) if scheme.uniform else slots
         for stage, (steps, seeds) in enumerate(schedule.stages):
             forecast[PlannedWave(steps, size, seeds, *(() if stage else calls))] += times
-    forecast[PlannedWave(schedule.confirmation.steps, 1, schedule.confirmation.seeds)] += 1
     return +forecast
 
 
-def _requests(slots: int) -> int:
+def fewest_requests(slots: int) -> int:
     """Return the fewest requests that can fill this many slots."""
     return math.ceil(slots / MAX_DESIGNS_PER_REQUEST)

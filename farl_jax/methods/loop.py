@@ -1,11 +1,12 @@
 """The host loop, which asks a strategy for each wave, trains and scores it, and records it in the ledger.
 
-`farl_jax.api` builds one loop per run, and also uses it to score the champion on held-out episodes.
+`farl_jax.api` builds one loop per run, and also uses it for the final training and to score the champion on
+held-out episodes.
 """
 
 import dataclasses
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,9 @@ from farl_jax.designs.design import NATIVE_REWARD, Lane
 from farl_jax.designs.results import Score
 from farl_jax.errors import RunError
 from farl_jax.methods.callbacks import Callback
+from farl_jax.methods.final import final_plan, final_settings, stored_final
 from farl_jax.methods.method import Strategy
-from farl_jax.methods.plan import Plan
+from farl_jax.methods.plan import FinalSize, Plan, RunProgress
 from farl_jax.population.cluster import train_shared
 from farl_jax.population.evaluation import EvaluationSpec, score_policies
 from farl_jax.population.layout import EngineSettings
@@ -31,7 +33,7 @@ from farl_jax.runs.entries import Clip, Entry, LaneEntry
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.policies import load_relay_sources, policies_of, save_policies, unreadable_policies
-from farl_jax.runs.snapshots import drop_snapshots, load_snapshots, missing_snapshots, save_snapshots, snapshot_names
+from farl_jax.runs.snapshots import drop_snapshots, load_snapshots, missing_snapshots, save_snapshots, wave_folder
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.stability import instability_advice
 from farl_jax.tasks.task import LoadedTask
@@ -67,14 +69,17 @@ class HostLoop:
         Returns:
             The reason for stopping.
         """
-        for error in unreadable_policies(self.ledger.folder, self.ledger.entries()):
+        for error in unreadable_policies(self.ledger.folder, self.ledger.trainings()):
             warning = f"cannot read {error.path}: {error.cause}. The run will stop if it needs one of these policies"
             self.callback.on_message(f"{warning}, for its champion or for a relay.", "warning")
         while not (reason := strategy.stop_reason(self.ledger)):
             wave = len(self.ledger.waves())
             if wave and minutes is not None and self.clock.read()["wall_s"] >= 60 * minutes:
                 return "time"
-            self.callback.on_wave_start(wave, strategy.progress(self.ledger))
+            progress, final = strategy.progress(self.ledger), strategy.final_training()
+            if final:
+                progress = RunProgress(progress.waves + 1, progress.steps_left + final.cost)
+            self.callback.on_wave_start(wave, progress)
             known_designs = [design for design, _ in self.ledger.candidates().values()]
             checked_proposer = CheckedProposer(
                 proposer, self.checker, strategy.setup.probe, known_designs, self.callback.on_status
@@ -83,18 +88,36 @@ class HostLoop:
                 plan = strategy.ask(self.ledger, checked_proposer)
             except LimitReached as limit:
                 return str(limit)
-            entries, episodes = self._train(wave, plan)
+            entries, episodes = self._train(wave, plan, wave_folder(wave), self._resumable(strategy), self.settings)
             if any(e.status == "nonfinite_simulator" for e in entries) and (advice := instability_advice(self.task)):
                 self.callback.on_message(f"the task gave a non-finite value in training{advice}", "warning")
             hypotheses = strategy.tell(self.ledger, plan, entries)
             self.ledger.add_wave(plan.steps, entries, checked_proposer.refusals, episodes, plan.banked, hypotheses)
-            drop_snapshots(self.ledger.folder, keep=f"wave{wave}")
-            self.ledger.set_metadata("snapshots", snapshot_names(self.ledger.folder, f"wave{wave}"))
+            self._drop_snapshots(strategy)
             self.ledger.set_metadata("clock", clock := self.clock.read())
             self.ledger.set_metadata("wave_ends", [*self.ledger.metadata("wave_ends", []), clock["wall_s"]])
             self.callback.on_wave_end(self.ledger.entries(), checked_proposer.refusals, hypotheses)
             self.after_wave()
         return reason
+
+    def deliver(self, strategy: Strategy) -> Entry | None:
+        """Return the entry whose policies the run delivers, or None if no design has trained without a fault.
+
+        It is the final training of the strategy's champion. That is carried out here, unless the ledger already holds
+        it or the strategy was cut short by a limit on time, money or tokens. If there is no final training, or it has a
+        fault, the result is the champion's own entry.
+        """
+        champion, size = strategy.champion(self.ledger), strategy.final_training()
+        if champion is None or size is None or champion.trained_afresh:
+            return champion
+        final = stored_final(self.ledger.finals(), champion, size)
+        if final is None and strategy.stop_reason(self.ledger):
+            final = self._train_final(strategy, champion, size)
+        if final and final.status != "ok":
+            warning = f"the final training of {champion.design.id} failed ({final.status})"
+            self.callback.on_message(f"{warning}, so the result is that of the policies that were selected", "warning")
+            return champion
+        return final or champion
 
     def held_out(self, task: LoadedTask, champion: Entry, episodes: int) -> list[Score]:
         """Return the score of each of the champion's seeds on held-out episodes, which selection never uses.
@@ -126,10 +149,49 @@ class HostLoop:
         if steps:
             self.callback.on_steps(steps, seconds)
 
-    def _train(self, wave: int, plan: Plan) -> tuple[list[Entry], Episodes | None]:
+    def _train_final(self, strategy: Strategy, champion: Entry, size: FinalSize) -> Entry:
+        """Train the champion's design from scratch on fresh seeds, and store and return the entry."""
+        wave, entries = len(self.ledger.waves()), self.ledger.entries()
+        self.callback.on_wave_start(wave, RunProgress(wave + 1, size.cost))
+        self.callback.on_status(f"the final training of {champion.design.id}, from scratch on fresh seeds")
+        plan, name = final_plan(champion, size, self.seed, entries), f"final{len(self.ledger.finals())}"
+        settings = final_settings(self.settings, self.task, champion.design.learner.envs * size.envs_factor, size)
+        (trained,), _ = self._train(wave, plan, name, (), settings)
+        self.ledger.add_final(final := dataclasses.replace(trained, final=True))
+        self._drop_snapshots(strategy)
+        self.ledger.set_metadata("clock", self.clock.read())
+        self.callback.on_wave_end([*entries, final], [], [])
+        return final
+
+    def _resumable(self, strategy: Strategy) -> list[Entry]:
+        """Return the entries whose snapshots are kept: those that the strategy names, and the last wave's."""
+        last = len(self.ledger.waves()) - 1
+        named = sorted(strategy.resumable_entries(self.ledger), key=lambda entry: entry.wave)
+        return [*named, *(entry for entry in self.ledger.entries() if entry.wave == last)]
+
+    def _drop_snapshots(self, strategy: Strategy) -> None:
+        """Delete the snapshots that no later wave will resume from, and note in the ledger which ones are left."""
+        self.ledger.set_metadata("snapshots", drop_snapshots(self.ledger.folder, keep=self._resumable(strategy)))
+
+    def _earlier_snapshots(self, lanes: Sequence[Lane], resumable: Sequence[Entry]) -> dict[int, Snapshot]:
+        """Return, by index into `lanes`, each lane's snapshot from its design's last entry among the `resumable`."""
+        folder, saved, snapshots = self.ledger.folder, self.ledger.metadata("snapshots", []), dict[int, Snapshot]()
+        subfolders = {entry.design.id: wave_folder(entry.wave) for entry in resumable}
+        for i, lane in enumerate(lanes):
+            if subfolder := subfolders.get(lane.design.id):
+                for path in missing_snapshots(folder, subfolder, [lane], saved):
+                    self.callback.on_message(f"{path} is missing, so that lane trains again from the start", "warning")
+                if found := load_snapshots(folder, subfolder, [lane]):
+                    snapshots[i] = found[0]
+        return snapshots
+
+    def _train(
+        self, wave: int, plan: Plan, name: str, resumable: Sequence[Entry], settings: EngineSettings
+    ) -> tuple[list[Entry], Episodes | None]:
         """Train and score a plan, and return an entry per candidate and the recorded episodes, if there are any.
 
-        Lanes resume from the previous wave's snapshots, or from those of an interrupted attempt at this wave.
+        Lanes resume from the snapshots of the `resumable` entries, or from those of an interrupted attempt at this
+        plan. The files of its policies and snapshots begin with `name`.
         """
         designs, folder = {candidate.design.id: candidate.design for candidate in plan.candidates}, self.ledger.folder
         lanes = [Lane(design, seed) for design in designs.values() for seed in plan.seeds]
@@ -143,24 +205,22 @@ class HostLoop:
         identity = self.task.digest, self.task.interface.access, self.task.physics, plan.steps
         # The words in this text are part of the run format, since a saved wave is found by its digest.
         rung_text = "Course(envs_factor={}, ahead={})".format(*dataclasses.astuple(plan.rung_settings))
-        attempt = f"wave{wave}-{program_id(f'{repr(identity)[:-1]}, {rung_text})')}"
+        attempt = f"{name}-{program_id(f'{repr(identity)[:-1]}, {rung_text})')}"
 
         def save(snapshots: dict[int, Snapshot]) -> None:
             save_snapshots(folder, attempt, adjusted_lanes, snapshots)
             self.ledger.set_metadata("clock", self.clock.read())
 
-        for path in missing_snapshots(folder, f"wave{wave - 1}", lanes, self.ledger.metadata("snapshots", [])):
-            self.callback.on_message(f"{path} is missing, so that lane trains again from the start", "warning")
         work = Wave(
             adjusted_lanes,
             plan.steps,
             EvaluationSpec(self.seed, Stream.SELECTION, plan.episodes, plan.recorded),
             load_relay_sources(folder, designs.values()),
-            load_snapshots(folder, f"wave{wave - 1}", lanes),
+            self._earlier_snapshots(lanes, resumable),
             frozenset(i for i, lane in enumerate(lanes) if plan.rung_settings.can_resume(lane.design, plan.steps)),
             plan.rung_settings.later_steps,
             load_snapshots(folder, attempt, adjusted_lanes),
-            self.settings,
+            settings,
         )
         if work.saved:
             self.callback.on_status(f"{len(work.saved)} of {len(lanes)} lanes resume from where they were saved")
@@ -169,15 +229,15 @@ class HostLoop:
         episodes: dict[int, Episodes] = {}
         groups = train_shared(self.task, work, self._load_program, self.progress, self.callback.on_status, save)
         for number, trained in enumerate(groups):
-            save_policies(folder / (name := f"policies/wave{wave}-{number}"), trained.policy)
+            save_policies(folder / (file := f"policies/{name}-{number}"), trained.policy)
             for row, (i, result) in enumerate(zip(trained.members, trained.results, strict=True)):
                 lane_entries[lanes[i].design.id, lanes[i].seed] = LaneEntry(
-                    lanes[i].seed, result, name, row, changes[i]
+                    lanes[i].seed, result, file, row, changes[i]
                 )
             episodes |= {
                 i: Episodes.from_rollouts(rollouts) for i, rollouts in trained.rollouts.items() if plan.recorded
             }
-            save_snapshots(folder, f"wave{wave}", lanes, trained.snapshots)
+            save_snapshots(folder, name, lanes, trained.snapshots)
         entries = [
             Entry(
                 wave,

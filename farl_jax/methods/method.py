@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from farl_jax.methods.plan import Plan, PlannedWave, RunProgress
+from farl_jax.methods.plan import FinalSize, Plan, PlannedWave, RunProgress
 from farl_jax.methods.setup import Setup
 from farl_jax.proposers.proposer import CheckedProposer
 from farl_jax.runs.entries import Entry, ranked
@@ -108,7 +108,7 @@ class Strategy:
         return "budget" if len(ledger.waves()) >= len(self.planned_waves()) else None
 
     def champion(self, ledger: Ledger) -> Entry | None:
-        """Choose the entry that the search delivers. By default it is the best of those that trained for longest.
+        """Choose the entry whose design the search delivers. By default it is the best of those that trained longest.
 
         Args:
             ledger: The run's record.
@@ -118,8 +118,24 @@ class Strategy:
         """
         return next(iter(ranked(ledger.entries())), None)
 
+    def final_training(self) -> FinalSize | None:
+        """Return the size at which the host loop trains the champion again at the end, or None if it should not."""
+        return self.setup.final
+
+    def resumable_entries(self, ledger: Ledger) -> Collection[Entry]:
+        """Return the entries whose lanes a later wave may resume, besides those of the last wave.
+
+        The host loop deletes the snapshots of all others. Only a plan with `rung_settings.later_steps` leaves any.
+
+        Args:
+            ledger: The run's record.
+        """
+        return ()
+
     def progress(self, ledger: Ledger) -> RunProgress:
         """Return the run's total number of waves, and the training steps that are still to come.
+
+        Neither includes the final training.
 
         Args:
             ledger: The run's record.

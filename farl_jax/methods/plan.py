@@ -64,6 +64,27 @@ class PlannedWave(NamedTuple):
         return self.steps * self.designs * self.seeds
 
 
+class FinalSize(NamedTuple):
+    """The size of a search's final training, in which the champion trains from scratch on fresh seeds.
+
+    Attributes:
+        steps: The environment steps for which each seed trains.
+        seeds: The number of seeds.
+        episodes: The number of selection episodes on which each is scored, before the held-out ones.
+        envs_factor: The factor on the learner's number of environments.
+    """
+
+    steps: int
+    seeds: int
+    episodes: int
+    envs_factor: int = 1
+
+    @property
+    def cost(self) -> int:
+        """The training steps of all its seeds together."""
+        return self.steps * self.seeds
+
+
 class RunProgress(NamedTuple):
     """A run's total number of waves, and the training steps that are still to come."""
 

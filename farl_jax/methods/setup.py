@@ -8,7 +8,7 @@ from typing import Any
 from farl_jax.designs.design import RAW_OBSERVATION, Design
 from farl_jax.learners import Learner
 from farl_jax.methods.budget import Budget
-from farl_jax.methods.plan import lane_seeds
+from farl_jax.methods.plan import FinalSize, lane_seeds
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.program import Program
 from farl_jax.proposers.request import Evidence, Operator, Request, TaskDescription
@@ -28,7 +28,7 @@ class Setup:
     Attributes:
         description: What a proposer is told of the task.
         probe: Episodes of random actions.
-        budget: The limits that the method must keep to.
+        budget: The limits that the method must keep to. Its `steps` are what the final training leaves for the waves.
         learners: The learners that designs may use, in the order in which to try them.
         seed: The search's seed.
         checker: Checks and traces programs.
@@ -38,6 +38,7 @@ class Setup:
         memory: The folder of an earlier run to learn from. It is only read before the first wave, so it is None
             when a run is resumed after that.
         stored_settings: The method's settings as the run stored them, if it is being resumed.
+        final: The size of the final training that the budget has set steps aside for, or None.
     """
 
     description: TaskDescription
@@ -50,6 +51,7 @@ class Setup:
     starts: tuple[Program, ...] = ()
     memory: Path | None = None
     stored_settings: Mapping[str, Any] = field(default_factory=dict)
+    final: FinalSize | None = None
 
     @property
     def controls(self) -> list[Design]:

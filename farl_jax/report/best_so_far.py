@@ -14,19 +14,20 @@ import numpy as np
 from matplotlib.ticker import EngFormatter
 
 from farl_jax.report.comparison import Results, outcomes
+from farl_jax.runs.entries import FINAL
 
 _GRID_POINTS = 500
 
 
 def best_so_far(result: Mapping[str, Any]) -> list[tuple[int, float]]:
-    """Return a point (training steps so far, best score so far) for each wave in a result.json.
+    """Return a point (training steps so far, best score so far) for each wave and final training in a result.json.
 
     A row's `seeds` are its scores by seed. Their mean is the design's score here, with no extreme seeds left out as
     they are in ranking. Its `reused_steps` were trained on a lower rung, and are not counted twice. The best is NaN
     until some design has trained without meeting a non-finite value.
     """
     spent, best, curve = 0, np.nan, []
-    for _, wave in itertools.groupby(result["designs"], lambda row: row["wave"]):
+    for _, wave in itertools.groupby(result["designs"], lambda row: (row["wave"], row.get("purpose") == FINAL)):
         for row in wave:
             spent += row["steps"] * len(row["seeds"]) - row.get("reused_steps", 0)
             if row["status"] == "ok":

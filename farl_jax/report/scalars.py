@@ -15,8 +15,9 @@ def write_scalars(ledger: Ledger) -> None:
     """Write a TensorBoard run for each ledger entry that does not have one yet."""
     from tensorboardX import SummaryWriter  # It is slow to import, and seldom needed.
 
-    for entry in ledger.entries():
-        folder = ledger.folder / "tensorboard" / f"wave{entry.wave + 1}-{entry.design.learner.name}-{entry.design.id}"
+    for entry in ledger.trainings():
+        place = f"final{entry.steps}" if entry.final else f"wave{entry.wave + 1}"
+        folder = ledger.folder / "tensorboard" / f"{place}-{entry.design.learner.name}-{entry.design.id}"
         if folder.exists():
             continue
         values: dict[tuple[int, str], list[float]] = defaultdict(list)

@@ -35,9 +35,9 @@ def search_view(ledger: Ledger, result: Mapping[str, Any] | None, warn: Callable
     Without it, the highest-ranked design is shown as the champion. If the champion's stored episode is damaged, it is
     left out, and `warn` is called with a message.
     """
-    entries, candidates, task = ledger.entries(), ledger.candidates(), ledger.metadata("task", {})
+    entries, candidates, task = ledger.trainings(), ledger.candidates(), ledger.metadata("task", {})
     result = result if result and len(result["designs"]) == len(entries) else None
-    best, outcome = leaders(entries), task.get("outcome", "outcome")
+    best, outcome = leaders([entry for entry in entries if not entry.final]), task.get("outcome", "outcome")
     try:
         clips = {entry.key: clip for entry in entries if (clip := ledger.clip(entry.key))}
     except DamageError as error:
@@ -45,6 +45,9 @@ def search_view(ledger: Ledger, result: Mapping[str, Any] | None, warn: Callable
         warn(f"cannot read the champion's episode in {error.path}: {error.cause}. The report leaves it out.")
     if result and (row := result["champion"]):
         champion_entries = [e for e in entries if (e.design.id, e.steps, e.status) == (row["id"], row["steps"], "ok")]
+        champion_entries = [
+            e for e in champion_entries if e.trained_afresh == row.get("final_training", e.trained_afresh)
+        ]
         champion = next((e for e in reversed(champion_entries) if e.key in clips), champion_entries[-1])
         best = [champion, *(entry for entry in best if entry.design.id != row["id"])]
     rungs = {steps: [e for e in entries if e.steps == steps] for steps in sorted({e.steps for e in entries})}

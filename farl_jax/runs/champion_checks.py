@@ -50,7 +50,7 @@ def verify_design(folder: Path, design: Design, settings: dict[str, Any], progra
         return
     try:
         with read_ledger(folder.resolve().parent) as ledger:
-            entries = ledger.entries()
+            entries = ledger.trainings()
     except UserError:
         return
     own = {name: getattr(design, name) for name in programs}

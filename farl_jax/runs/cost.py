@@ -64,7 +64,7 @@ def cost_row(ledger: Ledger, clock: Clock) -> dict[str, float]:
     those among them in which a relay's frozen policy acted.
     """
     # A design that `train` was given twice has two entries but one stored policy, so its lanes count once.
-    lanes = {(lane.policies, lane.row): lane.result for entry in ledger.entries() for lane in entry.lanes}
+    lanes = {(lane.policies, lane.row): lane.result for entry in ledger.trainings() for lane in entry.lanes}
     training = sum(result.trained_steps - result.reused_steps for result in lanes.values())
     selection = sum(result.score.steps for result in lanes.values() if result.score)
     held_out = sum(score["steps"] for scores in ledger.metadata("held_out", {}).values() for score in scores)

@@ -9,6 +9,10 @@ from farl_jax.designs.design import Design
 from farl_jax.designs.results import LaneResult
 from farl_jax.runs.episodes import Episodes
 
+FINAL = "final"  # The purpose of a final training's entry.
+# The purpose of a baseline's final training in a stored run that holds it as one of its waves.
+CONFIRMATION = "confirmation"
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -104,6 +108,7 @@ class Entry:
         steps: The training steps per lane.
         lanes: One record per seed.
         purpose: Why the method gave the design a slot in this wave.
+        final: Whether this is a final training. That is not a wave, and `wave` is then the number of waves before it.
     """
 
     wave: int
@@ -112,11 +117,18 @@ class Entry:
     steps: int
     lanes: list[LaneEntry]
     purpose: str = ""
+    final: bool = False
 
     @property
     def key(self) -> str:
-        """The name of this entry within its run: the wave and the design's id."""
-        return f"{self.wave}/{self.design.id}"
+        """The name of this entry within its run: the wave, or a final training's size, and the design's id."""
+        place = f"final-{self.steps}x{len(self.lanes)}" if self.final else self.wave
+        return f"{place}/{self.design.id}"
+
+    @property
+    def trained_afresh(self) -> bool:
+        """Whether the design had already been chosen when it trained here, from scratch and on fresh seeds."""
+        return self.final or self.purpose == CONFIRMATION
 
     @property
     def candidate(self) -> Candidate:

@@ -1,50 +1,56 @@
 """The ledger: a run's record, in SQLite. The host loop writes it, and methods and reports read it.
 
 Each wave is stored in one transaction, so an interrupted run resumes after its last finished wave.
-`ledger_tables.py` says what each table holds.
+`ledger_tables.py` says what each table holds, and `ledger_file.py` opens the file.
 """
 
 import contextlib
 import dataclasses
 import json
 import sqlite3
-import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from farl_jax.designs.design import Design
-from farl_jax.errors import UserError
 from farl_jax.learners import stored_name
 from farl_jax.programs.source import program_id
 from farl_jax.runs.arrays import pack_arrays, unpack_arrays
-from farl_jax.runs.damage import MALFORMED, DamageError, cause_of, run_remedy
-from farl_jax.runs.entries import Call, Candidate, Clip, Entry, Origin, Refusal
+from farl_jax.runs.entries import FINAL, Call, Candidate, Clip, Entry, Origin, Refusal
 from farl_jax.runs.episodes import Episodes
-from farl_jax.runs.files import disk_errors
 from farl_jax.runs.hypotheses import Hypothesis
+from farl_jax.runs.ledger_file import (
+    FILENAME,
+    FORMAT,
+    check_format,
+    checked_copy,
+    damage_errors,
+    locked_database,
+    prepare_tables,
+    read_only_copy,
+    refuse_outputs,
+)
 from farl_jax.runs.ledger_tables import (
     DATA_TABLES,
     LANES,
     ORIGIN,
     check_structure,
     check_table,
-    create_tables,
     design_rows,
-    keep_checksums,
-    stored_tables,
 )
 
-FORMAT = 2  # The version of the ledger and of the files that hold a policy.
+__all__ = [
+    "FILENAME",
+    "FORMAT",
+    "SUMMARY_FORMAT",
+    "Ledger",
+    "check_format",
+    "open_ledger",
+    "read_ledger",
+    "scratch_ledger",
+]
+
 SUMMARY_FORMAT = 1  # The version of result.json, and of the summaries of comparisons and experiments.
-FILENAME = "ledger.sqlite"
-_LOCK = ".lock"
-# What a run writes only once it has a ledger. A new run must not start over any of these.
-_OUTPUTS = ("result.json", "champion", "policies", "states/wave*", "adapters/round*")
-# SQLite's errors that mean damage, as opposed to a lock, a permission or a full disk. Python's own have no name.
-_DAMAGE_ERRORS = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_TOOBIG", "SQLITE_CONSTRAINT")
 
 
 class Ledger:
@@ -66,7 +72,7 @@ class Ledger:
     @contextlib.contextmanager
     def _reading(self, *tables: str) -> Iterator[None]:
         """Check the tables that a block reads, once each, and report a failure to decode them as damage."""
-        with _damage_errors(self.folder):
+        with damage_errors(self.folder):
             for table in tables:
                 if table not in self._checked:
                     check_table(self._db, table)
@@ -135,8 +141,7 @@ class Ledger:
             self._db.execute("INSERT INTO waves VALUES (?, ?, ?)", (wave, steps, _packed(episodes)))
             for entry in entries:
                 self._add_design(entry.design, entry.origin)
-                lanes = json.dumps([dataclasses.asdict(lane) for lane in entry.lanes])
-                self._db.execute("INSERT INTO entries VALUES (?, ?, ?)", (wave, entry.design.id, lanes))
+                self._db.execute("INSERT INTO entries VALUES (?, ?, ?)", (wave, entry.design.id, _lanes_json(entry)))
                 self._db.execute("REPLACE INTO purposes VALUES (?, ?, ?)", (wave, entry.design.id, entry.purpose))
             for candidate in banked:
                 self._add_design(*candidate)
@@ -175,6 +180,26 @@ class Ledger:
                 Entry(wave, *candidates[design_id], steps, LANES.validate_python(json.loads(lanes)), purpose)
                 for wave, design_id, steps, lanes, purpose in rows
             ]
+
+    def add_final(self, entry: Entry) -> None:
+        """Store the final training of a design that a wave has trained."""
+        row = (entry.wave, entry.design.id, entry.steps, _lanes_json(entry))
+        with self._db:
+            self._db.execute("INSERT INTO finals VALUES (?, ?, ?, ?)", row)
+
+    def finals(self) -> list[Entry]:
+        """Return the final trainings, oldest first. They are not waves, so `waves` and `entries` leave them out."""
+        with self._reading("finals"):
+            rows = self._db.execute("SELECT * FROM finals ORDER BY rowid").fetchall()
+            candidates = self.candidates() if rows else {}
+            return [
+                Entry(waves, *candidates[design_id], steps, LANES.validate_python(json.loads(lanes)), FINAL, True)
+                for waves, design_id, steps, lanes in rows
+            ]
+
+    def trainings(self) -> list[Entry]:
+        """Return everything that the run has trained, in order: the `entries` and the `finals`."""
+        return sorted([*self.finals(), *self.entries()], key=lambda entry: entry.wave)
 
     def hypotheses(self) -> list[Hypothesis]:
         """Return the latest version of each hypothesis, with the most recently changed one last."""
@@ -268,23 +293,13 @@ def open_ledger(folder: Path) -> Iterator[Ledger]:
 
     A ledger with any damage is refused before anything is written.
     """
-    path = folder / FILENAME
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if not path.exists():
-            _refuse_outputs(folder, "missing")
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"another process is running in {folder}") from None
-    except OSError as error:
-        raise UserError(f"cannot use {folder} as `out`: {error.strerror}") from error
-    with lock, disk_errors(folder), contextlib.closing(_connect(path, "rwc")) as connection:
-        with _copy_of(connection, folder) as copy:
-            copy._check_everything()
-            if not copy.waves():
-                _refuse_outputs(folder, "without any wave", ["champion/design.json"])
-        with _damage_errors(folder):
-            _prepare(connection, writable=True)
+    with locked_database(folder) as connection:
+        with checked_copy(connection, folder) as copy:
+            (ledger := Ledger(folder, copy))._check_everything()
+            if not ledger.waves():
+                refuse_outputs(folder, "without any wave", ["champion/design.json"])
+        with damage_errors(folder):
+            prepare_tables(connection, writable=True)
         yield Ledger(folder, connection)
 
 
@@ -294,68 +309,16 @@ def read_ledger(folder: Path) -> Iterator[Ledger]:
 
     Each table is checked when it is first read, so the intact tables of a damaged ledger can still be used.
     """
-    path = folder / FILENAME
-    if not path.is_file():
-        _refuse_outputs(folder, "missing")
-        raise UserError(f"there is no run in {folder}: it holds no {FILENAME}")
-    with contextlib.ExitStack() as stack:
-        try:
-            with contextlib.closing(_connect(path, "ro")) as stored:
-                ledger = stack.enter_context(_copy_of(stored, folder))
-        except sqlite3.DatabaseError as error:
-            raise UserError(f"cannot read {path} as a ledger: {error}") from error
-        yield ledger
+    with read_only_copy(folder) as copy:
+        yield Ledger(folder, copy)
 
 
 @contextlib.contextmanager
 def scratch_ledger(folder: Path) -> Iterator[Ledger]:
     """Open an empty in-memory ledger, for LLM calls that belong to no run."""
     with contextlib.closing(sqlite3.connect(":memory:")) as connection:
-        _prepare(connection, writable=True)
+        prepare_tables(connection, writable=True)
         yield Ledger(folder, connection)
-
-
-def _connect(path: Path, mode: str) -> sqlite3.Connection:
-    try:
-        return sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True)
-    except sqlite3.OperationalError as error:
-        raise UserError(f"cannot open {path}: {error}") from error
-
-
-@contextlib.contextmanager
-def _copy_of(stored: sqlite3.Connection, folder: Path) -> Iterator[Ledger]:
-    """Yield an in-memory copy of the folder's ledger, unless it is cut off, emptied or of a newer format."""
-    path = folder / FILENAME
-    with contextlib.closing(sqlite3.connect(":memory:")) as copy:
-        with _damage_errors(folder):
-            stored.backup(copy)
-            check_format(copy.execute("PRAGMA user_version").fetchone()[0], path)
-            if not stored_tables(copy):
-                _refuse_outputs(folder, "empty")
-            elif path.stat().st_size % copy.execute("PRAGMA page_size").fetchone()[0]:
-                raise ValueError("it ends in the middle of a page")  # SQLite would read the rest as zeros.
-            _prepare(copy, writable=False)
-        yield Ledger(folder, copy)
-
-
-def _refuse_outputs(folder: Path, state: str, patterns: Sequence[str] = _OUTPUTS) -> None:
-    """Raise `DamageError` if the folder holds a run's outputs, although its ledger is in this `state`."""
-    if output := next((path for pattern in patterns for path in folder.glob(pattern)), None):
-        cause = f"it is {state}, although the folder holds {output.relative_to(folder)}"
-        raise DamageError(folder / FILENAME, cause, run_remedy(folder))
-
-
-@contextlib.contextmanager
-def _damage_errors(folder: Path) -> Iterator[None]:
-    """Turn a failure to read or decode the folder's ledger into a `UserError` that names it."""
-    try:
-        yield
-    except UserError:
-        raise
-    except (sqlite3.DatabaseError, zipfile.BadZipFile, *MALFORMED) as error:
-        if not getattr(error, "sqlite_errorname", _DAMAGE_ERRORS[0]).startswith(_DAMAGE_ERRORS):
-            raise
-        raise DamageError(folder / FILENAME, cause_of(error), run_remedy(folder)) from error
 
 
 def _call(row: Sequence[Any]) -> Call:
@@ -363,16 +326,8 @@ def _call(row: Sequence[Any]) -> Call:
     return Call(*row[1:-1], json.loads(row[-1]))  # type: ignore[call-arg]
 
 
-def _prepare(connection: sqlite3.Connection, writable: bool) -> None:
-    """Create any missing tables. A ledger that will be written also gets checksums, and the current format."""
-    connection.execute("PRAGMA temp_store = MEMORY")
-    with connection:
-        connection.execute("BEGIN")
-        create_tables(connection)
-        if writable:
-            keep_checksums(connection)
-            if connection.execute("PRAGMA user_version").fetchone()[0] != FORMAT:
-                connection.execute(f"PRAGMA user_version = {FORMAT}")
+def _lanes_json(entry: Entry) -> str:
+    return json.dumps([dataclasses.asdict(lane) for lane in entry.lanes])
 
 
 def _packed(episodes: Episodes | None) -> bytes | None:
@@ -381,9 +336,3 @@ def _packed(episodes: Episodes | None) -> bytes | None:
 
 def _unpacked(packed: bytes) -> Episodes:
     return Episodes(**unpack_arrays(packed))
-
-
-def check_format(version: int, path: Path, newest: int = FORMAT) -> None:
-    """Raise `UserError` if the file at `path` has a format `version` later than the `newest`."""
-    if version > newest:
-        raise UserError(f"{path} has run format {version}, and this release reads up to {newest}; upgrade farl-jax")

@@ -38,6 +38,8 @@ _TABLES = {
     # Why the method trained a design in a wave, such as `new` for a new proposal, `competitive` for a design that was
     # promoted for its score, or `treatment` for the changed design in a hypothesis's test.
     "purposes": "wave INTEGER NOT NULL, design TEXT NOT NULL, purpose TEXT NOT NULL, PRIMARY KEY (wave, design)",
+    # A champion's final training, which methods never see. `waves` is the number of waves before it.
+    "finals": "waves INTEGER NOT NULL, design TEXT NOT NULL, steps INTEGER NOT NULL, lanes TEXT NOT NULL",
     "hypotheses": "wave INTEGER NOT NULL, id TEXT NOT NULL, record TEXT NOT NULL",
     # The held-out episode that the report shows for a champion. `physics` is the name of the engine that it ran on,
     # such as `native` or `mjx`, and `film` is an animated WebP image of it.
@@ -48,7 +50,7 @@ _TABLES = {
     "checksums": "name TEXT PRIMARY KEY, total INTEGER NOT NULL",
 }
 DATA_TABLES = tuple(name for name in _TABLES if name != "checksums")
-_OPTIONAL_TABLES = {"aids", "sensing", "purposes", "hypotheses", "checksums"}
+_OPTIONAL_TABLES = {"aids", "sensing", "purposes", "finals", "hypotheses", "checksums"}
 LANES, ORIGIN = TypeAdapter(list[LaneEntry]), TypeAdapter(Origin)
 _HELD_OUT = TypeAdapter(dict[str, list[Score]])
 # The keys that these facts always have.

@@ -36,7 +36,7 @@ class Result:
         outcome: The champion's outcome on held-out episodes, with its `mean` and `sd` over seeds, or None if there is
             no champion.
         native_outcome: The same on native MuJoCo for a champion that trained on MJX or Warp, and otherwise None.
-        designs: A row for each design in each wave, with its status, selection scores and origin.
+        designs: A row for each design in each wave and for the final training, with its status, scores and origin.
         cost: The environment steps, tokens, US dollars and seconds that the run spent.
         settings: The run's settings, with `auto` values resolved.
         hypotheses: A row for each hypothesis, with the tested ones first.
@@ -115,6 +115,7 @@ def champion_row(entry: Entry) -> dict[str, Any]:
         "weights": design.weights,
         **_aids_row(design),
         "steps": entry.steps,
+        "final_training": entry.trained_afresh,
     }
 
 

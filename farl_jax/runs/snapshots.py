@@ -1,6 +1,6 @@
 """Saves and loads lanes' training states, in subfolders of a run's `states` folder.
 
-The host loop keeps one subfolder for the lanes that may resume in the next wave, and one for the wave in progress.
+The host loop keeps a subfolder for each wave with lanes that may resume later, and one for the training in progress.
 """
 
 import shutil
@@ -14,9 +14,15 @@ from farl_jax.population.metrics import Metrics
 from farl_jax.population.snapshot import Snapshot
 from farl_jax.runs.arrays import load_arrays, save_arrays
 from farl_jax.runs.damage import reading
+from farl_jax.runs.entries import Entry
 from farl_jax.runs.format1 import renamed_snapshot
 
 _FOLDER = "states"
+
+
+def wave_folder(wave: int) -> str:
+    """Return the name of the subfolder that holds the snapshots of a finished wave."""
+    return f"wave{wave}"
 
 
 def save_snapshots(run: Path, subfolder: str, lanes: Sequence[Lane], snapshots: Mapping[int, Snapshot]) -> None:
@@ -43,11 +49,17 @@ def missing_snapshots(run: Path, subfolder: str, lanes: Sequence[Lane], saved: S
     return [path for path in paths if path.relative_to(run).as_posix() in saved and not path.is_file()]
 
 
-def drop_snapshots(run: Path, keep: str) -> None:
-    """Delete every subfolder of snapshots except the one that `keep` names."""
-    for folder in (run / _FOLDER).glob("wave*"):
-        if folder.name != keep:
+def drop_snapshots(run: Path, keep: Sequence[Entry]) -> list[str]:
+    """Delete every snapshot except those of the entries in `keep`, and return the `snapshot_names` that are left."""
+    kept = {_path(run, wave_folder(e.wave), Lane(e.design, lane.seed)) for e in keep for lane in e.lanes}
+    subfolders = {path.parent for path in kept if path.is_file()}
+    for folder in [*(run / _FOLDER).glob("wave*"), *(run / _FOLDER).glob("final*")]:
+        if folder in subfolders:
+            for path in set(folder.glob("*.npz")) - kept:
+                path.unlink()
+        else:
             shutil.rmtree(folder)
+    return [name for folder in sorted(subfolders) for name in snapshot_names(run, folder.name)]
 
 
 def _load(path: Path) -> Snapshot:

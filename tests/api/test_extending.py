@@ -69,7 +69,8 @@ print(farl_jax.load_policy("lab-run")([0, 0, 1, 0]))"""
     result = json.loads((lab / "lab-run/result.json").read_text())
     assert "resuming lab-run after wave 1" in printed and "proposer my_lab.proposer:FieldChanges" in printed
     assert result["designs"] == json.loads(json.dumps(whole.designs)) and result["outcome"] == whole.outcome
-    assert [row["operator"] for row in whole.designs] == ["fresh"] * 3 + ["mutate"] * 3
+    assert [row["operator"] for row in whole.designs[:-1]] == ["fresh"] * 3 + ["mutate"] * 3
+    assert (whole.designs[-1]["purpose"], whole.designs[-1]["id"]) == ("final", whole.champion["id"])
     assert (whole.method, whole.llm, whole.champion["learner"]) == ("my_lab.method:HillClimbing", None, "reinforce")
     assert int(printed.split()[-1]) == farl_jax.load_policy(whole.out)([0, 0, 1, 0])
     assert not (whole.out / "champion/network.npz").exists()

@@ -35,7 +35,7 @@ def writer():
 def tiny(probe_tasks):
     """Every baseline has two generations of two."""
     rung = {"steps": 1024, "promoted": 0, "proposed": 2, "seeds": 1, "episodes": 16}
-    keys = {"rungs": [rung | {"seeds": 2}], "steps": 6144, "sensing.chunks": 0, "held_out_episodes": 16}
+    keys = {"rungs": [rung | {"seeds": 2}], "steps": 6144, "sensing.chunks": 0, "held_out_episodes": 16, "final": None}
     keys |= {"baselines": {"breadth": 0.1, "length": 0.1, "seeds": 2, "episodes": 16}}
     return {"task": probe_tasks["discrete"], "budget": "smoke"} | {f"budget.{key}": v for key, v in keys.items()}
 
@@ -75,10 +75,10 @@ def test_every_method_runs_with_an_llm_and_a_comparison_resumes(tiny, tmp_path, 
     }
     for result in results.values():
         last, seeds = result["designs"][-1], result["outcome"]["seeds"]
-        assert (last["purpose"], last["id"], len(seeds)) == ("confirmation", result["champion"]["id"], 2)
+        assert (last["purpose"], last["id"], len(seeds)) == ("final", result["champion"]["id"], 2)
     with read_ledger(out / "independent-0") as ledger:
         assert len({call.prompt for call in ledger.calls().values()}) == 1 and not ledger.episodes(9)
-        assert [[lane.seed for lane in entry.lanes] for entry in ledger.entries()] == [[0]] * 4 + [[1, 2]]
+        assert [[lane.seed for lane in entry.lanes] for entry in ledger.trainings()] == [[0]] * 4 + [[500, 501]]
     with pytest.raises(farl_jax.UserError, match="another hint"):
         compare(dict(**keys, methods=["native"], hint="Hurry."))
 
@@ -90,13 +90,13 @@ def test_a_baseline_outlives_a_failed_generation_stops_on_money_and_goes_on_with
     bodies = serve(monkeypatch, lambda prompt: "No." if len(bodies) == 1 else write(prompt))
     keys = tiny | {"method": "eureka", "llm": "anthropic", "llm.repairs": 0, "out": tmp_path}
     first = farl_jax.search(**keys | {"llm.max_usd": 0.01})
-    assert [(row["wave"], row["purpose"]) for row in first.designs] == [(1, "new"), (1, "new"), (2, "confirmation")]
+    assert [(row["wave"], row["purpose"]) for row in first.designs] == [(1, "new"), (1, "new"), (2, "final")]
     longer = keys | {"budget.steps": 10_240}
     poor = farl_jax.search(**longer | {"llm.max_usd": 0.01})
     assert (poor.stopped, poor.outcome, len(bodies)) == ("money", first.outcome, 2)
     more = farl_jax.search(**longer)
-    assert [(row["steps"], row["operator"]) for row in more.designs[3:]] == [(1024, "reflect")] * 2
-    assert (more.stopped, more.champion, len(bodies)) == ("budget", first.champion, 3)
+    assert [(row["steps"], row["operator"]) for row in more.designs[3:]] == [(1024, "reflect")] * 4
+    assert (more.stopped, more.champion, len(bodies)) == ("budget", first.champion, 4)
 
 
 def test_only_designs_that_pass_limens_short_run_get_the_full_one(tiny, tmp_path):
@@ -116,7 +116,7 @@ def test_methods_run_at_the_smoke_budget_with_the_builtin_proposer(tmp_path, tas
     assert run("compare", keys) == 0
     for method in methods:
         result = json.loads((tmp_path / f"{method}-0/result.json").read_text())
-        assert result["outcome"] and result["cost"]["training_steps"] <= 32_000
+        assert result["outcome"] and result["cost"]["training_steps"] <= 40_000
 
 
 def test_large_outcomes_are_written_out():

@@ -57,7 +57,7 @@ def started(code, *arguments, **options):
 def scores(out):
     result = json.loads((out / "result.json").read_text())
     with read_ledger(out) as ledger:
-        curves = [entry.results for entry in ledger.entries()]
+        curves = [entry.results for entry in ledger.trainings()]
     return [result[key] for key in ("champion", "outcome", "designs")], result["cost"]["env_steps"], curves
 
 
@@ -134,7 +134,7 @@ def test_a_search_killed_ten_times_ends_as_an_unbroken_one_and_buys_no_reply_twi
             "task=doorkey",
             "budget=smoke",
             f"budget.rungs={RUNGS}",
-            "budget.steps=24e5",
+            "budget.steps=3e6",
             "learners=[ppo]",
         ]
         keys += ["llm=openai", "llm.model=small", f"llm.base_url={server.url}"]

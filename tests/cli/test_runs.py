@@ -25,17 +25,18 @@ def stored(out):
 
 @pytest.fixture(scope="module")
 def tiny(probe_tasks):
-    """Keys of a two-wave search on the probe task."""
+    """Keys of a two-wave search on the probe task, without a final training."""
     rung = {"steps": 512, "promoted": 0, "proposed": 2, "seeds": 1, "episodes": 16}
     rungs = [rung, rung | {"steps": 2048, "promoted": 1, "proposed": 1}]
     budget = {"budget": "smoke", "budget.rungs": rungs, "budget.steps": 5120, "budget.sensing.chunks": 0}
-    return {"task": probe_tasks["discrete"], "learners": ["ppo"], **budget}
+    return {"task": probe_tasks["discrete"], "learners": ["ppo"], **budget, "budget.final": None}
 
 
 def test_a_doorkey_search_solves_the_real_minigrid(tmp_path, capfd):
     out = tmp_path / "l'été, 1"
     rung = "{steps:40000,promoted:0,proposed:3,seeds:2,episodes:24}"
     arguments = ["task=doorkey", "budget=cpu", f"budget.rungs=[{rung}]", "budget.steps=24e4", f"out={out}"]
+    arguments += ["budget.final=null"]
     arguments += ["learners=[ppo]", "budget.populations=1", "budget.sensing.steps=500"]
     assert run("search", arguments) == 0
     result, (printed, warnings) = stored(out), capfd.readouterr()

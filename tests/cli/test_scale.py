@@ -52,6 +52,7 @@ def record(folder):
 
 def test_four_devices_and_two_processes_give_the_result_of_one_device(probe_tasks, tmp_path):
     keys = [f"task={probe_tasks['discrete']}", "budget=smoke", f"budget.rungs={RUNGS}", "budget.steps=6144"]
+    keys += ["budget.final=null"]
     keys += ["learners=[ppo]", "budget.sensing.chunks=0"]
     alone = [started("search", [*keys, f"out={tmp_path / n}"], JAX_NUM_CPU_DEVICES=n) for n in "14"]
     outputs = [

@@ -53,7 +53,7 @@ def test_the_paper_budget_has_the_published_sizes_and_smaller_ones_scale_them():
         "rf_agent": [6, *[8] * 9, 2],
     }
     assert [load_method("r2e", {}, budget(name))[1].sizes for name in ("cpu", "smoke")] == [[8] * 4, [4] * 2]
-    assert schedule_for(scheme("r2e"), budget(), PPO(), False).confirmation == (605_696, 5)
+    assert schedule_for(scheme("r2e"), budget(), PPO(), False).final == (664_576, 5, 10, 1)
 
 
 @pytest.mark.parametrize("name", ["smoke", "cpu", "paper"])
@@ -61,7 +61,7 @@ def test_the_paper_budget_has_the_published_sizes_and_smaller_ones_scale_them():
 def test_every_scheme_fits_its_budget_and_uses_most_of_it(name, graded):
     for method in SCHEMES:
         schedule = schedule_for(sized := load_method(method, {}, budget(name))[1], budget(name), PPO(), graded)
-        assert 0.8 < (schedule.cost(schedule.generations(0)) + schedule.confirmation.cost) / schedule.limit <= 1
+        assert 0.8 < (schedule.cost(schedule.generations(0)) + schedule.final.cost) / schedule.limit <= 1
         assert schedule.generations(0) >= len(sized.sizes)
         assert len(schedule.stages) == 1 + (method == "limen" and not graded)
 

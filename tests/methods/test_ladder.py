@@ -3,13 +3,14 @@ import dataclasses
 import pytest
 from entries import entry
 
-from farl_jax import load_task
-from farl_jax.api.budgets import load_budget
+from farl_jax import UserError, load_task
+from farl_jax.api.budgets import load_run_budget
 from farl_jax.designs.design import Design, Exploration, Relay
 from farl_jax.learners import DQN, PPO, SAC
 from farl_jax.methods.budget import Budget, Rung
 from farl_jax.methods.farl.generation import divide_slots, operator_requests
 from farl_jax.methods.farl.ladder import Ladder
+from farl_jax.methods.final import set_aside_final
 from farl_jax.methods.rung_settings import RungSettings
 from farl_jax.runs.entries import ranked, trimmed_mean
 
@@ -76,9 +77,11 @@ def test_the_rung_after_validity_has_a_place_for_every_design():
 
 @pytest.mark.parametrize("task", ["ant", "cartpole"])
 @pytest.mark.parametrize("name", ["smoke", "cpu", "gpu", "paper"])
-def test_each_budget_is_one_whole_climb(name, task):
-    budget = load_budget(name, {}, load_task(task).interface)
-    assert Ladder(budget).progress(0) == (len(budget.rungs), budget.steps)
+def test_each_budget_is_one_whole_climb_and_its_final_training(name, task):
+    whole, _ = load_run_budget(name, {}, load_task(task), (), {})
+    budget, final = set_aside_final(whole)
+    assert Ladder(budget).progress(0) == (Ladder(budget).height, budget.steps)
+    assert final is None if whole.final is None else final.steps == (whole.final.steps or whole.rungs[-1].steps)
 
 
 def test_lanes_go_on_up_the_rungs_that_have_as_many_environments():
@@ -93,6 +96,18 @@ def test_lanes_go_on_up_the_rungs_that_have_as_many_environments():
     ]
     assert [Ladder(budget).rung_settings(wave) for wave in range(5)] == courses
     assert Ladder(dataclasses.replace(budget, restart=True)).rung_settings(0) == RungSettings(1, ())
+
+
+def test_a_rung_with_generations_is_repeated():
+    rungs = (Rung(1, 0, 4, validity=True), Rung(10, 3, 0, generations=3), Rung(100, 1, 1, generations=2))
+    ladder = Ladder(Budget(1000, rungs))
+    assert [ladder.position(wave) for wave in range(7)] == [(0, 0), (1, 0), (1, 1), (1, 2), (2, 0), (2, 1), (0, 0)]
+    assert [ladder.size(wave) for wave in range(8)] == [4, 4, 3, 3, 2, 2, 4, 4]
+    assert [list(ladder.waves_below(wave)) for wave in (0, 3, 5, 6, 10)] == [[], [0], [1, 2, 3], [], [7, 8, 9]]
+    assert [ladder.rung_settings(wave).later_steps for wave in (0, 3, 4)] == [(10, 100), (100,), ()]
+    assert ladder.progress(2) == (11, 504 + 304 - 44)
+    with pytest.raises(UserError, match="set its generations=1"):
+        Budget(1000, (dataclasses.replace(rungs[0], generations=2), rungs[1])).check()
 
 
 def test_a_shallow_lane_is_the_first_part_of_the_deepest():

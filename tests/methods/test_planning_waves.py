@@ -287,3 +287,76 @@ def test_r2es_roles_can_write_farls_new_designs(farl, ledger):
     written = [origin for design, origin in plan.candidates if plan.purposes[design.id] == "new"]
     assert [origin.operator for origin in written] == ["explore"] * 3 + ["guard"] + ["evolve"] * 2
     assert {origin.parents[0] for origin in written} == {stuck(1).design.id}
+
+
+def scored(wave, steps, scores):
+    """Entries on two seeds, for the designs with these numbers."""
+    return [dataclasses.replace(stuck(i, score), wave=wave, steps=steps) for i, score in scores.items()]
+
+
+def rewards_for(plan, *wanted):
+    return [design.reward for design, _ in plan.candidates if plan.purposes[design.id] in wanted]
+
+
+def test_a_later_generation_promotes_the_next_best_and_builds_on_its_own_rung(farl, ledger):
+    method = farl(Rung(10, 0, 2, 2, 1, generations=2), Rung(20, 2, 1, 2, 1, generations=3))
+    ledger.add_wave(10, scored(0, 10, {1: 0.1, 2: 0.9}), [], None)
+    second = method.ask(ledger)
+    assert (second.steps, purposes(second)) == (10, ["tuning", "new"])
+    assert {origin.parents for _, origin in second.candidates} == {(stuck(2).design.id,)}
+    ledger.add_wave(10, scored(1, 10, {3: 0.5}), [], None)
+    assert rewards_for(method.ask(ledger), "competitive") == [reward(2), reward(3)]
+    ledger.add_wave(20, scored(2, 20, {2: 0.2, 3: 0.6}), [], None)
+    fourth = method.ask(ledger)
+    assert purposes(fourth) == ["competitive", "tuning", "new"] and fourth.candidates[0].design.reward == reward(1)
+    assert {origin.parents for _, origin in fourth.candidates[1:]} == {(stuck(3).design.id,)}
+
+
+def test_a_hypothesis_gets_one_verdict_on_a_rung_whichever_generations_train_its_arms(farl, ledger):
+    method, plan = farl(Rung(10, 0, 2, 2, 1, generations=3)), Plan(10, (0, 1), 1, [])
+    claim = hypothesis(change={"reward": reward(2)}, reference=stuck(1).design)
+    ledger.add_wave(10, scored(0, 10, {1: 0.1}), [], None, hypotheses=[claim])
+    (tested,) = method.tell(ledger, plan, treatment := scored(1, 10, {2: 0.9}))
+    assert (tested.state, [test.wave for test in tested.tests]) == ("supported", [1])
+    ledger.add_wave(10, treatment, [], None, hypotheses=[tested])
+    assert method.tell(ledger, plan, scored(2, 10, {3: 0.5})) == []
+
+
+def test_only_the_snapshots_of_designs_that_can_be_promoted_are_kept(farl, ledger):
+    strategy = farl(Rung(10, 0, 2, 2, 1, generations=3), Rung(20, 1, 0, 2, 1, generations=2)).strategy
+    for wave, scores in enumerate([{1: 0.8, 2: 0.1}, {3: 0.2, 4: 0.9}, {5: 0.3}]):
+        ledger.add_wave(10, scored(wave, 10, scores), [], None)
+    assert [entry.design.reward for entry in strategy.resumable_entries(ledger)] == [reward(4), reward(1)]
+
+
+class Recording(BuiltinProposer):
+    def propose(self, requests):
+        self.requests += requests
+        return super().propose(requests)
+
+
+def test_halving_asks_for_the_same_designs_whatever_the_results(farl, tmp_path):
+    plans, asked = [], []
+    for name, scores in (("a", {1: 0.1, 2: 0.9}), ("b", {1: 0.7, 2: 0.0})):
+        method = farl(Rung(20_000, 0, 9, 2, 1, generations=2), method="halving", learners=(PPO(),))
+        method.writer = Recording()
+        method.writer.requests = []
+        with open_ledger(tmp_path / name) as ledger:
+            ledger.add_wave(20_000, scored(0, 20_000, scores), [], Episodes.from_rollouts(method.setup.probe))
+            plans.append(method.ask(ledger))
+        for request in method.writer.requests:
+            evidence = request.evidence
+            assert (evidence.recent, evidence.entries, evidence.sensed, evidence.lessons) == ([], [], None, [])
+        asked.append([vars(request) | {"evidence": None} for request in method.writer.requests])
+    assert asked[0] == asked[1] and plans[0] == plans[1] and purposes(plans[0]) == ["new"] * 9
+    assert {(request["operator"], request["parents"]) for request in asked[0]} == {("fresh", ())}
+    assert len({request["seed"] for request in asked[0]}) == len(asked[0]) > 1
+
+
+def test_halving_gives_every_slot_of_a_higher_rung_to_the_best_below(farl, ledger):
+    method = farl(FIRST, Rung(20, 1, 1, 2, 1, tests=1, generations=2), method="halving")
+    ledger.add_wave(10, scored(0, 10, {1: 0.0, 2: 0.9, 3: 0.2, 4: 0.5}), [], None)
+    assert rewards_for(method.ask(ledger), "competitive") == [reward(2), reward(4), reward(3)]
+    ledger.add_wave(20, scored(1, 20, {2: 0.9, 4: 0.5, 3: 0.2}), [], None)
+    plan = method.ask(ledger)
+    assert purposes(plan) == ["competitive", "new", "new"] and plan.candidates[0].design.reward == reward(1)

@@ -37,13 +37,13 @@ _MAX_SUGGESTIONS = 6  # The limit per role, so that the suggestions fit in one L
 def subjects(planner: Planner) -> list[Entry]:
     """Return the entries to diagnose, at most three.
 
-    They are the best design on the rung below; one design there that farms its reward (see `is_farmed`), preferably the
-    user's own; and the best design overall, if it trained for this rung's steps and so can be a reference.
+    They are the best of `Planner.parents`; one of those that farms its reward (see `is_farmed`), preferably the user's
+    own; and the best design overall, if it trained for this rung's steps and so can be a reference.
     """
-    on_rung_below = planner.on_rung_below
-    farmed = sorted((entry for entry in on_rung_below if is_farmed(entry)), key=lambda e: e.origin.operator != "start")
+    parents = planner.parents
+    farmed = sorted((entry for entry in parents if is_farmed(entry)), key=lambda e: e.origin.operator != "start")
     incumbent = [entry for entry in planner.best[:1] if entry.steps == planner.rung.steps]
-    return list({entry.design.id: entry for entry in on_rung_below[:1] + farmed[:1] + incumbent}.values())
+    return list({entry.design.id: entry for entry in parents[:1] + farmed[:1] + incumbent}.values())
 
 
 def reserve_tests(planner: Planner) -> None:

@@ -71,9 +71,8 @@ def generate(planner: Planner) -> None:
 
     Every second design from the proposer gets a relay, if an earlier test supports one.
     """
-    # The parents are the best designs on the rung below. If there are none, as on the lowest rung, they are the best
-    # designs overall.
-    parents = planner.on_rung_below or planner.best
+    # A wave that begins another climb has no rung below it, and builds on the best designs overall.
+    parents = planner.parents or planner.best
     proposer_slots, tuning_slots = divide_slots(
         planner.slots.free, bool(parents) and planner.setup.mechanisms.solver_search
     )
@@ -95,10 +94,10 @@ def generate(planner: Planner) -> None:
 def _assignments(planner: Planner, parents: list[Entry], slots: int) -> list[tuple[Assignment, int]]:
     """Return what to ask the proposer for, as one assignment and its count per request.
 
-    With `r2e_roles`, each rung of the ladder counts as one iteration of R2E's schedule.
+    With `r2e_roles`, each wave of a climb counts as one iteration of R2E's schedule.
     """
     if planner.setup.mechanisms.r2e_roles:
-        height, rng = len(planner.setup.budget.rungs), np.random.default_rng(planner.next_seed())
+        height, rng = planner.setup.ladder.height, np.random.default_rng(planner.next_seed())
         return group_assignments(
             role_assignments(dynamic_roles(slots, planner.wave % height + 1, height), parents[:_ELITES], rng)
         )

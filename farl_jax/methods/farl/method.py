@@ -7,10 +7,10 @@ from the wave's results.
 from dataclasses import dataclass
 
 from farl_jax.errors import UserError
+from farl_jax.methods.farl.climbing import LadderStrategy, require_first_wave, valid_designs
 from farl_jax.methods.farl.controller import reserve_tests
 from farl_jax.methods.farl.generation import add_initial_designs, generate, repair_learners
 from farl_jax.methods.farl.inheritance import Inheritance, read_inheritance
-from farl_jax.methods.farl.learning_curves import learner_fault
 from farl_jax.methods.farl.planner import FarlSetup, Mechanisms, Planner
 from farl_jax.methods.farl.recombination import cover
 from farl_jax.methods.farl.retention import retained, top_third
@@ -19,11 +19,11 @@ from farl_jax.methods.farl.sensing import run_sensing
 from farl_jax.methods.farl.verdicts import record_test
 from farl_jax.methods.forecast import Forecast, forecast_ladder
 from farl_jax.methods.loop import HostLoop
-from farl_jax.methods.method import Capabilities, Strategy
-from farl_jax.methods.plan import RECORDED_EPISODES, Plan, RunProgress
+from farl_jax.methods.method import Capabilities
+from farl_jax.methods.plan import RECORDED_EPISODES, Plan
 from farl_jax.methods.setup import Setup
 from farl_jax.proposers.proposer import CheckedProposer
-from farl_jax.runs.entries import Entry, ranked
+from farl_jax.runs.entries import Entry
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
 
@@ -58,16 +58,12 @@ class Farl(Mechanisms):
             raise UserError("without solver_search, FARL fixes the learner to ppo, so it takes no other `learners`")
         inheritance = read_inheritance(setup.memory, setup.conditions.access) if setup.memory else Inheritance()
         farl_setup = FarlSetup(**vars(setup), mechanisms=self, inheritance=inheritance)
-        if (first_cost := farl_setup.ladder.cost(0)) > setup.budget.steps:
-            raise UserError(
-                f"budget.steps={setup.budget.steps:,} is less than the first wave's {first_cost:,}; "
-                "raise it, or choose a smaller budget such as budget=smoke"
-            )
+        require_first_wave(farl_setup.ladder)
         return FarlStrategy(farl_setup)
 
 
 @dataclass(frozen=True)
-class FarlStrategy(Strategy):
+class FarlStrategy(LadderStrategy):
     """Climbs the budget's ladder. `ask` is lines 4 to 9 of the paper's Algorithm 1, and `tell` lines 11 to 13."""
 
     setup: FarlSetup
@@ -77,17 +73,6 @@ class FarlStrategy(Strategy):
 
     def prepare(self, loop: HostLoop) -> None:
         run_sensing(self.setup, loop)
-
-    def stop_reason(self, ledger: Ledger) -> str | None:
-        target, ladder = self.setup.budget.target, self.setup.ladder
-        if target is not None:
-            best = ranked([entry for entry in ledger.entries() if not ladder.rung(entry.wave).validity])
-            if best and best[0].score >= target:
-                return "target"
-        return "budget" if len(ledger.waves()) >= self.progress(ledger).waves else None
-
-    def progress(self, ledger: Ledger) -> RunProgress:
-        return self.setup.ladder.progress(len(ledger.waves()))
 
     def ask(self, ledger: Ledger, proposer: CheckedProposer) -> Plan:
         """Fill the next wave's slots.
@@ -142,8 +127,7 @@ class FarlStrategy(Strategy):
 def _promotions(planner: Planner) -> list[tuple[Entry, str]]:
     """Return the entries that qualify for this wave's longer training, in order of priority, each with its reason."""
     if planner.setup.ladder.follows_validity(planner.wave):
-        last_wave = [entry for entry in planner.entries if entry.wave == planner.wave - 1]
-        return [(entry, "valid") for entry in last_wave if entry.status == "ok" and not learner_fault(entry)]
+        return [(entry, "valid") for entry in valid_designs(planner.entries, planner.wave - 1)]
     if not planner.setup.mechanisms.diversity:
         return top_third(planner.on_rung_below)
     unsettled = [

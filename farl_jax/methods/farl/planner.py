@@ -6,9 +6,9 @@
 import dataclasses
 from dataclasses import dataclass, field
 
+from farl_jax.methods.farl.climbing import best_designs
 from farl_jax.methods.farl.inheritance import Inheritance
 from farl_jax.methods.farl.ladder import Ladder
-from farl_jax.methods.farl.learning_curves import learner_fault
 from farl_jax.methods.farl.reports import final_scores_only
 from farl_jax.methods.farl.scientific_memory import retrieve
 from farl_jax.methods.farl.slots import WaveSlots
@@ -16,7 +16,7 @@ from farl_jax.methods.plan import lane_seeds
 from farl_jax.methods.setup import EVIDENCE_WAVES, Setup
 from farl_jax.proposers.proposer import CheckedProposer
 from farl_jax.proposers.request import Evidence, Operator, Request
-from farl_jax.runs.entries import Candidate, Entry, leaders
+from farl_jax.runs.entries import Candidate, Entry
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
@@ -60,8 +60,7 @@ class Planner:
         seeds: The seeds on which the wave's designs will train.
         bank: Every design so far, trained or not, by id. Planning adds the wave's new designs.
         memory: The scientific memory: every hypothesis, by id. Planning adds the wave's new hypotheses.
-        best: Each design's longest-trained entry without a fault, best first. Validity rungs do not count, and designs
-            whose learner did not learn are left out.
+        best: Each design's longest-trained entry without a fault, in the order of `best_designs`.
         slots: The designs that are in the wave so far.
         proposer: Writes new designs and diagnoses.
     """
@@ -73,8 +72,7 @@ class Planner:
         self.seeds = lane_seeds(setup.seed, self.rung.seeds)
         self.bank: dict[str, Candidate] = ledger.candidates()
         self.memory: dict[str, Hypothesis] = {hypothesis.id: hypothesis for hypothesis in ledger.hypotheses()}
-        rankable = [entry for entry in self.entries if not ladder.rung(entry.wave).validity]
-        self.best = [entry for entry in leaders(rankable) if not learner_fault(entry)]
+        self.best = best_designs(self.entries, ladder)
         already_trained = {entry.design.id for entry in self.entries if entry.steps == self.rung.steps}
         self.slots = WaveSlots(ladder.size(self.wave), setup.budget.populations, already_trained)
         self.proposer = proposer
@@ -87,11 +85,22 @@ class Planner:
     def on_rung_below(self) -> list[Entry]:
         """The entries of `best` that have reached the rung below this one, best first. The lowest rung has none.
 
-        Without the `diversity` mechanism, only the previous wave's entries count.
+        A design that has trained on this rung is no longer among them. Without the `diversity` mechanism, only the
+        entries of this climb count.
         """
-        steps_below = self.setup.ladder.rung(self.wave - 1).steps
-        eligible = [e for e in self.best if self.setup.mechanisms.diversity or e.wave == self.wave - 1]
-        return [entry for entry in eligible if entry.steps == steps_below < self.rung.steps]
+        ladder = self.setup.ladder
+        steps_below, waves_below = ladder.steps_below(self.wave), ladder.waves_below(self.wave)
+        eligible = [e for e in self.best if self.setup.mechanisms.diversity or e.wave in waves_below]
+        return [entry for entry in eligible if entry.steps == steps_below]
+
+    @property
+    def parents(self) -> list[Entry]:
+        """The entries that new designs and diagnoses start from, best first.
+
+        A rung's first generation takes those of the rung below, and its later generations take the rung's own.
+        """
+        _, generation = self.setup.ladder.position(self.wave)
+        return [entry for entry in self.best if generation and entry.steps == self.rung.steps] or self.on_rung_below
 
     def shown(self, entry: Entry) -> Entry:
         """Return the entry as a proposer may see it: whole, or only its final scores without `rich_evidence`."""
@@ -118,8 +127,7 @@ class Planner:
     def request(self, operator: Operator, count: int, lessons: int, parents: tuple[Entry, ...] = ()) -> Request:
         """Return a request for `count` designs that shows the proposer up to `lessons` findings."""
         mechanisms, shown_parents = self.setup.mechanisms, tuple(map(self.shown, parents))
-        # A validity rung does not rank designs, so they are written for the steps of the next rung that does.
-        steps = next(r.steps for r in self.setup.budget.rungs if r.steps >= self.rung.steps and not r.validity)
+        steps = self.setup.ladder.ranking_steps(self.wave)
         arguments = (
             operator,
             count,

@@ -1,7 +1,6 @@
 """The strategy that runs every generational baseline, given the baseline's `Scheme`.
 
-A generation is one wave, or two if the scheme has a cascade (a short run that screens designs for the full one). The
-last wave is the confirmation, which trains the winner again on fresh seeds.
+A generation is one wave, or two if the scheme has a cascade (a short run that screens designs for the full one).
 """
 
 import dataclasses
@@ -15,15 +14,13 @@ from farl_jax.methods.forecast import Forecast, forecast_schedule
 from farl_jax.methods.generations.schedule import Schedule
 from farl_jax.methods.generations.scheme import History, group_assignments
 from farl_jax.methods.method import Strategy
-from farl_jax.methods.plan import RECORDED_EPISODES, Plan, RunProgress, lane_seeds
+from farl_jax.methods.plan import RECORDED_EPISODES, FinalSize, Plan, RunProgress, lane_seeds
 from farl_jax.methods.setup import EVIDENCE_WAVES
 from farl_jax.proposers.proposer import CheckedProposer
 from farl_jax.proposers.request import Evidence, Request
-from farl_jax.runs.entries import Candidate, Entry, Origin, ranked
+from farl_jax.runs.entries import CONFIRMATION, Candidate, Entry, Origin, ranked
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.ledger import Ledger
-
-CONFIRMATION = "confirmation"
 
 
 class SearchState(NamedTuple):
@@ -31,7 +28,7 @@ class SearchState(NamedTuple):
 
     Attributes:
         waves: The entries of each finished wave that is not a confirmation.
-        confirmations: The entry of each confirmation. A run that was resumed with more steps can have several.
+        confirmations: The entry of each wave in which a stored run holds a final training; see `CONFIRMATION`.
     """
 
     waves: list[list[Entry]]
@@ -59,7 +56,7 @@ class SearchState(NamedTuple):
 
 @dataclass(frozen=True)
 class GenerationalStrategy(Strategy):
-    """Trains a scheme's generations one after another, and then confirms the winner on fresh seeds."""
+    """Trains a scheme's generations one after another."""
 
     schedule: Schedule
 
@@ -67,11 +64,14 @@ class GenerationalStrategy(Strategy):
         return forecast_schedule(self.schedule, len(self.setup.controls))
 
     def resolved_settings(self) -> dict[str, Any]:
-        return {"steps": self.schedule.confirmation.steps}
+        return {"steps": self.schedule.stages[-1].steps}
+
+    def final_training(self) -> FinalSize:
+        return self.schedule.final
 
     def stop_reason(self, ledger: Ledger) -> str | None:
         position = SearchState.of(ledger)
-        if self._waves_left(position) or (position.winner and not position.confirmed):
+        if self._waves_left(position):
             return None
         return "target" if self._on_target(position) else "budget"
 
@@ -79,17 +79,10 @@ class GenerationalStrategy(Strategy):
         position, schedule = SearchState.of(ledger), self.schedule
         waves_left, generations_done = self._waves_left(position), len(position.waves) // len(schedule.stages)
         steps = schedule.cost(generations_done - -waves_left // len(schedule.stages)) - schedule.cost(generations_done)
-        return RunProgress(len(ledger.waves()) + waves_left + 1, steps + schedule.confirmation.cost)
+        return RunProgress(len(ledger.waves()) + waves_left, steps)
 
     def ask(self, ledger: Ledger, proposer: CheckedProposer) -> Plan:
         position, schedule, episodes = SearchState.of(ledger), self.schedule, self.setup.budget.baselines.episodes
-        if not self._waves_left(position):
-            winner = position.winner
-            assert winner
-            # The winner may have been lucky on the seeds that selected it, so the confirmation uses other seeds.
-            used_seeds, (steps, count) = schedule.stages[-1].seeds, schedule.confirmation
-            seeds = lane_seeds(self.setup.seed, used_seeds + count)[used_seeds:]
-            return Plan(steps, seeds, episodes, [winner.candidate], purposes={winner.design.id: CONFIRMATION})
         steps, count = schedule.stages[stage := len(position.waves) % len(schedule.stages)]
         plan = Plan(steps, lane_seeds(self.setup.seed, count), episodes, [])
         if stage == 0:
@@ -103,7 +96,7 @@ class GenerationalStrategy(Strategy):
         return dataclasses.replace(plan, recorded=0 if schedule.scheme.blind else recorded)
 
     def champion(self, ledger: Ledger) -> Entry | None:
-        """Return the winner's confirmation, or the winner itself if its confirmation is missing or failed."""
+        """Return the winner, or its confirmation if the run holds one without a fault."""
         position = SearchState.of(ledger)
         return position.confirmed if position.confirmed and position.confirmed.status == "ok" else position.winner
 
@@ -112,7 +105,7 @@ class GenerationalStrategy(Strategy):
         return target is not None and winner is not None and winner.score >= target
 
     def _waves_left(self, position: SearchState) -> int:
-        """Return the number of waves before the confirmation. At the target, only the current generation finishes."""
+        """Return the number of waves that are still to come. At the target, only the current generation finishes."""
         stages = len(self.schedule.stages)
         if self._on_target(position):
             return -len(position.waves) % stages
@@ -129,7 +122,7 @@ class GenerationalStrategy(Strategy):
         groups = group_assignments(assignments[len(starts) :])
         requests = [
             Request(
-                *(assignment.operator, count, evidence, setup.learners, self.schedule.confirmation.steps),
+                *(assignment.operator, count, evidence, setup.learners, self.schedule.stages[-1].steps),
                 seed=(setup.seed, wave, i),
                 parents=assignment.parents,
                 observation=None if scheme.writes_observations else RAW_OBSERVATION,

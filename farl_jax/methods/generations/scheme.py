@@ -118,7 +118,7 @@ class Scheme:
             )
         scheme = dataclasses.replace(self, steps=self.steps or setup.stored_settings.get("steps"))
         graded = Episodes.from_rollouts(setup.probe).graded
-        return GenerationalStrategy(setup, schedule_for(scheme, setup.budget, setup.learners[0], graded))
+        return GenerationalStrategy(setup, schedule_for(scheme, setup.budget, setup.learners[0], graded, setup.final))
 
     def assignments(self, past: History, count: int, rng: np.random.Generator) -> list[Assignment]:
         """Return what the proposer should write for each of the next generation's `count` slots."""

@@ -1,0 +1,70 @@
+"""What FARL shares with its control, `halving`: the order of designs, and the climb of the budget's ladder."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from farl_jax.errors import UserError
+from farl_jax.methods.farl.ladder import Ladder
+from farl_jax.methods.farl.learning_curves import learner_fault
+from farl_jax.methods.method import Strategy
+from farl_jax.methods.plan import RunProgress
+from farl_jax.runs.entries import Entry, leaders, ranked
+from farl_jax.runs.ledger import Ledger
+
+
+def best_designs(entries: list[Entry], ladder: Ladder) -> list[Entry]:
+    """Return each design's longest-trained entry without a fault, best first.
+
+    This is the only order by which either method promotes designs and chooses parents. Validity rungs do not count,
+    and designs whose learner did not learn are left out.
+    """
+    rankable = [entry for entry in entries if not ladder.rung(entry.wave).validity]
+    return [entry for entry in leaders(rankable) if not learner_fault(entry)]
+
+
+def valid_designs(entries: list[Entry], wave: int) -> list[Entry]:
+    """Return the entries of a wave on a validity rung that pass it, whatever they scored."""
+    return [entry for entry in entries if entry.wave == wave and entry.status == "ok" and not learner_fault(entry)]
+
+
+def require_first_wave(ladder: Ladder) -> None:
+    """Raise a `UserError` if not even the first wave fits the budget."""
+    if (first_cost := ladder.cost(0)) > ladder.budget.steps:
+        raise UserError(
+            f"budget.steps={ladder.budget.steps:,} is less than the first wave's {first_cost:,}; "
+            "raise it, or choose a smaller budget such as budget=smoke"
+        )
+
+
+@dataclass(frozen=True)
+class LadderStrategy(Strategy):
+    """A strategy whose waves are those of the budget's ladder. A subclass fills their slots."""
+
+    @property
+    def ladder(self) -> Ladder:
+        return Ladder(self.setup.budget, len(self.setup.controls) + len(self.setup.observations))
+
+    def stop_reason(self, ledger: Ledger) -> str | None:
+        target, ladder = self.setup.budget.target, self.ladder
+        if target is not None:
+            best = ranked([entry for entry in ledger.entries() if not ladder.rung(entry.wave).validity])
+            if best and best[0].score >= target:
+                return "target"
+        return "budget" if len(ledger.waves()) >= self.progress(ledger).waves else None
+
+    def progress(self, ledger: Ledger) -> RunProgress:
+        return self.ladder.progress(len(ledger.waves()))
+
+    def resumable_entries(self, ledger: Ledger) -> Collection[Entry]:
+        """Return this climb's best entries on the next wave's rung and the one below, as many as can be promoted."""
+        ladder, wave, kept = self.ladder, len(ledger.waves()), list[Entry]()
+        rungs, (index, _) = ladder.budget.rungs, ladder.position(wave)
+        best = [entry for entry in best_designs(ledger.entries(), ladder) if entry.wave >= wave - wave % ladder.height]
+        for upper in range(max(1, index), min(index + 2, len(rungs))):
+            on_rung = [entry for entry in best if entry.steps == rungs[upper - 1].steps]
+            kept += on_rung[: self.most_promotions(upper) * rungs[upper].generations]
+        return kept
+
+    def most_promotions(self, index: int) -> int:
+        """Return the most designs that one wave promotes to the rung with this index."""
+        return self.setup.budget.rungs[index].promoted
