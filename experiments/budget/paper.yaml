@@ -10,7 +10,7 @@ rungs:
   - {steps: 50000, promoted: 64, proposed: 12, tests: 4, seeds: 3, episodes: 5}
   - {steps: 300000, promoted: 8, proposed: 4, tests: 4, seeds: 4, episodes: 5}
   - {steps: 1000000, promoted: 3, proposed: 0, tests: 1, seeds: 5, episodes: 5}
-final: {seeds: 5, steps: 1000000}
+final: {seeds: 5}
 sac: {updates: 32, policy_delay: 1, batch_size: 256, hidden: [256, 256], learning_rate: 0.0003, tau: 0.008, gamma: 0.99}
 td3: {updates: 32, batch_size: 256, hidden: [256, 256], learning_rate: 0.0003, tau: 0.008, gamma: 0.99}
 ddpg: {updates: 32, batch_size: 256, hidden: [256, 256], learning_rate: 0.0003, tau: 0.008, gamma: 0.99}

@@ -92,10 +92,18 @@ def planned(capfd, **keys):
 @pytest.mark.parametrize(
     ("keys", "steps", "calls"),
     [
-        ({"method": "eureka", "budget.steps": 85 * 1024}, "87,040 of training, in 6 waves", "10,"),
-        ({"method": "r2e", "method.steps": 1024, "budget.steps": 101 * 1024}, "103,424 of training, in 7", "12 to 96"),
+        (
+            {"method": "eureka", "budget.steps": 85 * 1024},
+            "87,040 of training, in 5 waves and the final training",
+            "10,",
+        ),
+        ({"method": "r2e", "method.steps": 1024, "budget.steps": 101 * 1024}, "103,424 of training, in 6", "12 to 96"),
         ({"method": "native"}, "5,000,000 of training, in 1 wave", "0\n"),
-        ({"budget.steps": 10**9 * 51_520_000}, "51,520,000,000,000,000 of training, in 4,000,000,000 waves", "1"),
+        (
+            {"budget.steps": 10**9 * 51_520_000 + 5_000_000},
+            "51,520,000,005,000,000 of training, in 4,000,000,000 waves",
+            "1",
+        ),
     ],
 )
 def test_a_dry_run_needs_no_key_and_writes_nothing(probe_tasks, tmp_path, capfd, monkeypatch, keys, steps, calls):
