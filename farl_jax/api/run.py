@@ -9,7 +9,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -197,6 +197,8 @@ def run_strategy(
 
     setup = strategy.setup
     engine = engine_settings(keys, task, largest_waves(strategy.planned_waves(), setup.learners))
+    # A lane's best episodes also give its extent, by which `rank_with_training` breaks ties.
+    engine = replace(engine, keeps_best=setup.budget.best_episodes or setup.budget.rank_with_training)
     loop = HostLoop(task, ledger, setup.checker, clock, callback, keys.seed, engine, write_reports)
     if not ledger.waves():
         strategy.prepare(loop)

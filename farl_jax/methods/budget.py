@@ -107,6 +107,8 @@ class Budget:
         final: The size of the champion's final training, or None for a budget without one.
         learners: The built-in learners that a search tries, in order, if the user names none. Those that do not fit
             the task's actions are skipped. If it is empty, the search tries all that fit.
+        best_episodes: Whether the best training episodes of the whole search are kept as evidence for the proposer.
+        rank_with_training: Whether training episodes and milestones count in a design's rank, beside its score.
     """
 
     steps: Annotated[int, Ge(1)]
@@ -122,6 +124,8 @@ class Budget:
     hyperparameters: dict[str, dict[str, Any]] = field(default_factory=dict)
     final: FinalTraining | None = None
     learners: tuple[str, ...] = ()
+    best_episodes: bool = False
+    rank_with_training: bool = False
 
     def learner(self, learner: LearnerLike) -> Learner:
         """Return a learner with this budget's hyperparameters for it.

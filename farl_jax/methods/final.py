@@ -75,7 +75,7 @@ def final_settings(settings: EngineSettings, task: LoadedTask, envs: int, size: 
         own_size = padding < 0
     else:
         own_size = task.physics not in HOST_ENGINES and padding * size.steps > _MAX_PADDING_STEPS
-    return EngineSettings(settings.batching) if own_size else settings
+    return EngineSettings(settings.batching) if own_size else dataclasses.replace(settings, keeps_best=False)
 
 
 def stored_final(finals: Sequence[Entry], champion: Entry, size: FinalSize) -> Entry | None:

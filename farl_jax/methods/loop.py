@@ -18,7 +18,7 @@ from farl_jax.errors import RunError
 from farl_jax.methods.callbacks import Callback
 from farl_jax.methods.final import final_plan, final_settings, stored_final
 from farl_jax.methods.method import Strategy
-from farl_jax.methods.plan import FinalSize, Plan, RunProgress
+from farl_jax.methods.plan import BEST_EPISODES, FinalSize, Plan, RunProgress
 from farl_jax.population.cluster import train_shared
 from farl_jax.population.evaluation import EvaluationSpec, score_policies
 from farl_jax.population.layout import EngineSettings
@@ -226,7 +226,7 @@ class HostLoop:
             self.callback.on_status(f"{len(work.saved)} of {len(lanes)} lanes resume from where they were saved")
         self.callback.on_training_start(plan.steps, [lane.design.learner for lane in work.lanes], work.starts)
         lane_entries: dict[tuple[str, int], LaneEntry] = {}
-        episodes: dict[int, Episodes] = {}
+        episodes, best = dict[int, Episodes](), dict[int, Episodes]()
         groups = train_shared(self.task, work, self._load_program, self.progress, self.callback.on_status, save)
         for number, trained in enumerate(groups):
             save_policies(folder / (file := f"policies/{name}-{number}"), trained.policy)
@@ -237,6 +237,7 @@ class HostLoop:
             episodes |= {
                 i: Episodes.from_rollouts(rollouts) for i, rollouts in trained.rollouts.items() if plan.recorded
             }
+            best |= {i: Episodes.from_rollouts(rollouts) for i, rollouts in trained.best.items() if plan.keeps_best}
             save_snapshots(folder, name, lanes, trained.snapshots)
         entries = [
             Entry(
@@ -249,7 +250,11 @@ class HostLoop:
             )
             for d, origin in plan.candidates
         ]
-        return entries, Episodes.concatenate([episodes[i] for i in sorted(episodes)]) if episodes else None
+        evidence = [episodes[i] for i in sorted(episodes)]
+        # The last wave's episodes include the best of all waves before it.
+        if plan.keeps_best and (pool := [*(best[i] for i in sorted(best)), *self.ledger.episodes(1)]):
+            evidence.append(Episodes.concatenate(pool).distinct().best_first(BEST_EPISODES))
+        return entries, Episodes.concatenate(evidence) if evidence else None
 
     def _load_program(self, source: str) -> Program:
         # Only a user can put this source in a withheld run: as a proposal it has failed the check by now.

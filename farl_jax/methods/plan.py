@@ -10,6 +10,7 @@ from farl_jax.runs.hypotheses import Hypothesis
 
 # The built-in methods keep up to this many episodes per wave as evidence, but at least one per lane.
 RECORDED_EPISODES = 32
+BEST_EPISODES = 32  # The number of best episodes that a plan with `keeps_best` keeps besides.
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Plan:
         banked: Designs that enter the ledger without being trained.
         hypotheses: New hypotheses, which the strategy's `tell` gets back.
         rung_settings: How the wave's rung changes its lanes' hyperparameters, and whether they can resume later.
+        keeps_best: Whether the best episodes of all training so far are kept as evidence, after the recorded ones. It
+            needs a budget with `best_episodes`.
     """
 
     steps: int
@@ -37,6 +40,7 @@ class Plan:
     banked: list[Candidate] = field(default_factory=list)
     hypotheses: list[Hypothesis] = field(default_factory=list)
     rung_settings: RungSettings = RungSettings()
+    keeps_best: bool = False
 
 
 class PlannedWave(NamedTuple):

@@ -67,6 +67,11 @@ class Setup:
         """The sources of the user's programs that define only an observation."""
         return [program.source for program in dict.fromkeys(self.starts) if not program.terms]
 
+    @property
+    def random_outcome(self) -> float:
+        """The mean outcome of random actions. A design that scores no more than this has made no progress."""
+        return float(self.probe.outcome.mean())
+
     def seeds(self, count: int) -> tuple[int, ...]:
         """Return the seeds for this search's lanes.
 

@@ -65,9 +65,12 @@ class Episodes:
             first.setdefault((self.outcome[i], steps.tobytes()), i)
         return self.take(np.array(list(first.values())))
 
-    def best_first(self) -> "Episodes":
-        """Return the episodes in the order of their outcome plus their number of milestones. Ties keep their order."""
-        return self.take(np.argsort(-(self.outcome + self.milestones.sum(axis=1)), kind="stable"))
+    def best_first(self, count: int | None = None) -> "Episodes":
+        """Return all episodes, or the best `count`, by their outcome plus their number of milestones.
+
+        Equal ones keep their order.
+        """
+        return self.take(np.argsort(-(self.outcome + self.milestones.sum(axis=1)), kind="stable")[:count])
 
     @property
     def starts(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from farl_jax.errors import UserError
 from farl_jax.methods.farl.ladder import Ladder
 from farl_jax.methods.farl.learning_curves import learner_fault
+from farl_jax.methods.farl.merit import by_merit
 from farl_jax.methods.method import Strategy
 from farl_jax.methods.plan import RunProgress
 from farl_jax.runs.entries import Entry, leaders, ranked
@@ -19,7 +20,8 @@ def best_designs(entries: list[Entry], ladder: Ladder) -> list[Entry]:
     and designs whose learner did not learn are left out.
     """
     rankable = [entry for entry in entries if not ladder.rung(entry.wave).validity]
-    return [entry for entry in leaders(rankable) if not learner_fault(entry)]
+    best = [entry for entry in leaders(rankable) if not learner_fault(entry)]
+    return by_merit(best) if ladder.budget.rank_with_training else best
 
 
 def valid_designs(entries: list[Entry], wave: int) -> list[Entry]:
@@ -51,6 +53,10 @@ class LadderStrategy(Strategy):
             if best and best[0].score >= target:
                 return "target"
         return "budget" if len(ledger.waves()) >= self.progress(ledger).waves else None
+
+    def champion(self, ledger: Ledger) -> Entry | None:
+        best = best_designs(ledger.entries(), self.ladder) if self.setup.budget.rank_with_training else []
+        return best[0] if best else super().champion(ledger)
 
     def progress(self, ledger: Ledger) -> RunProgress:
         return self.ladder.progress(len(ledger.waves()))

@@ -41,7 +41,10 @@ def subjects(planner: Planner) -> list[Entry]:
     own; and the best design overall, if it trained for this rung's steps and so can be a reference.
     """
     parents = planner.parents
-    farmed = sorted((entry for entry in parents if is_farmed(entry)), key=lambda e: e.origin.operator != "start")
+    farmed = sorted(
+        (entry for entry in parents if is_farmed(entry, planner.setup.random_outcome)),
+        key=lambda e: e.origin.operator != "start",
+    )
     incumbent = [entry for entry in planner.best[:1] if entry.steps == planner.rung.steps]
     return list({entry.design.id: entry for entry in parents[:1] + farmed[:1] + incumbent}.values())
 
@@ -53,7 +56,10 @@ def reserve_tests(planner: Planner) -> None:
     """
     rich_evidence = planner.setup.mechanisms.rich_evidence
     reports = {
-        e.design.id: report(e, planner.best) if rich_evidence else Report(planner.shown(e)) for e in subjects(planner)
+        e.design.id: report(e, planner.best, planner.setup.random_outcome)
+        if rich_evidence
+        else Report(planner.shown(e))
+        for e in subjects(planner)
     }
     suggested = _suggested_hypotheses(planner, reports) if reports else []
     remembered = [lesson.hypothesis for lesson in planner.evidence(CONTROLLER_FINDINGS).lessons]

@@ -79,9 +79,9 @@ def generate(planner: Planner) -> None:
     if tuning_slots:
         best, milestone = parents[0], frontier(parents[0])
         origin = dataclasses.replace(best.origin, operator="tune", parents=(best.design.id,), rationale="drawn by TPE")
-        for design in tune_design(
-            best, planner.entries, milestone is not None and best.score <= 0, planner.wave, tuning_slots
-        ):
+        floor = planner.setup.random_outcome
+        frontier_open = milestone is not None and best.score <= floor
+        for design in tune_design(best, planner.entries, frontier_open, planner.wave, tuning_slots, floor):
             planner.offer(Candidate(design, origin), "tuning")
     requests = [
         _request(planner, assignment, count) for assignment, count in _assignments(planner, parents, proposer_slots)

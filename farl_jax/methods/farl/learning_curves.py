@@ -107,14 +107,15 @@ def late_rate(result: LaneResult, milestone: str) -> float:
     return max(window_rates(result.curve, milestone)[1], result.score.rate(milestone) if result.score else 0.0)
 
 
-def is_farmed(entry: Entry) -> bool:
+def is_farmed(entry: Entry, floor: float = 0.0) -> bool:
     """Tell whether the policy farms its reward, which means that it collects reward without progress on the task.
 
-    Its return is positive but its score is not, and neither the outcome nor any milestone is improving.
+    Its return is positive, but its score is no higher than `floor`, the outcome of random actions, and neither the
+    outcome nor any milestone is improving.
     """
     returns = [point.episode_return for result in entry.results for point in result.curve[-1:]]
     return (
-        entry.score <= 1e-12
+        entry.score <= floor + 1e-9
         and statistics.fmean(value or 0.0 for value in returns) > 0
         and (median_gain(entry, "outcome") or 0.0) <= IMPROVING
         and not any(milestone_dynamics(entry.results, name) == "rising" for name in milestones_of(entry))

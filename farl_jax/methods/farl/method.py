@@ -101,6 +101,7 @@ class FarlStrategy(LadderStrategy):
             episodes=rung.episodes,
             candidates=list(slots.candidates.values()),
             recorded=max(1, RECORDED_EPISODES // (self.setup.ladder.size(planner.wave) * rung.seeds)),
+            keeps_best=self.setup.budget.best_episodes,
             purposes=slots.purposes,
             banked=[candidate for key, candidate in planner.bank.items() if key not in stored_designs],
             hypotheses=[hypothesis for key, hypothesis in planner.memory.items() if key not in stored_hypotheses],
@@ -139,7 +140,8 @@ def _promotions(planner: Planner) -> list[tuple[Entry, str]]:
     outcomes = [
         o for entry in planner.entries for result in entry.results if result.score for o in result.score.outcomes
     ]
-    return retained(planner.on_rung_below, all(0 <= outcome <= 1 for outcome in outcomes), needed)
+    bounded, setup = all(0 <= outcome <= 1 for outcome in outcomes), planner.setup
+    return retained(planner.on_rung_below, bounded, needed, setup.random_outcome, setup.budget.rank_with_training)
 
 
 def _promote(planner: Planner, promotions: list[tuple[Entry, str]]) -> None:

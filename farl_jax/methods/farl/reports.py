@@ -22,8 +22,11 @@ from farl_jax.proposers.direction import correlation
 from farl_jax.runs.entries import Entry
 
 
-def report(entry: Entry, others: list[Entry]) -> Report:
-    """Return the report on an entry, averaged over its seeds. A relay's source is looked for among the `others`."""
+def report(entry: Entry, others: list[Entry], floor: float = 0.0) -> Report:
+    """Return the report on an entry, averaged over its seeds.
+
+    A relay's source is looked for among the `others`. `floor` is the outcome of random actions.
+    """
     results, last = entry.results, entry.results[0].curve[-1]
 
     def change(read: Callable[[Checkpoint], float | None]) -> EarlyAndLate | None:
@@ -51,7 +54,7 @@ def report(entry: Entry, others: list[Entry]) -> Report:
         terms={name: change_of("terms", name, entry.design.weights.get(name, 1.0)) for name in last.terms},
         learner_metrics={name: change_of("learner_metrics", name) for name in last.learner_metrics},
         agreement=float(correlation(*pairs.T)) if len(pairs) > 2 else None,
-        farmed=is_farmed(entry),
+        farmed=is_farmed(entry, floor),
     )
 
 

@@ -58,12 +58,12 @@ def tracked_milestone(entry: Entry) -> str | None:
     return reached[-1] if reached else None
 
 
-def potential(entry: Entry) -> tuple[float, ...] | None:
+def potential(entry: Entry, floor: float = 0.0) -> tuple[float, ...] | None:
     """Return a sort key that is larger for a design with more learning potential, or None if it has no potential.
 
     It has potential if it does not farm its reward, and either its return is improving or it reaches its
     `tracked_milestone` at a rate that has not stalled or collapsed. The key compares the furthest rising milestone
-    first, and then the gain in outcome.
+    first, and then the gain in outcome. `floor` is the outcome of random actions.
     """
     milestone, return_gain = tracked_milestone(entry), median_gain(entry, "episode_return")
     progressing = (
@@ -73,7 +73,7 @@ def potential(entry: Entry) -> tuple[float, ...] | None:
     )
     # A curve that is too short to have a gain counts as improving.
     improving = return_gain is None or return_gain > IMPROVING
-    if is_farmed(entry) or not (progressing or improving):
+    if is_farmed(entry, floor) or not (progressing or improving):
         return None
     numbered = enumerate(milestones_of(entry), 1)
     rising = max((i for i, name in numbered if milestone_dynamics(entry.results, name) == "rising"), default=0)
@@ -85,18 +85,22 @@ def needs_more_steps(entry: Entry) -> bool:
     return bool(entry.origin.prediction and entry.steps < entry.origin.prediction.min_steps)
 
 
-def retained(entries: list[Entry], bounded: bool, needed: Collection[str]) -> list[tuple[Entry, str]]:
+def retained(
+    entries: list[Entry], bounded: bool, needed: Collection[str], floor: float = 0.0, all_compete: bool = False
+) -> list[tuple[Entry, str]]:
     """Return the entries that have a reason to be promoted, each with that reason, in order of priority.
 
     Args:
         entries: Entries without a fault that trained for the same number of steps, best first.
         bounded: Whether every outcome so far lies in [0, 1].
         needed: The ids of the designs that have experimental value. Those that are `needs_more_steps` have it too.
+        floor: The outcome of random actions.
+        all_compete: Whether every entry counts as competitive, because their order rests on more than their scores.
     """
     is_competitive = competitive([entry.outcomes for entry in entries], bounded)
-    potentials = {entry.design.id: value for entry in entries if (value := potential(entry))}
+    potentials = {entry.design.id: value for entry in entries if (value := potential(entry, floor))}
     queues = {
-        "competitive": list(itertools.compress(entries, is_competitive)),
+        "competitive": entries if all_compete else list(itertools.compress(entries, is_competitive)),
         "potential": sorted(
             (e for e in entries if e.design.id in potentials), key=lambda e: potentials[e.design.id], reverse=True
         ),

@@ -48,14 +48,14 @@ def contracted(span: SearchRange, best: float) -> SearchRange:
     )
 
 
-def may_contract(scores: Sequence[float], frontier_open: bool) -> bool:
+def may_contract(scores: Sequence[float], frontier_open: bool, floor: float = 0.0) -> bool:
     """Tell whether the ranges may be narrowed around the best trial.
 
     `scores` are those of one recipe's trials without a fault, at one training length. A single trial shows no better
-    region, and neither do equal scores of zero or less. `frontier_open` also rules it out: it says that the design has
-    no positive score and still misses a milestone.
+    region, and neither do equal scores of at most `floor`, the outcome of random actions. `frontier_open` also rules it
+    out: it says that the design scores no more than that and still misses a milestone.
     """
-    flat_and_poor = len(set(scores)) == 1 and scores[0] <= 0
+    flat_and_poor = len(set(scores)) == 1 and scores[0] <= floor
     return len(scores) > 1 and not flat_and_poor and not frontier_open
 
 
@@ -64,12 +64,14 @@ def same_recipe(a: Design, b: Design) -> bool:
     return a.learner.hidden == b.learner.hidden and dataclasses.replace(a, learner=b.learner, weights=b.weights) == b
 
 
-def tune_design(best: Entry, history: Sequence[Entry], frontier_open: bool, iteration: int, count: int) -> list[Design]:
+def tune_design(
+    best: Entry, history: Sequence[Entry], frontier_open: bool, iteration: int, count: int, floor: float = 0.0
+) -> list[Design]:
     """Return `count` variants of the best entry's design, with hyperparameters and term weights drawn by TPE.
 
     The study is rebuilt on each call from the entries in `history` that have the same kind of learner, the same
-    training steps and no fault. `iteration` is the wave's number, which seeds the sampler. `frontier_open` is passed to
-    `may_contract`.
+    training steps and no fault. `iteration` is the wave's number, which seeds the sampler. `frontier_open` and `floor`
+    are passed to `may_contract`.
     """
     design, domain = best.design, domain_of(best)
     comparable = [
@@ -77,7 +79,7 @@ def tune_design(best: Entry, history: Sequence[Entry], frontier_open: bool, iter
     ]
     trials = [entry for entry in comparable if not learner_fault(entry)]
     recipe_trials = [entry for entry in trials if same_recipe(entry.design, design)]
-    if may_contract([entry.score for entry in recipe_trials], frontier_open):
+    if may_contract([entry.score for entry in recipe_trials], frontier_open, floor):
         centre = _values(max(recipe_trials, key=lambda entry: entry.score).design, design, domain)
         domain = {name: contracted(span, centre[name]) for name, span in domain.items()}
     space = {name: optuna.distributions.FloatDistribution(s.low, s.high, s.log) for name, s in domain.items()}

@@ -227,7 +227,8 @@ def rival_explanations(case: Case) -> Suggestions:
             "hyperparameters": solvers.transferable_settings(case.design.learner),
             "network": "default",
         }
-        value = 1.3 if blamed <= {"reward", "observation"} or case.report.entry.score <= 0 else 0.7
+        no_progress = case.report.entry.score <= case.inquiry.evidence.probe.outcome.mean()
+        value = 1.3 if blamed <= {"reward", "observation"} or no_progress else 0.7
         yield case.suggest("wrong learner", claim, "learner", value, **change)
 
 
