@@ -65,7 +65,8 @@ def stored_tables(db: sqlite3.Connection) -> set[str]:
 def create_tables(db: sqlite3.Connection) -> None:
     """Create the tables of a new ledger, or the optional ones that an earlier ledger lacks, in the open transaction."""
     stored = stored_tables(db)
-    if stored and (missing := _TABLES.keys() - stored - {"checksums"}):
+    # A ledger of any format may lack these two, so their absence is no reason to suspect damage.
+    if stored and (missing := _TABLES.keys() - stored - {"checksums", "finals"}):
         _require(missing <= _OPTIONAL_TABLES, f"it lacks the table `{min(missing - _OPTIONAL_TABLES, default='')}`")
         check_structure(db)
     for name in _TABLES:
