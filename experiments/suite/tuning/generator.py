@@ -38,7 +38,7 @@ def feedback(before: State, action: jax.Array, after: State) -> Feedback:
 
 def task(access: str) -> Task:
     return Task(
-        goal="Bring the generator into phase with the grid, and keep it there. Whole turns of difference do not matter.",
+        goal="Bring the generator into phase with the grid, and keep it there. Whole turns do not matter.",
         outcome="share of the time at which the two are within 0.25 rad of being in phase",
         horizon=120,
         fields=(
