@@ -57,12 +57,11 @@ def _on_rung(setup: FarlSetup, wave: int) -> PlannedWave:
     """
     rung, size = setup.ladder.rung(wave), setup.ladder.size(wave)
     user_designs, fixed_calls = (setup.ladder.given, len(setup.observations)) if wave == 0 else (0, 0)
-    fewest_slots = divide_slots(
-        rung.proposed if wave else size - user_designs, wave > 0 and setup.mechanisms.solver_search
-    )[0]
-    most = divide_slots(size - user_designs, False)[0]
+    can_tune, later = wave > 0 and setup.mechanisms.solver_search, setup.ladder.position(wave)[1] > 0
+    fewest_slots = divide_slots(rung.proposed if wave else size - user_designs, can_tune, later)[0]
+    most = divide_slots(size - user_designs, False, later)[0]
     if not (wave and setup.mechanisms.r2e_roles):
-        most = max(len(operator_requests(most, parents)) for parents in range(4 if wave else 1))
+        most = max(len(operator_requests(most, parents, later)) for parents in range(4 if wave else 1))
     fixed_calls += len(get_args(Role)) if wave and rung.tests else 0
     return PlannedWave(
         rung.steps, size, rung.seeds, fixed_calls + fewest_requests(fewest_slots), fixed_calls + most, rung.envs_factor

@@ -30,6 +30,7 @@ from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 # From this many control steps times devices, the host's calls of separate stages take longer than compiling them as one
 # program. The numbers are for one group. `bench suite=engine` measures both times.
 _FUSION_THRESHOLDS: dict[Fusion, int] = {"whole": 100_000, "rollout": 20_000}
+_PLAIN_JAX_THRESHOLD = 4_000  # Replaces the second for plain JAX dynamics, whose step is mostly the host's calls.
 _SLOW_COMPILE_FACTOR = 10  # Multiplies the thresholds for rigid-body physics in JAX, which is slow to compile.
 # Beyond this many lanes per device, serial batching gains little from sharing the host's calls among more lanes.
 _SERIAL_CAPACITY = 16
@@ -102,7 +103,8 @@ def fusion_for(task: LoadedTask, lanes: Sequence[Lane], steps: int, turns: int) 
     ) / 2
     if turns * calls >= _FUSION_THRESHOLDS["whole"] * compile_cost:  # "whole" trains all lanes in one turn.
         return "whole"
-    return "rollout" if calls >= _FUSION_THRESHOLDS["rollout"] * compile_cost else "none"
+    threshold = _PLAIN_JAX_THRESHOLD if task.physics == "jax" else _FUSION_THRESHOLDS["rollout"]
+    return "rollout" if calls >= threshold * compile_cost else "none"
 
 
 def _split(

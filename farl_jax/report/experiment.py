@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from farl_jax.report.aggregates import aggregate_table
 from farl_jax.report.formatting import format_duration, format_number, markdown_table
 
 _MISSING = "not measured"
@@ -20,7 +21,9 @@ def summary(result: Mapping[str, Any]) -> dict[str, Any]:
         "seed": result["settings"]["seed"],
         "llm": result["llm"],
         "stopped": result["stopped"],
-        "champion": champion and {name: champion[name] for name in ("id", "learner", "relay", "steps")},
+        "champion": champion
+        and {name: champion[name] for name in ("id", "learner", "relay", "steps")}
+        | {"after_feedback": _after_feedback(result)},
         "outcome": brief(result["outcome"]),
         "native_outcome": brief(result["native_outcome"]),
         "cost": {name: round(result["cost"][name]) for name in ("training_steps", "tokens", "wall_s", "compile_s")},
@@ -29,11 +32,20 @@ def summary(result: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def _after_feedback(result: Mapping[str, Any]) -> bool:
+    """Tell whether the champion was written after a wave had ranked designs, by a method that looks at results."""
+    rows, settings = result["designs"], result["settings"]
+    first_ranking = int(settings.get("budget", {}).get("rungs", [{}])[0].get("validity", False))
+    first_trained = min(row["wave"] for row in rows if row["id"] == result["champion"]["id"])
+    return first_trained > first_ranking and result["method"] not in ("halving", "independent")
+
+
 def table(results: Mapping[str, Any]) -> str:
     """Return the Markdown table for the contents of an experiment's results.json.
 
     If the experiment has columns, each cell summarises the repeats of one search. Otherwise each line is one run,
     summarised over its champion's seeds. `results["rows"]` maps each row's name to the paper's figure for it, if any.
+    An experiment on a suite gets a second table, which compares the rows over all of its tasks.
     """
     rows, columns = results["rows"], results["columns"]
 
@@ -48,7 +60,7 @@ def table(results: Mapping[str, Any]) -> str:
         lines = [[row, *cells] for row in rows for cells in list(map(_run_cells, runs(row))) or [[_MISSING, *[""] * 4]]]
     if any(rows.values()):
         head, lines = [*head, "In the paper"], [[*line, rows[line[0]]] for line in lines]
-    return markdown_table(head, lines) + "\n"
+    return markdown_table(head, lines) + "\n" + (f"\n{aggregate_table(results)}" if results.get("scales") else "")
 
 
 def _mean_and_spread(values: Sequence[float]) -> str:

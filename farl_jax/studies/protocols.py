@@ -1,19 +1,76 @@
 """Reads the protocol files of the `experiment` command. A protocol is a grid of searches or trainings."""
 
+import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le, MaxLen, MinLen
 
 from farl_jax.api.configs import flatten_keys, read_config
-from farl_jax.errors import UserError
+from farl_jax.errors import UserError, unknown
 from farl_jax.records import validated
 
 Keys = dict[str, Any]
 Repeats = Annotated[int, Ge(1), Le(100)]
 _NAME = re.compile(r"\w[\w.=+-]{0,63}")  # A row's or column's name, which is also used as a folder name.
+
+
+@dataclass(frozen=True)
+class SuiteTask:
+    """One task of a suite's file.
+
+    Attributes:
+        task: A library's id, or a path relative to the suite's file.
+        floor: The outcome of random actions.
+        top: The outcome that counts as solving the task.
+        bounded: Whether no outcome can exceed `top`.
+        kind: What makes the task hard.
+        reference_learner: The hyperparameters that its reference design changes.
+    """
+
+    task: str
+    floor: float
+    top: float
+    bounded: bool = False
+    kind: str = ""
+    reference_learner: Keys = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Suite:
+    """The tasks over which a protocol's rows are compared. They become its columns.
+
+    Attributes:
+        file: A YAML file with a section for each part of the suite, in which each name has a `SuiteTask`.
+        part: The section to use.
+        baseline: The row with which the others are compared.
+    """
+
+    file: str
+    part: str
+    baseline: str
+
+    def tasks(self) -> dict[str, SuiteTask]:
+        if self.part not in (parts := read_config(self.file)):
+            raise UserError(f"{self.file}: {unknown('part', self.part, parts)}")
+        tasks = {name: validated(SuiteTask, keys, f"{self.file}: {name}.") for name, keys in parts[self.part].items()}
+        for name, task in tasks.items():
+            if not task.top > task.floor:
+                raise UserError(f"{self.file}: {name}.top must be above its floor")
+        return tasks
+
+    def columns(self) -> dict[str, Keys]:
+        folder = Path(self.file).parent
+        return {
+            name: {"task": os.path.normpath(folder / task.task) if task.task.endswith(".py") else task.task}
+            for name, task in self.tasks().items()
+        }
+
+    def scales(self) -> dict[str, Keys]:
+        return {name: {"floor": t.floor, "top": t.top, "bounded": t.bounded} for name, t in self.tasks().items()}
 
 
 @dataclass(frozen=True)
@@ -27,6 +84,7 @@ class Protocol:
         keys: The keys that all runs share.
         command: The command that each run executes.
         repeats: The number of seeds.
+        suite: A suite whose tasks are the columns, or None.
     """
 
     rows: Annotated[dict[str, Keys], MinLen(1), MaxLen(100)]
@@ -34,6 +92,7 @@ class Protocol:
     keys: Keys = field(default_factory=dict)
     command: Literal["search", "train"] = "search"
     repeats: Repeats = 1
+    suite: Suite | None = None
 
     def keys_of(self, row: str, column: str, changes: Mapping[str, Any]) -> Keys:
         """Return the keys of one row and column, with the command line's `changes` applied last.
@@ -58,6 +117,12 @@ class Protocol:
 def read_protocol(path: str) -> Protocol:
     """Read and check a protocol file."""
     protocol = validated(Protocol, read_config(path), f"{path}: ")
+    if suite := protocol.suite:
+        if protocol.columns:
+            raise UserError(f"{path}: a suite's tasks are the columns, so leave `columns` out")
+        if suite.baseline not in protocol.rows:
+            raise UserError(f"{path}: {unknown('baseline', suite.baseline, protocol.rows)}")
+        protocol = replace(protocol, columns=suite.columns())
     for name in (*protocol.rows, *protocol.columns):
         if not _NAME.fullmatch(name):
             raise UserError(f"{path}: {name!r} cannot name a folder; use up to 64 letters, digits and _ . = + -")

@@ -39,18 +39,25 @@ REVISIONS: tuple[tuple[Operator, tuple[int, ...]], ...] = (
     ("rebalance", (1,)),
     ("fresh", ()),
 )
+# A rung's later generations use these instead. They have more fresh designs, since each generation brings new evidence.
+_LATER_REVISIONS: tuple[tuple[Operator, tuple[int, ...]], ...] = (
+    *(("mutate", (0,)), ("fresh", ()), ("mutate", (1,)), ("cross", (0, 1)), ("fresh", ()), ("mutate", (0,))),
+    *(("fresh", ()), ("mutate", (2,)), ("rebalance", (0,)), ("fresh", ()), ("mutate", (1,)), ("fresh", ())),
+)
 _ELITES = 5  # The size of the pool of best designs from which R2E's roles work.
 # A wave's free slots cycle through these uses.
 _SLOT_USES = ("proposer", "tuning", "coverage", "proposer")
+_LATER_SLOT_USES = ("proposer", "proposer", "proposer", "tuning", "proposer", "proposer", "proposer", "coverage")
 _KEPT_IN_REPAIR = ("gamma", "episode_limit")  # The tunable hyperparameters that a repair does not reset.
 
 
-def operator_requests(slots: int, parents: int) -> list[tuple[Operator, tuple[int, ...], int]]:
+def operator_requests(slots: int, parents: int, later: bool = False) -> list[tuple[Operator, tuple[int, ...], int]]:
     """Divide the proposer's slots among `REVISIONS`, and return the requests as (operator, parents' ranks, count).
 
-    `parents` is the number of designs that can be parents. A slot that needs more gets the operator `fresh`.
+    `parents` is the number of designs that can be parents. A slot that needs more gets the operator `fresh`. `later`
+    says that the wave is not its rung's first generation.
     """
-    revisions = (REVISIONS[slot % len(REVISIONS)] for slot in range(slots))
+    revisions = itertools.islice(itertools.cycle(_LATER_REVISIONS if later else REVISIONS), slots)
     fresh: tuple[Operator, tuple[int, ...]] = ("fresh", ())
     counts = Counter(revision if max(revision[1], default=-1) < parents else fresh for revision in revisions)
     return [
@@ -60,9 +67,9 @@ def operator_requests(slots: int, parents: int) -> list[tuple[Operator, tuple[in
     ]
 
 
-def divide_slots(slots: int, can_tune: bool) -> tuple[int, int]:
+def divide_slots(slots: int, can_tune: bool, later: bool = False) -> tuple[int, int]:
     """Return how many of the free slots go to the proposer and how many to TPE. The rest are left for coverage."""
-    counts = Counter(_SLOT_USES[slot % len(_SLOT_USES)] for slot in range(slots))
+    counts = Counter(itertools.islice(itertools.cycle(_LATER_SLOT_USES if later else _SLOT_USES), slots))
     return (counts["proposer"], counts["tuning"]) if can_tune else (counts["proposer"] + counts["tuning"], 0)
 
 
@@ -74,7 +81,7 @@ def generate(planner: Planner) -> None:
     # A wave that begins another climb has no rung below it, and builds on the best designs overall.
     parents = planner.parents or planner.best
     proposer_slots, tuning_slots = divide_slots(
-        planner.slots.free, bool(parents) and planner.setup.mechanisms.solver_search
+        planner.slots.free, bool(parents) and planner.setup.mechanisms.solver_search, planner.generation > 0
     )
     if tuning_slots:
         best, milestone = parents[0], frontier(parents[0])
@@ -101,7 +108,7 @@ def _assignments(planner: Planner, parents: list[Entry], slots: int) -> list[tup
         return group_assignments(
             role_assignments(dynamic_roles(slots, planner.wave % height + 1, height), parents[:_ELITES], rng)
         )
-    requests = operator_requests(slots, len(parents))
+    requests = operator_requests(slots, len(parents), planner.generation > 0)
     return [
         (Assignment(operator, tuple(parents[rank] for rank in ranks)), count) for operator, ranks, count in requests
     ]

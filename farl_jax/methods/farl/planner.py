@@ -57,6 +57,7 @@ class Planner:
         wave: The number of the wave being planned, counted from 0.
         entries: The entries of all finished waves.
         rung: The wave's rung of the ladder.
+        generation: The wave's generation on that rung, counted from 0.
         seeds: The seeds on which the wave's designs will train.
         bank: Every design so far, trained or not, by id. Planning adds the wave's new designs.
         memory: The scientific memory: every hypothesis, by id. Planning adds the wave's new hypotheses.
@@ -68,7 +69,7 @@ class Planner:
     def __init__(self, setup: FarlSetup, ledger: Ledger, proposer: CheckedProposer) -> None:
         self.setup, self.folder, ladder = setup, ledger.folder, setup.ladder
         self.wave, self.entries = len(ledger.waves()), ledger.entries()
-        self.rung = ladder.rung(self.wave)
+        self.rung, (_, self.generation) = ladder.rung(self.wave), ladder.position(self.wave)
         self.seeds = lane_seeds(setup.seed, self.rung.seeds)
         self.bank: dict[str, Candidate] = ledger.candidates()
         self.memory: dict[str, Hypothesis] = {hypothesis.id: hypothesis for hypothesis in ledger.hypotheses()}
@@ -97,10 +98,14 @@ class Planner:
     def parents(self) -> list[Entry]:
         """The entries that new designs and diagnoses start from, best first.
 
-        A rung's first generation takes those of the rung below, and its later generations take the rung's own.
+        A rung's first generation takes those of the rung below, and its later generations take the rung's own. Of
+        those, only the best with each reward program counts, so that the variants of one design do not take over.
         """
-        _, generation = self.setup.ladder.position(self.wave)
-        return [entry for entry in self.best if generation and entry.steps == self.rung.steps] or self.on_rung_below
+        by_reward: dict[str, Entry] = {}
+        for entry in self.best:
+            if self.generation and entry.steps == self.rung.steps:
+                by_reward.setdefault(entry.design.reward, entry)
+        return list(by_reward.values()) or self.on_rung_below
 
     def shown(self, entry: Entry) -> Entry:
         """Return the entry as a proposer may see it: whole, or only its final scores without `rich_evidence`."""

@@ -18,7 +18,7 @@ from farl_jax.proposers.builtin.signals import Signal
 from farl_jax.proposers.builtin.subgoals import Subgoal, find_subgoals, successes
 from farl_jax.proposers.request import Evidence
 from farl_jax.runs.episodes import Episodes
-from farl_jax.tasks.interface import Box
+from farl_jax.tasks.interface import Box, Interface
 
 # At most this many steps are analysed, so that the analysis takes no more time and RAM with a larger budget.
 _MAX_STEPS = 75_000
@@ -48,6 +48,7 @@ class Analysis:
         graded: Whether the outcome takes values other than 0 and 1.
         success_rate: The share of the analysed episodes that succeeded.
         blind: Whether all episodes had the same outcome.
+        switches: The unit of each raw coordinate that is a flag or a single category, by its index.
         hinted: The names of the fields that the user's hint mentions.
         tried: How many of the trained designs have a term of each name.
         probe_steps: The number of leading entries in each signal's `values` that come from the probe.
@@ -70,6 +71,7 @@ class Analysis:
     graded: bool
     success_rate: float
     blind: bool
+    switches: dict[int, float]
     hinted: list[str]
     tried: Counter[str]
     probe_steps: int
@@ -131,6 +133,7 @@ def analyse(evidence: Evidence) -> Analysis:
         graded=graded,
         success_rate=float(succeeded.mean()),
         blind=blind,
+        switches=_switches(interface, quantities),
         hinted=hinted_fields(description),
         tried=Counter(term.name for entry in evidence.entries for term in recipe.parse(entry.design.reward) or []),
         probe_steps=probe_steps,
@@ -148,6 +151,11 @@ def _analysed_episodes(evidence: Evidence) -> tuple[Episodes, int]:
     latest = [Episodes.concatenate(later).first(share)] if later else []
     probe = probe.distinct()
     return Episodes.concatenate([probe, best, *latest]).distinct(), len(probe.obs)
+
+
+def _switches(interface: Interface, quantities: list[Quantity]) -> dict[int, float]:
+    categories = {field.index: 1 / field.scale for field in interface.fields if field.categories and not field.shape}
+    return categories | {i: 1.0 for q in quantities if q.is_flags and q.size <= 4 for i in q.coordinates}
 
 
 def _centre(feature: Feature, episodes: Episodes, target: np.ndarray) -> float:

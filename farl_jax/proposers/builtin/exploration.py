@@ -16,10 +16,10 @@ from farl_jax.proposers.builtin.terms import Rng, bonus, log_uniform, shortening
 _MOST_COUNTED = 4  # Visits are counted over at most this many coordinates, unless one quantity has more.
 
 
-def exploring_terms(analysis: Analysis, rng: Rng) -> list[Term]:
+def exploring_terms(analysis: Analysis, rng: Rng, staged: bool = False) -> list[Term]:
     """Draw a term that shortens a distance, or that drives a feature up, down or away from its usual value.
 
-    A feature is less likely to be drawn the more designs have paid for it.
+    A feature is less likely to be drawn the more designs have paid for it. `terms.towards` explains `staged`.
     """
     if not (features := [*analysis.features, *(f for f in analysis.counts if np.ptp(f.after))]):
         return []
@@ -27,12 +27,12 @@ def exploring_terms(analysis: Analysis, rng: Rng) -> list[Term]:
     feature = features[rng.choice(len(features), p=odds / odds.sum())]
     spread = analysis.spread(feature.after)
     if feature.form == "distance" or (feature.form == "norm" and rng.random() < (0.5 if _is_point(feature) else 0.1)):
-        return [shortening(feature, bonus(analysis) * log_uniform(rng, 0.3, 1.5), analysis, rng)]
+        return [shortening(feature, bonus(analysis) * log_uniform(rng, 0.3, 1.5), analysis, rng, staged)]
     if feature.form == "level" and rng.random() < 0.3:
         centre = float(feature.after[: analysis.probe_steps].mean())
         return [term_of(signals.deviation(feature, centre * (abs(centre) > spread / 2)), 0.1 / spread**2)]
     sign = 1 if feature.form == "norm" else rng.choice([-1, 1])
-    if rng.random() < 0.5:
+    if staged or rng.random() < 0.5:
         return [term_of(signals.change(feature), sign * 0.25 * bonus(analysis) / spread)]
     return [term_of(signals.level(feature), sign * 0.3 / spread)]
 
@@ -59,15 +59,15 @@ def visit_counts(analysis: Analysis, size: float, rng: Rng) -> Novelty | None:
 
     The flags make a place new again once something has happened, such as a key being picked up.
     """
-    moving = [q for q in analysis.quantities if q.moves.any() and not is_noise(q.values) and q.size <= MAX_COORDINATES]
+    moving = [q for q in analysis.quantities if q.moves.any() and not (is_noise(q.values) or q.is_flags)]
     odds = np.array([3.0 if q.kind == "point" else 1.0 for q in moving])
     scales, wanted = dict[int, float](), rng.integers(2, _MOST_COUNTED + 1)
     for i in rng.choice(len(moving), len(moving), replace=False, p=odds / odds.sum()) if moving else ():
-        quantity, coarseness = moving[i], log_uniform(rng, 0.7, 2)
-        is_flag = quantity.kind == "count" and np.ptp(quantity.values) == 1
-        if len(scales) + quantity.size <= (MAX_COORDINATES if is_flag or not scales else wanted):
-            spreads = quantity.values[1].std(axis=0) * coarseness
-            scales |= {c: round_significant(s, 2) for c, s in zip(quantity.coordinates, spreads, strict=True) if s > 0}
-    if not scales:
+        if len(scales) + moving[i].size <= wanted or not scales:
+            spreads = moving[i].values[1].std(axis=0) * log_uniform(rng, 0.5, 2)
+            scales |= {c: s for c, s in zip(moving[i].coordinates, spreads, strict=True) if s > 0}
+    scales |= {coordinate: unit / 4 for coordinate, unit in analysis.switches.items()}
+    if not (counted := tuple(scales)[:MAX_COORDINATES]):
         return None
-    return Novelty(round_significant(size * log_uniform(rng, 0.3, 3), 2), tuple(scales), tuple(scales.values()))
+    weight = round_significant(size * log_uniform(rng, 0.3, 3), 2)
+    return Novelty(weight, counted, tuple(round_significant(scales[i], 2) for i in counted))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from farl_jax.learners import NOVELTY_PROFILES
-from farl_jax.programs.contract import is_summed
+from farl_jax.programs.contract import MAX_TERMS, is_summed
 from farl_jax.proposers.builtin import diagnosis, observations, recipe, rewards, solvers
 from farl_jax.proposers.builtin.analysis import analyse
 from farl_jax.proposers.builtin.exploration import visit_counts
@@ -89,6 +89,8 @@ def _mutate(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
     parent, child, choice = request.parents[0], _copy(request.parents[0], request), rng.random()
     if request.observation:
         return _one_term(request, slot, rng)
+    if rng.random() < 0.6 and (further := _advance(child, request, rng)):
+        return further
     if recipe.parse(child.reward) is None or choice < 0.25:
         settings, rationale = solvers.perturbed(parent.design.learner, rng), "the parent's reward, with new features"
         child = dataclasses.replace(child, hyperparameters=settings, rationale=f"{rationale} and solver settings")
@@ -101,6 +103,25 @@ def _mutate(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
         reward = recipe.render(rewards.fresh(analyse(request.evidence), rng))
         return dataclasses.replace(child, reward=reward, weights={}, rationale="the parent with a new reward")
     return _one_term(request, slot, rng)
+
+
+def _advance(child: Proposal, request: Request, rng: np.random.Generator) -> Proposal | None:
+    """Redraw the reward from the first subgoal on that the parent seldom reaches.
+
+    Return None if the parent usually reaches none or succeeds, or if this proposer did not write its reward.
+    """
+    analysis, parent = analyse(request.evidence), request.parents[0]
+    points = [point for result in parent.results for point in result.curve[-2:] if point.episodes]
+    usual = [
+        bool(points) and np.mean([point.milestones.get(subgoal.name, 0) for point in points]) > 0.5
+        for subgoal in analysis.subgoals
+    ]
+    mastered, terms = [*usual, False].index(False), recipe.weighted(child.reward, child.weights)
+    if not (terms and mastered) or (all(usual) and analysis.success_rate):
+        return None
+    reward = recipe.render(rewards.advanced(terms, mastered, analysis, rng)[:MAX_TERMS])
+    rationale = f"the parent with new terms for what follows {analysis.subgoals[mastered - 1].name}"
+    return dataclasses.replace(child, reward=reward, weights={}, rationale=rationale)
 
 
 def _with_new_observation(proposal: Proposal, request: Request, rng: np.random.Generator) -> Proposal:

@@ -48,6 +48,11 @@ class Quantity:
         return self.values.shape[2]
 
     @property
+    def is_flags(self) -> bool:
+        """Whether all its values are 0 or 1."""
+        return self.kind == "count" and bool(np.isin(self.values[1], (0, 1)).all())
+
+    @property
     def moves(self) -> np.ndarray:
         """Whether it changes in each step, of shape [steps]."""
         return changes(self.values)
@@ -133,14 +138,10 @@ def comparable_pairs(quantities: list[Quantity]) -> list[Pair]:
     target of any kind, since nothing says what it is. The axes of a vector are compared only as that vector.
     """
     in_vectors = {i for q in quantities if q.size > 1 and q.template.startswith("jnp.array") for i in q.coordinates}
-    usable = [q for q in quantities if (q.size > 1 or q.coordinates[0] not in in_vectors) and not _is_flags(q)]
+    usable = [q for q in quantities if (q.size > 1 or q.coordinates[0] not in in_vectors) and not q.is_flags]
     pairs = []
     for a, b in itertools.combinations(sorted(usable, key=lambda q: -round(q.mobility, 1)), 2):
         alike = a.kind == b.kind or (b.kind in ("level", "point") and not b.moves.any() and a.kind != "direction")
         if a.size == b.size and alike and (a.moves.any() or b.moves.any()):
             pairs.append(Pair(a, b))
     return sorted(pairs, key=lambda pair: (pair.first.kind != "point", bool(pair.second.moves.any())))[:_MAX_PAIRS]
-
-
-def _is_flags(quantity: Quantity) -> bool:
-    return quantity.kind == "count" and bool(np.isin(quantity.values[1], (0, 1)).all())

@@ -48,6 +48,13 @@ def gated(term: Term, after: str | None, until: str | None) -> Term:
     return Term(name, term.weight, f"jnp.where({' & '.join(conditions)}, {term.code}, 0)")
 
 
+def stage_of(term: Term) -> str | None:
+    """Return the event after which a gated term pays, "" if it pays from the start, or None if it is not gated."""
+    if not (gate := _GATE.search(term.code)):
+        return None
+    return "" if term.code[gate.start() - 1] == "~" else str(json.loads(gate[1]))
+
+
 def render(terms: Iterable[Term]) -> str:
     """Return the source of a reward program with these terms.
 

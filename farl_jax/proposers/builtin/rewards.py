@@ -11,11 +11,11 @@ import numpy as np
 from farl_jax.proposers.builtin import terms as drawn
 from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.exploration import exploring_terms
-from farl_jax.proposers.builtin.recipe import Term, gated
+from farl_jax.proposers.builtin.recipe import Term, gated, stage_of
 from farl_jax.proposers.builtin.terms import Rng, log_uniform
 from farl_jax.runs.entries import Prediction
 
-_MAX_TERMS = 14
+_MAX_TERMS = 16
 
 
 def fresh(analysis: Analysis, rng: Rng) -> list[Term]:
@@ -67,9 +67,22 @@ def _exploring(analysis: Analysis, rng: Rng) -> list[Term]:
 def _onward_terms(analysis: Analysis, rng: Rng) -> list[Term]:
     """Draw terms that explore what lies beyond the last subgoal reached so far."""
     chain = analysis.chains and rng.random() < 0.3
-    terms = drawn.chain_terms(analysis, rng) if chain else exploring_terms(analysis, rng)
-    terms += drawn.reaching_terms(terms, drawn.bonus(analysis), analysis, rng)
-    return [gated(term, analysis.subgoals[-1].name, None) for term in terms] if analysis.subgoals else terms
+    terms = (drawn.chain_terms if chain else exploring_terms)(analysis, rng, staged := bool(analysis.subgoals))
+    terms += drawn.reaching_terms(terms, drawn.bonus(analysis), analysis, rng, staged)
+    return [gated(term, analysis.subgoals[-1].name, None) for term in terms] if staged else terms
+
+
+def advanced(terms: list[Term], mastered: int, analysis: Analysis, rng: Rng) -> list[Term]:
+    """Return a reward that keeps what led to the first `mastered` subgoals, and has new terms for all that follows."""
+    names = [subgoal.name for subgoal in analysis.subgoals]
+    kept_stages = ["", *names][:mastered]
+    kept = [t for t in terms if (t.name in names[:mastered] if t.once else stage_of(t) in (None, *kept_stages))]
+    new = drawn.subgoal_terms(analysis, rng)[: len(names) - mastered]
+    for index in range(mastered, len(names)):
+        new += drawn.staged_guide_terms(index, analysis, rng)
+    new += [] if analysis.success_rate else _onward_terms(analysis, rng)
+    missing = [term for term in drawn.subgoal_terms(analysis, rng) if term.name not in {t.name for t in new + kept}]
+    return [*new, *kept, *missing]
 
 
 def additions(terms: list[Term], analysis: Analysis, rng: Rng) -> list[list[Term]]:
@@ -94,10 +107,10 @@ def additions(terms: list[Term], analysis: Analysis, rng: Rng) -> list[list[Term
 def mutated(terms: list[Term], analysis: Analysis, rng: Rng) -> list[Term]:
     """Return the terms with one group of new terms added, or with one term dropped.
 
-    A reward that lacks a subgoal's bonus usually gains that. Bonuses, on which other terms depend, are never dropped.
+    A reward that lacks a subgoal's bonus often gains that. Bonuses, on which other terms depend, are never dropped.
     """
     names = {term.name for term in terms}
-    if (missing := [t for t in drawn.subgoal_terms(analysis, rng) if t.name not in names]) and rng.random() < 0.6:
+    if (missing := [t for t in drawn.subgoal_terms(analysis, rng) if t.name not in names]) and rng.random() < 0.4:
         return [*missing, *terms]
     groups, droppable = additions(terms, analysis, rng), [term for term in terms if not term.once]
     if len(terms) > 1 and droppable and (not groups or len(terms) >= _MAX_TERMS - 2 or rng.random() < 0.3):

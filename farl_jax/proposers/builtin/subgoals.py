@@ -26,12 +26,14 @@ class Guide(NamedTuple):
     Attributes:
         feature: The feature.
         gap: Its usual value at the subgoal, less its usual value where the approach begins.
-        merit: From 0 to 1, how steadily it moves and how unusual its value at the subgoal is.
+        steadiness: From 0 to 1, how closely it follows the share of an approach that is done.
+        rarity: From 0 to 1, how unusual its value at the subgoal is.
     """
 
     feature: Feature
     gap: float
-    merit: float
+    steadiness: float
+    rarity: float
 
 
 class Subgoal(NamedTuple):
@@ -40,7 +42,7 @@ class Subgoal(NamedTuple):
     Attributes:
         name: The milestone's name, or `success`.
         events: The events that match it, best first.
-        guides: The features that lead from the subgoal before to this one, best first.
+        guides: The features that lead from the subgoal before to this one.
         nearness: The regression of the share of an approach that is done on the features, or None without any.
     """
 
@@ -77,19 +79,25 @@ def find_subgoals(
     horizon: int,
 ) -> list[Subgoal]:
     """Return a subgoal for each of the `flags` [episodes] that an event matches, in their order."""
-    points = sorted((q for q in quantities if q.kind == "point" and q.moves.any()), key=lambda q: -q.mobility)
+    points = sorted((q for q in quantities if q.kind == "point" and q.moves.any()), key=lambda q: -q.mobility)[
+        :_MAX_POINTS
+    ]
     subgoals, begun = list[Subgoal](), np.ones(len(episodes.obs), bool)
     for name, reached in flags.items():
         if reached.all() or not reached.any():
             continue
-        places = [_place(point, name, reached, episodes, horizon) for point in points[:_MAX_POINTS]]
+        places = [_place(point, name, reached, episodes, horizon) for point in points]
         matches = matching_events(events, [*features, *places], reached, episodes, horizon)
         if not (matches := [match for match in matches if match.correlation > _LEAST_MATCH]):
             continue
         done = signals.happened_before(event := matches[0].signal, episodes)
         approaches = _approaches(begun & ~done, event, reached, episodes)
-        routes = [_route(point, approaches[0], name) for point in points[:_MAX_POINTS]] if approaches else []
-        candidates = [*features, *places, *filter(None, routes)]
+        candidates = list(features)
+        for point in points if approaches else ():
+            where = np.median(point.values[1, [steps[-1] for steps in approaches]], axis=0)
+            candidates += filter(
+                None, [distance_to_place(point, where, f"{name}_place"), _route(point, approaches[0], name)]
+            )
         subgoals.append(Subgoal(name, matches, *_leads(candidates, approaches, begun & ~done)))
         begun = done
     return subgoals
@@ -147,11 +155,11 @@ def _leads(
         # This is the share of the stage's steps that fall short of the value that three quarters of approaches reach.
         rarity = np.mean(np.sign(gap) * before[stage] < np.quantile(np.sign(gap) * before[lasts], 0.25))
         if steadiness > 0:
-            guides.append(Guide(feature, gap, float(0.4 * steadiness + 0.6 * rarity**4)))
+            guides.append(Guide(feature, gap, float(steadiness), float(rarity**4)))
     squares = [_squared(feature) for feature in features if feature.form == "level"]
     predictors = np.array([feature.values[0, steps] for feature in [*features, *squares]], float)
     nearness = Regression([signals.change(feature) for feature in [*features, *squares]], predictors, done)
-    return sorted(guides, key=lambda guide: -guide.merit)[:8], nearness
+    return guides, nearness
 
 
 def _can_guide(feature: Feature) -> bool:

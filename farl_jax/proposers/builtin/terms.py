@@ -35,19 +35,20 @@ def bonus(analysis: Analysis) -> float:
 
 def subgoal_terms(analysis: Analysis, rng: Rng) -> list[Term]:
     """Draw a first-time bonus for each subgoal, named after it. The last one comes first and has the largest."""
-    ratio = rng.uniform(0.3, 0.9)
+    shares = np.geomspace(1, rng.uniform(0.25, 1), len(analysis.subgoals))
     return [
-        Term(subgoal.name, bonus(analysis) * ratio**i, draw(subgoal.events, rng, 0.01).signal.code, once=True)
-        for i, subgoal in enumerate(reversed(analysis.subgoals))
+        Term(subgoal.name, bonus(analysis) * share, draw(subgoal.events, rng, 0.005).signal.code, once=True)
+        for share, subgoal in zip(shares.tolist(), reversed(analysis.subgoals), strict=True)
     ]
 
 
-def towards(feature: Feature, gap: float, size: float, analysis: Analysis, rng: Rng) -> Term:
+def towards(feature: Feature, gap: float, size: float, analysis: Analysis, rng: Rng, staged: bool = False) -> Term:
     """Draw a term that pays about `size` in all for moving a feature by `gap`.
 
-    Most pay for the change. The others pay for the value in every step, which also teaches a policy to stay.
+    Most pay for the change. The others pay for the value in every step, which also teaches a policy to stay. A `staged`
+    term is never one of those, since it would make the start or the end of its stage a loss.
     """
-    if rng.random() < 0.7:
+    if staged or rng.random() < 0.7:
         return term_of(signals.change(feature), size / gap)
     per_step = 4 * size / analysis.horizon
     if gap < 0 and feature.form != "level" and rng.random() < 0.5:
@@ -55,23 +56,30 @@ def towards(feature: Feature, gap: float, size: float, analysis: Analysis, rng: 
     return term_of(signals.level(feature), per_step / gap)
 
 
-def shortening(feature: Feature, size: float, analysis: Analysis, rng: Rng) -> Term:
+def shortening(feature: Feature, size: float, analysis: Analysis, rng: Rng, staged: bool = False) -> Term:
     """Draw a term that pays about `size` for bringing a distance from its usual value under random actions to 0."""
-    return towards(feature, -analysis.typical(signals.level(feature)), size, analysis, rng)
+    return towards(feature, -analysis.typical(signals.level(feature)), size, analysis, rng, staged)
 
 
-def guide_terms(subgoal: Subgoal, analysis: Analysis, rng: Rng) -> list[Term]:
-    """Draw terms that lead to a subgoal: one or two of its guides, or a fitted measure of how near it is."""
-    size = bonus(analysis) * log_uniform(rng, 0.3, 1.5)
-    if subgoal.nearness and (not subgoal.guides or rng.random() < 0.3):
+def guide_terms(subgoal: Subgoal, analysis: Analysis, rng: Rng, staged: bool = False) -> list[Term]:
+    """Draw terms that lead to a subgoal: one or two of its guides, or a fitted measure of how near it is.
+
+    The more subgoals there are, the more surely each gets its best guide, since one poor guide spoils a reward.
+    """
+    size, boldness = bonus(analysis) * log_uniform(rng, 0.3, 1.5), 1 / len(analysis.subgoals)
+    if subgoal.nearness and (not subgoal.guides or rng.random() < 0.3 * boldness):
         terms = [term_of(signal, size * weight) for signal, weight in subgoal.nearness.fit(rng.integers(2, 4), rng)]
-        return terms + reaching_terms(terms, size, analysis, rng)
-    if not subgoal.guides:
-        return []
-    odds = np.exp(np.array([guide.merit for guide in subgoal.guides]) / 0.08)
-    chosen = rng.choice(len(odds), min(len(odds), 1 + (rng.random() < 0.25)), replace=False, p=odds / odds.sum())
-    terms = [towards(subgoal.guides[i].feature, subgoal.guides[i].gap, size, analysis, rng) for i in chosen]
-    return terms + reaching_terms(terms, size, analysis, rng)
+    elif subgoal.guides:
+        # A distance to the goal is rarely short elsewhere, but a route leads there more steadily if there is a detour.
+        share = 1.0 if rng.random() < 0.5 * boldness else 0.4
+        merits = np.array([share * guide.steadiness + (1 - share) * guide.rarity for guide in subgoal.guides])
+        odds = np.exp((merits - merits.max()) / (0.07 * boldness**0.5))
+        count = min(len(odds), 1 + (rng.random() < 0.25 * boldness))
+        guides = [subgoal.guides[i] for i in rng.choice(len(odds), count, replace=False, p=odds / odds.sum())]
+        terms = [towards(guide.feature, guide.gap, size, analysis, rng, staged) for guide in guides]
+    else:
+        terms = []
+    return terms + reaching_terms(terms, size, analysis, rng, staged)
 
 
 def staged_guide_terms(index: int, analysis: Analysis, rng: Rng) -> list[Term]:
@@ -82,27 +90,28 @@ def staged_guide_terms(index: int, analysis: Analysis, rng: Rng) -> list[Term]:
     names = [subgoal.name for subgoal in analysis.subgoals]
     is_goal = index == len(names) - 1 and analysis.success_rate > 0
     after, until = names[index - 1] if index else None, None if is_goal else names[index]
-    return [gated(term, after, until) for term in guide_terms(analysis.subgoals[index], analysis, rng)]
+    terms = guide_terms(analysis.subgoals[index], analysis, rng, staged=bool(after or until))
+    return [gated(term, after, until) for term in terms]
 
 
-def reaching_terms(terms: list[Term], size: float, analysis: Analysis, rng: Rng) -> list[Term]:
+def reaching_terms(terms: list[Term], size: float, analysis: Analysis, rng: Rng, staged: bool = False) -> list[Term]:
     """Draw a term for reaching an object that the terms pay for moving, since it moves only when it is touched."""
     code = " ".join(term.code for term in terms)
     movable = [c for c in analysis.chains if c.carry and c.item.template.format(o=signals.AFTER) in code]
     if not (reaches := [chain.reach for chain in movable if chain.reach.code(signals.AFTER) not in code]):
         return []
-    return [shortening(reaches[rng.integers(len(reaches))], size * log_uniform(rng, 0.15, 1), analysis, rng)]
+    return [shortening(reaches[rng.integers(len(reaches))], size * log_uniform(rng, 0.15, 1), analysis, rng, staged)]
 
 
-def chain_terms(analysis: Analysis, rng: Rng) -> list[Term]:
+def chain_terms(analysis: Analysis, rng: Rng, staged: bool = False) -> list[Term]:
     """Draw terms for reaching an object and for moving it to its goal.
 
     Their ratio is drawn widely. A heavy second term teaches a policy to avoid an object that it tends to push away.
     """
     reach, carry = analysis.chains[rng.integers(len(analysis.chains))]
     size = bonus(analysis) * log_uniform(rng, 0.3, 1)
-    terms = [shortening(reach, size, analysis, rng)]
-    return terms + ([shortening(carry, size * log_uniform(rng, 0.3, 6), analysis, rng)] if carry else [])
+    terms = [shortening(reach, size, analysis, rng, staged)]
+    return terms + ([shortening(carry, size * log_uniform(rng, 0.3, 6), analysis, rng, staged)] if carry else [])
 
 
 def model_terms(analysis: Analysis, rng: Rng) -> list[Term]:
