@@ -1,6 +1,6 @@
 # Tables 2 to 5 of the R2E paper: the schedule, the elite pool's size K, the iterations T and the candidates N of each.
 # Its tasks are Isaac Gym's, and these are our nearest. Each limit gives T x N candidates and 5 final seeds 1,024,000 steps.
-keys: {budget: paper, method: r2e, method.candidates: 80, method.population: 16, budget.steps: 87040000}
+keys: {budget: paper, budget.final: null, method: r2e, method.candidates: 80, method.population: 16, budget.steps: 87040000}
 columns:
   ant: {task: ant}
   drawer: {task: drawer}

@@ -9,8 +9,10 @@ from entries import entry, hypothesis
 from farl_jax import UserError
 from farl_jax.learners import PPO, SAC
 from farl_jax.programs.contract import as_step
-from farl_jax.proposers.builtin import BuiltinProposer, observations, recipe, signals, solvers
+from farl_jax.proposers.builtin import BuiltinProposer, observations, recipe, solvers
 from farl_jax.proposers.builtin.analysis import analyse
+from farl_jax.proposers.builtin.events import discrete_events
+from farl_jax.proposers.builtin.features import category_counts
 from farl_jax.proposers.builtin.proposer import answer
 from farl_jax.proposers.checking import checked_design
 from farl_jax.proposers.request import Finding, Proposal
@@ -33,7 +35,10 @@ def test_the_driver_follows_the_evidence_not_the_task(ask):
 
 
 def test_stages_and_endings_are_found_from_whole_episode_labels(ask):
-    assert analyse(ask("doorkey").evidence).subgoals[-1][0].signal.code == "(step.obs.ahead == 8) & (step.action == 2)"
+    assert (
+        analyse(ask("doorkey").evidence).subgoals[-1].events[0].signal.code
+        == "(step.obs.ahead == 8) & (step.action == 2)"
+    )
     assert analyse(ask("ant").evidence).endings[0].code == "step.next_obs.height > 1.0"
 
 
@@ -43,7 +48,7 @@ def test_a_success_that_ends_its_episode_is_singled_out_from_one_example_late_in
     probe = Episodes.concatenate([failures, successes.first(1)])
     monkeypatch.setattr("farl_jax.proposers.builtin.analysis._MAX_STEPS", 20_000)
     assert not probe.first(20_000).outcome.any() and probe.outcome.sum() == 1
-    found = analyse(dataclasses.replace(evidence, probe=probe)).milestones["exit"][0].signal
+    found = analyse(dataclasses.replace(evidence, probe=probe)).subgoals[-1].events[0].signal
     assert found.code == "(step.obs.ahead == 8) & (step.action == 2)"
 
 
@@ -62,8 +67,11 @@ def test_evidence_holds_nothing_that_is_withheld():
 def test_each_signals_source_computes_its_values(ask, task):
     evidence = ask(task).evidence
     analysis, probe, interface = analyse(evidence), evidence.probe, evidence.description.interface
-    ranked = [*analysis.drivers, *analysis.postures, *(event for events in analysis.subgoals for event in events)]
-    found = [signal for signal, _ in ranked][::4] + signals.events(interface, probe)[::6]
+    ranked = [*analysis.drivers, *analysis.postures, *(e for subgoal in analysis.subgoals for e in subgoal.events)]
+    found = [signal for signal, _ in ranked][::4] + discrete_events(
+        interface, category_counts(interface, probe), probe
+    )[::6]
+    found += [signal for signal in analysis.model.signals[::23] if signal.code] if analysis.model else []
     step = as_step(
         interface, Transition(probe.obs[:500], probe.action[:500], probe.next_obs[:500], None, None, None, {}), {}
     )

@@ -22,6 +22,7 @@ from farl_jax.tasks.interface import Box, Interface
 
 # At most this many steps are analysed, so that the analysis takes no more time and RAM with a larger budget.
 _MAX_STEPS = 75_000
+_MAX_VALUES = 4_000_000  # The same for the steps times the observation's values that are not categorical.
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,11 @@ def _analysed_episodes(evidence: Evidence) -> tuple[Episodes, int]:
 
     A third of the steps each goes to the probe, to the best episodes from anywhere, and to the latest ones.
     """
-    share, later = _MAX_STEPS // 3, [*evidence.recent, *filter(None, [evidence.sensed])]
+    size = sum(np.size(field.index) for field in evidence.description.interface.fields if not field.categories)
+    share, later = (
+        min(_MAX_STEPS, _MAX_VALUES // max(1, size)) // 3,
+        [*evidence.recent, *filter(None, [evidence.sensed])],
+    )
     probe = evidence.probe.first(share if later else 2 * share)
     best = Episodes.concatenate([*later, evidence.probe]).distinct().best_first().first(share)
     latest = [Episodes.concatenate(later).first(share)] if later else []

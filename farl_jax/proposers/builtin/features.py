@@ -3,14 +3,15 @@
 Each has its source code and its values in the analysed episodes, so that it can be judged without running a program.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from farl_jax.proposers.builtin.quantities import Pair, Quantity
-from farl_jax.proposers.direction import correlation
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Field, Interface
 
@@ -118,16 +119,20 @@ def continuous_features(quantities: Sequence[Quantity], pairs: Sequence[Pair]) -
 
 def _distinct(features: list[Feature]) -> list[Feature]:
     """Return the features without those that say the same as an earlier one, perhaps a step late."""
-    kept: list[Feature] = []
-    stride = max(1, len(features[0].after) // _COMPARED_STEPS) if features else 1
-    for feature in features:
-        before, after = feature.values[:, ::stride]
-        earlier = np.array([other.values[:, ::stride] for other in kept]).reshape(-1, 2, len(after))
-        same = correlation(earlier[:, 1], after) > _SAME
-        same &= correlation(earlier[:, 1] - earlier[:, 0], after - before) > _SAME
-        late = np.isclose(earlier[:, 0], after[None], atol=1e-6).all(axis=1)
-        kept += [] if (same | late).any() else [feature]
-    return kept
+    if not features:
+        return []
+    stride = max(1, len(features[0].after) // _COMPARED_STEPS)
+    before, after = np.stack([feature.values[:, ::stride] for feature in features], axis=1).astype(float)
+    same = (_correlations(after) > _SAME) & (_correlations(after - before) > _SAME)
+    late = cdist(after, before, "chebyshev") < 1e-6
+    return list(itertools.compress(features, ~np.tril(same | late, -1).any(axis=1)))
+
+
+def _correlations(rows: np.ndarray) -> np.ndarray:
+    """Return the correlation of every row with every other, or 0 where either is constant."""
+    centred = rows - rows.mean(axis=1, keepdims=True)
+    unit = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-30)
+    return unit @ unit.T
 
 
 def category_counts(interface: Interface, episodes: Episodes) -> list[Feature]:

@@ -23,7 +23,9 @@ def outcome_regression(features: Sequence[Feature], others: Sequence[Signal], ep
     last = np.cumsum(episodes.length) - 1
     rows = [(signal, episode_sums(signal.values, episodes)) for signal in others]
     for feature in features:
-        summed = [signals.level(feature), change := signals.change(feature), signals.deviation(feature)]
+        summed = [signals.level(feature), change := signals.change(feature)]
+        if not (feature.form == "norm" and feature.sources[0].size == 1):  # Its square is that of the value itself.
+            summed.append(signals.deviation(feature))
         if feature.form != "level":
             limits = np.quantile(feature.after, _NEAR)
             summed += [signals.closeness(feature, limit) for limit in limits]
