@@ -77,6 +77,7 @@ class LaneResult:
         drift: The distance that training moved the actor's weights, divided by their initial norm.
         reused_steps: The number of steps that were taken in an earlier wave, from which the lane resumed.
         extent: How far its best training episodes ranged, on a logarithmic scale, or None if it kept none.
+        policy_steps: The training steps of the checkpoint whose policy was kept and scored, or None if it is the last.
     """
 
     status: str
@@ -86,6 +87,7 @@ class LaneResult:
     drift: float | None = None
     reused_steps: int = 0
     extent: float | None = None
+    policy_steps: int | None = None
 
     @property
     def training_outcome(self) -> float:

@@ -50,10 +50,13 @@ class FinalTraining:
     Attributes:
         seeds: The number of seeds. None stands for the last rung's.
         steps: The environment steps for which each seed trains. None stands for the last rung's.
+        checkpoints: The number of last checkpoints, of ten, at which each seed is scored on the selection episodes. It
+            delivers the policy of the best.
     """
 
     seeds: Seeds | None = None
     steps: Steps | None = None
+    checkpoints: Annotated[int, Ge(1), Le(10)] = 1
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,11 @@ def set_aside_final(budget: Budget, given: int = 0) -> tuple[Budget, FinalSize |
         return budget, None
     last, ladder = budget.rungs[-1], Ladder(budget, given)
     size = FinalSize(
-        budget.final.steps or last.steps, budget.final.seeds or last.seeds, last.episodes, last.envs_factor
+        budget.final.steps or last.steps,
+        budget.final.seeds or last.seeds,
+        last.episodes,
+        last.envs_factor,
+        budget.final.checkpoints,
     )
     if (needed := sum(map(ladder.cost, range(ladder.height))) + size.cost) > budget.steps:
         steps = min(size.steps * budget.steps // needed, (budget.steps - ladder.cost(0)) // size.seeds)
@@ -61,6 +65,7 @@ def final_plan(champion: Entry, size: FinalSize, seed: int, entries: Sequence[En
         candidates=[champion.candidate],
         purposes={champion.design.id: FINAL},
         rung_settings=RungSettings(size.envs_factor),
+        checkpoints=size.checkpoints,
     )
 
 

@@ -71,6 +71,7 @@ class Control:
             candidates=[Candidate(design, Origin("given"))],
             purposes={design.id: "control"},
             rung_settings=RungSettings(size.envs_factor),
+            checkpoints=size.checkpoints,
         )
         return FixedDesigns(setup, plan)
 

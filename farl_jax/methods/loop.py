@@ -221,6 +221,7 @@ class HostLoop:
             plan.rung_settings.later_steps,
             load_snapshots(folder, attempt, adjusted_lanes),
             settings,
+            plan.checkpoints,
         )
         if work.saved:
             self.callback.on_status(f"{len(work.saved)} of {len(lanes)} lanes resume from where they were saved")

@@ -29,6 +29,7 @@ class Plan:
         rung_settings: How the wave's rung changes its lanes' hyperparameters, and whether they can resume later.
         keeps_best: Whether the best episodes of all training so far are kept as evidence, after the recorded ones. It
             needs a budget with `best_episodes`.
+        checkpoints: The number of last checkpoints at which each lane is scored. Its result is that of the best.
     """
 
     steps: int
@@ -41,6 +42,7 @@ class Plan:
     hypotheses: list[Hypothesis] = field(default_factory=list)
     rung_settings: RungSettings = RungSettings()
     keeps_best: bool = False
+    checkpoints: int = 1
 
 
 class PlannedWave(NamedTuple):
@@ -76,12 +78,14 @@ class FinalSize(NamedTuple):
         seeds: The number of seeds.
         episodes: The number of selection episodes on which each is scored, before the held-out ones.
         envs_factor: The factor on the learner's number of environments.
+        checkpoints: The number of last checkpoints of which each seed delivers the best.
     """
 
     steps: int
     seeds: int
     episodes: int
     envs_factor: int = 1
+    checkpoints: int = 1
 
     @property
     def cost(self) -> int:

@@ -106,6 +106,11 @@ class Training:
         return [jax.tree.map(lambda x, group_row=group_row: x[group_row], groups[g]) for g, group_row in positions]
 
     @property
+    def share_done(self) -> float:
+        """The share of its steps that the longest training has taken."""
+        return self._done / int(self._end_steps.max())
+
+    @property
     def best_episodes(self) -> dict[int, Rollouts]:
         """The best training episodes of each lane that has kept some, by row."""
         if not self.state.rollout.best:

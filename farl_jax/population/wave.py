@@ -17,6 +17,7 @@ import numpy as np
 from farl_jax.designs.design import RAW_OBSERVATION, Lane
 from farl_jax.designs.results import LaneResult, Score
 from farl_jax.population.best_episodes import extent
+from farl_jax.population.checkpoints import Scored, with_current_policies
 from farl_jax.population.evaluation import EvaluationSpec, score_policies
 from farl_jax.population.lane_data import Sources, build_population
 from farl_jax.population.layout import EngineSettings, ProgramLoader, group_indices
@@ -24,7 +25,7 @@ from farl_jax.population.metrics import Fault
 from farl_jax.population.planning import plan_populations
 from farl_jax.population.policy import Policy
 from farl_jax.population.snapshot import Snapshot, upgrade_format_1
-from farl_jax.population.training import Progress, Training
+from farl_jax.population.training import CHECKPOINTS, Progress, Training
 from farl_jax.programs.program import call_observe
 from farl_jax.tasks.rollouts import Rollouts
 from farl_jax.tasks.task import LoadedTask
@@ -32,6 +33,7 @@ from farl_jax.tasks.task import LoadedTask
 SAVE_SECONDS = 60.0  # The shortest time between two saves during training.
 MAX_SAVED_BYTES = 2**30  # A population whose snapshots are larger than this is saved only once it has finished.
 MAX_KEPT_BYTES = 4 * 2**30  # The limit on the snapshots that a wave keeps, so that the next wave can resume them.
+_MARGIN = 0.5 / CHECKPOINTS  # A checkpoint can come a little late, since it waits for the end of an iteration.
 T = TypeVar("T")
 Save = Callable[[dict[int, Snapshot]], None]
 
@@ -50,6 +52,7 @@ class Wave:
         later_steps: The training lengths to which those lanes could later be resumed.
         saved: The snapshots that an interrupted attempt at this same wave saved.
         settings: How the lanes are padded, batched and compiled.
+        checkpoints: The number of last checkpoints at which the lanes are scored. Each gives its best one's policy.
     """
 
     lanes: Sequence[Lane]
@@ -61,6 +64,7 @@ class Wave:
     later_steps: tuple[int, ...] = ()
     saved: Mapping[int, Snapshot] = field(default_factory=dict)
     settings: EngineSettings = field(default_factory=EngineSettings)
+    checkpoints: int = 1
 
     @property
     def starts(self) -> list[int]:
@@ -134,17 +138,22 @@ def _train_population(
             save(by_index(training.snapshots(), members))
             saved_at = time.monotonic()
 
+    def score(rows: list[int], policies: list[Policy]) -> list[tuple[Score, Rollouts] | None]:
+        began = time.perf_counter()
+        scores = score_policies(task, [lanes[row] for row in rows], policies, load_program, wave.evaluation, settings)
+        progress(0, time.perf_counter() - began)
+        return scores
+
     population = build_population(task, lanes, wave.steps, load_program, wave.sources, settings)
     training = Training(population, progress, earlier, saved, save_if_due)
-    first_weights = list(map(_flat_weights, training.policies))
-    training.finish(wave.later_steps)
-    policies, faults, began = training.policies, training.faults, time.perf_counter()
-    scored = {}
-    if healthy_rows := np.flatnonzero(faults == Fault.OK).tolist():
-        lanes_and_policies = [lanes[row] for row in healthy_rows], [policies[row] for row in healthy_rows]
-        evaluated = score_policies(task, *lanes_and_policies, load_program, wave.evaluation, settings)
-        scored = {row: pair for row, pair in zip(healthy_rows, evaluated, strict=True) if pair}
-    progress(0, time.perf_counter() - began)
+    first_weights, scored = list(map(_flat_weights, training.policies)), dict[int, Scored]()
+    for _ in training.checkpoints(CHECKPOINTS, wave.later_steps):
+        if 1 - wave.checkpoints / CHECKPOINTS + _MARGIN < training.share_done < 1:
+            # A snapshot holds no earlier policy, so an interrupted training must repeat all that it chooses from.
+            scored, save = with_current_policies(scored, training, score), None
+    scored = with_current_policies(scored, training, score)
+    policies = [scored[row].policy if row in scored else policy for row, policy in enumerate(training.policies)]
+    faults = training.faults
     best = {
         row: kept
         for row, kept in training.best_episodes.items()
@@ -152,7 +161,7 @@ def _train_population(
     }
 
     resumable_scores = {
-        row: pair[0] for row, pair in scored.items() if members[row] in wave.resumable and task.physics != "host"
+        row: kept.score for row, kept in scored.items() if members[row] in wave.resumable and task.physics != "host"
     }
     rows_to_keep = best_that_fit(
         lanes, resumable_scores, training.snapshot_bytes, MAX_KEPT_BYTES * len(lanes) / len(wave.lanes)
@@ -162,19 +171,20 @@ def _train_population(
         save(by_index(snapshots, members))
 
     def result(row: int) -> LaneResult:
-        score, curve = scored[row][0] if row in scored else None, training.curve(row)
+        score, curve = scored[row].score if row in scored else None, training.curve(row)
         status = Fault(faults[row]) or (Fault.OK if score else Fault.NONFINITE_EVALUATION)
         drift = np.linalg.norm(_flat_weights(policies[row]) - first_weights[row]) / np.linalg.norm(first_weights[row])
         reused_steps = sum(int(metrics.steps) for metrics in earlier[row].metric_history) if row in earlier else 0
         steps, reach = curve[-1].steps if curve else 0, extent(best[row]) if row in best else None
-        return LaneResult(status.name.lower(), steps, curve, score, float(drift), reused_steps, reach)
+        earlier_policy = scored[row].steps if row in scored and scored[row].steps < steps else None
+        return LaneResult(status.name.lower(), steps, curve, score, float(drift), reused_steps, reach, earlier_policy)
 
     return [
         GroupResults(
             [members[row] for row in rows],
             list(map(result, rows)),
             jax.tree.map(lambda *x: np.stack(x), *(policies[row] for row in rows)),
-            {members[row]: scored[row][1] for row in rows if row in scored},
+            {members[row]: scored[row].rollouts for row in rows if row in scored},
             {members[row]: snapshots[row] for row in rows if row in rows_to_keep},
             {members[row]: best[row] for row in rows if row in best},
         )

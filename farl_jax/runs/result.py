@@ -115,6 +115,7 @@ def champion_row(entry: Entry) -> dict[str, Any]:
         "weights": design.weights,
         **_aids_row(design),
         "steps": entry.steps,
+        "policy_steps": [result.policy_steps or result.trained_steps for result in entry.results],
         "final_training": entry.trained_afresh,
     }
 

@@ -56,14 +56,19 @@ def successes(episodes: Episodes, horizon: int) -> np.ndarray:
     """Tell which episodes succeeded. None did if the outcome is a matter of degree alone.
 
     A graded outcome has successes if many episodes share an outcome, as they do at a time limit or a lesser goal, and
-    some do better. Where outcomes take few values, only the highest is a success.
+    some do better. Where outcomes take few values, only the highest is a success. It also has them if a wide gap
+    separates the best episodes from the others, and all of those end early.
     """
     if not episodes.graded:
         return episodes.outcome > 0
     levels, counts = np.unique(episodes.outcome.round(5), return_counts=True)
     common = levels[counts >= max(3, 0.15 * counts.sum())]
-    if len(levels) == 1 or not common.size:
+    if len(levels) == 1:
         return np.zeros(len(episodes.outcome), bool)
+    if not common.size:
+        gaps = np.diff(levels)
+        best = episodes.outcome.round(5) > levels[gaps.argmax()]
+        return best & (gaps.max() > 0.2 * gaps.sum() and best.sum() >= 3 and episodes.length[best].max() < horizon)
     better = episodes.outcome.round(5) > common[0]
     if len(levels) <= 4 or (better.any() and np.median(episodes.length[better]) == horizon):
         return episodes.outcome > levels[0] + 0.7 * (levels[-1] - levels[0])
