@@ -36,12 +36,11 @@ def set_aside_final(budget: Budget, given: int = 0) -> tuple[Budget, FinalSize |
     if budget.final is None:
         return budget, None
     last, ladder = budget.rungs[-1], Ladder(budget, given)
+    final = budget.final
+    # A choice among checkpoints needs more episodes than a rung's, and this many share the held-out ones' shape.
+    episodes = budget.held_out_episodes if final.checkpoints > 1 else last.episodes
     size = FinalSize(
-        budget.final.steps or last.steps,
-        budget.final.seeds or last.seeds,
-        last.episodes,
-        last.envs_factor,
-        budget.final.checkpoints,
+        final.steps or last.steps, final.seeds or last.seeds, episodes, last.envs_factor, final.checkpoints
     )
     if (needed := sum(map(ladder.cost, range(ladder.height))) + size.cost) > budget.steps:
         steps = min(size.steps * budget.steps // needed, (budget.steps - ladder.cost(0)) // size.seeds)

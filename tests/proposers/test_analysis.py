@@ -90,7 +90,7 @@ def test_only_like_quantities_are_compared_and_axes_are_joined():
 def test_a_field_that_repeats_another_a_step_late_gives_no_features():
     paths = [np.hstack([path[1:], path[:-1]]) for path in walks(8, 2)]
     names = [f.name for f in analyse(evidence_of(points("hand", "before"), episodes_of(paths, np.zeros(8)))).features]
-    assert names == ["hand_0", "hand_1", "hand_to_before", "hand_norm"]
+    assert names == ["hand_0", "hand_1", "hand_norm"]
 
 
 def test_chains_run_from_the_mobile_point_over_the_moved_one_to_the_fixed_one():

@@ -11,6 +11,7 @@ from farl_jax.runs.episodes import Episodes
 
 _CONTENDERS = 6  # Each step of a fit draws among this many of the best signals.
 _LEAST_GAIN = 0.1  # A further signal must explain this share of the variance that is left.
+_NEGLIGIBLE = 0.01  # A signal is dropped if later ones leave it less than this share of the target's spread.
 _GOOD_ENOUGH = 0.002  # A fit stops when only this share of the variance is left.
 
 
@@ -73,4 +74,8 @@ class Regression(NamedTuple):
             rows, left = rows - np.outer(rows @ direction, direction), left - (left @ direction) * direction
             usable &= [signal.name != self.signals[i].name for signal in self.signals]
         coefficients = np.linalg.lstsq(centred[chosen].T, target)[0] if chosen else []
-        return [(self.signals[i], float(value)) for i, value in zip(chosen, coefficients, strict=True)]
+        return [
+            (self.signals[i], float(value))
+            for i, value in zip(chosen, coefficients, strict=True)
+            if abs(value) * centred[i].std() > _NEGLIGIBLE * target.std()
+        ]

@@ -24,6 +24,7 @@ _TERMINAL_CORRELATION = 0.9
 # A conjunction of events must improve the correlation by more than this to justify its extra condition.
 _GATE_COST = 0.02
 # Of thresholds that match equally well, one with a narrow margin, or not on a short distance, loses up to this much.
+# One on a fitted feature loses as much again.
 _DOUBT = 0.01
 
 
@@ -128,7 +129,7 @@ def _beam_search(
                     near = sign < 0 and features[i].form != "level"
                     certainty = max(np.tanh((inside[i] - outside[i]) / spreads[i]), 0.9 * near)
                     event = threshold(features[i], sign > 0, sign * (inside[i] + outside[i]) / 2)
-                    found.append(Ranked(event, scores[i] - _DOUBT * (1 - certainty)))
+                    found.append(Ranked(event, scores[i] - _DOUBT * (1 - certainty + features[i].is_fitted)))
         return _best(found)[:count]
 
     results = beam = best_within(np.arange(len(segment_of)), _BEAM_WIDTH)
@@ -166,4 +167,5 @@ def early_endings(features: Sequence[Feature], episodes: Episodes, horizon: int,
             if np.count_nonzero(beyond) >= max(5, early_count / 10):
                 nearest = values[beyond].min() if above else values[beyond].max()
                 endings.append(threshold(feature, above, (edge + nearest) / 2))
-    return sorted(endings, key=lambda signal: -np.count_nonzero(signal.values))[:2]
+    endings.sort(key=lambda signal: -np.count_nonzero(signal.values))
+    return endings[:1] + [other for other in endings if (other.values & ~endings[0].values).any()][:1]

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from farl_jax.proposers.builtin.quantities import Pair, Quantity
 from farl_jax.runs.episodes import Episodes
@@ -41,6 +40,11 @@ class Feature:
     def after(self) -> np.ndarray:
         """Its value after each step."""
         return self.values[1]
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether it is measured from a place or a route that the episodes suggested, and so may fit them by chance."""
+        return self.form == "distance" and len(self.sources) == 1
 
     def code(self, observation: str) -> str:
         """Return the source code that computes the feature from the expression `observation`."""
@@ -118,14 +122,13 @@ def continuous_features(quantities: Sequence[Quantity], pairs: Sequence[Pair]) -
 
 
 def _distinct(features: list[Feature]) -> list[Feature]:
-    """Return the features without those that say the same as an earlier one, perhaps a step late."""
+    """Return the features without those that say the same as an earlier one."""
     if not features:
         return []
     stride = max(1, len(features[0].after) // _COMPARED_STEPS)
     before, after = np.stack([feature.values[:, ::stride] for feature in features], axis=1).astype(float)
     same = (_correlations(after) > _SAME) & (_correlations(after - before) > _SAME)
-    late = cdist(after, before, "chebyshev") < 1e-6
-    return list(itertools.compress(features, ~np.tril(same | late, -1).any(axis=1)))
+    return list(itertools.compress(features, ~np.tril(same, -1).any(axis=1)))
 
 
 def _correlations(rows: np.ndarray) -> np.ndarray:

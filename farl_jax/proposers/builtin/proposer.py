@@ -72,7 +72,7 @@ def _fresh(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
     )
     if rng.random() < (0.7 if analysis.pairs else 0.4):
         proposal = _with_new_observation(proposal, request, rng)
-    if rng.random() < (0.5 if analysis.blind else 0.15):
+    if rng.random() < (0.5 if analysis.blind else 0.1):
         proposal = _with_visit_counts(proposal, request, rng)
     for lesson in request.evidence.lessons:
         # Some designs are left without the lesson's change, so that they can show if it does not help here.

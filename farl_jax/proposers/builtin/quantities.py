@@ -5,8 +5,10 @@ that are named as the axes of one vector, such as `goal_x` and `goal_y`.
 """
 
 import dataclasses
+import functools
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,6 +19,7 @@ from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Field, Interface, Kind
 
 _MAX_PAIRS = 32
+_MAX_SCALARS = 3  # Of more scalars of one kind than this, such as an arm's joints, the mobile ones are not compared.
 _MAX_ROWS = 6  # A field that lists more points than this stays one quantity.
 _AXIS = re.compile(
     r"^(?:(?P<first>[xyz]|row|col|column)_(?P<rest>.+)|(?P<stem>.*_|[vd]|)(?P<last>[xyz]|row|col|column))$"
@@ -52,7 +55,7 @@ class Quantity:
         """Whether all its values are 0 or 1."""
         return self.kind == "count" and bool(np.isin(self.values[1], (0, 1)).all())
 
-    @property
+    @functools.cached_property
     def moves(self) -> np.ndarray:
         """Whether it changes in each step, of shape [steps]."""
         return changes(self.values)
@@ -94,8 +97,15 @@ def quantities_of(interface: Interface, episodes: Episodes, probe_steps: int) ->
         return Quantity(field.name, template, values, kind_of(field, values[1]), coordinates, mobility)
 
     fields = [field for field in interface.fields if not field.categories]
-    found = [quantity(*part) for field in fields for part in _parts(field)]
+    found = list[Quantity]()
+    for new in (quantity(*part) for field in fields for part in _parts(field)):
+        found += [] if any(_repeats(new, earlier) for earlier in found) else [new]
     return found + list(_vectors_of_axes([q for q in found if q.size == 1]))
+
+
+def _repeats(new: Quantity, earlier: Quantity) -> bool:
+    """Tell whether a quantity is redundant, because another has its values in every step, before or after it."""
+    return new.size == earlier.size and any(np.allclose(new.values[1], x, atol=1e-6) for x in earlier.values)
 
 
 def _parts(field: Field) -> list[tuple[Field, str]]:
@@ -139,9 +149,10 @@ def comparable_pairs(quantities: list[Quantity]) -> list[Pair]:
     """
     in_vectors = {i for q in quantities if q.size > 1 and q.template.startswith("jnp.array") for i in q.coordinates}
     usable = [q for q in quantities if (q.size > 1 or q.coordinates[0] not in in_vectors) and not q.is_flags]
-    pairs = []
+    pairs, scalars = [], Counter(q.kind for q in usable if q.size == 1)
     for a, b in itertools.combinations(sorted(usable, key=lambda q: -round(q.mobility, 1)), 2):
-        alike = a.kind == b.kind or (b.kind in ("level", "point") and not b.moves.any() and a.kind != "direction")
-        if a.size == b.size and alike and (a.moves.any() or b.moves.any()):
+        alike = a.kind == b.kind or (b.kind == "level" and not b.moves.any() and a.kind != "direction")
+        one_of_many = a.size == 1 and b.mobility > a.mobility / 2 and scalars[a.kind] > _MAX_SCALARS
+        if a.size == b.size and alike and (a.moves.any() or b.moves.any()) and not one_of_many:
             pairs.append(Pair(a, b))
     return sorted(pairs, key=lambda pair: (pair.first.kind != "point", bool(pair.second.moves.any())))[:_MAX_PAIRS]

@@ -49,8 +49,10 @@ def _fitted(analysis: Analysis, rng: Rng) -> list[Term]:
     if analysis.subgoals and rng.random() < 0.6:
         terms += drawn.guide_terms(analysis.subgoals[-1], analysis, rng)
     only_survival = all(not term.code for term in terms)
-    terms += drawn.reaching_terms(terms, drawn.bonus(analysis), analysis, rng) + drawn.duration_terms(analysis, rng)
-    terms += drawn.effort_terms(analysis, 1, rng) * (rng.random() < 0.6)
+    terms += drawn.reaching_terms(terms, drawn.bonus(analysis), analysis, rng)
+    effort = drawn.effort_terms(analysis, 1, rng) * (rng.random() < 0.75)
+    costs = -effort[0].weight * analysis.typical(analysis.effort) if effort and analysis.effort else 0.0
+    terms += drawn.duration_terms(analysis, rng, costs) + effort
     return terms + drawn.posture_terms(analysis, rng) * (rng.random() < (0.8 if only_survival else 0.3))
 
 
@@ -66,7 +68,7 @@ def _exploring(analysis: Analysis, rng: Rng) -> list[Term]:
 
 def _onward_terms(analysis: Analysis, rng: Rng) -> list[Term]:
     """Draw terms that explore what lies beyond the last subgoal reached so far."""
-    chain = analysis.chains and rng.random() < 0.3
+    chain = analysis.chains and rng.random() < (0.5 if analysis.chains[0].carry else 0.3)
     terms = (drawn.chain_terms if chain else exploring_terms)(analysis, rng, staged := bool(analysis.subgoals))
     terms += drawn.reaching_terms(terms, drawn.bonus(analysis), analysis, rng, staged)
     return [gated(term, analysis.subgoals[-1].name, None) for term in terms] if staged else terms

@@ -86,7 +86,7 @@ def draw_hyperparameters(
     # summed over the episode, such as a velocity. `drivers` are such signals, with their correlation to the outcome.
     accumulates = analysis.graded and any(abs(driver.correlation) > 0.9 for driver in analysis.drivers)
     if accumulates and settings["gamma"] < 1 and rng.random() < 0.85:
-        limit = round(log_uniform(rng, 1.2, 3.5) / (1 - settings["gamma"]))
+        limit = round(log_uniform(rng, 2.5, 6) / (1 - settings["gamma"]))
         settings["episode_limit"] = limit if limit < horizon else 0
     return settings
 

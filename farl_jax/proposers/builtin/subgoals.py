@@ -28,12 +28,15 @@ class Guide(NamedTuple):
         gap: Its usual value at the subgoal, less its usual value where the approach begins.
         steadiness: From 0 to 1, how closely it follows the share of an approach that is done.
         rarity: From 0 to 1, how unusual its value at the subgoal is.
+        plausible: Whether it is what the subgoal's event tests, or a distance between points that shrinks. The others may
+            follow a few approaches by chance.
     """
 
     feature: Feature
     gap: float
     steadiness: float
     rarity: float
+    plausible: bool
 
 
 class Subgoal(NamedTuple):
@@ -103,7 +106,7 @@ def find_subgoals(
             candidates += filter(
                 None, [distance_to_place(point, where, f"{name}_place"), _route(point, approaches[0], name)]
             )
-        subgoals.append(Subgoal(name, matches, *_leads(candidates, approaches, begun & ~done)))
+        subgoals.append(Subgoal(name, matches, *_leads(candidates, event, approaches, begun & ~done)))
         begun = done
     return subgoals
 
@@ -143,7 +146,7 @@ def _route(point: Quantity, steps: np.ndarray, name: str) -> Feature | None:
 
 
 def _leads(
-    features: Sequence[Feature], approaches: list[np.ndarray], stage: np.ndarray
+    features: Sequence[Feature], event: Signal, approaches: list[np.ndarray], stage: np.ndarray
 ) -> tuple[list[Guide], Regression | None]:
     """Return a subgoal's guides and its regression of nearness, given its approaches and the steps of its stage."""
     # A feature that changes alike in every step is a clock, and one with few values is the subgoal's own flag.
@@ -160,7 +163,9 @@ def _leads(
         # This is the share of the stage's steps that fall short of the value that three quarters of approaches reach.
         rarity = np.mean(np.sign(gap) * before[stage] < np.quantile(np.sign(gap) * before[lasts], 0.25))
         if steadiness > 0:
-            guides.append(Guide(feature, gap, float(steadiness), float(rarity**4)))
+            shrinks = feature.form == "distance" and feature.sources[0].kind == "point" and gap < 0
+            plausible = shrinks or feature.code(signals.AFTER) in event.code
+            guides.append(Guide(feature, gap, float(steadiness), float(rarity**4), plausible))
     squares = [_squared(feature) for feature in features if feature.form == "level"]
     predictors = np.array([feature.values[0, steps] for feature in [*features, *squares]], float)
     nearness = Regression([signals.change(feature) for feature in [*features, *squares]], predictors, done)

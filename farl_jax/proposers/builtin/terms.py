@@ -72,7 +72,7 @@ def guide_terms(subgoal: Subgoal, analysis: Analysis, rng: Rng, staged: bool = F
     elif subgoal.guides:
         # A distance to the goal is rarely short elsewhere, but a route leads there more steadily if there is a detour.
         share = 1.0 if rng.random() < 0.5 * boldness else 0.4
-        merits = np.array([share * guide.steadiness + (1 - share) * guide.rarity for guide in subgoal.guides])
+        merits = np.array([share * g.steadiness + (1 - share) * g.rarity + 0.2 * g.plausible for g in subgoal.guides])
         odds = np.exp((merits - merits.max()) / (0.07 * boldness**0.5))
         count = min(len(odds), 1 + (rng.random() < 0.25 * boldness))
         guides = [subgoal.guides[i] for i in rng.choice(len(odds), count, replace=False, p=odds / odds.sum())]
@@ -143,11 +143,12 @@ def driver_terms(analysis: Analysis, size: float, rng: Rng) -> list[Term]:
     return [term_of(signal, np.sign(correlation) * size / analysis.spread(signal.values))]
 
 
-def duration_terms(analysis: Analysis, rng: Rng) -> list[Term]:
+def duration_terms(analysis: Analysis, rng: Rng, costs: float = 0.0) -> list[Term]:
     """Draw terms about the episode's length, if episodes can end early.
 
     If good episodes are short, the first is a cost per step, and otherwise usually a bonus per step for staying alive.
-    The others are penalties for the events that end an episode without success.
+    The others are penalties for the events that end an episode without success. The bonus offsets most of the
+    reward's `costs` per step under random actions, so that a new policy does not learn to end its episodes.
     """
     if not analysis.ends_early:
         return []
@@ -155,7 +156,8 @@ def duration_terms(analysis: Analysis, rng: Rng) -> list[Term]:
         terms = [Term("time", -log_uniform(rng, 0.1, 1.5))]
     else:
         wanted = rng.random() < (0.8 if analysis.graded else 0.3)
-        terms = [Term("alive", log_uniform(rng, 0.2, 1.5) * (1 if analysis.graded else 0.3))] if wanted else []
+        alive = max(wanted * log_uniform(rng, 0.2, 1) * (1 if analysis.graded else 0.3), costs * rng.uniform(0.5, 1))
+        terms = [Term("alive", alive)] if alive else []
     if rng.random() < 0.75:
         weight = -log_uniform(rng, 1, 20) if analysis.graded else -bonus(analysis) * log_uniform(rng, 0.05, 0.7)
         terms += [Term(f"ends_{signal.name}", weight, signal.code) for signal in analysis.endings]
@@ -166,7 +168,7 @@ def effort_terms(analysis: Analysis, size: float, rng: Rng) -> list[Term]:
     """Draw a penalty on the squared action, of up to about `size`. There is none for discrete actions."""
     if not (signal := analysis.effort):
         return []
-    return [term_of(signal, -size * log_uniform(rng, 0.05, 1.2) / analysis.typical(signal))]
+    return [term_of(signal, -size * log_uniform(rng, 0.15, 1.3) / analysis.typical(signal))]
 
 
 def posture_terms(analysis: Analysis, rng: Rng) -> list[Term]:
