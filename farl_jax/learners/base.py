@@ -35,6 +35,7 @@ class ReplaySettings(NamedTuple):
     n_step: int
     warmup: int
     normalize_rewards: bool = False
+    recency: float = 0.0
 
 
 class MlpPolicy(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
+import flax.struct
 import jax
 import jax.numpy as jnp
 from annotated_types import Ge, Le
@@ -11,6 +12,7 @@ from farl_jax.learners.base import Learner, Profile, ReplaySettings, SearchRange
 from farl_jax.learners.settings import Activation, Count, Fraction, Rate, StepCount, static_field
 
 MAX_N_STEP = 8
+MAX_RECENCY = 4
 MANY_ENVIRONMENTS = 32  # From this many environments per lane, a proposer may ask for more updates than the default.
 
 
@@ -28,6 +30,8 @@ class OffPolicyLearner(Learner):
             only the first ones, as `run_updates` does.
         batch_size: The number of transitions in a batch.
         replay_size: The most transitions that the buffer holds.
+        recency: How strongly batches favour recent transitions. At 0 they are drawn uniformly. Half of them come from
+            the newest quarter of the buffer at 1, and from the newest eighth at 2.
         normalize_rewards: Whether the engine divides sampled rewards by the root mean square of all rewards so far,
             which lets the same hyperparameters suit rewards of any scale.
     """
@@ -50,12 +54,20 @@ class OffPolicyLearner(Learner):
     updates: Count = 8
     batch_size: Count = static_field(128)
     replay_size: Annotated[int, Ge(1), Le(10**8)] = static_field(1_000_000)
+    # This static field is keyword-only, so that it takes no position among the arguments of a subclass.
+    recency: Annotated[float, Ge(0), Le(MAX_RECENCY)] = flax.struct.field(pytree_node=False, default=0.0, kw_only=True)
     normalize_rewards: bool = True
 
     @property
     def replay(self) -> ReplaySettings:
         return ReplaySettings(
-            self.replay_size, self.updates, self.batch_size, self.n_step, self.warmup, self.normalize_rewards
+            self.replay_size,
+            self.updates,
+            self.batch_size,
+            self.n_step,
+            self.warmup,
+            self.normalize_rewards,
+            self.recency,
         )
 
     @property
@@ -63,13 +75,15 @@ class OffPolicyLearner(Learner):
         return self.updates * self.batch_size / (self.envs * self.rollout)
 
     def hyperparameters(self) -> dict[str, Any]:
-        """Return the hyperparameters as a run stores them, which is with `normalize_rewards` only if it is false.
+        """Return the hyperparameters to store, which leave out `normalize_rewards` and `recency` at their defaults.
 
-        A design's id is a hash of them, and the ids in runs of format 1 were computed without that one.
+        A design's id is a hash of them, and the ids in runs of format 1 were computed without those two.
         """
         values = super().hyperparameters()
         if self.normalize_rewards:
             del values["normalize_rewards"]
+        if not self.recency:
+            del values["recency"]
         return values
 
     def with_profile(self, profile: Profile, steps: int) -> Self:

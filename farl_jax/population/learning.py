@@ -164,7 +164,8 @@ def sample_replay(
     replay = jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, write_row, 1), replay, steps)
 
     def draw(learner: Any, replay: Experience, key: jax.Array) -> ReplayBatch:
-        drawn = sample(replay, written, key, batch_shape[0] * batch_shape[1], learner.replay.n_step, learner.gamma)
+        count, settings = batch_shape[0] * batch_shape[1], learner.replay
+        drawn = sample(replay, written, key, count, settings.n_step, learner.gamma, settings.recency)
         return jax.tree.map(lambda x: x.reshape(*batch_shape, *x.shape[1:]), drawn)
 
     drawn = jax.vmap(draw)(group.learner, replay, wrap_key_data(keys[group.row, 0]))

@@ -12,15 +12,28 @@ from farl_jax.learners.off_policy import MAX_N_STEP
 
 
 def sample(
-    replay: Experience, written: jax.Array, key: jax.Array, count: int, n_step: jax.Array, gamma: jax.Array
+    replay: Experience,
+    written: jax.Array,
+    key: jax.Array,
+    count: int,
+    n_step: jax.Array,
+    gamma: jax.Array,
+    recency: float = 0.0,
 ) -> ReplayBatch:
-    """Draw `count` transitions uniformly from a replay buffer to which `written` rows have been written in all.
+    """Draw `count` transitions from a replay buffer to which `written` rows have been written in all.
 
     A transition spans `n_step` steps, or fewer if it reaches the end of its episode or the buffer's newest row.
+    Its age, as a share of the filled rows, is `u ** (1 + recency)` for a uniform `u`. So a `recency` of 0 draws all
+    rows equally often, and a higher one favours the newest.
     """
     rows, envs = replay.reward.shape
     row_key, env_key = jax.random.split(key)
-    first = jax.random.randint(row_key, (count,), jnp.maximum(written - rows, 0), written)
+    oldest = jnp.maximum(written - rows, 0)
+    if recency:
+        age = (written - oldest) * jax.random.uniform(row_key, (count,)) ** (1 + recency)
+        first = jnp.maximum(written - 1 - age.astype(int), oldest)
+    else:
+        first = jax.random.randint(row_key, (count,), oldest, written)
     env = jax.random.randint(env_key, (count,), 0, envs)
     offsets = jnp.arange(MAX_N_STEP)[None]
     window = (first[:, None] + offsets) % rows, env[:, None]
