@@ -1,7 +1,7 @@
 """Turns a search's keys into its task, budget, method, learners and proposer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +96,9 @@ def load_inputs(raw_keys: Mapping[str, Any]) -> SearchInputs:
     learner_names = [find_learner(learner).name for learner in keys.learners or ()]
     stored = earlier.settings if earlier.waves else {}
     budget, preset_digest = load_run_budget(budget_source, nested["budget"], task, learner_names, stored)
+    if budget.learners and "populations" not in nested["budget"]:
+        # Such a budget has room in a wave for its own learners only, and the user may have named more.
+        budget = replace(budget, populations=max(budget.populations, len(set(learner_names))))
     method_name, method = load_method(keys.method, nested["method"], budget, keys.task)
     capabilities = getattr(method, "capabilities", Capabilities())
     if keys.memory and not capabilities.memory:

@@ -80,7 +80,7 @@ KEYS = {
     "learner.KEY": (
         "learning_rate learning_rate_decay gamma episode_limit normalize_observations hidden activation network envs "
         "rollout gae_lambda entropy_coefficient value_coefficient max_gradient_norm initial_sd normalize_rewards "
-        "clip_range epochs batch_size tau n_step warmup layer_norm updates replay_size initial_alpha "
+        "clip_range epochs batch_size tau n_step warmup layer_norm updates replay_size recency initial_alpha "
         "target_entropy target_entropy_share policy_delay action_noise target_noise target_noise_clip "
         "saturation_penalty final_epsilon exploration_share"
     ),

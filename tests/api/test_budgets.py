@@ -8,7 +8,10 @@ from farl_jax import Budget, FinalTraining, Rung, UserError, load_task
 from farl_jax.api.budgets import PRESET_DIGEST, budget_as_dict, is_cheap, load_budget, load_run_budget
 from farl_jax.api.methods import permitted_learners
 from farl_jax.api.resume import check_and_store_settings
+from farl_jax.api.search_inputs import load_inputs
 from farl_jax.methods import Farl
+from farl_jax.methods.farl.ladder import Ladder
+from farl_jax.methods.final import set_aside_final
 from farl_jax.runs.ledger import open_ledger
 
 PLAIN = "steps: 10\nrungs: [{steps: 1}]\n"
@@ -75,3 +78,32 @@ def test_a_field_that_a_run_did_not_store_counts_as_its_default(tmp_path, rung, 
                 check_and_store_settings(*arguments)
         else:
             assert check_and_store_settings(*arguments)["budget"]["rungs"][0]["generations"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "designs"),
+    [
+        ("cpu", "doorkey", 100),
+        ("cpu", "cartpole", 100),
+        ("cpu", "ant", 26),
+        ("gpu", "doorkey", 500),
+        ("gpu", "ant", 500),
+    ],
+)
+def test_a_default_budget_is_one_climb_in_which_most_designs_follow_feedback(name, task, designs):
+    budget = load_inputs({"task": task, "budget": name}).budget
+    for_waves, final = set_aside_final(budget)
+    ladder = Ladder(for_waves)
+    assert final.steps == budget.final.steps and sum(map(ladder.cost, range(ladder.height))) == for_waves.steps
+    new = [ladder.rung(wave).proposed + ladder.rung(wave).tests for wave in range(ladder.height)]
+    if budget.rungs[0].validity:  # The rung above has nothing left to promote after its first generation.
+        new.append(budget.rungs[1].promoted * (budget.rungs[1].generations - 1))
+    assert sum(new) >= designs and sum(new) > 2 * new[0]
+
+
+def test_the_learners_that_a_user_names_all_get_room_in_a_wave():
+    def populations(**keys):
+        return load_inputs({"task": "doorkey", "budget": "cpu", **keys}).budget.populations
+
+    assert (populations(), populations(learners=["ppo", "dqn"])) == (1, 2)
+    assert populations(learners=["ppo", "dqn"], **{"budget.populations": 1}) == 1

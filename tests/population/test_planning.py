@@ -59,15 +59,15 @@ def test_the_gpu_budget_has_one_physics_shape_and_at_most_10_000_sequential_step
     task = load_task("ant")
     budget = load_budget("gpu", {}, task.interface)
     learners = [budget.learner(name) for name in learners_for(task.interface.actions)]
-    waves = [
-        PlannedWave(r.steps, r.promoted + r.proposed + r.tests, r.seeds, 0, 0, r.envs_factor) for r in budget.rungs
-    ]
-    assert sum(wave.steps * wave.designs * wave.seeds for wave in waves) == budget.steps  # so it climbs once
-    assert {learner.envs for _, learner in largest_waves(waves, learners)} == {256}
+    rungs, final = [rung for rung in budget.rungs for _ in range(rung.generations)], budget.final
+    waves = [PlannedWave(r.steps, r.promoted + r.proposed + r.tests, r.seeds, 0, 0, r.envs_factor) for r in rungs]
+    waves.append(PlannedWave(final.steps, 1, final.seeds, 0, 0, rungs[-1].envs_factor))
+    assert sum(wave.cost for wave in waves) == budget.steps and final.checkpoints == 1  # so it climbs once
+    assert {learner.envs for _, learner in largest_waves(waves, learners)} == {512}
     longest = [
         max(iteration_count(own, w.steps) * own.rollout for _, own in largest_waves([w], learners)) for w in waves
     ]
-    assert max(budget.held_out_episodes, *(rung.episodes for rung in budget.rungs)) <= 256  # so each takes one round
+    assert max(budget.held_out_episodes, *(rung.episodes for rung in budget.rungs)) <= 512  # so each takes one round
     assert sum(longest) + (len(waves) + 1) * task.definition.horizon <= 10_000
 
 

@@ -20,9 +20,9 @@ _HORIZON_FACTOR = 1.8
 
 
 def learner_for(slot: int, learners: tuple[Learner, ...]) -> Learner:
-    """Return the learner for proposal number `slot`. Even slots get the first learner, odd ones the others in turn."""
+    """Return the learner for proposal number `slot`, which is the first. Every fourth slot goes to the others in turn."""
     first, *others = learners
-    return others[slot // 2 % len(others)] if others and slot % 2 else first
+    return others[slot // 4 % len(others)] if others and slot % 4 == 3 else first
 
 
 def transferable_settings(learner: Learner) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def draw_hyperparameters(
     # summed over the episode, such as a velocity. `drivers` are such signals, with their correlation to the outcome.
     accumulates = analysis.graded and any(abs(driver.correlation) > 0.9 for driver in analysis.drivers)
     if accumulates and settings["gamma"] < 1 and rng.random() < 0.85:
-        limit = round(log_uniform(rng, 2.5, 6) / (1 - settings["gamma"]))
+        limit = round(log_uniform(rng, 3, 6) / (1 - settings["gamma"]))
         settings["episode_limit"] = limit if limit < horizon else 0
     return settings
 

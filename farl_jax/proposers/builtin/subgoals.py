@@ -28,8 +28,8 @@ class Guide(NamedTuple):
         gap: Its usual value at the subgoal, less its usual value where the approach begins.
         steadiness: From 0 to 1, how closely it follows the share of an approach that is done.
         rarity: From 0 to 1, how unusual its value at the subgoal is.
-        plausible: Whether it is what the subgoal's event tests, or a distance between points that shrinks. The others may
-            follow a few approaches by chance.
+        plausible: Whether it is what the subgoal's event tests, or a distance between points that shrinks. The others
+            may follow a few approaches by chance.
     """
 
     feature: Feature

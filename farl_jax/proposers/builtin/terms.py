@@ -168,7 +168,7 @@ def effort_terms(analysis: Analysis, size: float, rng: Rng) -> list[Term]:
     """Draw a penalty on the squared action, of up to about `size`. There is none for discrete actions."""
     if not (signal := analysis.effort):
         return []
-    return [term_of(signal, -size * log_uniform(rng, 0.15, 1.3) / analysis.typical(signal))]
+    return [term_of(signal, -size * log_uniform(rng, 0.25, 1.3) / analysis.typical(signal))]
 
 
 def posture_terms(analysis: Analysis, rng: Rng) -> list[Term]:
