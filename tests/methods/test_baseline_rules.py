@@ -53,7 +53,7 @@ def test_the_paper_budget_has_the_published_sizes_and_smaller_ones_scale_them():
         "rf_agent": [6, *[8] * 9, 2],
     }
     assert [load_method("r2e", {}, budget(name))[1].sizes for name in ("cpu", "smoke")] == [[8] * 4, [4] * 2]
-    assert schedule_for(scheme("r2e"), budget(), PPO(), False).final == (664_576, 5, 10, 1)
+    assert schedule_for(scheme("r2e"), budget(), PPO(), False).final == (664_576, 5, 10, 1, 1)
 
 
 @pytest.mark.parametrize("name", ["smoke", "cpu", "paper"])

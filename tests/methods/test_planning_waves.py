@@ -302,14 +302,14 @@ def test_a_later_generation_promotes_the_next_best_and_builds_on_its_own_rung(fa
     method = farl(Rung(10, 0, 2, 2, 1, generations=2), Rung(20, 2, 1, 2, 1, generations=3))
     ledger.add_wave(10, scored(0, 10, {1: 0.1, 2: 0.9}), [], None)
     second = method.ask(ledger)
-    assert (second.steps, purposes(second)) == (10, ["tuning", "new"])
-    assert {origin.parents for _, origin in second.candidates} == {(stuck(2).design.id,)}
+    assert (second.steps, purposes(second)) == (10, ["new", "new"])
+    assert [origin.parents for _, origin in second.candidates] == [(stuck(2).design.id,), ()]
     ledger.add_wave(10, scored(1, 10, {3: 0.5}), [], None)
     assert rewards_for(method.ask(ledger), "competitive") == [reward(2), reward(3)]
     ledger.add_wave(20, scored(2, 20, {2: 0.2, 3: 0.6}), [], None)
     fourth = method.ask(ledger)
-    assert purposes(fourth) == ["competitive", "tuning", "new"] and fourth.candidates[0].design.reward == reward(1)
-    assert {origin.parents for _, origin in fourth.candidates[1:]} == {(stuck(3).design.id,)}
+    assert purposes(fourth) == ["competitive", "new", "new"] and fourth.candidates[0].design.reward == reward(1)
+    assert [origin.parents for _, origin in fourth.candidates[1:]] == [(stuck(3).design.id,), ()]
 
 
 def test_a_hypothesis_gets_one_verdict_on_a_rung_whichever_generations_train_its_arms(farl, ledger):

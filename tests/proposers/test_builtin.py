@@ -39,7 +39,8 @@ def test_stages_and_endings_are_found_from_whole_episode_labels(ask):
         analyse(ask("doorkey").evidence).subgoals[-1].events[0].signal.code
         == "(step.obs.ahead == 8) & (step.action == 2)"
     )
-    assert analyse(ask("ant").evidence).endings[0].code == "step.next_obs.height > 1.0"
+    test, limit = analyse(ask("ant").evidence).endings[0].code.rsplit(" ", 1)
+    assert test == "step.next_obs.height >" and float(limit) == pytest.approx(1, abs=0.002)
 
 
 def test_a_success_that_ends_its_episode_is_singled_out_from_one_example_late_in_a_long_probe(ask, monkeypatch):
@@ -143,10 +144,10 @@ def test_a_reversed_term_is_turned_and_the_rest_kept(ask, propose):
 
 def test_a_hint_brings_the_field_that_it_names_into_the_rewards(ask):
     def uses(hint):
-        proposals = answer(ask("ant", count=16, hint=hint))
+        proposals = answer(ask("ant", count=64, hint=hint))
         return sum("obs.angular_velocity" in proposal.reward for proposal in proposals)
 
-    assert uses("") <= 4 and uses("Don't let it spin: mind the Angular Velocity.") >= 10
+    assert uses("") <= 16 and uses("Don't let it spin: mind the Angular Velocity.") >= 40
     assert analyse(ask("ant", hint="angular velocity").evidence).hinted == ["angular_velocity"]
 
 

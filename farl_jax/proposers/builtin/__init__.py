@@ -1,9 +1,12 @@
 """The default proposer, which follows fixed rules. It needs no API key or network, and knows no particular task.
 
-`signals` builds expressions over a task's observation fields, `association` ranks them by their correlation with
-outcomes and milestones, and `analysis` collects the results. From those, `rewards`, `observations` and `solvers` draw
-the parts of a design, and `recipe` converts a reward's terms to source and back. `proposer` answers design requests,
-and `diagnosis` answers diagnosis requests.
+`analysis` reads the recorded episodes. It turns the task's fields into `quantities` of several `kinds`, those into
+`features` of an observation, and those into `signals` of a step. It then finds the `events` that mark `subgoals` and
+the features that lead there, sets up an `outcome_model`, and guesses `chains` of reaching and carrying.
+
+From an analysis, `terms` and `exploration` draw the parts that `rewards` puts together, and `observations` and
+`solvers` draw the rest of a design. `recipe` converts a reward's terms to source and back. `proposer` answers design
+requests, and `diagnosis` answers diagnosis requests.
 """
 
 from farl_jax.proposers.builtin.proposer import BuiltinProposer

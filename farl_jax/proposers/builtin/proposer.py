@@ -149,7 +149,9 @@ def _add_or_drop_term(child: Proposal, request: Request, rng: np.random.Generato
     rationale = f"the parent {'with' if len(changed) > len(terms) else 'without'} {names}"
     reward = recipe.render(changed)
     weights = {term.name: child.weights[term.name] for term in recipe.parse(reward) or [] if term.name in child.weights}
-    return dataclasses.replace(child, reward=reward, weights=weights, rationale=rationale if names else "the parent")
+    return dataclasses.replace(
+        child, reward=reward, weights=weights, rationale=rationale if names else "the parent, reweighted"
+    )
 
 
 def _reflect(request: Request, slot: int, rng: np.random.Generator) -> Proposal:

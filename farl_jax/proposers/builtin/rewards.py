@@ -107,7 +107,7 @@ def additions(terms: list[Term], analysis: Analysis, rng: Rng) -> list[list[Term
 
 
 def mutated(terms: list[Term], analysis: Analysis, rng: Rng) -> list[Term]:
-    """Return the terms with one group of new terms added, or with one term dropped.
+    """Return the terms with a group of new ones added, or with one dropped, or else with one reweighted.
 
     A reward that lacks a subgoal's bonus often gains that. Bonuses, on which other terms depend, are never dropped.
     """
@@ -118,7 +118,10 @@ def mutated(terms: list[Term], analysis: Analysis, rng: Rng) -> list[Term]:
     if len(terms) > 1 and droppable and (not groups or len(terms) >= _MAX_TERMS - 2 or rng.random() < 0.3):
         dropped = droppable[rng.integers(len(droppable))]
         return [term for term in terms if term is not dropped]
-    return [*terms, *groups[rng.integers(len(groups))]] if groups else terms
+    if groups:
+        return [*terms, *groups[rng.integers(len(groups))]]
+    chosen = terms[rng.integers(len(terms))]
+    return [term._replace(weight=term.weight * log_uniform(rng, 0.3, 3)) if term is chosen else term for term in terms]
 
 
 def prediction(terms: list[Term]) -> Prediction:

@@ -20,7 +20,7 @@ _HORIZON_FACTOR = 1.8
 
 
 def learner_for(slot: int, learners: tuple[Learner, ...]) -> Learner:
-    """Return the learner for proposal number `slot`, which is the first. Every fourth slot goes to the others in turn."""
+    """Return the learner for proposal number `slot`: the first, or in every fourth slot one of the others in turn."""
     first, *others = learners
     return others[slot // 4 % len(others)] if others and slot % 4 == 3 else first
 
