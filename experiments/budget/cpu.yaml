@@ -32,6 +32,7 @@ cheap:
   held_out_episodes: 50
   populations: 1
   learners: [ppo]
+  warm_starts: true
   sensing: {chunks: 0}
   rungs:
     - {steps: 2048, promoted: 0, proposed: 16, seeds: 1, episodes: 2, validity: true}

@@ -24,6 +24,7 @@ cheap:
   steps: 52040192
   populations: 1
   learners: [ppo]
+  warm_starts: true
   sensing: {chunks: 0}
   rungs:
     - {steps: 32768, promoted: 0, proposed: 96, seeds: 1, episodes: 8, generations: 6}

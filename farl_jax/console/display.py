@@ -97,7 +97,7 @@ class Display(Callback):
         for hypothesis in hypotheses:
             if hypothesis.tests and not (hypothesis.inherited and self._wave == 1):
                 self._line(f"{self._wave_prefix()}{hypothesis.state}: {_finding(hypothesis)}")
-        best = ", ".join(f"{entry.design.id} {format_number(entry.score)}" for entry in self._leaders[:3])
+        best = ", ".join(f"{entry.design.id} {_score(entry)}" for entry in self._leaders[:3])
         done = "final training" if any(entry.final for entry in trained) else f"{len(trained)} designs"
         self._line(f"{self._wave_prefix()}{done} done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}")
         self._wave = 0
@@ -157,11 +157,13 @@ class Display(Callback):
             table = Table("leader", "learner", "steps", "outcome", "reward terms", box=None)
             for entry in self._leaders:
                 terms = plain(", ".join(entry.lanes[0].result.curve[-1].terms)[:60])
-                table.add_row(
-                    entry.design.id, entry.design.learner.name, f"{entry.steps:,}", format_number(entry.score), terms
-                )
+                table.add_row(entry.design.id, entry.design.learner.name, f"{entry.steps:,}", _score(entry), terms)
             parts.append(table)
         return Group(*parts)
+
+
+def _score(entry: Entry) -> str:
+    return format_number(entry.score) + " (inherited)" * entry.inherited
 
 
 def _finding(hypothesis: Hypothesis) -> str:

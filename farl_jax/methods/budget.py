@@ -112,6 +112,7 @@ class Budget:
             the task's actions are skipped. If it is empty, the search tries all that fit.
         best_episodes: Whether the best training episodes of the whole search are kept as evidence for the proposer.
         rank_with_training: Whether training episodes and milestones count in a design's rank, beside its score.
+        warm_starts: Whether a changed design starts from its parent's weights, on the lowest rung that ranks designs.
     """
 
     steps: Annotated[int, Ge(1)]
@@ -129,6 +130,7 @@ class Budget:
     learners: tuple[str, ...] = ()
     best_episodes: bool = False
     rank_with_training: bool = False
+    warm_starts: bool = False
 
     def learner(self, learner: LearnerLike) -> Learner:
         """Return a learner with this budget's hyperparameters for it.

@@ -173,12 +173,12 @@ class HostLoop:
         """Delete the snapshots that no later wave will resume from, and note in the ledger which ones are left."""
         self.ledger.set_metadata("snapshots", drop_snapshots(self.ledger.folder, keep=self._resumable(strategy)))
 
-    def _earlier_snapshots(self, lanes: Sequence[Lane], resumable: Sequence[Entry]) -> dict[int, Snapshot]:
+    def _earlier_snapshots(self, lanes: Sequence[Lane | None], resumable: Sequence[Entry]) -> dict[int, Snapshot]:
         """Return, by index into `lanes`, each lane's snapshot from its design's last entry among the `resumable`."""
         folder, saved, snapshots = self.ledger.folder, self.ledger.metadata("snapshots", []), dict[int, Snapshot]()
         subfolders = {entry.design.id: wave_folder(entry.wave) for entry in resumable}
         for i, lane in enumerate(lanes):
-            if subfolder := subfolders.get(lane.design.id):
+            if lane and (subfolder := subfolders.get(lane.design.id)):
                 for path in missing_snapshots(folder, subfolder, [lane], saved):
                     self.callback.on_message(f"{path} is missing, so that lane trains again from the start", "warning")
                 if found := load_snapshots(folder, subfolder, [lane]):
@@ -211,17 +211,22 @@ class HostLoop:
             save_snapshots(folder, attempt, adjusted_lanes, snapshots)
             self.ledger.set_metadata("clock", self.clock.read())
 
+        heirs = {
+            i: plan.warm_starts[lane.design.id] for i, lane in enumerate(lanes) if lane.design.id in plan.warm_starts
+        }
+        parent_lanes = [Lane(heirs[i].design, lane.seed) if i in heirs else None for i, lane in enumerate(lanes)]
         work = Wave(
             adjusted_lanes,
             plan.steps,
             EvaluationSpec(self.seed, Stream.SELECTION, plan.episodes, plan.recorded),
             load_relay_sources(folder, designs.values()),
-            self._earlier_snapshots(lanes, resumable),
+            self._earlier_snapshots(lanes, [entry for entry in resumable if not entry.inherited]),
             frozenset(i for i, lane in enumerate(lanes) if plan.rung_settings.can_resume(lane.design, plan.steps)),
             plan.rung_settings.later_steps,
             load_snapshots(folder, attempt, adjusted_lanes),
             settings,
             plan.checkpoints,
+            self._earlier_snapshots(parent_lanes, resumable),
         )
         if work.saved:
             self.callback.on_status(f"{len(work.saved)} of {len(lanes)} lanes resume from where they were saved")
@@ -233,7 +238,7 @@ class HostLoop:
             save_policies(folder / (file := f"policies/{name}-{number}"), trained.policy)
             for row, (i, result) in enumerate(zip(trained.members, trained.results, strict=True)):
                 lane_entries[lanes[i].design.id, lanes[i].seed] = LaneEntry(
-                    lanes[i].seed, result, file, row, changes[i]
+                    lanes[i].seed, result, file, row, changes[i], heirs[i].design.id if i in work.initial else None
                 )
             episodes |= {
                 i: Episodes.from_rollouts(rollouts) for i, rollouts in trained.rollouts.items() if plan.recorded

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from farl_jax.methods.budget import MAX_SEEDS
 from farl_jax.methods.rung_settings import RungSettings
-from farl_jax.runs.entries import Candidate
+from farl_jax.runs.entries import Candidate, Entry
 from farl_jax.runs.hypotheses import Hypothesis
 
 # The built-in methods keep up to this many episodes per wave as evidence, but at least one per lane.
@@ -30,6 +30,8 @@ class Plan:
         keeps_best: Whether the best episodes of all training so far are kept as evidence, after the recorded ones. It
             needs a budget with `best_episodes`.
         checkpoints: The number of last checkpoints at which each lane is scored. Its result is that of the best.
+        warm_starts: By design id, an earlier entry with the same observation program and network shapes. The design
+            starts from its weights, if its snapshots on these seeds have been kept.
     """
 
     steps: int
@@ -43,6 +45,7 @@ class Plan:
     rung_settings: RungSettings = RungSettings()
     keeps_best: bool = False
     checkpoints: int = 1
+    warm_starts: dict[str, Entry] = field(default_factory=dict)
 
 
 class PlannedWave(NamedTuple):

@@ -151,7 +151,9 @@ def _subwave(wave: Wave, share: list[int]) -> Wave:
         [wave.lanes[i] for i in share],
         frozenset(row for row, i in enumerate(share) if i in wave.resumable),
     )
-    return dataclasses.replace(wave, lanes=lanes, earlier=earlier, resumable=resumable, saved=saved)
+    return dataclasses.replace(
+        wave, lanes=lanes, earlier=earlier, resumable=resumable, saved=saved, initial=by_row(wave.initial, share)
+    )
 
 
 def _renumbered(trained: GroupResults, share: list[int]) -> GroupResults:

@@ -118,6 +118,15 @@ class Training:
         pools = self._fetch(self.state.rollout.best)
         return {row: kept for row in self._group_of if (kept := kept_rollouts(pools, row))}
 
+    def inherit(self, snapshots: Mapping[int, Snapshot]) -> None:
+        """Give some rows the learner states and statistics of other lanes. Their episodes and replay start afresh."""
+        learners = {
+            row: {name: x for name, x in snapshot.arrays.items() if not name.startswith((".rollout", ".replay"))}
+            for row, snapshot in snapshots.items()
+        }
+        if learners:
+            self.state = write_lanes(self.population, self.state, learners)
+
     def finish(self, later_steps: Sequence[int] = ()) -> None:
         """Train every lane to its end. `later_steps` is as in `checkpoints`."""
         for _ in self.checkpoints(CHECKPOINTS, later_steps):

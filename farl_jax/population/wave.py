@@ -53,6 +53,7 @@ class Wave:
         saved: The snapshots that an interrupted attempt at this same wave saved.
         settings: How the lanes are padded, batched and compiled.
         checkpoints: The number of last checkpoints at which the lanes are scored. Each gives its best one's policy.
+        initial: The snapshots of other designs, from whose learners' states lanes start.
     """
 
     lanes: Sequence[Lane]
@@ -65,6 +66,7 @@ class Wave:
     saved: Mapping[int, Snapshot] = field(default_factory=dict)
     settings: EngineSettings = field(default_factory=EngineSettings)
     checkpoints: int = 1
+    initial: Mapping[int, Snapshot] = field(default_factory=dict)
 
     @property
     def starts(self) -> list[int]:
@@ -146,6 +148,7 @@ def _train_population(
 
     population = build_population(task, lanes, wave.steps, load_program, wave.sources, settings)
     training = Training(population, progress, earlier, saved, save_if_due)
+    training.inherit(by_row(wave.initial, members))
     first_weights, scored = list(map(_flat_weights, training.policies)), dict[int, Scored]()
     for _ in training.checkpoints(CHECKPOINTS, wave.later_steps):
         if 1 - wave.checkpoints / CHECKPOINTS + _MARGIN < training.share_done < 1:

@@ -88,6 +88,7 @@ class LaneEntry:
         policies: The file that holds its policy, relative to the run's folder and without the suffix.
         row: The index of its policy in that file.
         changes: The hyperparameters that its rung overrode, with the values that it trained with.
+        inherited_from: The id of the design from whose weights it started, or None if it trained from scratch.
     """
 
     seed: int
@@ -95,6 +96,7 @@ class LaneEntry:
     policies: str
     row: int
     changes: dict[str, Any] = field(default_factory=dict)
+    inherited_from: str | None = None
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,11 @@ class Entry:
     def as_trained(self) -> Design:
         """The design with the hyperparameters that its rung overrode."""
         return self.design.with_hyperparameters(self.lanes[0].changes)
+
+    @property
+    def inherited(self) -> bool:
+        """Whether any lane started from another design's weights, so that the score is not this design's alone."""
+        return any(lane.inherited_from for lane in self.lanes)
 
     @property
     def results(self) -> list[LaneResult]:

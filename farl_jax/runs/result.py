@@ -152,6 +152,7 @@ def design_row(entry: Entry) -> dict[str, Any]:
         "wave": entry.wave,
         "envs": entry.as_trained.learner.envs,
         "reused_steps": sum(result.reused_steps for result in entry.results),
+        "inherited_from": next(filter(None, (lane.inherited_from for lane in entry.lanes)), None),
         "learner": entry.design.learner.name,
         **_aids_row(entry.design),
         "purpose": entry.purpose,

@@ -7,6 +7,7 @@ from farl_jax.errors import UserError
 from farl_jax.methods.farl.ladder import Ladder
 from farl_jax.methods.farl.learning_curves import learner_fault
 from farl_jax.methods.farl.merit import by_merit
+from farl_jax.methods.farl.warm_starts import in_turns
 from farl_jax.methods.method import Strategy
 from farl_jax.methods.plan import RunProgress
 from farl_jax.runs.entries import Entry, leaders, ranked
@@ -21,7 +22,7 @@ def best_designs(entries: list[Entry], ladder: Ladder) -> list[Entry]:
     """
     rankable = [entry for entry in entries if not ladder.rung(entry.wave).validity]
     best = [entry for entry in leaders(rankable) if not learner_fault(entry)]
-    return by_merit(best) if ladder.budget.rank_with_training else best
+    return in_turns(by_merit(best) if ladder.budget.rank_with_training else best)
 
 
 def valid_designs(entries: list[Entry], wave: int) -> list[Entry]:
@@ -49,14 +50,15 @@ class LadderStrategy(Strategy):
     def stop_reason(self, ledger: Ledger) -> str | None:
         target, ladder = self.setup.budget.target, self.ladder
         if target is not None:
-            best = ranked([entry for entry in ledger.entries() if not ladder.rung(entry.wave).validity])
+            best = ranked([e for e in ledger.entries() if not (ladder.rung(e.wave).validity or e.inherited)])
             if best and best[0].score >= target:
                 return "target"
         return "budget" if len(ledger.waves()) >= self.progress(ledger).waves else None
 
     def champion(self, ledger: Ledger) -> Entry | None:
-        best = best_designs(ledger.entries(), self.ladder) if self.setup.budget.rank_with_training else []
-        return best[0] if best else super().champion(ledger)
+        from_scratch = [entry for entry in ledger.entries() if not entry.inherited]
+        best = best_designs(from_scratch, self.ladder) if self.setup.budget.rank_with_training else []
+        return next(iter(best or ranked(from_scratch)), None)
 
     def progress(self, ledger: Ledger) -> RunProgress:
         return self.ladder.progress(len(ledger.waves()))

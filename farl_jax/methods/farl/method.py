@@ -17,6 +17,7 @@ from farl_jax.methods.farl.retention import retained, top_third
 from farl_jax.methods.farl.scientific_memory import is_due
 from farl_jax.methods.farl.sensing import run_sensing
 from farl_jax.methods.farl.verdicts import record_test
+from farl_jax.methods.farl.warm_starts import allows_warm_starts, warm_starts
 from farl_jax.methods.forecast import Forecast, forecast_ladder
 from farl_jax.methods.loop import HostLoop
 from farl_jax.methods.method import Capabilities
@@ -95,6 +96,7 @@ class FarlStrategy(LadderStrategy):
         cover(planner)
 
         rung, slots = planner.rung, planner.slots
+        parents = planner.parents if allows_warm_starts(self.ladder, planner.wave) else []
         return Plan(
             steps=rung.steps,
             seeds=planner.seeds,
@@ -102,6 +104,7 @@ class FarlStrategy(LadderStrategy):
             candidates=list(slots.candidates.values()),
             recorded=max(1, RECORDED_EPISODES // (self.setup.ladder.size(planner.wave) * rung.seeds)),
             keeps_best=self.setup.budget.best_episodes,
+            warm_starts=warm_starts(list(slots.candidates.values()), slots.purposes, parents),
             purposes=slots.purposes,
             banked=[candidate for key, candidate in planner.bank.items() if key not in stored_designs],
             hypotheses=[hypothesis for key, hypothesis in planner.memory.items() if key not in stored_hypotheses],
@@ -111,11 +114,14 @@ class FarlStrategy(LadderStrategy):
     def tell(self, ledger: Ledger, plan: Plan, entries: list[Entry]) -> list[Hypothesis]:
         """Give a verdict on every hypothesis that is due for a test and whose two arms have trained for `plan.steps`.
 
-        It does not matter why, or in which wave, the arms were trained. A validity rung gives no verdicts.
+        It does not matter why, or in which wave, the arms were trained. A validity rung gives no verdicts, and
+        neither does an arm that started from another design's weights.
         """
         changed = {hypothesis.id: hypothesis for hypothesis in plan.hypotheses}
         if not self.setup.ladder.rung(len(ledger.waves())).validity:
-            trained = {entry.design.id: entry for entry in [*ledger.entries(), *entries] if entry.steps == plan.steps}
+            trained = {
+                e.design.id: e for e in [*ledger.entries(), *entries] if e.steps == plan.steps and not e.inherited
+            }
             for hypothesis in [*ledger.hypotheses(), *plan.hypotheses]:
                 comparable = hypothesis.conditions == self.setup.conditions and all(
                     arm in trained for arm in hypothesis.arms

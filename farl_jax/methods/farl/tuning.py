@@ -77,7 +77,7 @@ def tune_design(
     comparable = [
         e for e in history if (e.steps, e.design.learner.name, e.status) == (best.steps, design.learner.name, "ok")
     ]
-    trials = [entry for entry in comparable if not learner_fault(entry)]
+    trials = [entry for entry in comparable if not (learner_fault(entry) or entry.inherited)]
     recipe_trials = [entry for entry in trials if same_recipe(entry.design, design)]
     if may_contract([entry.score for entry in recipe_trials], frontier_open, floor):
         centre = _values(max(recipe_trials, key=lambda entry: entry.score).design, design, domain)
