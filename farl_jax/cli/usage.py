@@ -67,8 +67,8 @@ COMMANDS = {
 # For each placeholder of a dotted key, the names that it stands for.
 KEYS = {
     "budget.KEY": (
-        "steps rungs probe_episodes held_out_episodes minutes target populations restart sensing baselines ppo a2c "
-        "sac td3 ddpg dqn"
+        "steps rungs probe_episodes held_out_episodes minutes target populations restart sensing baselines final "
+        "learners best_episodes rank_with_training warm_starts ppo a2c sac td3 ddpg dqn"
     ),
     "llm.KEY": (
         "model effort max_tokens repairs max_usd max_tokens_total usd_per_million base_url concurrency retries replies"

@@ -37,7 +37,7 @@ def test_a_doorkey_search_solves_the_real_minigrid(tmp_path, capfd):
     rung = "{steps:40000,promoted:0,proposed:3,seeds:2,episodes:24}"
     arguments = ["task=doorkey", "budget=cpu", f"budget.rungs=[{rung}]", "budget.steps=24e4", f"out={out}"]
     arguments += ["budget.final=null"]
-    arguments += ["learners=[ppo]", "budget.populations=1", "budget.sensing.steps=500"]
+    arguments += ["learners=[ppo]", "budget.populations=1", "budget.sensing.steps=500", "budget.sensing.chunks=3"]
     assert run("search", arguments) == 0
     result, (printed, warnings) = stored(out), capfd.readouterr()
     assert [result[key] for key in ("format", "task", "method", "llm", "stopped")] == [

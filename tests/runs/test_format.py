@@ -53,13 +53,14 @@ def test_a_stored_search_resumes_and_its_champion_trains_again(runs):
     keys |= {"task": "cartpole", "budget": "smoke", "learners": ["ppo"], "out": runs / "search", "verbose": False}
     same = farl_jax.search(**keys)
     assert json.loads(json.dumps([same.champion, same.outcome])) == [
-        stored["champion"] | {"final_training": False},
+        stored["champion"]
+        | {"final_training": False, "policy_steps": [stored["champion"]["steps"]] * len(same.outcome["seeds"])},
         stored["outcome"],
     ]
     plain = farl_jax.search(**{key: value for key, value in keys.items() if not key.startswith("budget.")})
     assert (plain.designs, plain.settings) == (same.designs, same.settings)  # though `smoke` has changed since
     longer = farl_jax.search(**keys | {"budget.steps": 6144})
-    assert json.loads(json.dumps(longer.designs[:-2])) == stored["designs"]
+    assert json.loads(json.dumps(longer.designs[:-2])) == [row | {"inherited_from": None} for row in stored["designs"]]
     again = farl_jax.train(task="cartpole", design=runs / "search", out=runs / "again", verbose=False)
     assert again.champion["hyperparameters"] == longer.champion["hyperparameters"]
 
