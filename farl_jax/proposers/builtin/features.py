@@ -3,7 +3,6 @@
 Each has its source code and its values in the analysed episodes, so that it can be judged without running a program.
 """
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -90,7 +89,7 @@ def distance_to_place(quantity: Quantity, place: np.ndarray, name: str) -> Featu
         template = f"jnp.abs({less(quantity.template, rounded[0])})"
     else:
         template = f"jnp.linalg.norm({quantity.template} - jnp.array({rounded}))"
-    values = np.linalg.norm(quantity.values - np.float32(rounded)[None, None], axis=2)
+    values = np.linalg.norm(quantity.values - np.array([[rounded]], np.float32), axis=2)
     return Feature(f"{quantity.name}_to_{name}", template, values, "distance", (quantity,))
 
 
@@ -98,7 +97,7 @@ def waypoints_left(quantity: Quantity, waypoints: np.ndarray, name: str) -> Feat
     """Return how many of a route's `waypoints` [count, size] come after the one that is nearest to a point."""
     rounded = [[round_significant(x) for x in waypoint] for waypoint in waypoints[::-1]]
     template = f"jnp.linalg.norm(jnp.array({rounded}) - {quantity.template}[None], axis=1).argmin()"
-    distances = [np.sum((quantity.values - np.float32(point)[None, None]) ** 2, axis=2) for point in rounded]
+    distances = [np.sum((quantity.values - np.array([[point]], np.float32)) ** 2, axis=2) for point in rounded]
     values = np.argmin(distances, axis=0).astype(np.float32)
     return Feature(f"{quantity.name}_route_to_{name}", template, values, "distance", (quantity,))
 
@@ -128,7 +127,7 @@ def _distinct(features: list[Feature]) -> list[Feature]:
     stride = max(1, len(features[0].after) // _COMPARED_STEPS)
     before, after = np.stack([feature.values[:, ::stride] for feature in features], axis=1).astype(float)
     same = (_correlations(after) > _SAME) & (_correlations(after - before) > _SAME)
-    return list(itertools.compress(features, ~np.tril(same, -1).any(axis=1)))
+    return [feature for i, feature in enumerate(features) if not same[i, :i].any()]
 
 
 def _correlations(rows: np.ndarray) -> np.ndarray:

@@ -86,7 +86,7 @@ def _derived_lines(
     reward_only = [field.name for field in interface.fields if field.reward_only]
     candidates = [d for d in _candidates(analysis, interface, reward) if not reads(d.code, reward_only)]
     odds = np.array([d.odds * (4 if reads(d.code, analysis.hinted) else 1) for d in candidates])
-    count, chosen = min(len(candidates), rng.integers(3, 9)), []
+    count, chosen = min(len(candidates), int(rng.integers(3, 9))), list[int]()
     for i in rng.choice(len(candidates), count, replace=False, p=odds / odds.sum()) if candidates else ():
         if candidates[i].size <= room:
             chosen, room = [*chosen, i], room - candidates[i].size

@@ -68,7 +68,9 @@ def guide_terms(subgoal: Subgoal, analysis: Analysis, rng: Rng, staged: bool = F
     """
     size, boldness = bonus(analysis) * log_uniform(rng, 0.3, 1.5), 1 / len(analysis.subgoals)
     if subgoal.nearness and (not subgoal.guides or rng.random() < 0.3 * boldness):
-        terms = [term_of(signal, size * weight) for signal, weight in subgoal.nearness.fit(rng.integers(2, 4), rng)]
+        terms = [
+            term_of(signal, size * weight) for signal, weight in subgoal.nearness.fit(int(rng.integers(2, 4)), rng)
+        ]
     elif subgoal.guides:
         # A distance to the goal is rarely short elsewhere, but a route leads there more steadily if there is a detour.
         share = 1.0 if rng.random() < 0.5 * boldness else 0.4
@@ -116,7 +118,7 @@ def chain_terms(analysis: Analysis, rng: Rng, staged: bool = False) -> list[Term
 
 def model_terms(analysis: Analysis, rng: Rng) -> list[Term]:
     """Draw up to four terms whose sum over an episode predicts its outcome, scaled together to a size of 1."""
-    if not (fitted := analysis.model.fit(rng.integers(1, 5), rng) if analysis.model else []):
+    if not (fitted := analysis.model.fit(int(rng.integers(1, 5)), rng) if analysis.model else []):
         return []
     total = np.sum([weight * signal.values for signal, weight in fitted], axis=0)
     constant = abs(sum(weight for signal, weight in fitted if not signal.code))
