@@ -20,6 +20,7 @@ from farl_jax.proposers.builtin.features import Feature
 from farl_jax.proposers.builtin.kinds import kind_of
 from farl_jax.proposers.builtin.proposer import answer
 from farl_jax.proposers.builtin.recipe import Term
+from farl_jax.proposers.builtin.routes import route
 from farl_jax.proposers.builtin.subgoals import successes
 from farl_jax.proposers.request import Evidence, Request, TaskDescription
 from farl_jax.runs.episodes import Episodes
@@ -234,3 +235,15 @@ def test_programs_trace_for_fields_of_every_shape(outcomes):
         traced = trace_functions(definitions, evidence.description.interface, None, trusted=False, pure=False)
         assert list(traced["terms"]) == [term.name for term in recipe.parse(proposal.reward)]
         assert 0 < traced["width"] <= 32
+
+
+def test_a_route_does_not_count_coming_near_its_end_from_the_wrong_side(detour):
+    (robot,), approach = analyse(detour).quantities, np.arange(1200, 1230)
+    values = robot.values.copy()
+    values[1, :10] = np.linspace([0, 0], [0, 1.2], 10)  # An episode walks straight up, and stops at a wall.
+    naive, marked = (
+        route(dataclasses.replace(robot, values=values), approach, failures, "goal")
+        for failures in ([], [np.arange(10)])
+    )
+    assert naive.after[[0, 9]].tolist() == [9, 0] and set(marked.after[:10]) == {9}
+    assert marked.after[approach[[0, -1]]].tolist() == [9, 0]

@@ -103,7 +103,7 @@ def analyse(evidence: Evidence) -> Analysis:
     if not any(np.array_equal(succeeded, flag) for flag in flags.values()):
         flags["success" if "success" not in flags else "final_success"] = succeeded
     events = discrete_events(interface, counts, episodes) if any(flag.any() for flag in flags.values()) else []
-    subgoals = find_subgoals(flags, events, features, quantities, episodes, horizon)
+    subgoals = find_subgoals(flags, events, features, quantities, episodes, horizon, probe_steps)
 
     # Levels are summed over an episode if the outcome is graded, since it may itself be a sum over steps. Otherwise
     # they are averaged, because a success may end the episode and so shrink the sum.

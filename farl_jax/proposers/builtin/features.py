@@ -93,15 +93,6 @@ def distance_to_place(quantity: Quantity, place: np.ndarray, name: str) -> Featu
     return Feature(f"{quantity.name}_to_{name}", template, values, "distance", (quantity,))
 
 
-def waypoints_left(quantity: Quantity, waypoints: np.ndarray, name: str) -> Feature:
-    """Return how many of a route's `waypoints` [count, size] come after the one that is nearest to a point."""
-    rounded = [[round_significant(x) for x in waypoint] for waypoint in waypoints[::-1]]
-    template = f"jnp.linalg.norm(jnp.array({rounded}) - {quantity.template}[None], axis=1).argmin()"
-    distances = [np.sum((quantity.values - np.array([[point]], np.float32)) ** 2, axis=2) for point in rounded]
-    values = np.argmin(distances, axis=0).astype(np.float32)
-    return Feature(f"{quantity.name}_route_to_{name}", template, values, "distance", (quantity,))
-
-
 def sine_and_cosine(angle: Quantity) -> list[Feature]:
     return [
         Feature(

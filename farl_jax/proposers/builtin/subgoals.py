@@ -1,5 +1,6 @@
 """Works out, for each milestone and for success, which event stands for it and what leads there."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,15 +9,16 @@ import numpy as np
 from farl_jax.proposers.builtin import signals
 from farl_jax.proposers.builtin.association import Ranked, Regression
 from farl_jax.proposers.builtin.events import best_cuts, matching_events
-from farl_jax.proposers.builtin.features import Feature, distance_to_place, waypoints_left
+from farl_jax.proposers.builtin.features import Feature, distance_to_place
 from farl_jax.proposers.builtin.quantities import Quantity
+from farl_jax.proposers.builtin.routes import route
 from farl_jax.proposers.builtin.signals import Signal
 from farl_jax.proposers.direction import correlation
 from farl_jax.runs.episodes import Episodes
 
 _LEAST_MATCH = 0.4  # An event that correlates less with a flag does not stand for it.
 _EXAMPLES = 24  # What leads to a subgoal is learned from this many of the quickest approaches.
-_WAYPOINTS = 10
+_FAILURES = 64  # Dead ends are looked for in this many of the probe's episodes.
 _MAX_POINTS = 4  # Places and routes are looked for in this many moving points.
 
 
@@ -85,8 +87,12 @@ def find_subgoals(
     quantities: Sequence[Quantity],
     episodes: Episodes,
     horizon: int,
+    probe_steps: int,
 ) -> list[Subgoal]:
-    """Return a subgoal for each of the `flags` [episodes] that an event matches, in their order."""
+    """Return a subgoal for each of the `flags` [episodes] that an event matches, in their order.
+
+    The first `probe_steps` of the `episodes` are those of random actions.
+    """
     points = sorted((q for q in quantities if q.kind == "point" and q.moves.any()), key=lambda q: -q.mobility)[
         :_MAX_POINTS
     ]
@@ -101,10 +107,12 @@ def find_subgoals(
         done = signals.happened_before(event := matches[0].signal, episodes)
         approaches = _approaches(begun & ~done, event, reached, episodes)
         candidates = list(features)
+        in_probe = ~reached & (episodes.starts < probe_steps)
+        failures = _stretches(begun & ~done, in_probe, episodes)[:_FAILURES]
         for point in points if approaches else ():
             where = np.median(point.values[1, [steps[-1] for steps in approaches]], axis=0)
             candidates += filter(
-                None, [distance_to_place(point, where, f"{name}_place"), _route(point, approaches[0], name)]
+                None, [distance_to_place(point, where, f"{name}_place"), route(point, approaches[0], failures, name)]
             )
         subgoals.append(Subgoal(name, matches, *_leads(candidates, event, approaches, begun & ~done)))
         begun = done
@@ -126,23 +134,13 @@ def _place(point: Quantity, name: str, reached: np.ndarray, episodes: Episodes, 
 
 def _approaches(stage: np.ndarray, event: Signal, reached: np.ndarray, episodes: Episodes) -> list[np.ndarray]:
     """Return the steps of the quickest stretches of the `stage` [steps] that end with the event in flagged episodes."""
-    by_episode = np.split(np.arange(len(stage)), episodes.starts[1:])
-    stretches = (steps[stage[steps]] for steps, flagged in zip(by_episode, reached, strict=True) if flagged)
-    return sorted((steps for steps in stretches if len(steps) > 2 and event.values[steps[-1]]), key=len)[:_EXAMPLES]
+    return sorted((s for s in _stretches(stage, reached, episodes) if event.values[s[-1]]), key=len)[:_EXAMPLES]
 
 
-def _route(point: Quantity, steps: np.ndarray, name: str) -> Feature | None:
-    """Return the waypoints left on the route that a point took in these steps, without its loops."""
-    path = np.concatenate([point.values[0, steps[:1]], point.values[1, steps]])
-    stride, route, i = np.linalg.norm(np.diff(path, axis=0), axis=1).max(), [path[0]], 0
-    while i < len(path) - 1:
-        within_a_step = np.linalg.norm(path[i + 1 :] - path[i][None], axis=1) <= 1.001 * stride
-        route.append(path[i := i + 1 + int(np.flatnonzero(within_a_step)[-1])])
-    if len(route) < 4:
-        return None
-    return waypoints_left(
-        point, np.array(route)[np.unique(np.linspace(0, len(route) - 1, _WAYPOINTS).astype(int))], name
-    )
+def _stretches(stage: np.ndarray, chosen: np.ndarray, episodes: Episodes) -> list[np.ndarray]:
+    """Return the steps that each of the `chosen` episodes spent in the `stage`, if those are more than two."""
+    by_episode = itertools.compress(np.split(np.arange(len(stage)), episodes.starts[1:]), chosen)
+    return [in_stage for steps in by_episode if len(in_stage := steps[stage[steps]]) > 2]
 
 
 def _leads(
