@@ -115,7 +115,7 @@ def mutated(terms: list[Term], analysis: Analysis, rng: Rng) -> list[Term]:
     if (missing := [t for t in drawn.subgoal_terms(analysis, rng) if t.name not in names]) and rng.random() < 0.4:
         return [*missing, *terms]
     groups, droppable = additions(terms, analysis, rng), [term for term in terms if not term.once]
-    if len(terms) > 1 and droppable and (not groups or len(terms) >= _MAX_TERMS - 2 or rng.random() < 0.3):
+    if len(terms) > 1 and droppable and (len(terms) >= _MAX_TERMS - 2 or rng.random() < 0.3):
         dropped = droppable[rng.integers(len(droppable))]
         return [term for term in terms if term is not dropped]
     if groups:
