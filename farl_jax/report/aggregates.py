@@ -18,14 +18,15 @@ Scores = Sequence[Sequence[float]]  # For each task, the normalised outcome of e
 
 
 class Estimate(NamedTuple):
-    """A statistic and its 95% percentile interval."""
+    """A statistic and its 95% percentile interval. The bounds are None if some task has only one search."""
 
     value: float
-    low: float
-    high: float
+    low: float | None = None
+    high: float | None = None
 
     def text(self, sign: str = "") -> str:
-        return f"{self.value:{sign}.2f} ({self.low:{sign}.2f} to {self.high:{sign}.2f})"
+        interval = "" if self.low is None else f" ({self.low:{sign}.2f} to {self.high:{sign}.2f})"
+        return f"{self.value:{sign}.2f}{interval}"
 
 
 def interquartile_mean(scores: Scores, baseline: Scores | None = None) -> Estimate:
@@ -40,6 +41,8 @@ def interquartile_mean(scores: Scores, baseline: Scores | None = None) -> Estima
         return stats.trim_mean(np.hstack(samples), 0.25, axis=1)
 
     values = with_resamples(scores) - (with_resamples(baseline) if baseline else 0)
+    if min(map(len, [*scores, *(baseline or ())])) < 2:  # Resampling one search would show no spread at all.
+        return Estimate(values[0])
     return Estimate(values[0], *np.quantile(values[1:], [0.025, 0.975]))
 
 

@@ -31,7 +31,7 @@ def test_rows_are_normalised_and_compared_with_the_baseline_on_their_own_seeds()
     ]
     results = {"rows": ["new", "partial", "old"], "scales": scales, "baseline": "old", "runs": runs}
     new, old = aggregate_table(results).splitlines()[2:]
-    assert new == "| new | 2 | 0.98 (0.98 to 0.98) | +0.73 (+0.73 to +0.73) | 0.98 | 1 of 1 |"
+    assert new == "| new | 2 | 0.98 | +0.73 | 0.98 | 1 of 1 |"
     assert old == "| old | 4 | 0.50 (0.25 to 0.50) |  | 0.38 | 0 of 4 |"
 
 
