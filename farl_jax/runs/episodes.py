@@ -47,9 +47,7 @@ class Episodes:
 
     def where(self, mask: np.ndarray) -> "Episodes":
         """Return the episodes that a boolean `mask` of shape [episodes] selects."""
-        step_mask = np.repeat(mask, self.length)
-        arrays = (self.obs[step_mask], self.action[step_mask], self.next_obs[step_mask])
-        return Episodes(*arrays, self.length[mask], self.outcome[mask], self.milestones[mask])
+        return self.take(np.flatnonzero(mask))
 
     def take(self, indices: np.ndarray) -> "Episodes":
         """Return the episodes with these indices, in that order."""
