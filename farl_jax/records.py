@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import types
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
@@ -41,9 +42,9 @@ def validated(kind: type[Record], values: Mapping[str, Any], prefix: str = "") -
 def _faults(kind: Any, value: Any, prefix: str) -> Iterator[str]:
     """Yield a message for each mistake that pydantic would accept: unknown keys, NaN, infinity, `true` as a number."""
     key = prefix.rstrip(".")
-    if dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
-        hints = _hints(kind)
-        names = [field.name for field in dataclasses.fields(kind)]
+    if isinstance(value, Mapping) and (record := _record_of(kind)):
+        hints = _hints(record)
+        names = [field.name for field in dataclasses.fields(record)]
         for name, entry in value.items():
             if name in names:
                 yield from _faults(hints[name], entry, f"{prefix}{name}.")
@@ -59,3 +60,10 @@ def _faults(kind: Any, value: Any, prefix: str) -> Iterator[str]:
         yield f"{key}={value} is not valid: input should be a finite number"
     elif isinstance(value, bool) and kind not in (bool, bool | None, None, Any):
         yield f"{key}={str(value).lower()} is not valid: this key takes no boolean"
+
+
+def _record_of(kind: Any) -> Any:
+    """Return the dataclass that a type is, or that it makes optional, or else None."""
+    if isinstance(kind, types.UnionType) and typing.get_args(kind)[1:] == (types.NoneType,):
+        kind = typing.get_args(kind)[0]
+    return kind if dataclasses.is_dataclass(kind) else None

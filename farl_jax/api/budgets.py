@@ -12,7 +12,7 @@ from farl_jax.api.keys import field_names
 from farl_jax.bundled import bundled_configs
 from farl_jax.errors import UserError
 from farl_jax.learners import LEARNERS
-from farl_jax.methods.budget import Budget, FinalTraining
+from farl_jax.methods.budget import Budget
 from farl_jax.programs.source import program_id
 from farl_jax.records import validated
 from farl_jax.references import to_json
@@ -103,8 +103,6 @@ def _values_for_task(source: str | Budget, interface: Interface, cheap: bool) ->
 
 def _checked_budget(values: dict[str, Any], changes: Mapping[str, Any], learner_names: Iterable[str]) -> Budget:
     values = with_changes(values, changes)
-    if isinstance(values.get("final"), dict):  # `validated` does not look for unknown keys in an optional record.
-        validated(FinalTraining, values["final"], "budget.final.")
     by_learner = {name: values.pop(name) for name in (*LEARNERS, *learner_names) if name in values}
     budget = validated(Budget, {"hyperparameters": by_learner} | values, "budget.")
     budget.check()
