@@ -6,61 +6,39 @@ held-out episodes.
 
 import dataclasses
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 
-from farl_jax.designs.design import NATIVE_REWARD, Lane
+from farl_jax.designs.design import Lane
 from farl_jax.designs.results import Score
 from farl_jax.errors import RunError
-from farl_jax.methods.callbacks import Callback
 from farl_jax.methods.final import final_plan, final_settings, stored_final
 from farl_jax.methods.method import Strategy
-from farl_jax.methods.plan import BEST_EPISODES, FinalSize, Plan, RunProgress
-from farl_jax.population.cluster import train_shared
+from farl_jax.methods.plan import FinalSize, RunProgress
+from farl_jax.methods.plan_trainer import PlanTrainer
 from farl_jax.population.evaluation import EvaluationSpec, score_policies
 from farl_jax.population.layout import EngineSettings
-from farl_jax.population.snapshot import Snapshot
-from farl_jax.population.wave import Wave
-from farl_jax.programs.checker import Checker
-from farl_jax.programs.program import Program
-from farl_jax.programs.source import program_id
 from farl_jax.proposers.proposer import CheckedProposer, LimitReached, Proposer
-from farl_jax.runs.cost import Clock
-from farl_jax.runs.entries import Clip, Entry, LaneEntry
+from farl_jax.runs.entries import Clip, Entry
 from farl_jax.runs.episodes import Episodes
-from farl_jax.runs.ledger import Ledger
-from farl_jax.runs.policies import load_relay_sources, policies_of, save_policies, unreadable_policies
-from farl_jax.runs.snapshots import drop_snapshots, load_snapshots, missing_snapshots, save_snapshots, wave_folder
+from farl_jax.runs.policies import policies_of, unreadable_policies
+from farl_jax.runs.snapshots import drop_snapshots, wave_folder
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.stability import instability_advice
 from farl_jax.tasks.task import LoadedTask
 
 
 @dataclass(frozen=True)
-class HostLoop:
+class HostLoop(PlanTrainer):
     """Carries out a strategy's plans on one task.
 
     Attributes:
-        task: The task on which all lanes train.
-        ledger: The run's record.
-        checker: Checks and traces programs.
-        clock: Measures the run's time.
-        callback: Receives the run's progress.
-        seed: The run's seed, from which the evaluation episodes are drawn.
-        settings: How the engine batches and pads lanes.
         after_wave: Called after each wave has been stored.
     """
 
-    task: LoadedTask
-    ledger: Ledger
-    checker: Checker
-    clock: Clock
-    callback: Callback
-    seed: int
-    settings: EngineSettings
     after_wave: Callable[[], None] = lambda: None
 
     def run(self, strategy: Strategy, proposer: Proposer, minutes: float | None = None) -> str:
@@ -143,12 +121,6 @@ class HostLoop:
             self.ledger.set_metadata("held_out", stored)
         return [Score(**score) for score in stored[key]]
 
-    def progress(self, steps: int, seconds: float) -> None:
-        """Add `seconds` of training to the clock, and report any `steps` to the callback."""
-        self.clock.add_lane_seconds(seconds)
-        if steps:
-            self.callback.on_steps(steps, seconds)
-
     def _train_final(self, strategy: Strategy, champion: Entry, size: FinalSize) -> Entry:
         """Train the champion's design from scratch on fresh seeds, and store and return the entry."""
         wave, entries = len(self.ledger.waves()), self.ledger.entries()
@@ -172,96 +144,3 @@ class HostLoop:
     def _drop_snapshots(self, strategy: Strategy) -> None:
         """Delete the snapshots that no later wave will resume from, and note in the ledger which ones are left."""
         self.ledger.set_metadata("snapshots", drop_snapshots(self.ledger.folder, keep=self._resumable(strategy)))
-
-    def _earlier_snapshots(self, lanes: Sequence[Lane | None], resumable: Sequence[Entry]) -> dict[int, Snapshot]:
-        """Return, by index into `lanes`, each lane's snapshot from its design's last entry among the `resumable`."""
-        folder, saved, snapshots = self.ledger.folder, self.ledger.metadata("snapshots", []), dict[int, Snapshot]()
-        subfolders = {entry.design.id: wave_folder(entry.wave) for entry in resumable}
-        for i, lane in enumerate(lanes):
-            if lane and (subfolder := subfolders.get(lane.design.id)):
-                for path in missing_snapshots(folder, subfolder, [lane], saved):
-                    self.callback.on_message(f"{path} is missing, so that lane trains again from the start", "warning")
-                if found := load_snapshots(folder, subfolder, [lane]):
-                    snapshots[i] = found[0]
-        return snapshots
-
-    def _train(
-        self, wave: int, plan: Plan, name: str, resumable: Sequence[Entry], settings: EngineSettings
-    ) -> tuple[list[Entry], Episodes | None]:
-        """Train and score a plan, and return an entry per candidate and the recorded episodes, if there are any.
-
-        Lanes resume from the snapshots of the `resumable` entries, or from those of an interrupted attempt at this
-        plan. The files of its policies and snapshots begin with `name`.
-        """
-        designs, folder = {candidate.design.id: candidate.design for candidate in plan.candidates}, self.ledger.folder
-        lanes = [Lane(design, seed) for design in designs.values() for seed in plan.seeds]
-        changes = [plan.rung_settings.changes(lane.design.learner, plan.steps) for lane in lanes]
-        adjusted_lanes = [
-            Lane(design.with_hyperparameters(change), seed)
-            for (design, seed), change in zip(lanes, changes, strict=True)
-        ]
-        # A run's settings may change in any way until its first wave is done. The snapshots of an attempt are
-        # therefore named after what was being trained, so that different settings do not resume from them.
-        identity = self.task.digest, self.task.interface.access, self.task.physics, plan.steps
-        # The words in this text are part of the run format, since a saved wave is found by its digest.
-        rung_text = "Course(envs_factor={}, ahead={})".format(*dataclasses.astuple(plan.rung_settings))
-        attempt = f"{name}-{program_id(f'{repr(identity)[:-1]}, {rung_text})')}"
-
-        def save(snapshots: dict[int, Snapshot]) -> None:
-            save_snapshots(folder, attempt, adjusted_lanes, snapshots)
-            self.ledger.set_metadata("clock", self.clock.read())
-
-        heirs = {
-            i: plan.warm_starts[lane.design.id] for i, lane in enumerate(lanes) if lane.design.id in plan.warm_starts
-        }
-        parent_lanes = [Lane(heirs[i].design, lane.seed) if i in heirs else None for i, lane in enumerate(lanes)]
-        work = Wave(
-            adjusted_lanes,
-            plan.steps,
-            EvaluationSpec(self.seed, Stream.SELECTION, plan.episodes, plan.recorded),
-            load_relay_sources(folder, designs.values()),
-            self._earlier_snapshots(lanes, [entry for entry in resumable if not entry.inherited]),
-            frozenset(i for i, lane in enumerate(lanes) if plan.rung_settings.can_resume(lane.design, plan.steps)),
-            plan.rung_settings.later_steps,
-            load_snapshots(folder, attempt, adjusted_lanes),
-            settings,
-            plan.checkpoints,
-            self._earlier_snapshots(parent_lanes, resumable),
-        )
-        if work.saved:
-            self.callback.on_status(f"{len(work.saved)} of {len(lanes)} lanes resume from where they were saved")
-        self.callback.on_training_start(plan.steps, [lane.design.learner for lane in work.lanes], work.starts)
-        lane_entries: dict[tuple[str, int], LaneEntry] = {}
-        episodes, best = dict[int, Episodes](), dict[int, Episodes]()
-        groups = train_shared(self.task, work, self._load_program, self.progress, self.callback.on_status, save)
-        for number, trained in enumerate(groups):
-            save_policies(folder / (file := f"policies/{name}-{number}"), trained.policy)
-            for row, (i, result) in enumerate(zip(trained.members, trained.results, strict=True)):
-                lane_entries[lanes[i].design.id, lanes[i].seed] = LaneEntry(
-                    lanes[i].seed, result, file, row, changes[i], heirs[i].design.id if i in work.initial else None
-                )
-            episodes |= {
-                i: Episodes.from_rollouts(rollouts) for i, rollouts in trained.rollouts.items() if plan.recorded
-            }
-            best |= {i: Episodes.from_rollouts(rollouts) for i, rollouts in trained.best.items() if plan.keeps_best}
-            save_snapshots(folder, name, lanes, trained.snapshots)
-        entries = [
-            Entry(
-                wave,
-                d,
-                origin,
-                plan.steps,
-                [lane_entries[d.id, seed] for seed in plan.seeds],
-                plan.purposes.get(d.id, ""),
-            )
-            for d, origin in plan.candidates
-        ]
-        evidence = [episodes[i] for i in sorted(episodes)]
-        # The last wave's episodes include the best of all waves before it.
-        if plan.keeps_best and (pool := [*(best[i] for i in sorted(best)), *self.ledger.episodes(1)]):
-            evidence.append(Episodes.concatenate(pool).distinct().best_first(BEST_EPISODES))
-        return entries, Episodes.concatenate(evidence) if evidence else None
-
-    def _load_program(self, source: str) -> Program:
-        # Only a user can put this source in a withheld run: as a proposal it has failed the check by now.
-        return self.checker.check(source, "control" if source == NATIVE_REWARD else "program")

@@ -33,13 +33,18 @@ def fresh(analysis: Analysis, rng: Rng) -> list[Term]:
     return terms[:_MAX_TERMS] or [Term("time", -1.0)]
 
 
+def _maybe(terms: list[Term], chance: float, rng: Rng) -> list[Term]:
+    """Return the terms with this probability, and otherwise none."""
+    return terms if rng.random() < chance else []
+
+
 def _staged(analysis: Analysis, rng: Rng) -> list[Term]:
     terms, guided = drawn.subgoal_terms(analysis, rng), rng.random() < 0.85
     for index in reversed(range(len(analysis.subgoals))):
         terms += drawn.staged_guide_terms(index, analysis, rng) if guided else []
     if not analysis.success_rate and rng.random() < 0.8:
         terms += _onward_terms(analysis, rng)
-    return terms + drawn.duration_terms(analysis, rng) + (drawn.effort_terms(analysis, 0.1, rng) * (rng.random() < 0.3))
+    return terms + drawn.duration_terms(analysis, rng) + _maybe(drawn.effort_terms(analysis, 0.1, rng), 0.3, rng)
 
 
 def _fitted(analysis: Analysis, rng: Rng) -> list[Term]:
@@ -50,20 +55,20 @@ def _fitted(analysis: Analysis, rng: Rng) -> list[Term]:
         terms += drawn.guide_terms(analysis.subgoals[-1], analysis, rng)
     only_survival = all(not term.code for term in terms)
     terms += drawn.reaching_terms(terms, drawn.bonus(analysis), analysis, rng)
-    effort = drawn.effort_terms(analysis, 1, rng) * (rng.random() < 0.75)
+    effort = _maybe(drawn.effort_terms(analysis, 1, rng), 0.75, rng)
     costs = -effort[0].weight * analysis.typical(analysis.effort) if effort and analysis.effort else 0.0
     terms += drawn.duration_terms(analysis, rng, costs) + effort
-    return terms + drawn.posture_terms(analysis, rng) * (rng.random() < (0.8 if only_survival else 0.3))
+    return terms + _maybe(drawn.posture_terms(analysis, rng), 0.8 if only_survival else 0.3, rng)
 
 
 def _chain(analysis: Analysis, rng: Rng) -> list[Term]:
-    terms = drawn.chain_terms(analysis, rng) + drawn.subgoal_terms(analysis, rng) * (rng.random() < 0.6)
-    return terms + drawn.duration_terms(analysis, rng) * (rng.random() < 0.5)
+    terms = drawn.chain_terms(analysis, rng) + _maybe(drawn.subgoal_terms(analysis, rng), 0.6, rng)
+    return terms + _maybe(drawn.duration_terms(analysis, rng), 0.5, rng)
 
 
 def _exploring(analysis: Analysis, rng: Rng) -> list[Term]:
-    terms = exploring_terms(analysis, rng) + exploring_terms(analysis, rng) * (rng.random() < 0.3)
-    return terms + drawn.duration_terms(analysis, rng) * (rng.random() < 0.5)
+    terms = exploring_terms(analysis, rng) + _maybe(exploring_terms(analysis, rng), 0.3, rng)
+    return terms + _maybe(drawn.duration_terms(analysis, rng), 0.5, rng)
 
 
 def _onward_terms(analysis: Analysis, rng: Rng) -> list[Term]:
