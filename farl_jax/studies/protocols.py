@@ -47,11 +47,13 @@ class Suite:
         file: A YAML file with a section for each part of the suite, in which each name has a `SuiteTask`.
         part: The section to use.
         baseline: The row with which the others are compared.
+        only: The names of the part's tasks to use. Without any, all are used.
     """
 
     file: str
     part: str
     baseline: str
+    only: tuple[str, ...] = ()
 
     def tasks(self) -> dict[str, SuiteTask]:
         if self.part not in (parts := read_config(self.file)):
@@ -60,7 +62,10 @@ class Suite:
         for name, task in tasks.items():
             if not task.top > task.floor:
                 raise UserError(f"{self.file}: {name}.top must be above its floor")
-        return tasks
+        for name in self.only:
+            if name not in tasks:
+                raise UserError(f"{self.file}: {unknown('task', name, tasks)}")
+        return {name: tasks[name] for name in self.only or tasks}
 
     def columns(self) -> dict[str, Keys]:
         folder = Path(self.file).parent

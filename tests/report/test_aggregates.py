@@ -39,6 +39,7 @@ def test_rows_are_normalised_and_compared_with_the_baseline_on_their_own_seeds()
     ("keys", "top", "cause"),
     [
         ("part: one, baseline: a}", 1, None),
+        ("part: one, baseline: a, only: [mien]}", 1, "unknown task 'mien'"),
         ("part: two, baseline: a}", 1, "unknown part 'two'"),
         ("part: one, baseline: b}", 1, "unknown baseline 'b'"),
         ("part: one, baseline: a}", 0, "mine.top must be above its floor"),
@@ -53,3 +54,11 @@ def test_a_suites_tasks_become_the_columns(tmp_path, keys, top, cause):
     else:
         with pytest.raises(UserError, match=cause):
             read_protocol(str(path))
+
+
+def test_a_protocol_may_use_only_some_of_a_suites_tasks(tmp_path):
+    (tmp_path / "suite.yaml").write_text("one: {a: &task {task: my.py, floor: 0, top: 1}, b: *task, c: *task}")
+    suite = f"{{file: {tmp_path}/suite.yaml, part: one, baseline: row, only: [c, a]}}"
+    (path := tmp_path / "protocol.yaml").write_text(f"rows: {{row: {{}}}}\nsuite: {suite}")
+    protocol = read_protocol(str(path))
+    assert list(protocol.columns) == list(protocol.suite.scales()) == ["c", "a"]
