@@ -10,8 +10,7 @@ rungs:
   - {steps: 2000, promoted: 0, proposed: 12, seeds: 1, episodes: 2, validity: true}
   - {steps: 20000, promoted: 12, proposed: 0, seeds: 1, episodes: 4, generations: 2}
   - {steps: 50000, promoted: 3, proposed: 1, tests: 1, seeds: 2, episodes: 8}
-  - {steps: 100000, promoted: 2, proposed: 0, seeds: 2, episodes: 8}
-final: {steps: 682000, seeds: 2, checkpoints: 4}
+final: {steps: 504000, seeds: 2, starts: 12, checkpoints: 4}
 sac: {hidden: [128, 128], policy_delay: 4, recency: 1.0}
 baselines: {breadth: 0.5, length: 0.8, seeds: 3, episodes: 8}
 # Replaces the above where the observation's size times the number of actions is at most `size`.
@@ -24,7 +23,7 @@ small:
     - {steps: 8000, promoted: 16, proposed: 0, seeds: 1, episodes: 4, generations: 6}
     - {steps: 24000, promoted: 4, proposed: 3, tests: 1, seeds: 2, episodes: 8}
     - {steps: 60000, promoted: 2, proposed: 0, seeds: 2, episodes: 8}
-  final: {steps: 128000}
+  final: {steps: 128000, starts: null}
   sac: {hidden: [64, 64], policy_delay: 2, recency: 0.0}
 # Replaces the above for dynamics in plain JAX. There the learner takes most of the time, and PPO is the cheapest.
 cheap:
@@ -39,6 +38,6 @@ cheap:
     - {steps: 32768, promoted: 16, proposed: 0, seeds: 1, episodes: 8, generations: 6}
     - {steps: 65536, promoted: 4, proposed: 3, tests: 1, seeds: 2, episodes: 16, generations: 2}
     - {steps: 131072, promoted: 4, proposed: 0, seeds: 4, episodes: 16}
-  final: {steps: 1000000, checkpoints: 10}
+  final: {steps: 1000000, starts: null, checkpoints: 10}
   ppo: {learning_rate: 0.002}
   sac: {hidden: [64, 64], policy_delay: 2, recency: 0.0}

@@ -237,7 +237,7 @@ def _finish(loop: HostLoop, setup: Setup, stopped: str, champion: Entry | None) 
         method=settings["method"],
         llm=settings.get("llm"),
         stopped=stopped,
-        champion=champion_row(champion) if champion else None,
+        champion=champion_row(champion, ledger.finals()) if champion else None,
         outcome=outcome,
         native_outcome=native_outcome,
         designs=list(map(design_row, entries)),

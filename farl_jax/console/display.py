@@ -89,6 +89,7 @@ class Display(Callback):
         self._time_left.on_wave_end(entries, refusals, hypotheses)
         self._leaders = leaders([entry for entry in entries if not entry.final])[:_LEADERS]
         trained = [entry for entry in entries if entry.wave == self._wave - 1]
+        trained = entries[-1:] if entries and entries[-1].final else trained  # Its rounds share one `wave`.
         for refusal in refusals:
             self._line(f"{self._wave_prefix()}refused a proposal: {refusal.cause[:500]}", "dim")
         for entry in trained:
@@ -98,7 +99,7 @@ class Display(Callback):
             if hypothesis.tests and not (hypothesis.inherited and self._wave == 1):
                 self._line(f"{self._wave_prefix()}{hypothesis.state}: {_finding(hypothesis)}")
         best = ", ".join(f"{entry.design.id} {_score(entry)}" for entry in self._leaders[:3])
-        done = "final training" if any(entry.final for entry in trained) else f"{len(trained)} designs"
+        done = f"{len(trained[0].lanes)} final seeds" if trained and trained[0].final else f"{len(trained)} designs"
         self._line(f"{self._wave_prefix()}{done} done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}")
         self._wave = 0
 
@@ -117,7 +118,8 @@ class Display(Callback):
             self._line(f"terms multiplied by {champion['weights']}")
         aids = f"{champion['exploration']} exploration" + (", with a relay in training" if champion["relay"] else "")
         learner, steps = champion["learner"].upper(), champion["steps"]
-        fresh = " on fresh seeds" if champion["final_training"] else ""
+        seeds, started = len(result.outcome["seeds"]), champion["started_seeds"]
+        fresh = f" on {f'the best {seeds} of {started} ' * (started > seeds)}fresh seeds" * champion["final_training"]
         self._line(f"\nchampion {champion['id']}: {learner}, {aids}, {steps:,} steps{fresh}", "bold")
         self._line(f"held-out {self._outcome_name}: {_outcome(result.outcome)}", "bold green")
         if result.native_outcome:

@@ -26,7 +26,8 @@ def show_forecast(
     table = Table(*(Column(name, justify="right") for name in _HEAD), box=None)
     rows = [(f"{times:,}", wave, times) for wave, times in forecast.items()]
     if final:
-        rows.append(("final", PlannedWave(final.steps, 1, final.seeds, envs_factor=final.envs_factor), 1))
+        for (_, seeds), cost in zip(final.rounds, final.round_costs, strict=True):
+            rows.append(("final", PlannedWave(cost // seeds, 1, seeds, envs_factor=final.envs_factor), 1))
     for label, wave, times in rows:
         counts = (f"{count:,}" for count in (wave.steps, wave.designs, wave.seeds, _steps({wave: times})))
         table.add_row(label, *counts, f"{_bytes(wave, task, learners) / 2**30:,.2f}", _calls({wave: times}))

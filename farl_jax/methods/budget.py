@@ -52,11 +52,14 @@ class FinalTraining:
         steps: The environment steps for which each seed trains. None stands for the last rung's.
         checkpoints: The number of last checkpoints, of ten, at which each seed is scored on the selection episodes. It
             delivers the policy of the best.
+        starts: The number of seeds that start. After each tenth of the steps the worse half of them stop, until `seeds`
+            are left. None stands for `seeds`.
     """
 
     seeds: Seeds | None = None
     steps: Steps | None = None
     checkpoints: Annotated[int, Ge(1), Le(10)] = 1
+    starts: Annotated[int, Ge(1), Le(MAX_SEEDS // 2)] | None = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,9 @@
 
 The champion may have been lucky on the seeds that selected it, so the policies that a search delivers and reports are
 those of this training. The host loop carries it out after the method's last wave.
+
+Seeds of one design can settle early into very different behaviours. So more seeds may start than are delivered, and the
+training then has rounds, after each of which the worse half stop.
 """
 
 import dataclasses
@@ -10,14 +13,16 @@ from collections.abc import Sequence
 
 from farl_jax.methods.budget import MAX_SEEDS, Budget
 from farl_jax.methods.farl.ladder import Ladder
+from farl_jax.methods.farl.merit import by_merit
 from farl_jax.methods.plan import FinalSize, Plan
 from farl_jax.methods.rung_settings import RungSettings
 from farl_jax.population.layout import EngineSettings
-from farl_jax.runs.entries import FINAL, Entry
+from farl_jax.runs.entries import FINAL, Entry, ranked
 from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 
 # On a CPU, physics in JAX steps the padding too. This many such steps take about as long as compiling again.
 _MAX_PADDING_STEPS = 2_000_000
+_ROUND_EPISODES = 8  # The most selection episodes on which a seed is scored after any round but the last.
 
 
 def set_aside_final(budget: Budget, given: int = 0) -> tuple[Budget, FinalSize | None]:
@@ -39,32 +44,53 @@ def set_aside_final(budget: Budget, given: int = 0) -> tuple[Budget, FinalSize |
     final = budget.final
     # A choice among checkpoints needs more episodes than a rung's, and this many share the held-out ones' shape.
     episodes = budget.held_out_episodes if final.checkpoints > 1 else last.episodes
-    size = FinalSize(
-        final.steps or last.steps, final.seeds or last.seeds, episodes, last.envs_factor, final.checkpoints
-    )
+    steps, seeds = final.steps or last.steps, final.seeds or last.seeds
+    size = FinalSize(steps, seeds, episodes, last.envs_factor, final.checkpoints, final.starts or 0)
     if (needed := sum(map(ladder.cost, range(ladder.height))) + size.cost) > budget.steps:
-        steps = min(size.steps * budget.steps // needed, (budget.steps - ladder.cost(0)) // size.seeds)
+        steps = min(size.steps * budget.steps // needed, size.steps * (budget.steps - ladder.cost(0)) // size.cost)
+        if size.rounds[1:]:
+            steps -= steps % 10  # Rounding the ends of the rounds could otherwise overspend the budget.
         if steps < budget.rungs[0].steps:
             return budget, None
         size = size._replace(steps=steps)
     return dataclasses.replace(budget, steps=budget.steps - size.cost), size
 
 
-def final_plan(champion: Entry, size: FinalSize, seed: int, entries: Sequence[Entry]) -> Plan:
-    """Return the plan that trains the champion's design on seeds that none of the `entries` used.
+def size_for(champion: Entry, size: FinalSize, task: LoadedTask) -> FinalSize:
+    """Return the size of this champion's final training. No extra seeds start if its lanes cannot resume."""
+    settings = RungSettings(size.envs_factor, (size.steps,))
+    resumes = task.physics != "host" and settings.can_resume(champion.design, size.rounds[0][0])
+    return size if resumes else size._replace(starts=0)
+
+
+def fresh_seeds(seed: int, entries: Sequence[Entry], count: int) -> tuple[int, ...]:
+    """Return lane seeds that none of the `entries` used.
 
     They start halfway through the lane seeds of the run with this `seed`, so that every method gets the same ones.
     """
     used = {lane.seed for entry in entries for lane in entry.lanes}
     unused = itertools.filterfalse(used.__contains__, itertools.count(seed * MAX_SEEDS + MAX_SEEDS // 2))
+    return tuple(itertools.islice(unused, count))
+
+
+def best_seeds(entry: Entry, count: int) -> tuple[int, ...]:
+    """Return the seeds of the entry's `count` best lanes by merit, in increasing order. Faulty lanes rank last."""
+    best = by_merit(ranked([dataclasses.replace(entry, lanes=[lane]) for lane in entry.lanes]))
+    ordered = dict.fromkeys(lane.seed for alone in [*best, entry] for lane in alone.lanes)
+    return tuple(sorted(list(ordered)[:count]))
+
+
+def final_plan(champion: Entry, size: FinalSize, steps: int, seeds: tuple[int, ...]) -> Plan:
+    """Return the plan for the round of the champion's final training that takes these seeds to `steps`."""
+    later = tuple(end for end, _ in size.rounds if end > steps)
     return Plan(
-        steps=size.steps,
-        seeds=tuple(itertools.islice(unused, size.seeds)),
-        episodes=size.episodes,
+        steps=steps,
+        seeds=seeds,
+        episodes=min(size.episodes, _ROUND_EPISODES) if later else size.episodes,
         candidates=[champion.candidate],
         purposes={champion.design.id: FINAL},
-        rung_settings=RungSettings(size.envs_factor),
-        checkpoints=size.checkpoints,
+        rung_settings=RungSettings(size.envs_factor, later),
+        checkpoints=1 if later else size.checkpoints,
     )
 
 
@@ -82,7 +108,7 @@ def final_settings(settings: EngineSettings, task: LoadedTask, envs: int, size: 
     return EngineSettings(settings.batching) if own_size else dataclasses.replace(settings, keeps_best=False)
 
 
-def stored_final(finals: Sequence[Entry], champion: Entry, size: FinalSize) -> Entry | None:
-    """Return the one of a run's final trainings that has the champion's design and this size, if there is one."""
-    wanted = champion.design.id, size.steps, size.seeds
+def stored_round(finals: Sequence[Entry], champion: Entry, steps: int, seeds: int) -> Entry | None:
+    """Return the one of a run's `finals` that has the champion's design and this size, if there is one."""
+    wanted = champion.design.id, steps, seeds
     return next((entry for entry in finals if (entry.design.id, entry.steps, len(entry.lanes)) == wanted), None)

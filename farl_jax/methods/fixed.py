@@ -30,7 +30,7 @@ class FixedDesigns(Strategy):
             )
         ]
 
-    def final_training(self) -> None:
+    def final_training(self) -> FinalSize | None:
         return None
 
     def ask(self, ledger: Ledger, proposer: CheckedProposer) -> Plan:
@@ -47,11 +47,20 @@ class FixedDesigns(Strategy):
 
 
 @dataclass(frozen=True)
+class _WithFinalTraining(FixedDesigns):
+    """Trains one given wave, and leaves the rest to the host loop's final training."""
+
+    def final_training(self) -> FinalSize | None:
+        return self.setup.final
+
+
+@dataclass(frozen=True)
 class Control:
     """The method that trains a single reward on the raw observation, as a control for a comparison.
 
     It trains once, at the size of a search's final training. Without one, it trains for as long as the budget's last
     rung, so that no search's champion has trained for longer, or for less if the budget's steps do not cover that.
+    If the final training chooses among seeds, the control gets that same one, after a short wave.
 
     Attributes:
         reward: In a method's file, `native`, `sparse` or a path. When `start` is called it is the program's source.
@@ -64,6 +73,8 @@ class Control:
         if self.reward != NATIVE_REWARD:
             require_program(setup.checker, self.reward, "reward", "method.reward")
         design, size = Design(RAW_OBSERVATION, self.reward, setup.learners[0]), setup.final or _last_rung_size(setup)
+        if chooses_seeds := len(size.rounds) > 1:
+            size = FinalSize(setup.budget.rungs[0].steps, 1, setup.budget.rungs[0].episodes, size.envs_factor)
         plan = Plan(
             steps=size.steps,
             seeds=setup.seeds(size.seeds),
@@ -73,7 +84,7 @@ class Control:
             rung_settings=RungSettings(size.envs_factor),
             checkpoints=size.checkpoints,
         )
-        return FixedDesigns(setup, plan)
+        return (_WithFinalTraining if chooses_seeds else FixedDesigns)(setup, plan)
 
 
 def _last_rung_size(setup: Setup) -> FinalSize:

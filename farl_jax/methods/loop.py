@@ -6,7 +6,7 @@ held-out episodes.
 
 import dataclasses
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ import jax
 from farl_jax.designs.design import Lane
 from farl_jax.designs.results import Score
 from farl_jax.errors import RunError
-from farl_jax.methods.final import final_plan, final_settings, stored_final
+from farl_jax.methods.final import best_seeds, final_plan, final_settings, fresh_seeds, size_for, stored_round
 from farl_jax.methods.method import Strategy
 from farl_jax.methods.plan import FinalSize, RunProgress
 from farl_jax.methods.plan_trainer import PlanTrainer
@@ -25,7 +25,7 @@ from farl_jax.proposers.proposer import CheckedProposer, LimitReached, Proposer
 from farl_jax.runs.entries import Clip, Entry
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.policies import policies_of, unreadable_policies
-from farl_jax.runs.snapshots import drop_snapshots, wave_folder
+from farl_jax.runs.snapshots import drop_snapshots, final_folder, wave_folder
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.stability import instability_advice
 from farl_jax.tasks.task import LoadedTask
@@ -56,7 +56,7 @@ class HostLoop(PlanTrainer):
                 return "time"
             progress, final = strategy.progress(self.ledger), strategy.final_training()
             if final:
-                progress = RunProgress(progress.waves + 1, progress.steps_left + final.cost)
+                progress = RunProgress(progress.waves + len(final.rounds), progress.steps_left + final.cost)
             self.callback.on_wave_start(wave, progress)
             known_designs = [design for design, _ in self.ledger.candidates().values()]
             checked_proposer = CheckedProposer(
@@ -88,7 +88,8 @@ class HostLoop(PlanTrainer):
         champion, size = strategy.champion(self.ledger), strategy.final_training()
         if champion is None or size is None or champion.trained_afresh:
             return champion
-        final = stored_final(self.ledger.finals(), champion, size)
+        size = size_for(champion, size, self.task)
+        final = stored_round(self.ledger.finals(), champion, size.steps, size.seeds)
         if final is None and strategy.stop_reason(self.ledger):
             final = self._train_final(strategy, champion, size)
         if final and final.status != "ok":
@@ -122,18 +123,26 @@ class HostLoop(PlanTrainer):
         return [Score(**score) for score in stored[key]]
 
     def _train_final(self, strategy: Strategy, champion: Entry, size: FinalSize) -> Entry:
-        """Train the champion's design from scratch on fresh seeds, and store and return the entry."""
-        wave, entries = len(self.ledger.waves()), self.ledger.entries()
-        self.callback.on_wave_start(wave, RunProgress(wave + 1, size.cost))
-        self.callback.on_status(f"the final training of {champion.design.id}, from scratch on fresh seeds")
-        plan, name = final_plan(champion, size, self.seed, entries), f"final{len(self.ledger.finals())}"
-        settings = final_settings(self.settings, self.task, champion.design.learner.envs * size.envs_factor, size)
-        (trained,), _ = self._train(wave, plan, name, (), settings)
-        self.ledger.add_final(final := dataclasses.replace(trained, final=True))
-        self._drop_snapshots(strategy)
-        self.ledger.set_metadata("clock", self.clock.read())
-        self.callback.on_wave_end([*entries, final], [], [])
-        return final
+        """Carry out the rounds of the final training that the ledger does not hold yet, and return the last's entry."""
+        wave, entries, done = len(self.ledger.waves()), self.ledger.entries(), list[Entry]()
+        for number, (steps, count) in enumerate(size.rounds):
+            if stored := stored_round(self.ledger.finals(), champion, steps, count):
+                done = [stored]
+                continue
+            steps_left = steps * count + sum(size.round_costs[number + 1 :])
+            self.callback.on_wave_start(wave + number, RunProgress(wave + len(size.rounds), steps_left))
+            which = f"with its best {count} seeds" if done else "from scratch on fresh seeds"
+            self.callback.on_status(f"the final training of {champion.design.id}, {which}")
+            seeds = best_seeds(done[0], count) if done else fresh_seeds(self.seed, entries, count)
+            envs, name = champion.design.learner.envs * size.envs_factor, final_folder(champion.design, steps, count)
+            settings = final_settings(self.settings, self.task, envs, size._replace(steps=steps, seeds=count))
+            (trained,), _ = self._train(wave, final_plan(champion, size, steps, seeds), name, done, settings)
+            done = [dataclasses.replace(trained, final=True)]
+            self.ledger.add_final(done[0])
+            self._drop_snapshots(strategy, keep=done)
+            self.ledger.set_metadata("clock", self.clock.read())
+            self.callback.on_wave_end([*entries, *done], [], [])
+        return done[0]
 
     def _resumable(self, strategy: Strategy) -> list[Entry]:
         """Return the entries whose snapshots are kept: those that the strategy names, and the last wave's."""
@@ -141,6 +150,6 @@ class HostLoop(PlanTrainer):
         named = sorted(strategy.resumable_entries(self.ledger), key=lambda entry: entry.wave)
         return [*named, *(entry for entry in self.ledger.entries() if entry.wave == last)]
 
-    def _drop_snapshots(self, strategy: Strategy) -> None:
-        """Delete the snapshots that no later wave will resume from, and note in the ledger which ones are left."""
-        self.ledger.set_metadata("snapshots", drop_snapshots(self.ledger.folder, keep=self._resumable(strategy)))
+    def _drop_snapshots(self, strategy: Strategy, keep: Sequence[Entry] = ()) -> None:
+        """Delete all snapshots but those of `keep` and those that a later wave may need, and note which are left."""
+        self.ledger.set_metadata("snapshots", drop_snapshots(self.ledger.folder, [*self._resumable(strategy), *keep]))

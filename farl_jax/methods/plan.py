@@ -1,5 +1,7 @@
 """The records in which a method tells the host loop what to train."""
 
+import itertools
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -82,6 +84,7 @@ class FinalSize(NamedTuple):
         episodes: The number of selection episodes on which each is scored, before the held-out ones.
         envs_factor: The factor on the learner's number of environments.
         checkpoints: The number of last checkpoints of which each seed delivers the best.
+        starts: The number of seeds that start, if it is more than `seeds`. The worse half stop after each tenth.
     """
 
     steps: int
@@ -89,11 +92,26 @@ class FinalSize(NamedTuple):
     episodes: int
     envs_factor: int = 1
     checkpoints: int = 1
+    starts: int = 0
+
+    @property
+    def rounds(self) -> list[tuple[int, int]]:
+        """For each round, the step at which it ends and the number of seeds in it. The last is (`steps`, `seeds`)."""
+        rounds, seeds = list[tuple[int, int]](), self.starts
+        while seeds > self.seeds and (end := self.steps * (len(rounds) + 1) // 10):
+            rounds.append((end, seeds))
+            seeds = math.ceil(seeds / 2)
+        return [*rounds, (self.steps, self.seeds)]
+
+    @property
+    def round_costs(self) -> list[int]:
+        """For each round, the training steps that its seeds take together, going on from the round before."""
+        return [(end - start) * seeds for (start, _), (end, seeds) in itertools.pairwise([(0, 0), *self.rounds])]
 
     @property
     def cost(self) -> int:
         """The training steps of all its seeds together."""
-        return self.steps * self.seeds
+        return sum(self.round_costs)
 
 
 class RunProgress(NamedTuple):

@@ -20,7 +20,7 @@ from farl_jax.runs.entries import Entry, LaneEntry
 from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.policies import load_relay_sources, save_policies
-from farl_jax.runs.snapshots import load_snapshots, missing_snapshots, save_snapshots, wave_folder
+from farl_jax.runs.snapshots import folder_of, load_snapshots, missing_snapshots, save_snapshots
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.task import LoadedTask
 
@@ -56,7 +56,7 @@ class PlanTrainer:
     def _earlier_snapshots(self, lanes: Sequence[Lane | None], resumable: Sequence[Entry]) -> dict[int, Snapshot]:
         """Return, by index into `lanes`, each lane's snapshot from its design's last entry among the `resumable`."""
         folder, saved, snapshots = self.ledger.folder, self.ledger.metadata("snapshots", []), dict[int, Snapshot]()
-        subfolders = {entry.design.id: wave_folder(entry.wave) for entry in resumable}
+        subfolders = {entry.design.id: folder_of(entry) for entry in resumable}
         for i, lane in enumerate(lanes):
             if lane and (subfolder := subfolders.get(lane.design.id)):
                 for path in missing_snapshots(folder, subfolder, [lane], saved):

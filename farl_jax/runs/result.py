@@ -5,6 +5,7 @@ import json
 import math
 import statistics
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -103,9 +104,15 @@ def _check_outcomes(result: dict[str, Any]) -> None:
             raise ValueError("its outcome is not the mean of its episodes")
 
 
-def champion_row(entry: Entry) -> dict[str, Any]:
-    """Return the `champion` section of result.json, with the hyperparameters that the design trained with."""
+def champion_row(entry: Entry, finals: Sequence[Entry] = ()) -> dict[str, Any]:
+    """Return the `champion` section of result.json, with the hyperparameters that the design trained with.
+
+    `finals` are the run's rounds of final training, of which the entry may be a last one.
+    """
     design = entry.as_trained
+    rounds = [
+        other for other in finals if entry.final and (other.wave, other.design.id) == (entry.wave, entry.design.id)
+    ]
     return {
         "id": entry.design.id,
         "observation": f"{FOLDER}/observation.py",
@@ -117,6 +124,7 @@ def champion_row(entry: Entry) -> dict[str, Any]:
         "steps": entry.steps,
         "policy_steps": [result.policy_steps or result.trained_steps for result in entry.results],
         "final_training": entry.trained_afresh,
+        "started_seeds": max(len(other.lanes) for other in [entry, *rounds]),
     }
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from farl_jax.designs.design import Lane
+from farl_jax.designs.design import Design, Lane
 from farl_jax.population.metrics import Metrics
 from farl_jax.population.snapshot import Snapshot
 from farl_jax.runs.arrays import load_arrays, save_arrays
@@ -23,6 +23,16 @@ _FOLDER = "states"
 def wave_folder(wave: int) -> str:
     """Return the name of the subfolder that holds the snapshots of a finished wave."""
     return f"wave{wave}"
+
+
+def final_folder(design: Design, steps: int, seeds: int) -> str:
+    """Return the name of the subfolder that holds the snapshots of a finished round of a final training."""
+    return f"final-{design.id}-{steps}x{seeds}"
+
+
+def folder_of(entry: Entry) -> str:
+    """Return the name of the subfolder that holds an entry's snapshots."""
+    return final_folder(entry.design, entry.steps, len(entry.lanes)) if entry.final else wave_folder(entry.wave)
 
 
 def save_snapshots(run: Path, subfolder: str, lanes: Sequence[Lane], snapshots: Mapping[int, Snapshot]) -> None:
@@ -51,7 +61,7 @@ def missing_snapshots(run: Path, subfolder: str, lanes: Sequence[Lane], saved: S
 
 def drop_snapshots(run: Path, keep: Sequence[Entry]) -> list[str]:
     """Delete every snapshot except those of the entries in `keep`, and return the `snapshot_names` that are left."""
-    kept = {_path(run, wave_folder(e.wave), Lane(e.design, lane.seed)) for e in keep for lane in e.lanes}
+    kept = {_path(run, folder_of(e), Lane(e.design, lane.seed)) for e in keep for lane in e.lanes}
     subfolders = {path.parent for path in kept if path.is_file()}
     for folder in [*(run / _FOLDER).glob("wave*"), *(run / _FOLDER).glob("final*")]:
         if folder in subfolders:

@@ -9,7 +9,7 @@ from entries import entry
 
 import farl_jax
 from farl_jax.methods.budget import Budget, FinalTraining, Rung
-from farl_jax.methods.final import final_plan, final_settings, set_aside_final
+from farl_jax.methods.final import best_seeds, final_settings, fresh_seeds, set_aside_final
 from farl_jax.methods.loop import HostLoop
 from farl_jax.methods.plan import FinalSize
 from farl_jax.population.layout import EngineSettings
@@ -30,7 +30,7 @@ def test_the_final_training_shrinks_with_the_budget_and_leaves_room_for_the_firs
 def test_the_final_seeds_skip_any_that_a_wave_used():
     champion = entry("a", 10, [1])
     other = dataclasses.replace(champion, lanes=[dataclasses.replace(champion.lanes[0], seed=3501)])
-    assert final_plan(champion, FinalSize(10, 3, 1), 3, [champion, other]).seeds == (3500, 3502, 3503)
+    assert fresh_seeds(3, [champion, other], 3) == (3500, 3502, 3503)
 
 
 @pytest.mark.parametrize(
@@ -141,3 +141,46 @@ def test_a_stored_baseline_whose_last_wave_is_a_confirmation_trains_nothing_more
 def test_a_dry_run_counts_the_final_training(keys, capfd):
     farl_jax.search(**keys | {"verbose": True}, dry_run=True)
     assert "at most 7,168 of training, in 3 waves and the final training" in capfd.readouterr().out
+
+
+def test_the_worse_half_of_the_seeds_stop_after_each_tenth():
+    size = FinalSize(1000, 2, 1, starts=12)
+    assert (size.rounds, size.cost) == ([(100, 12), (200, 6), (300, 3), (1000, 2)], 1200 + 600 + 300 + 1400)
+    assert FinalSize(1000, 3, 1, starts=4).rounds == [(100, 4), (1000, 3)]
+    assert FinalSize(1000, 3, 1, starts=2).rounds == [(1000, 3)]
+    assert FinalSize(1000, 1, 1, starts=500).rounds[-2:] == [(900, 2), (1000, 1)]
+    assert best_seeds(entry("a", 10, [1, None, 3, 2]), 2) == (2, 3)
+    assert best_seeds(entry("a", 10, [None, None, 1]), 2) == (0, 2)
+
+
+@pytest.mark.parametrize("steps", range(45, 600, 37))
+def test_a_shrunk_final_training_with_rounds_leaves_room_for_the_first_wave(steps):
+    budget, size = set_aside_final(Budget(steps, RUNGS, final=FinalTraining(steps=103, starts=7)))
+    assert budget.steps >= 40 and budget.steps + (size.cost if size else 0) == steps
+
+
+def test_the_best_seeds_go_on_from_their_states_also_after_an_interruption(keys, tmp_path):
+    keys |= {
+        "method": "halving",
+        "budget.steps": 4096 + 13824,
+        "budget.final": {"steps": 5120, "seeds": 2, "starts": 7},
+    }
+    with pytest.raises(KeyboardInterrupt):
+        farl_jax.search(**keys, callbacks=[Progress(stop_in=4)])
+    result = farl_jax.search(**keys, callbacks=[resumed := Progress()])
+    assert resumed.waves == [(4, 6, 4096 + 8192), (5, 6, 10240)] and not resumed.warnings
+    rows = [(row["steps"], len(row["seeds"]), row["reused_steps"]) for row in result.designs[-3:]]
+    assert rows == [(512, 7, 0), (1024, 4, 2048), (5120, 2, 2048)]
+    assert result.cost["training_steps"] == 4096 - 1024 + 13824 and result.champion["started_seeds"] == 7
+    with read_ledger(tmp_path) as ledger:
+        first, second, last = ledger.finals()
+    assert tuple(lane.seed for lane in second.lanes) == best_seeds(first, 4)
+    assert tuple(lane.seed for lane in last.lanes) == best_seeds(second, 2)
+    assert "best 2 of the 7 seeds" in (tmp_path / "report.html").read_text() and not list(tmp_path.glob("states/*"))
+
+
+@pytest.mark.parametrize(("learner", "seeds"), [("ppo", [1, 3, 2]), ("dqn", [1, 2])])
+def test_a_control_chooses_among_seeds_as_a_search_does_if_its_lanes_can_resume(keys, learner, seeds):
+    keys |= {"budget.steps": 20_000, "budget.final": {"steps": 5120, "seeds": 2, "starts": 3}, "learners": [learner]}
+    result = farl_jax.search(**keys, method="native")
+    assert [len(row["seeds"]) for row in result.designs] == seeds and result.champion["started_seeds"] == seeds[1]
