@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from farl_jax.methods.budget import MAX_SEEDS, Budget
 from farl_jax.methods.farl.ladder import Ladder
-from farl_jax.methods.farl.merit import by_merit
+from farl_jax.methods.farl.merit import by_merit, late_in_training
 from farl_jax.methods.plan import FinalSize, Plan
 from farl_jax.methods.rung_settings import RungSettings
 from farl_jax.population.layout import EngineSettings
@@ -22,7 +22,7 @@ from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 
 # On a CPU, physics in JAX steps the padding too. This many such steps take about as long as compiling again.
 _MAX_PADDING_STEPS = 2_000_000
-_ROUND_EPISODES = 8  # The most selection episodes on which a seed is scored after any round but the last.
+_ROUND_EPISODES = 2  # The most selection episodes after any round but the last. They only show progress.
 
 
 def set_aside_final(budget: Budget, given: int = 0) -> tuple[Budget, FinalSize | None]:
@@ -74,8 +74,11 @@ def fresh_seeds(seed: int, entries: Sequence[Entry], count: int) -> tuple[int, .
 
 
 def best_seeds(entry: Entry, count: int) -> tuple[int, ...]:
-    """Return the seeds of the entry's `count` best lanes by merit, in increasing order. Faulty lanes rank last."""
-    best = by_merit(ranked([dataclasses.replace(entry, lanes=[lane]) for lane in entry.lanes]))
+    """Return the seeds of the entry's `count` best lanes, in increasing order. Faulty lanes rank last.
+
+    The lanes have one design, so their training episodes compare, and those are far more than the selection episodes.
+    """
+    best = by_merit(ranked([dataclasses.replace(entry, lanes=[lane]) for lane in entry.lanes]), [late_in_training])
     ordered = dict.fromkeys(lane.seed for alone in [*best, entry] for lane in alone.lanes)
     return tuple(sorted(list(ordered)[:count]))
 

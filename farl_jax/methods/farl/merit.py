@@ -6,7 +6,7 @@ reach milestones. A budget with `rank_with_training` counts those too. A design'
 
 import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,9 @@ class Attainment(NamedTuple):
 
     outcome: float
     milestones: float
+
+
+Views = Sequence[Callable[[LaneResult], Attainment]]  # The ways of measuring a lane whose mean is its merit.
 
 
 def milestone_credit(rates: Sequence[float]) -> float:
@@ -43,21 +46,21 @@ def late_in_training(result: LaneResult) -> Attainment:
     return Attainment(*np.average(values, axis=0, weights=[point.episodes for point in late]).tolist())
 
 
-def merits(entries: Sequence[Entry]) -> list[float]:
+def merits(entries: Sequence[Entry], views: Views = ()) -> list[float]:
     """Return the merit of each of some entries without a fault, which trained for the same number of steps.
 
     It is the mean of the outcome in selection and late in training, plus the credit for milestones times half the
     range of the entries' outcomes, or times 1/2 if those lie in [0, 1] or are all the same. Training is left out if any
-    design's episodes were shortened, since their outcomes would not compare.
+    design's episodes were shortened, since their outcomes would not compare. `views` replace those two sources.
     """
     shortened = any(entry.design.learner.episode_limit for entry in entries)
-    views = (in_selection,) if shortened else (in_selection, late_in_training)
+    views = views or ((in_selection,) if shortened else (in_selection, late_in_training))
     outcomes, credits = np.array([np.mean([view(r) for r in e.results for view in views], axis=0) for e in entries]).T
     scale = 1.0 if np.all((outcomes >= 0) & (outcomes <= 1)) else np.ptp(outcomes) or 1.0
     return (outcomes + scale * credits / 2).round(9).tolist()
 
 
-def by_merit(entries: list[Entry]) -> list[Entry]:
+def by_merit(entries: list[Entry], views: Views = ()) -> list[Entry]:
     """Reorder `ranked` entries by their merit, among those that trained for the same number of steps.
 
     Ties go to the design that learned sooner, and then to the one whose episodes ranged further.
@@ -69,6 +72,8 @@ def by_merit(entries: list[Entry]) -> list[Entry]:
     ordered: list[Entry] = []
     for _, group in itertools.groupby(entries, lambda entry: entry.steps):
         alike = list(group)
-        keys = [(-m, -round(e.training_outcome, 9), -extent(e)) for e, m in zip(alike, merits(alike), strict=True)]
+        keys = [
+            (-m, -round(e.training_outcome, 9), -extent(e)) for e, m in zip(alike, merits(alike, views), strict=True)
+        ]
         ordered += [alike[i] for i in sorted(range(len(alike)), key=keys.__getitem__)]
     return ordered
