@@ -14,6 +14,7 @@ from farl_jax.learners import PPO
 from farl_jax.methods import limen, r2e, revolve, rf_agent
 from farl_jax.methods.generations.schedule import schedule_for
 from farl_jax.methods.generations.scheme import Assignment, History, group_assignments
+from farl_jax.methods.plan import FinalSize
 from farl_jax.runs.entries import Origin
 
 SCHEMES = ["r2e", "r2e_fixed", "eureka", "limen", "revolve", "rf_agent", "independent"]
@@ -53,7 +54,7 @@ def test_the_paper_budget_has_the_published_sizes_and_smaller_ones_scale_them():
         "rf_agent": [6, *[8] * 9, 2],
     }
     assert [load_method("r2e", {}, budget(name))[1].sizes for name in ("cpu", "smoke")] == [[8] * 4, [4] * 2]
-    assert schedule_for(scheme("r2e"), budget(), PPO(), False).final == (664_576, 5, 10, 1, 1)
+    assert schedule_for(scheme("r2e"), budget(), PPO(), False).final == FinalSize(664_576, 5, 10)
 
 
 @pytest.mark.parametrize("name", ["smoke", "cpu", "paper"])

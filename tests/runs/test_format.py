@@ -54,7 +54,8 @@ def test_a_stored_search_resumes_and_its_champion_trains_again(runs):
     same = farl_jax.search(**keys)
     assert json.loads(json.dumps([same.champion, same.outcome])) == [
         stored["champion"]
-        | {"final_training": False, "policy_steps": [stored["champion"]["steps"]] * len(same.outcome["seeds"])},
+        | {"final_training": False, "policy_steps": [stored["champion"]["steps"]] * len(same.outcome["seeds"])}
+        | {"started_seeds": len(stored["outcome"]["seeds"])},
         stored["outcome"],
     ]
     plain = farl_jax.search(**{key: value for key, value in keys.items() if not key.startswith("budget.")})
