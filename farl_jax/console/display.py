@@ -88,8 +88,8 @@ class Display(Callback):
     def on_wave_end(self, entries: list[Entry], refusals: list[Refusal], hypotheses: list[Hypothesis]) -> None:
         self._time_left.on_wave_end(entries, refusals, hypotheses)
         self._leaders = leaders([entry for entry in entries if not entry.final])[:_LEADERS]
-        trained = [entry for entry in entries if entry.wave == self._wave - 1]
-        trained = entries[-1:] if entries and entries[-1].final else trained  # Its rounds share one `wave`.
+        final = entries[-1] if entries and entries[-1].final else None  # A round of the final training has one entry.
+        trained = [final] if final else [entry for entry in entries if entry.wave == self._wave - 1]
         for refusal in refusals:
             self._line(f"{self._wave_prefix()}refused a proposal: {refusal.cause[:500]}", "dim")
         for entry in trained:
@@ -99,7 +99,7 @@ class Display(Callback):
             if hypothesis.tests and not (hypothesis.inherited and self._wave == 1):
                 self._line(f"{self._wave_prefix()}{hypothesis.state}: {_finding(hypothesis)}")
         best = ", ".join(f"{entry.design.id} {_score(entry)}" for entry in self._leaders[:3])
-        done = f"{len(trained[0].lanes)} final seeds" if trained and trained[0].final else f"{len(trained)} designs"
+        done = f"{len(final.lanes)} final seeds" if final else f"{len(trained)} designs"
         self._line(f"{self._wave_prefix()}{done} done | {self._rate:,.0f} steps/s | leaders: {best or 'none'}")
         self._wave = 0
 
@@ -119,7 +119,8 @@ class Display(Callback):
         aids = f"{champion['exploration']} exploration" + (", with a relay in training" if champion["relay"] else "")
         learner, steps = champion["learner"].upper(), champion["steps"]
         seeds, started = len(result.outcome["seeds"]), champion["started_seeds"]
-        fresh = f" on {f'the best {seeds} of {started} ' * (started > seeds)}fresh seeds" * champion["final_training"]
+        chosen = f"the best {seeds} of {started} " if started > seeds else ""
+        fresh = f" on {chosen}fresh seeds" if champion["final_training"] else ""
         self._line(f"\nchampion {champion['id']}: {learner}, {aids}, {steps:,} steps{fresh}", "bold")
         self._line(f"held-out {self._outcome_name}: {_outcome(result.outcome)}", "bold green")
         if result.native_outcome:

@@ -48,7 +48,7 @@ def set_aside_final(budget: Budget, given: int = 0) -> tuple[Budget, FinalSize |
     size = FinalSize(steps, seeds, episodes, last.envs_factor, final.checkpoints, final.starts or 0)
     if (needed := sum(map(ladder.cost, range(ladder.height))) + size.cost) > budget.steps:
         steps = min(size.steps * budget.steps // needed, size.steps * (budget.steps - ladder.cost(0)) // size.cost)
-        if size.rounds[1:]:
+        if len(size.rounds) > 1:
             steps -= steps % 10  # Rounding the ends of the rounds could otherwise overspend the budget.
         if steps < budget.rungs[0].steps:
             return budget, None

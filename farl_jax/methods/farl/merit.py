@@ -24,7 +24,8 @@ class Attainment(NamedTuple):
     milestones: float
 
 
-Views = Sequence[Callable[[LaneResult], Attainment]]  # The ways of measuring a lane whose mean is its merit.
+# Ways of measuring a lane, such as `in_selection` and `late_in_training`. Merit is based on their mean.
+Views = Sequence[Callable[[LaneResult], Attainment]]
 
 
 def milestone_credit(rates: Sequence[float]) -> float:
@@ -51,7 +52,9 @@ def merits(entries: Sequence[Entry], views: Views = ()) -> list[float]:
 
     It is the mean of the outcome in selection and late in training, plus the credit for milestones times half the
     range of the entries' outcomes, or times 1/2 if those lie in [0, 1] or are all the same. Training is left out if any
-    design's episodes were shortened, since their outcomes would not compare. `views` replace those two sources.
+    design's episodes were shortened, since their outcomes would not compare.
+
+    If `views` are given, the lanes are measured by those instead.
     """
     shortened = any(entry.design.learner.episode_limit for entry in entries)
     views = views or ((in_selection,) if shortened else (in_selection, late_in_training))
