@@ -1,7 +1,12 @@
 # The default search with one mechanism removed at a time. Every row has the same training steps.
-suite: {file: experiments/suite/suite.yaml, part: held_out, baseline: farl}
+# It leaves out the two held-out tasks on which every default search reaches the ceiling.
+suite:
+  file: experiments/suite/suite.yaml
+  part: held_out
+  baseline: farl
+  only: [regatta, apprentice, birotor, claw, wildfire]
 keys: {budget: cpu}
-repeats: 3
+repeats: 1
 rows:
   farl: {method: farl}
   no-solver-search: {method: farl_a1}
