@@ -1,7 +1,9 @@
 """Loads a search's budget from a name, a file or an object, with the user's changes to it."""
 
+import contextlib
 import dataclasses
 import json
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -24,6 +26,7 @@ from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 # name (`budget.ppo.gamma`), whereas `Budget` holds them in its `hyperparameters` field.
 BUDGET_KEYS = [*(name for name in field_names(Budget) if name != "hyperparameters"), *LEARNERS]
 PRESET_DIGEST = "budget_preset"  # The key, in a run's settings, of the digest of the bundled budget that it began with.
+_LOG = logging.getLogger(__name__)
 
 
 def automatic_budget(physics: str) -> str:
@@ -42,13 +45,24 @@ def load_budget(
 
     Args:
         source: The name of a file in `experiments/budget`, the path of such a file, or a `Budget`.
-        changes: New values by dotted key, such as `rungs.0.steps`.
+        changes: New values by dotted key, such as `rungs.0.steps`. If they change rungs, and fit only the preset of the
+            same name in `experiments/budget/earlier`, that one is used, with a warning.
         interface: The task's interface. A file's `small` values replace its others if the observation's size times
             the number of actions is at most `small.size`.
         learner_names: The names of any learners besides the built-in ones, which may then be keys too.
         cheap: Whether the task `is_cheap`. A file's `cheap` values, if it has any, are then used instead of `small`.
     """
-    return _checked_budget(_values_for_task(source, interface, cheap), changes, learner_names)
+    try:
+        return _checked_budget(_values_for_task(source, interface, cheap), changes, learner_names)
+    except UserError as error:
+        earlier = bundled_configs("budget/earlier").get(source) if isinstance(source, str) else None
+        # A key such as `rungs.3.steps` depends on the preset's other rungs, which an earlier release had otherwise.
+        if earlier and any(key.startswith("rungs.") for key in changes):
+            with contextlib.suppress(UserError):
+                budget = load_budget(str(earlier), changes, interface, learner_names, cheap)
+                _LOG.warning("Your keys do not fit budget=%s (%s), so they apply to %s", source, error, earlier)
+                return budget
+        raise
 
 
 def load_run_budget(
@@ -63,12 +77,13 @@ def load_run_budget(
     `stored` has the settings of the run that is being resumed, and is otherwise empty. If that run began with the same
     preset, and the preset has changed since, `changes` apply to the run's stored budget instead.
     """
-    values, digest = _values_for_task(source, task.interface, is_cheap(task)), None
+    cheap, digest = is_cheap(task), None
     if isinstance(source, str) and source in bundled_configs("budget"):
-        digest, stored_values = program_id(json.dumps(values, sort_keys=True)), dict(stored.get("budget", {}))
+        digest = program_id(json.dumps(_values_for_task(source, task.interface, cheap), sort_keys=True))
+        stored_values = dict(stored.get("budget", {}))
         if stored_values.pop("name", None) == source and stored.get(PRESET_DIGEST) != digest:
-            values, digest = stored_values, stored.get(PRESET_DIGEST)
-    return _checked_budget(values, changes, learner_names), digest
+            return _checked_budget(stored_values, changes, learner_names), stored.get(PRESET_DIGEST)
+    return load_budget(source, changes, task.interface, learner_names, cheap), digest
 
 
 def is_cheap(task: LoadedTask) -> bool:

@@ -107,3 +107,30 @@ def test_the_learners_that_a_user_names_all_get_room_in_a_wave():
 
     assert (populations(), populations(learners=["ppo", "dqn"])) == (1, 2)
     assert populations(learners=["ppo", "dqn"], **{"budget.populations": 1}) == 1
+
+
+@pytest.mark.parametrize(
+    ("task", "preset", "changes", "steps"),
+    [
+        ("ant", "cpu", {"rungs.3.steps": 60_000}, [2000, 16_000, 40_000, 60_000]),
+        ("ant", "cpu", {"rungs.2.steps": 18_000}, [2000, 16_000, 18_000, 280_000]),
+        ("doorkey", "cpu", {"rungs.3.steps": 60_000}, [2000, 16_000, 40_000, 60_000]),
+        ("ant", "gpu", {"rungs.3.seeds": 2}, [10_000, 100_000, 400_000, 1_000_000]),
+        ("ant", "gpu_short", {"rungs.1.tests": 1}, [200_000, 1_000_000]),
+    ],
+)
+def test_keys_that_fit_only_a_released_ladder_apply_to_that_ladder(task, preset, changes, steps, caplog):
+    budget, _ = load_run_budget(preset, changes, load_task(task), (), {})
+    assert [rung.steps for rung in budget.rungs] == steps and budget.final is None
+    assert f"earlier/{preset}.yaml" in caplog.text
+
+
+def test_keys_that_fit_todays_ladder_apply_to_it_and_those_that_fit_neither_are_refused(caplog):
+    interface = load_task("ant").interface
+    assert [rung.steps for rung in load_budget("cpu", {"rungs.2.steps": 60_000}, interface).rungs][1:] == [
+        20_000,
+        60_000,
+    ]
+    with pytest.raises(UserError, match=r"cannot set budget\.rungs\.4\.steps"):
+        load_budget("cpu", {"rungs.4.steps": 10**6}, interface)
+    assert not caplog.text
