@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from farl_jax.api.evaluate import evaluate
     from farl_jax.api.evolve import evolve
     from farl_jax.api.runtime import configure_jax
     from farl_jax.api.search import search
@@ -16,11 +17,13 @@ if TYPE_CHECKING:
     from farl_jax.errors import RunError, UserError
     from farl_jax.methods.budget import Budget, FinalTraining, Rung
     from farl_jax.methods.callbacks import Callback
+    from farl_jax.population.policy import TrainedPolicy
     from farl_jax.programs.checker import load_program
     from farl_jax.programs.contract import ProgramError
     from farl_jax.programs.program import Program
     from farl_jax.runs.champion import load_policy
     from farl_jax.runs.result import Result
+    from farl_jax.runs.task_env import make_env
     from farl_jax.runs.wrapper import DesignWrapper
     from farl_jax.skills.registry import load_skills
     from farl_jax.tasks.loading import load_task
@@ -40,13 +43,16 @@ _HOMES = {
     "FinalTraining": "methods.budget",
     "Rung": "methods.budget",
     "StepMetrics": "api.trainer",
+    "TrainedPolicy": "population.policy",
     "UserError": "errors",
     "configure_jax": "api.runtime",
+    "evaluate": "api.evaluate",
     "evolve": "api.evolve",
     "load_policy": "runs.champion",
     "load_program": "programs.checker",
     "load_skills": "skills.registry",
     "load_task": "tasks.loading",
+    "make_env": "runs.task_env",
     "search": "api.search",
     "train": "api.train",
 }
@@ -64,13 +70,16 @@ __all__ = [
     "RunError",
     "Rung",
     "StepMetrics",
+    "TrainedPolicy",
     "UserError",
     "configure_jax",
+    "evaluate",
     "evolve",
     "load_policy",
     "load_program",
     "load_skills",
     "load_task",
+    "make_env",
     "search",
     "train",
 ]

@@ -15,7 +15,7 @@ Or you can check a program and run it over whole episodes, as training does:
 import dataclasses
 import os
 import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -28,10 +28,12 @@ from farl_jax.programs.checker import load_program
 from farl_jax.programs.contract import Step, as_step, as_terms, is_summed
 from farl_jax.programs.episode_memory import as_memory, unpack
 from farl_jax.programs.functions import FunctionName, ProgramLike, label_of, trace_user_function
+from farl_jax.programs.past import Past, PastArrays, as_past, recorded_pasts
 from farl_jax.programs.program import (
     Program,
     call_observe,
     call_reward,
+    hooks_of,
     memory_template,
     program_from_json,
     starting_memory,
@@ -45,10 +47,12 @@ from farl_jax.tasks.task import LoadedTask
 
 __all__ = [
     "Observation",
+    "Past",
     "ProgramOutputs",
     "RecordedEpisodes",
     "Step",
     "make_observation",
+    "make_past",
     "make_step",
     "policy_view",
     "random_episodes",
@@ -111,6 +115,7 @@ def make_step(
     native_reward: float = 0.0,
     terminated: bool = False,
     info: Mapping[str, Any] | None = None,
+    progress: float = 1.0,
 ) -> Step:
     """Build one transition from the values that you give. Everything else is zero.
 
@@ -128,6 +133,7 @@ def make_step(
         native_reward: The task's own reward.
         terminated: Whether the step terminates the episode.
         info: Values for entries of the task's `info`, by name.
+        progress: The share of training that is done.
 
     Returns:
         The `Step` that a reward program takes. Its observations have the reward-only fields, so pass one through
@@ -151,7 +157,26 @@ def make_step(
             for name, shape_and_dtype in interface.info.items()
         },
     )
-    return as_step(interface, transition, as_memory(memory or {}, "memory"))
+    return as_step(interface, transition, as_memory(memory or {}, "memory"), jnp.float32(progress))
+
+
+@in_32_bits
+def make_past(task: TaskLike, *, action: Any = 0, t: int = 0, obs: Sequence[Any] = ()) -> Past:
+    """Build the `past` that `observe` and `transform_action` take.
+
+    Args:
+        task: The task, in any form that `load_task` accepts.
+        action: The policy's last output.
+        t: The index of the step that comes next.
+        obs: The earlier observations, newest first, each in a form that `make_step` takes.
+
+    Returns:
+        The past, without the reward-only fields.
+    """
+    interface = load_for_host(task, "withheld").interface
+    zero, rows = interface.actions.zero(), [_raw_observation(interface, row) for row in obs or [None]]
+    last, history = _as_array("action", action, zero.shape, zero.dtype), jnp.stack(rows)[:, : interface.visible]
+    return as_past(interface, PastArrays(last, jnp.int32(t), history), len(obs))
 
 
 @in_32_bits
@@ -218,7 +243,7 @@ def random_steps(
         else:
             memories = run_program(program, recorded).memory
         steps, memories = jax.tree.map(lambda x: jnp.asarray(np.asarray(x)[valid]), (recorded.steps, memories))
-    return as_step(recorded._task.interface, steps, memories)
+    return as_step(recorded._task.interface, steps, memories, jnp.ones(len(steps.t)))
 
 
 @in_32_bits
@@ -249,7 +274,8 @@ def run_program(program: ProgramLike | Program | Mapping[str, Any], episodes: Re
     """Check a program, and run it over whole episodes in the exported form that training runs.
 
     Each episode starts from `MEMORY`, and `remember` advances it after every step. `observe` does not see the
-    reward-only fields. To use `jit` or `chex.variants`, bind the program first, with `functools.partial`.
+    reward-only fields, its `past.action` is the recorded action, and `step.progress` is 1. To use `jit` or
+    `chex.variants`, bind the program first, with `functools.partial`.
 
     Args:
         program: The path of a program file, or the result of `load_program`; or a module, object or dict that has
@@ -269,7 +295,10 @@ def run_program(program: ProgramLike | Program | Mapping[str, Any], episodes: Re
         checked = _checked(program, episodes._task)
     valid, features = episodes.valid, episodes.steps.obs[..., : episodes._task.interface.visible]
     if checked.width:
-        features = call_observe(checked, features.reshape(valid.size, -1)).reshape(*valid.shape, checked.width)
+        rows = hooks_of(checked).past_rows
+        past = recorded_pasts(episodes._task.interface.actions, episodes.steps, rows) if rows else None
+        obs, past = jax.tree.map(lambda x: x.reshape(valid.size, *x.shape[2:]), (features, past))
+        features = call_observe(checked, obs, past).reshape(*valid.shape, checked.width)
     terms, memory = _run_reward(checked, episodes.steps) if checked.terms else ({}, {})
     reward = sum((values for name, values in terms.items() if is_summed(name)), jnp.zeros(valid.shape, jnp.float32))
     outputs = ProgramOutputs(features, terms, reward, memory, valid)

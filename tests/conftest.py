@@ -20,6 +20,7 @@ def pytest_configure(config):
     os.environ["XDG_CACHE_HOME"] = cache = tempfile.mkdtemp()  # nor a backbone that an earlier run pretrained
     config.add_cleanup(lambda: shutil.rmtree(cache))
     os.environ["MUJOCO_GL"] = "disable"  # one test films
+    os.environ["FARL_JAX_ONNX"] = "disable"  # and a few export, which takes ten seconds
     if config.option.markexpr == "not long":
         # XLA aborts on a flag that it lacks, so the second is given only where it is known to exist.
         plain_code = " --xla_cpu_use_fusion_emitters=false" * jax.__version__.startswith("0.10.")

@@ -82,6 +82,7 @@ class TrainKeys(RunKeys):
     steps: Steps = 100_000
     seeds: Seeds = 1
     episodes: EpisodeCount = 10
+    init: Text | None = None
 
 
 def split_keys(record_type: Any, keys: Mapping[str, Any], groups: Mapping[str, list[str]]) -> tuple[Any, Nested]:

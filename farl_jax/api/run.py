@@ -34,15 +34,17 @@ from farl_jax.population.batching import default_batching
 from farl_jax.population.cluster import process_count
 from farl_jax.population.layout import EngineSettings
 from farl_jax.population.planning import settings_for_run
+from farl_jax.population.snapshot import Snapshot
 from farl_jax.proposers.proposer import Proposer
 from farl_jax.report.film import film
 from farl_jax.report.pages import write_run_report
 from farl_jax.report.scalars import write_scalars
-from farl_jax.runs.champion import write_champion
+from farl_jax.runs.champion import delivered_seed, write_champion
 from farl_jax.runs.cost import Clock, cost_row
 from farl_jax.runs.entries import Entry
 from farl_jax.runs.exported_programs import save_exported
 from farl_jax.runs.ledger import FILENAME, Ledger, open_ledger
+from farl_jax.runs.origin import ORIGIN, origin_of
 from farl_jax.runs.policies import policies_of
 from farl_jax.runs.result import (
     Result,
@@ -50,6 +52,7 @@ from farl_jax.runs.result import (
     design_row,
     hypothesis_rows,
     outcome_row,
+    policy_row,
     refusal_rows,
     write_result,
 )
@@ -57,6 +60,8 @@ from farl_jax.tasks.dynamics import Mujoco
 from farl_jax.tasks.identity import Parts
 from farl_jax.tasks.loading import is_adapted, load_task, on_native_mujoco
 from farl_jax.tasks.task import LoadedTask
+
+_EXAMPLE_STEPS = 16  # The exported policy is checked on this many steps of the probe.
 
 
 class EarlierRun(NamedTuple):
@@ -170,6 +175,7 @@ def open_run(
         check_and_store_settings(ledger, settings, task, records)
         ledger.set_metadata("probe_steps", int(setup.probe.length.sum()))
         descriptions = {name: getattr(task.definition, name) for name in ("goal", "outcome")}
+        descriptions["metrics"] = {name: metric.meaning for name, metric in task.definition.metrics.items()}
         ledger.set_metadata(
             "task", descriptions | {"milestones": dict(task.definition.milestones), "interface": asdict(task.interface)}
         )
@@ -187,19 +193,24 @@ def run_strategy(
     proposer: Proposer,
     clock: Clock,
     callback: Callback,
+    initial: Snapshot | None = None,
 ) -> Result:
-    """Train a strategy's waves and any final training in an open run, and write the champion, result and report."""
+    """Train a strategy's waves and any final training in an open run, and write the champion, result and report.
+
+    If there is an `initial` state, every lane starts from its networks.
+    """
 
     def write_reports() -> None:
         write_run_report(ledger)
         if keys.tensorboard:
             write_scalars(ledger)
 
+    ledger.set_metadata(ORIGIN, origin_of(keys.task, keys.evaluator))
     setup = strategy.setup
     engine = engine_settings(keys, task, largest_waves(strategy.planned_waves(), setup.learners))
     # A lane's best episodes also give its extent, by which `rank_with_training` breaks ties.
     engine = replace(engine, keeps_best=setup.budget.best_episodes or setup.budget.rank_with_training)
-    loop = HostLoop(task, ledger, setup.checker, clock, callback, keys.seed, engine, write_reports)
+    loop = HostLoop(task, ledger, setup.checker, clock, callback, keys.seed, engine, write_reports, initial=initial)
     if not ledger.waves():
         strategy.prepare(loop)
     stopped = loop.run(strategy, proposer, setup.budget.minutes)
@@ -217,19 +228,23 @@ def _finish(loop: HostLoop, setup: Setup, stopped: str, champion: Entry | None) 
     """
     ledger, task = loop.ledger, loop.task
     entries, settings = ledger.trainings(), ledger.metadata("settings")
-    outcome = native_outcome = None
+    outcome = native_outcome = policy = None
     if champion:
-        outcome = outcome_row(loop.held_out(task, champion, setup.budget.held_out_episodes))
+        seed, episodes = delivered_seed(ledger.folder, champion), setup.budget.held_out_episodes
+        scores = loop.held_out(task, champion, episodes, seed)
+        outcome, policy = outcome_row(scores), policy_row(seed, scores)
         if isinstance(task.definition.dynamics, Mujoco):
             if (native_task := on_native_mujoco(task)) is not task:
-                native_outcome = outcome_row(loop.held_out(native_task, champion, setup.budget.held_out_episodes))
+                native_outcome = outcome_row(loop.held_out(native_task, champion, episodes, seed))
             if (clip := ledger.clip(champion.key)) and not clip.film and clip.physics == "native":
                 frames = film(
                     native_task, loop.seed, clip.episode.action, lambda text: loop.callback.on_message(text, "warning")
                 )
                 ledger.set_clip(champion.key, clip._replace(film=frames))
-        policies, example_obs = policies_of(ledger.folder, champion.lanes), setup.probe.steps.obs[0, 0]
-        write_champion(ledger.folder, champion, policies, task.interface, example_obs, loop.checker)
+        loop.callback.on_status("writing the champion")
+        policies, probe = policies_of(ledger.folder, champion.lanes), setup.probe
+        examples = probe.steps.obs[0, : min(probe.length[0], _EXAMPLE_STEPS)]
+        write_champion(ledger.folder, champion, policies, task.interface, examples, loop.checker)
     ledger.set_metadata("clock", loop.clock.read())
     result = Result(
         out=ledger.folder,
@@ -248,6 +263,7 @@ def _finish(loop: HostLoop, setup: Setup, stopped: str, champion: Entry | None) 
         refusals=refusal_rows(ledger.refusals()),
         fully_withheld=task.fully_withheld,
         runtime=describe_runtime(task.physics),
+        policy=policy,
     )
     write_result(result)
     return result

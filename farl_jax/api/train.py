@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from farl_jax.api.early_ends import watch_early_ends
+from farl_jax.api.initial_state import initial_state
 from farl_jax.api.keys import Nested, TrainKeys, field_names, split_keys
 from farl_jax.api.run import (
     announce,
@@ -84,8 +85,8 @@ def train(
         callbacks: Objects that receive the run's progress.
         verbose: If true, the call behaves like the command: it prints its progress, and calls `configure_jax`. If
             false, it prints nothing and leaves JAX's configuration as it is.
-        **keys: The command's other keys: `design`, `weights`, `access`, `physics`, `goal`, `evaluator`, `tensorboard`
-            and `batching`, and hyperparameters as `**{"learner.gamma": 0.99}`.
+        **keys: The command's other keys: `design`, `init`, `weights`, `access`, `physics`, `goal`, `evaluator`,
+            `tensorboard` and `batching`, and hyperparameters as `**{"learner.gamma": 0.99}`.
 
     Returns:
         The best design, its outcome on held-out episodes, and a row for each design in the order given.
@@ -114,7 +115,7 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Resu
     keys, nested = train_keys(raw_keys)
     earlier = earlier_run(keys.out)
     task = load_run_task(keys, earlier)
-    base_design, keys = _with_design(keys, raw_keys)
+    base_design, keys = _with_design(dataclasses.replace(keys, design=keys.design or keys.init), raw_keys)
     learner, (rewards, observation) = _learner(keys, base_design, nested["learner"]), _programs(keys, base_design)
     if base_design:
         check_novelty_and_relay(
@@ -137,6 +138,9 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Resu
                     dataclasses.replace(d, exploration=base_design.exploration, relay=base_design.relay)
                     for d in designs
                 ]
+            settings, initial = _settings(keys, task, designs), None
+            if keys.init:
+                initial, settings["init"] = initial_state(Path(keys.init).expanduser(), task, designs, callback)
             budget = Budget(
                 len(designs) * keys.seeds * keys.steps, (Rung(keys.steps),), held_out_episodes=keys.episodes
             )
@@ -145,10 +149,10 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Resu
             labels = [label for label, _ in rewards]
             candidates = [Candidate(d, Origin("given", (), label)) for d, label in zip(designs, labels, strict=True)]
             strategy = FixedDesigns(setup, Plan(keys.steps, setup.seeds(keys.seeds), keys.episodes, candidates))
-            with open_run(run_folder(keys.out, task), _settings(keys, task, designs), task, setup, callback) as ledger:
+            with open_run(run_folder(keys.out, task), settings, task, setup, callback) as ledger:
                 if base_design:
                     copy_relay_source(base_design, champion_folder, ledger.folder)
-                return run_strategy(keys, task, ledger, strategy, BuiltinProposer(), clock, callback)
+                return run_strategy(keys, task, ledger, strategy, BuiltinProposer(), clock, callback, initial)
 
 
 def _settings(keys: TrainKeys, task: LoadedTask, designs: list[Design]) -> dict[str, Any]:

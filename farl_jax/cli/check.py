@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from rich.table import Table
 
 from farl_jax.api.keys import CheckKeys, split_keys
@@ -9,6 +10,7 @@ from farl_jax.api.runtime import configure_devices, task_line
 from farl_jax.console.printing import console, plain, say
 from farl_jax.programs.checker import load_program
 from farl_jax.programs.contract import CHECK_EPISODES, is_summed
+from farl_jax.programs.program import hooks_of
 from farl_jax.programs.source import read_source
 from farl_jax.proposers.prompting import field_table
 from farl_jax.report.formatting import format_number
@@ -17,6 +19,7 @@ from farl_jax.tasks.audit import audit
 from farl_jax.tasks.early_ends import probe_warning
 from farl_jax.tasks.interface import Discrete
 from farl_jax.tasks.loading import load_task
+from farl_jax.tasks.metrics import limits_text
 from farl_jax.tasks.rollouts import random_rollouts
 from farl_jax.tasks.task import LoadedTask
 
@@ -40,6 +43,11 @@ def _check_program(keys: CheckKeys, path: str, task: LoadedTask) -> None:
     say(f"{path} passes for {keys.task} with access={keys.access}.")
     if program.width:
         terminal.print(f"observe returns {program.width} values.")
+    if (hooks := hooks_of(program)).critic_width:
+        terminal.print(f"observe_critic returns {hooks.critic_width} values.")
+    for name in ("transform_action", "end_episode"):
+        if getattr(hooks, name):
+            terminal.print(f"{name} will be called.")
     if program.terms:
         table = Table("term", "summed", "min", "mean", "max", box=None)
         for name, values in program.terms.items():
@@ -64,6 +72,10 @@ def _check_task(task: LoadedTask) -> None:
         f"from {format_number(outcome.min())} to {format_number(outcome.max())}",
         *(f"  milestone {name} ({meaning}): {rate:.0%}" for (name, meaning), rate in rates),
     ]
+    for i, (name, metric) in enumerate(definition.metrics.items()):
+        values = np.asarray(probe.metrics)[:, i]
+        mean, limits = None if np.isnan(values).all() else float(np.nanmean(values)), limits_text(metric.limits)
+        lines.append(f"  metric {name} ({metric.meaning}): {format_number(mean)}{f'; must be {limits}' * bool(limits)}")
     say("\n".join(lines))
     heading, *rows = field_table(task.interface, Episodes.from_rollouts(probe))
     table = Table(*heading, box=None)

@@ -16,6 +16,7 @@ from farl_jax.errors import RunError, UserError, printable, unknown
 _FUNCTIONS = {
     "search": "api.search:search_from_keys",
     "train": "api.train:train_from_keys",
+    "eval": "api.evaluate:evaluate_from_keys",
     "evolve": "api.evolve:evolve_from_keys",
     "pretrain": "api.pretrain:pretrain",
     "compare": "studies.compare:compare",

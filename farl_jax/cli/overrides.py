@@ -18,6 +18,7 @@ VERBATIM_KEYS = _PATHS | {
     "config",
     "protocol",
     "run",
+    "init",
     "model",
     "env",
     "hint",

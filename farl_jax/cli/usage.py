@@ -37,9 +37,14 @@ COMMANDS = {
     ),
     "train": (
         "Train given designs, with no search.",
-        "task=TASK [reward=native|FILE|[FILE,...]] [observation=raw|FILE] [design=DIR] "
+        "task=TASK [reward=native|FILE|[FILE,...]] [observation=raw|FILE] [design=DIR] [init=RUN] "
         "[learner=ppo|a2c|sac|td3|ddpg|dqn|CLASS] [learner.KEY=VALUE] [weights.TERM=NUMBER] "
         f"[steps=100000] [seeds=1] [episodes=10] {_RUN}",
+    ),
+    "eval": (
+        "Score a saved policy, also on another task, evaluator or engine, or over a grid of physical values.",
+        "run=RUN [episodes=50] [task=TASK] [evaluator=FILE] [physics=auto|native|mjx|warp|BRAX_PIPELINE] [seed=N] "
+        "[policy=N] [vary.delay=[SECONDS,...]] [vary.NAME.PROPERTY=[VALUE,...]] [out=DIR]",
     ),
     "evolve": (
         "SEES: find the subtasks at which a pretrained policy fails longer tasks, and train it on those.",

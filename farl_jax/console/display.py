@@ -20,7 +20,7 @@ from farl_jax.errors import printable
 from farl_jax.learners import Learner
 from farl_jax.methods.callbacks import Callback, Level
 from farl_jax.methods.plan import RunProgress
-from farl_jax.report.formatting import format_duration, format_number
+from farl_jax.report.formatting import broken_limits, format_duration, format_number, metric_lines
 from farl_jax.runs.entries import Entry, Refusal, leaders
 from farl_jax.runs.hypotheses import Hypothesis
 from farl_jax.runs.ledger import Ledger
@@ -123,6 +123,17 @@ class Display(Callback):
         fresh = f" on {chosen}fresh seeds" if champion["final_training"] else ""
         self._line(f"\nchampion {champion['id']}: {learner}, {aids}, {steps:,} steps{fresh}", "bold")
         self._line(f"held-out {self._outcome_name}: {_outcome(result.outcome)}", "bold green")
+        for line in metric_lines(result.outcome):
+            self._line(line)
+        if broken := broken_limits(result.outcome):
+            self.on_message(f"on held-out episodes, the champion breaks the limits of {', '.join(broken)}", "warning")
+        if result.policy and seeds > 1:
+            policy, verdict = result.policy, "within" if result.policy["feasible"] else "outside"
+            limits = f", {verdict} the limits" if result.outcome["limits"] else ""
+            self._line(
+                f"the delivered policy is seed {policy['seed']}, the best in selection: "
+                f"{format_number(policy['mean'])} held out{limits}"
+            )
         if result.native_outcome:
             self._line(f"the same policies on native MuJoCo: {_outcome(result.native_outcome)}")
         llm_cost = f", {cost['tokens']:,} tokens, ${cost['usd']:.2f}" if cost["tokens"] else ""
@@ -166,7 +177,8 @@ class Display(Callback):
 
 
 def _score(entry: Entry) -> str:
-    return format_number(entry.score) + " (inherited)" * entry.inherited
+    violation = f" (breaks limits by {entry.violation:.2g})" if entry.violation else ""
+    return format_number(entry.score) + violation + " (inherited)" * entry.inherited
 
 
 def _finding(hypothesis: Hypothesis) -> str:

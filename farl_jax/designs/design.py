@@ -6,6 +6,7 @@ Methods build them, the population engine trains them, and the ledger stores des
 import dataclasses
 import functools
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
@@ -104,9 +105,19 @@ class Design:
         return {self.observation, self.reward, *relay_sources}
 
     @property
+    def has_curriculum(self) -> bool:
+        """Whether the reward may read `step.progress`, so that a short training is not the start of a longer one."""
+        return bool(re.search(r"(?<!obs)\.progress\b", self.reward))
+
+    @property
+    def shortens_episodes(self) -> bool:
+        """Whether a limit on their length, or the reward's `end_episode`, may cut training episodes short."""
+        return bool(self.learner.episode_limit or re.search(r"\bend_episode\b", self.reward))
+
+    @property
     def trains_on_whole_episodes(self) -> bool:
-        """Whether training episodes compare with evaluation's, because no limit shortens them and no relay assists."""
-        return not (self.learner.episode_limit or self.relay)
+        """Whether training episodes compare with evaluation's, because nothing shortens them and no relay assists."""
+        return not (self.shortens_episodes or self.relay)
 
     def multipliers(self, terms: Iterable[str]) -> list[float]:
         """Return each term's multiplier in the reward: its weight, or 0 if the term is only logged."""

@@ -1,9 +1,13 @@
 """The results of training and evaluating one lane. The engine produces them, and the ledger stores them."""
 
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import AliasChoices, Field
+
+from farl_jax.tasks.metrics import violation
 
 
 @dataclass(frozen=True)
@@ -48,12 +52,16 @@ class Score:
         milestones: For each milestone, whether each episode reached it.
         steps: The total number of environment steps in the episodes.
         gainful_failures: The lengths of the episodes that raised their outcome by ending early without success.
+        metrics: For each of the evaluator's metrics, its value in each episode, or None where it has none.
+        limits: The least and the greatest permitted mean of each metric that has a limit. Either may be None.
     """
 
     outcomes: list[float]
     milestones: dict[str, list[bool]]
     steps: int
     gainful_failures: list[int] = field(default_factory=list)
+    metrics: dict[str, list[float | None]] = field(default_factory=dict)
+    limits: dict[str, list[float | None]] = field(default_factory=dict)
 
     def rate(self, milestone: str) -> float:
         """Return the share of the episodes that reached a milestone."""
@@ -63,6 +71,22 @@ class Score:
     def mean(self) -> float:
         """The mean outcome of the episodes."""
         return sum(self.outcomes) / len(self.outcomes)
+
+    @property
+    def standing(self) -> tuple[float, float]:
+        """A sort key that is larger for a better policy: less violation of the limits first, and then a higher mean."""
+        return -violation_of([self]), self.mean
+
+
+def metric_means(scores: Sequence[Score]) -> dict[str, float | None]:
+    """Return each metric's mean over all episodes of some policies, or None if no episode has a value."""
+    known = {name: [v for score in scores for v in score.metrics[name] if v is not None] for name in scores[0].metrics}
+    return {name: statistics.fmean(values) if values else None for name, values in known.items()}
+
+
+def violation_of(scores: Sequence[Score]) -> float:
+    """Return how badly the `metric_means` of some policies break the limits. It is 0 if all hold, or there are none."""
+    return violation(metric_means(scores), scores[0].limits) if scores else 0.0
 
 
 @dataclass(frozen=True)

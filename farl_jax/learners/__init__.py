@@ -9,7 +9,7 @@ from farl_jax.errors import UserError, unknown
 from farl_jax.learners.a2c import A2C
 from farl_jax.learners.base import NOVELTY_PROFILES, Learner, MlpPolicy, Profile, SearchRange
 from farl_jax.learners.dqn import DQN
-from farl_jax.learners.experience import Experience, ReplayBatch
+from farl_jax.learners.experience import Experience, ReplayBatch, for_actor, for_critic
 from farl_jax.learners.off_policy import OffPolicyLearner, run_updates
 from farl_jax.learners.ppo import PPO
 from farl_jax.learners.sac import SAC
@@ -32,6 +32,8 @@ __all__ = [
     "OffPolicyLearner",
     "ReplayBatch",
     "SearchRange",
+    "for_actor",
+    "for_critic",
     "run_updates",
     "static_field",
 ]

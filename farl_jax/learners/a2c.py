@@ -27,6 +27,7 @@ class A2C(ActorCritic):
         normalize_rewards: Whether rewards are divided by the running standard deviation of the discounted return.
     """
 
+    takes_critic_features: ClassVar[bool] = True
     optimiser: ClassVar[Any] = optax.scale_by_rms(decay=0.99, eps=1e-5, eps_in_sqrt=False)
     metric_names: ClassVar[tuple[str, ...]] = ("policy_loss", "value_loss", "entropy", "gradient_norm")
 

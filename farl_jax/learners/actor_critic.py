@@ -9,7 +9,7 @@ import optax
 
 from farl_jax.learners.base import Learner, MlpPolicy, SearchRange
 from farl_jax.learners.distributions import greedy_action, log_prob_and_entropy, sample_action
-from farl_jax.learners.experience import Experience, advantages, masked_mean
+from farl_jax.learners.experience import Experience, advantages, for_actor, for_critic, masked_mean
 from farl_jax.learners.normalization import (
     CLIP,
     MIN_REWARD_VARIANCE,
@@ -99,10 +99,10 @@ class ActorCritic(Learner):
 
     def init(self, key: jax.Array, actions: Actions, obs: jax.Array) -> ActorCriticState:
         actor_key, critic_key = jax.random.split(key)
-        actor: dict[str, Any] = {"layers": self.init_network(actor_key, obs, actions.size, 0.01)}
+        actor: dict[str, Any] = {"layers": self.init_network(actor_key, for_actor(obs), actions.size, 0.01)}
         if not isinstance(actions, Discrete):
             actor["log_sd"] = jnp.zeros(actions.size) + jnp.log(self.initial_sd)
-        critic = self.init_network(critic_key, obs, 1, 1.0)
+        critic = self.init_network(critic_key, for_critic(obs), 1, 1.0)
         opt_state = self.optimiser.init((actor, critic))
         return ActorCriticState(actor, critic, opt_state, jnp.zeros(self.envs), init_statistics(()))
 
@@ -122,7 +122,7 @@ class ActorCritic(Learner):
         Returns:
             Values of shape [batch].
         """
-        return self.apply_network(critic, obs)[:, 0]
+        return self.apply_network(critic, for_critic(obs))[:, 0]
 
     def _prepare_samples(
         self, state: ActorCriticState, actions: Actions, steps: Experience
@@ -156,7 +156,7 @@ class ActorCritic(Learner):
     def _log_prob_and_entropy(
         self, actor: Any, actions: Actions, obs: jax.Array, action: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        return log_prob_and_entropy(self.apply_network(actor["layers"], obs), actor, actions, action)
+        return log_prob_and_entropy(self.apply_network(actor["layers"], for_actor(obs)), actor, actions, action)
 
     def _total_loss(
         self, values: jax.Array, batch: Samples, policy_losses: jax.Array, entropies: jax.Array

@@ -60,6 +60,8 @@ class Learner(flax.struct.PyTreeNode):
         action_spaces: The kinds of action that the learner supports.
         search_space: The ranges in which FARL tunes hyperparameters if the proposer gives none.
         resumable: Whether a short training is the beginning of a longer one, so that a promoted lane can resume.
+        takes_critic_features: Whether `init` and `update` read their observations through `for_actor` and `for_critic`,
+            so that a design's `observe_critic` can feed the critic. A subclass does not inherit this.
         learning_rate: The initial step size.
         learning_rate_decay: The share of the learning rate that `learning_rate_at` has removed by the end of training.
         gamma: The discount factor.
@@ -80,6 +82,7 @@ class Learner(flax.struct.PyTreeNode):
         "gamma": SearchRange(0.95, 0.999),
     }
     resumable: ClassVar[bool] = True
+    takes_critic_features: ClassVar[bool] = False
 
     learning_rate: Rate = 1e-3
     learning_rate_decay: Fraction = 0.9
@@ -95,6 +98,7 @@ class Learner(flax.struct.PyTreeNode):
     def __init_subclass__(cls) -> None:
         defined = vars(cls)
         cls.name = defined.get("name", cls.__name__.lower())
+        cls.takes_critic_features = defined.get("takes_critic_features", False)
         # These two describe a parent's networks, so they no longer hold for a subclass that has its own.
         for method, description in (("greedy_action", "as_mlp"), ("init", "accepts_padding")):
             if method in defined and description not in defined:

@@ -1,6 +1,6 @@
 """The data that the engine passes to a learner's `update`, and the advantage estimates that are computed from it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -53,6 +53,27 @@ class ReplayBatch(NamedTuple):
     next_obs: jax.Array
     discount: jax.Array
     valid: jax.Array
+
+
+class SplitFeatures(NamedTuple):
+    """The separate inputs of an actor and a critic, each of shape [..., features].
+
+    They take the place of every `obs` and `next_obs` that a learner's `init` and `update` get, if the learner
+    `takes_critic_features` and a design has an `observe_critic`.
+    """
+
+    actor: jax.Array
+    critic: jax.Array
+
+
+def for_actor(obs: Any) -> jax.Array:
+    """Return the actor's input from plain features or from `SplitFeatures`."""
+    return obs.actor if isinstance(obs, SplitFeatures) else obs
+
+
+def for_critic(obs: Any) -> jax.Array:
+    """Return the critic's input from plain features or from `SplitFeatures`."""
+    return obs.critic if isinstance(obs, SplitFeatures) else obs
 
 
 def zero_experience(space: Actions, width: int, shape: tuple[int, ...]) -> Experience:

@@ -32,6 +32,7 @@ class PPO(ActorCritic):
         normalize_rewards: Whether rewards are divided by the running standard deviation of the discounted return.
     """
 
+    takes_critic_features: ClassVar[bool] = True
     optimiser: ClassVar[Any] = optax.scale_by_adam(eps=1e-5)
     metric_names: ClassVar[tuple[str, ...]] = (
         "policy_loss",

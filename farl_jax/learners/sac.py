@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from farl_jax.learners.base import MlpPolicy, Profile
-from farl_jax.learners.experience import ReplayBatch, masked_mean
+from farl_jax.learners.experience import ReplayBatch, for_actor, for_critic, masked_mean
 from farl_jax.learners.off_policy import OffPolicyLearner, run_updates
 from farl_jax.learners.settings import Count, Fraction, Positive, apply_gradients, check_delay, static_field
 from farl_jax.tasks.interface import Actions, Discrete
@@ -53,6 +53,7 @@ class SAC(OffPolicyLearner):
             `updates`.
     """
 
+    takes_critic_features: ClassVar[bool] = True
     metric_names: ClassVar[tuple[str, ...]] = (
         "critic_loss",
         "q_value",
@@ -84,13 +85,14 @@ class SAC(OffPolicyLearner):
     def init(self, key: jax.Array, actions: Actions, obs: jax.Array) -> SACState:
         actor_key, *critic_keys = jax.random.split(key, 3)
         n, discrete = actions.size, isinstance(actions, Discrete)
+        obs, critic_obs = for_actor(obs), for_critic(obs)
         if discrete:
             actor = self.init_network(actor_key, obs, n, 0.01)
-            critics = [self.init_network(k, obs, n, 0.1) for k in critic_keys]
+            critics = [self.init_network(k, critic_obs, n, 0.1) for k in critic_keys]
         else:
             means_and_log_sds = jnp.append(jnp.zeros(n), jnp.full(n, jnp.log(self.initial_sd)))
             actor = self.init_network(actor_key, obs, 2 * n, 0.01, means_and_log_sds)
-            critics = [self.init_network(k, jnp.append(jnp.ones(n), obs), 1, 0.1) for k in critic_keys]
+            critics = [self.init_network(k, jnp.append(jnp.ones(n), critic_obs), 1, 0.1) for k in critic_keys]
         log_alpha = jnp.log(self.initial_alpha)
         return SACState(actor, log_alpha, critics, critics, ADAM.init((actor, log_alpha)), ADAM.init(critics))
 
@@ -115,6 +117,7 @@ class SAC(OffPolicyLearner):
         Returns:
             Values of shape [2, batch].
         """
+        obs = for_critic(obs)
         if isinstance(actions, Discrete):
             return jnp.sum(self._apply_critics(critics, obs) * jax.nn.one_hot(action, actions.size)[None], axis=-1)
         # The action goes first, so that the observation's padding stays last.
@@ -180,11 +183,11 @@ class SAC(OffPolicyLearner):
     ) -> tuple[jax.Array, jax.Array]:
         """Return the soft value V(s) = E[min Q(s, a)] + alpha * H(pi(s)) and the entropy H, both of shape [batch]."""
         if isinstance(actions, Discrete):
-            log_probs = jax.nn.log_softmax(self.apply_network(actor, obs))
-            q = jnp.sum(jnp.exp(log_probs) * self._apply_critics(critics, obs).min(axis=0), axis=-1)
+            log_probs = jax.nn.log_softmax(self.apply_network(actor, for_actor(obs)))
+            q = jnp.sum(jnp.exp(log_probs) * self._apply_critics(critics, for_critic(obs)).min(axis=0), axis=-1)
             entropy = -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1)
         else:
-            action, entropy = self._sample_tanh_gaussian(actor, obs, noise)
+            action, entropy = self._sample_tanh_gaussian(actor, for_actor(obs), noise)
             q = jnp.minimum(*self.q_values(critics, actions, obs, action))
         return q + jnp.exp(state.log_alpha) * entropy, entropy
 

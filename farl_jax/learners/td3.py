@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from farl_jax.learners.base import MlpPolicy
-from farl_jax.learners.experience import ReplayBatch, masked_mean
+from farl_jax.learners.experience import ReplayBatch, for_actor, for_critic, masked_mean
 from farl_jax.learners.off_policy import OffPolicyLearner, run_updates
 from farl_jax.learners.settings import Count, NonNegative, Rate, apply_gradients, check_delay, static_field
 from farl_jax.tasks.interface import Actions, Box
@@ -48,6 +48,7 @@ class TD3(OffPolicyLearner):
     metric_names: ClassVar[tuple[str, ...]] = ("critic_loss", "q_value", "gradient_norm", "policy_loss")
     action_spaces: ClassVar[tuple[type, ...]] = (Box,)
     twins: ClassVar[int] = 2
+    takes_critic_features: ClassVar[bool] = True
 
     action_noise: NonNegative = 0.25
     target_noise: NonNegative = 0.1
@@ -67,12 +68,12 @@ class TD3(OffPolicyLearner):
     def init(self, key: jax.Array, actions: Actions, obs: jax.Array) -> TD3State:
         actor_key, *critic_keys = jax.random.split(key, 1 + self.twins)
         n = actions.size
-        actor = self.init_network(actor_key, obs, n, 0.01)
-        critics = [self.init_network(k, jnp.append(jnp.ones(n), obs), 1, 0.1) for k in critic_keys]
+        actor = self.init_network(actor_key, for_actor(obs), n, 0.01)
+        critics = [self.init_network(k, jnp.append(jnp.ones(n), for_critic(obs)), 1, 0.1) for k in critic_keys]
         return TD3State(actor, critics, actor, critics, ADAM.init(actor), ADAM.init(critics))
 
     def greedy_action(self, actor: Any, actions: Actions, obs: jax.Array) -> jax.Array:
-        return jnp.tanh(self.apply_network(actor, obs))
+        return jnp.tanh(self.apply_network(actor, for_actor(obs)))
 
     def act(self, actor: Any, actions: Actions, obs: jax.Array, key: jax.Array) -> jax.Array:
         action = self.greedy_action(actor, actions, obs)
@@ -91,7 +92,7 @@ class TD3(OffPolicyLearner):
             Values of shape [critic, batch].
         """
         # The action goes first, so that the observation's padding stays last.
-        inputs = jnp.concatenate([action, obs], axis=-1)
+        inputs = jnp.concatenate([action, for_critic(obs)], axis=-1)
         return jnp.stack([self.apply_network(critic, inputs, self.layer_norm)[:, 0] for critic in critics])
 
     def update(
@@ -118,10 +119,10 @@ class TD3(OffPolicyLearner):
 
         def cycle(state: TD3State, inputs: tuple[ReplayBatch, jax.Array]) -> tuple[TD3State, jax.Array]:
             state, metrics = jax.lax.scan(critic_step, state, inputs)
-            obs, valid = inputs[0].obs[-1], inputs[0].valid[-1]
+            obs, valid = jax.tree.map(lambda x: x[-1], (inputs[0].obs, inputs[0].valid))
 
             def loss(actor: Any) -> jax.Array:
-                pre_tanh = self.apply_network(actor, obs)
+                pre_tanh = self.apply_network(actor, for_actor(obs))
                 q = self.q_values(state.critics[:1], actions, obs, jnp.tanh(pre_tanh))
                 return masked_mean(self.saturation_penalty * jnp.sum(pre_tanh**2, axis=-1) - q[0], valid)
 
@@ -151,6 +152,7 @@ class DDPG(TD3):
     """
 
     twins: ClassVar[int] = 1
+    takes_critic_features: ClassVar[bool] = True
 
     tau: Rate = 0.02
     target_noise: NonNegative = 0.0

@@ -22,7 +22,7 @@ from farl_jax.methods.generations.scheme import (
     island_name,
     island_of,
 )
-from farl_jax.runs.entries import Entry, ranked
+from farl_jax.runs.entries import Entry, fitnesses, ranked
 
 Cell = tuple[int, ...]
 Island = dict[Cell, Entry]
@@ -40,14 +40,14 @@ def insert_if_better(island: Island, cell: Cell, entry: Entry) -> None:
 
     An entry that passed the cascade's short run has trained for longer, and beats any entry that did not.
     """
-    if cell not in island or (entry.steps, entry.score) > (island[cell].steps, island[cell].score):
+    if cell not in island or (entry.steps, entry.standing) > (island[cell].steps, island[cell].standing):
         island[cell] = entry
 
 
 def migrate(islands: list[Island]) -> None:
     """Copy the top tenth of each island, and at least its best design, to the next island in a ring."""
     emigrants = [
-        sorted(island.items(), key=lambda item: (-item[1].steps, -item[1].score))[
+        sorted(island.items(), key=lambda item: (-item[1].steps, item[1].violation, -item[1].score))[
             : math.ceil(_MIGRATING_SHARE * len(island))
         ]
         for island in islands
@@ -122,7 +122,7 @@ class Limen(Scheme):
                 continue
             source = parent_source(rng.random())
             pool = elites if source == "elites" else list(islands[home].values())
-            scores = np.array([entry.score for entry in pool])
+            scores = np.array(fitnesses(pool))
             weights = scores - min(0, scores.min()) + 1e-9 if source == "fitness" else np.ones(len(pool))
             parent = pool[rng.choice(len(pool), p=weights / weights.sum())]
             shown = {e.design.id: e for e in [*elites[:3], *distant(islands[home], cells[parent.design.id])]}

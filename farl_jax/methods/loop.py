@@ -98,11 +98,11 @@ class HostLoop(PlanTrainer):
             return champion
         return final or champion
 
-    def held_out(self, task: LoadedTask, champion: Entry, episodes: int) -> list[Score]:
+    def held_out(self, task: LoadedTask, champion: Entry, episodes: int, shown: int = 0) -> list[Score]:
         """Return the score of each of the champion's seeds on held-out episodes, which selection never uses.
 
-        The scores are computed once per champion and physics engine, and then read from the ledger. The first seed's
-        first episode is stored as the run's clip.
+        The scores are computed once per champion and physics engine, and then read from the ledger. The first episode
+        of the seed with the index `shown` is stored as the run's clip.
         """
         stored: dict[str, Any] = self.ledger.metadata("held_out", {})
         key = f"{champion.key}/{task.physics}"
@@ -118,7 +118,7 @@ class HostLoop(PlanTrainer):
             if len(scored) < len(lanes):
                 raise RunError(f"the champion {champion.design.id} turned non-finite on a held-out episode")
             stored[key] = [dataclasses.asdict(score) for score, _ in scored]
-            self.ledger.set_clip(champion.key, Clip(Episodes.from_rollouts(scored[0][1]).first(0), task.physics))
+            self.ledger.set_clip(champion.key, Clip(Episodes.from_rollouts(scored[shown][1]).first(0), task.physics))
             self.ledger.set_metadata("held_out", stored)
         return [Score(**score) for score in stored[key]]
 

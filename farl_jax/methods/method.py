@@ -103,7 +103,7 @@ class Strategy:
             The reason for stopping, such as "target" or "budget", or None if there is another wave.
         """
         target, best = self.setup.budget.target, self.champion(ledger)
-        if target is not None and best and best.score >= target:
+        if target is not None and best and best.reaches(target):
             return "target"
         return "budget" if len(ledger.waves()) >= len(self.planned_waves()) else None
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from farl_jax.designs.design import NATIVE_REWARD, Lane
 from farl_jax.methods.callbacks import Callback
@@ -16,8 +16,9 @@ from farl_jax.programs.checker import Checker
 from farl_jax.programs.program import Program
 from farl_jax.programs.source import program_id
 from farl_jax.runs.cost import Clock
-from farl_jax.runs.entries import Entry, LaneEntry
+from farl_jax.runs.entries import FINAL, Entry, LaneEntry
 from farl_jax.runs.episodes import Episodes
+from farl_jax.runs.learner_states import save_learner_state
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.policies import load_relay_sources, save_policies
 from farl_jax.runs.snapshots import folder_of, load_snapshots, missing_snapshots, save_snapshots
@@ -37,6 +38,7 @@ class PlanTrainer:
         callback: Receives the run's progress.
         seed: The run's seed, from which the evaluation episodes are drawn.
         settings: How the engine batches and pads lanes.
+        initial: A state from whose networks every lane starts, or None.
     """
 
     task: LoadedTask
@@ -46,6 +48,7 @@ class PlanTrainer:
     callback: Callback
     seed: int
     settings: EngineSettings
+    initial: Snapshot | None = field(default=None, kw_only=True)
 
     def progress(self, steps: int, seconds: float) -> None:
         """Add `seconds` of training to the clock, and report any `steps` to the callback."""
@@ -95,6 +98,8 @@ class PlanTrainer:
             i: plan.warm_starts[lane.design.id] for i, lane in enumerate(lanes) if lane.design.id in plan.warm_starts
         }
         parent_lanes = [Lane(heirs[i].design, lane.seed) if i in heirs else None for i, lane in enumerate(lanes)]
+        initial = dict.fromkeys(range(len(lanes)), self.initial) if self.initial else {}
+        is_given = all(candidate.origin.operator == "given" for candidate in plan.candidates)
         work = Wave(
             adjusted_lanes,
             plan.steps,
@@ -106,7 +111,8 @@ class PlanTrainer:
             load_snapshots(folder, attempt, adjusted_lanes),
             settings,
             plan.checkpoints,
-            self._earlier_snapshots(parent_lanes, resumable),
+            initial or self._earlier_snapshots(parent_lanes, resumable),
+            keeps_learners=is_given or (FINAL in plan.purposes.values() and not plan.rung_settings.later_steps),
         )
         if work.saved:
             self.callback.on_status(f"{len(work.saved)} of {len(lanes)} lanes resume from where they were saved")
@@ -117,9 +123,11 @@ class PlanTrainer:
         for number, trained in enumerate(groups):
             save_policies(folder / (file := f"policies/{name}-{number}"), trained.policy)
             for row, (i, result) in enumerate(zip(trained.members, trained.results, strict=True)):
-                lane_entries[lanes[i].design.id, lanes[i].seed] = LaneEntry(
-                    lanes[i].seed, result, file, row, changes[i], heirs[i].design.id if i in work.initial else None
-                )
+                parent = heirs[i].design.id if i in heirs and i in work.initial else None
+                entry = LaneEntry(lanes[i].seed, result, file, row, changes[i], parent)
+                lane_entries[lanes[i].design.id, lanes[i].seed] = entry
+                if i in trained.learners:
+                    save_learner_state(folder, entry, trained.learners[i])
             episodes |= {
                 i: Episodes.from_rollouts(rollouts) for i, rollouts in trained.rollouts.items() if plan.recorded
             }

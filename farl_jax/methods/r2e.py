@@ -42,7 +42,7 @@ def elite_pool(entries: list[Entry], size: int) -> list[Entry]:
 
     The sort is stable, so a later entry displaces the worst of a full pool only if it is strictly better.
     """
-    return sorted(entries, key=lambda entry: -entry.score)[:size]
+    return sorted(entries, key=lambda entry: entry.standing, reverse=True)[:size]
 
 
 def role_assignments(roles: Roles, elite: list[Entry], rng: np.random.Generator) -> list[Assignment]:

@@ -19,7 +19,7 @@ from farl_jax.methods.generations.scheme import (
     normalised,
     softmax,
 )
-from farl_jax.runs.entries import Entry
+from farl_jax.runs.entries import Entry, fitnesses
 
 Island = list[Entry]  # An island's members are ordered best first.
 
@@ -31,7 +31,8 @@ def fitness(island: Island) -> float:
 
 def admit(island: Island, child: Entry, capacity: int) -> Island:
     """Return the island with the child added if it reaches the mean score. A full island drops its worst member."""
-    return island if island and child.score < fitness(island) else _inserted(island, child, capacity)
+    *members, own = fitnesses([*island, child])
+    return island if island and own < statistics.fmean(members) else _inserted(island, child, capacity)
 
 
 def reset(islands: list[Island], capacity: int, rng: np.random.Generator) -> list[Island]:
@@ -39,7 +40,8 @@ def reset(islands: list[Island], capacity: int, rng: np.random.Generator) -> lis
 
     Each of those islands also receives one random migrant from a random island of the stronger half.
     """
-    order = sorted(range(len(islands)), key=lambda i: -fitness(islands[i]) if islands[i] else np.inf)
+    values = _values([member for island in islands for member in island])
+    order = sorted(range(len(islands)), key=lambda i: -_mean(islands[i], values) if islands[i] else np.inf)
     split = len(order) - len(order) // 2
     stronger, new_islands = [islands[i] for i in order[:split] if islands[i]], list(islands)
     for i in order[split:] if stronger else ():
@@ -53,9 +55,20 @@ def selection_probabilities(scores: list[float], among: list[float]) -> np.ndarr
     return softmax(normalised(scores, among))
 
 
+def _values(entries: list[Entry]) -> dict[object, float]:
+    """Return each entry's score by its key, lowered as `fitnesses` does if it breaks the evaluator's limits."""
+    return {entry.key: value for entry, value in zip(entries, fitnesses(entries), strict=True)}
+
+
+def _mean(island: Island, values: dict[object, float]) -> float:
+    return statistics.fmean(values[member.key] for member in island)
+
+
 def _inserted(island: Island, entry: Entry, capacity: int) -> Island:
     """Return the island with the entry in it, sorted best first and cut to `capacity`."""
-    return sorted([*island, *[entry] * (entry not in island)], key=lambda member: -member.score)[:capacity]
+    return sorted([*island, *[entry] * (entry not in island)], key=lambda member: member.standing, reverse=True)[
+        :capacity
+    ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,18 +100,17 @@ class Revolve(Scheme):
         occupied = {i: island for i, island in enumerate(self.settled(past)) if island}
         if not occupied:
             return [Assignment("fresh", purpose=island_name(slot % self.islands)) for slot in range(count)]
-        scores, assignments = [entry.score for entry in past.entries], []
+        values, assignments = _values(past.entries), []
+        scores, means = fitnesses(past.entries), [_mean(island, values) for island in occupied.values()]
         for slot in range(count):
-            home = int(
-                rng.choice(list(occupied), p=selection_probabilities(list(map(fitness, occupied.values())), scores))
-            )
+            home = int(rng.choice(list(occupied), p=selection_probabilities(means, scores)))
             island = occupied[home]
             parent_count = min(len(island), 1 + slot % 2)
             drawn = rng.choice(
                 len(island),
                 parent_count,
                 replace=False,
-                p=selection_probabilities([entry.score for entry in island], scores),
+                p=selection_probabilities([values[entry.key] for entry in island], scores),
             )
             parents = tuple(island[i] for i in drawn)
             assignments.append(

@@ -13,7 +13,7 @@ import numpy as np
 
 from farl_jax.methods.generations.scheme import Assignment, History, Scheme, Size, normalised, softmax
 from farl_jax.proposers.request import Operator
-from farl_jax.runs.entries import Entry, ranked
+from farl_jax.runs.entries import Entry, fitnesses, ranked
 
 # The operators that expand a node. A smaller generation continues this cycle from where the previous one stopped.
 EXPANSION: tuple[Operator, ...] = ("mutate", "rebalance", "cross", "follow", "mutate", "rebalance", "cross", "differ")
@@ -84,13 +84,13 @@ class RfAgent(Scheme):
     def tree(self, entries: list[Entry]) -> list[Node]:
         """Build the tree, and return its nodes in the order of evaluation. A design is a child of its first parent."""
         nodes: dict[str, Node] = {}
-        for n, entry in enumerate(entries, 1):
+        for n, (entry, score) in enumerate(zip(entries, fitnesses(entries), strict=True), 1):
             parent = nodes[entry.origin.parents[0]] if entry.origin.parents else None
-            nodes[entry.design.id] = node = Node(entry, parent, entry.score, [entry.score])
+            nodes[entry.design.id] = node = Node(entry, parent, score, [score])
             if parent:
                 parent.children.append(node)
                 for ancestor in parent.path():
-                    ancestor.scores.append(entry.score)
+                    ancestor.scores.append(score)
                     best = max(child.q for child in ancestor.children)
                     ancestor.q = backup_value(ancestor.q, best, statistics.fmean(ancestor.scores), self._share_done(n))
         return list(nodes.values())

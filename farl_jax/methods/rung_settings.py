@@ -41,10 +41,10 @@ class RungSettings:
     def can_resume(self, design: Design, steps: int) -> bool:
         """Tell whether a lane of this design that trains for `steps` can resume on a later rung.
 
-        A relay's assistance, DQN's random actions and some profiles' warm-ups are scheduled over the lane's own
-        training length, so such lanes must train from scratch.
+        A relay's assistance, a curriculum, DQN's random actions and some profiles' warm-ups are scheduled over the
+        lane's own training length, so such lanes must train from scratch.
         """
-        if not self.later_steps or design.relay or not design.learner.resumable:
+        if not self.later_steps or design.relay or design.has_curriculum or not design.learner.resumable:
             return False
         current, last = (
             design.learner.with_profile(design.exploration.profile, length) for length in (steps, self.later_steps[-1])

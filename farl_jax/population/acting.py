@@ -18,6 +18,7 @@ from farl_jax.population.relay import Assistance
 from farl_jax.population.simulation import StepInputs, StepResult, by_lane
 from farl_jax.population.stages import stage
 from farl_jax.programs.dispatch import ProgramSet, observe_lanes, reward_lanes
+from farl_jax.programs.past import PastArrays, first_past, next_past
 from farl_jax.tasks.batching import LIGHT_WORK_LEVEL
 from farl_jax.tasks.episodes import EnvState, select
 from farl_jax.tasks.interface import Interface
@@ -38,6 +39,7 @@ class RolloutState(NamedTuple):
         control: The relay's `Control`, or None if no lane has a relay.
         readiness_memory: The readiness program's episode memory, or None if no lane has a relay.
         best: The lanes' `BestEpisodes`, or None if they keep none.
+        past: The episodes' `PastArrays`, or None if no program reads a past.
     """
 
     env_state: EnvState
@@ -50,6 +52,7 @@ class RolloutState(NamedTuple):
     control: Any
     readiness_memory: Any
     best: Any = None
+    past: Any = None
 
 
 class StepKeys(NamedTuple):
@@ -122,12 +125,21 @@ def begin_step(
 
 @stage(level=LIGHT_WORK_LEVEL)
 def observe(
-    interface: Interface, width: int, program_set: ProgramSet, program_indices: jax.Array, obs: jax.Array
+    interface: Interface,
+    width: int,
+    program_set: ProgramSet,
+    for_training: bool,
+    program_indices: jax.Array,
+    obs: jax.Array,
+    past: PastArrays | None,
 ) -> jax.Array:
-    """Run the observation programs, mapping [lanes * envs, raw size] to features [lanes, envs, width]."""
-    return observe_lanes(
-        program_set, program_indices, by_lane(len(program_indices), obs[:, : interface.visible]), width
-    )
+    """Run the observation programs, mapping [lanes * envs, raw size] to features [lanes, envs, width].
+
+    The critics' features are included only `for_training`.
+    """
+    obs = by_lane(len(program_indices), obs)
+    whole_obs = obs if for_training and any(hooks.critic_width for hooks in program_set.hooks) else None
+    return observe_lanes(program_set, program_indices, obs[..., : interface.visible], width, past, whole_obs)
 
 
 @stage(level=LIGHT_WORK_LEVEL)
@@ -138,22 +150,33 @@ def run_programs(
     observers: ProgramSet,
     rewards: ProgramSet,
     programs: ProgramData,
+    schedule: Schedule,
+    step_number: jax.Array,
     memory: jax.Array,
+    past: PastArrays | None,
+    actions: jax.Array,
     step_result: StepResult,
     active: jax.Array,
     obs: jax.Array,
-) -> tuple[ProgramResults, jax.Array, jax.Array]:
+) -> tuple[ProgramResults, jax.Array, PastArrays | None, jax.Array]:
     """Run each lane's reward program and observation program on a step.
 
-    Return the step's `ProgramResults`, the reward program's next episode memory, and the features of `obs`. `obs` holds
-    the observations after any reset, on which the policies act next.
+    Return the step's `ProgramResults`, the reward program's next episode memory, the next past, and the features of
+    `obs`. `obs` holds the observations after any reset, on which the policies act next. `actions` are their last
+    outputs.
     """
     step_result, active, obs = by_lane(len(memory), (step_result, active, obs))
-    term_values, next_memory = reward_lanes(rewards, programs.reward, step_result.transition, memory, terms)
+    transition, progress, both_pasts = step_result.transition, schedule.progress(step_number), None
+    term_values, next_memory = reward_lanes(rewards, programs.reward, transition, memory, terms, progress)
     memory = jnp.where(step_result.ended[..., None], programs.memory[:, None], select(active, next_memory, memory))
-    both_obs = jnp.concatenate([step_result.transition.next_obs, obs], axis=1)[..., : interface.visible]
-    next_features, features = jnp.split(observe_lanes(observers, programs.observer, both_obs, width), 2, axis=1)
-    return ProgramResults(term_values, next_features), memory, features
+    if past:
+        extended = select(active, next_past(past, transition.obs, actions), past)
+        past = select(step_result.ended, first_past(interface.actions, obs, past.obs.shape[2]), extended)
+        both_pasts = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), extended, past)
+    both_obs = jnp.concatenate([transition.next_obs, obs], axis=1).reshape(-1, interface.size)
+    both_features = observe.function(interface, width, observers, True, programs.observer, both_obs, both_pasts)
+    next_features, features = jnp.split(both_features, 2, axis=1)
+    return ProgramResults(term_values, next_features), memory, past, features
 
 
 @stage(0, 1, level=LIGHT_WORK_LEVEL)

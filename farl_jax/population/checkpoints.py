@@ -40,6 +40,6 @@ def with_current_policies(best: dict[int, Scored], training: Training, score: Sc
         if pair:
             curve = training.curve(row)
             options = [Scored(policies[row], *pair, curve[-1].steps if curve else 0), *filter(None, [best.get(row)])]
-            chosen, played = max(options, key=lambda o: o.score.mean), sum(o.score.steps for o in options)
+            chosen, played = max(options, key=lambda o: o.score.standing), sum(o.score.steps for o in options)
             kept[row] = chosen._replace(score=dataclasses.replace(chosen.score, steps=played))
     return kept

@@ -163,6 +163,7 @@ def _renumbered(trained: GroupResults, share: list[int]) -> GroupResults:
         rollouts=by_index(trained.rollouts, share),
         snapshots=by_index(trained.snapshots, share),
         best=by_index(trained.best, share),
+        learners=by_index(trained.learners, share),
     )
 
 

@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from jax.random import key_data, wrap_key_data
 
 from farl_jax.designs.design import Lane
 from farl_jax.designs.results import Score
-from farl_jax.population import acting, learning
+from farl_jax.population import acting, hook_stages, learning
 from farl_jax.population.lane_data import LaneData, Population, build_population
 from farl_jax.population.layout import EngineSettings, Layout, ProgramLoader
 from farl_jax.population.mesh import to_devices, to_host
@@ -31,13 +31,14 @@ from farl_jax.tasks.dynamics import PRECISION
 from farl_jax.tasks.early_ends import gainful_failures
 from farl_jax.tasks.episodes import EnvState, Transition, diverged
 from farl_jax.tasks.host_errors import raise_host_errors
+from farl_jax.tasks.metrics import episode_values, limits_of
 from farl_jax.tasks.rollouts import (
     OutcomeChanges,
     Rollouts,
     Stream,
     numbered_keys,
     recording_limit,
-    roll_out,
+    roll_out_with_state,
     step_keys,
     stream_key,
 )
@@ -115,17 +116,22 @@ def mean_outcomes(
     """
     task, interface = layout.task, layout.task.interface
 
-    def act(obs: jax.Array, keys: jax.Array) -> jax.Array:
-        features = acting.observe.function(interface, layout.width, layout.observers, data.programs.observer, obs)
+    def first_past(obs: jax.Array) -> Any:
+        return hook_stages.start_past.function(interface, episodes, layout.past_rows, obs) if layout.past_rows else None
+
+    def act(past: Any, obs: jax.Array, keys: jax.Array) -> tuple[Any, jax.Array]:
+        observer = data.programs.observer
+        features = acting.observe.function(interface, layout.width, layout.observers, False, observer, obs, past)
         zero = interface.actions.zero()
         actions = jnp.zeros((layout.lanes, episodes, *zero.shape), zero.dtype)
         for group, policy in zip(data.groups, policies, strict=True):
             actions = learning.act_greedily.function(interface, None, group, policy, features, actions)
-        return actions.reshape(len(obs), *zero.shape)
+        transformed = hook_stages.transform.function(interface, layout.observers, observer, actions, obs, past)
+        return past and hook_stages.extend_past.function(past, obs, actions), transformed.reshape(-1, *zero.shape)
 
     keys, used = jnp.tile(numbered_keys(key, episodes), layout.lanes), jnp.repeat(data.schedule.running, episodes)
     with jax.default_matmul_precision(PRECISION):
-        rollouts = roll_out(task, act, keys, used, np.arange(0))
+        rollouts = roll_out_with_state(task, first_past, act, keys, used, np.arange(0))
     return jnp.where(rollouts.diverged, jnp.nan, rollouts.outcome).reshape(layout.lanes, episodes).mean(axis=1)
 
 
@@ -134,7 +140,6 @@ def _score_episodes(task: LoadedTask, episodes: list[Rollouts], recorded: int) -
     totals = jax.tree.map(lambda *x: np.stack(x), *(episode._replace(steps=None) for episode in episodes))  # type: ignore[arg-type]
     if totals.diverged.any():
         return None
-    milestone_flags = dict(zip(task.definition.milestones, totals.milestones.T.tolist(), strict=True))
 
     def stack(*steps: np.ndarray) -> np.ndarray:
         padded = np.zeros((len(steps), max(map(len, steps)), *steps[0].shape[1:]), steps[0].dtype)
@@ -144,8 +149,19 @@ def _score_episodes(task: LoadedTask, episodes: list[Rollouts], recorded: int) -
 
     steps = jax.tree.map(stack, *(episode.steps for episode in episodes[:recorded])) if recorded else None
     failures = gainful_failures(task.definition, totals)  # The episodes whose outcome rose by failing early.
-    score = Score(totals.outcome.tolist(), milestone_flags, int(totals.length.sum()), failures)
+    score = dataclasses.replace(score_of(task, totals), gainful_failures=failures)
     return score, jax.tree.map(lambda x: x[:recorded], totals)._replace(steps=steps)
+
+
+def score_of(task: LoadedTask, totals: Rollouts) -> Score:
+    """Return the score of a batch of episodes, none of which has diverged."""
+    milestone_flags = dict(zip(task.definition.milestones, totals.milestones.T.tolist(), strict=True))
+    metrics = {
+        name: [None if math.isnan(value) else value for value in totals.metrics[:, i].tolist()]
+        for i, name in enumerate(task.definition.metrics)
+    }
+    limits = limits_of(task.definition.metrics)
+    return Score(totals.outcome.tolist(), milestone_flags, int(totals.length.sum()), [], metrics, limits)
 
 
 def _run_episodes(
@@ -181,10 +197,13 @@ def _run_episodes(
     )
     simulation, keys = Simulation.of(layout, bind), bind(episode_keys)(*key_inputs)
     width = max(len(policy.obs_statistics.mean) for policy in policies)
-    observe = bind(acting.observe, interface, width, layout.observers)
+    observe = bind(acting.observe, interface, width, layout.observers, False)
+    transform, extend_past = bind(hook_stages.transform, interface, layout.observers), bind(hook_stages.extend_past)
     act_stage, follow = learning.act if evaluation.sampled else learning.act_greedily, bind(follow_episodes)
     acts = [bind(act_stage, interface, layout.block(group.lanes)) for group in layout.groups]
     env_state, limit = simulation.init_envs(keys, needed), recording_limit(layout.task)
+    start_past = bind(hook_stages.start_past, interface, layout.envs, layout.past_rows)
+    past = start_past(env_state.obs) if layout.past_rows else None
     # `changes` tracks how single steps change each outcome, which shows whether an early end was a gain.
     steps, changes = list[tuple[np.ndarray, Transition]](), OutcomeChanges.start(total_envs)
     running, outcome = np.zeros_like(used), np.zeros(total_envs)
@@ -195,14 +214,17 @@ def _run_episodes(
         changes = changes.updated(layout.task, t - 1, stepped, before, outcome)
         if not running.any():
             break
-        features = observe(observer, env_state.obs)
+        features = observe(observer, env_state.obs, past)
         for act, (group, policy) in zip(acts, groups, strict=True):
             actions = act(group, policy, features, actions, *(after_warmup, policy_keys) * evaluation.sampled)
+        outputs, actions = actions, transform(observer, actions, env_state.obs, past) if layout.transforms else actions
+        past = past and extend_past(past, env_state.obs, outputs)
         env_state, (transition, ended, *_) = simulation.simulate(env_state, step_inputs, actions)
         if t < limit and (envs := np.flatnonzero(running & recorded)).size:
             steps.append((envs, jax.tree.map(operator.itemgetter(envs), to_host(mesh, layout.rows, transition))))
     totals = to_host(mesh, layout.rows, Rollouts(env_state.t, env_state.outcome, env_state.milestones, status[1], None))  # type: ignore[arg-type]
-    totals, by_env = totals._replace(changes=changes), _steps_by_env(steps)
+    metrics = episode_values(layout.task.definition.metrics, to_host(mesh, layout.rows, env_state.metrics))
+    totals, by_env = totals._replace(changes=changes, metrics=jax.device_get(metrics)), _steps_by_env(steps)
     return [
         jax.tree.map(operator.itemgetter(i), totals)._replace(steps=by_env.get(int(i))) for i in np.flatnonzero(used)
     ]

@@ -30,6 +30,7 @@ def population_bytes(layout: Layout, learners: Sequence[Learner]) -> int:
     """
     task, width = layout.task, layout.width
     total = layout.lanes * acting_bytes(task, layout.envs, layout.rollout, width)
+    total += layout.lanes * layout.envs * 4 * 6 * layout.past_rows * task.interface.size  # The past, and its copies.
     total += layout.lanes * pool_bytes(task, layout.envs) if layout.keeps_best else 0
     for group, learner in zip(layout.groups, learners, strict=True):
         total += group.lanes * _learner_bytes(task, learner, group.width)

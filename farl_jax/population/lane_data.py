@@ -51,6 +51,10 @@ class Schedule(NamedTuple):
     episode_limit: Any
     running: Any
 
+    def progress(self, step_number: Any) -> Any:
+        """Return the share of each lane's iterations that were complete before the step with this number."""
+        return (step_number - 1) // self.rollout / self.iterations
+
 
 class ProgramData(NamedTuple):
     """The programs that each lane runs.
@@ -73,11 +77,13 @@ class GroupData(NamedTuple):
         learner: The lanes' learners, stacked so that each traced hyperparameter is an array.
         row: The lane's index among the population's rows on the same device. It is out of range for padding.
         width: The number of features that the lane's observation program returns.
+        critic_width: The number of features from `observe_critic` that follow those, or None if the group has none.
     """
 
     learner: Any
     row: Any
     width: Any
+    critic_width: Any = None
 
 
 class LaneData(NamedTuple):
@@ -135,6 +141,7 @@ def build_population(
     rewards = _program_indices(layout.rewards, [design.reward for design in designs] + [None] * padding)
     programs = [layout.rewards.programs[i] for i in rewards[: len(lanes)]]
     widths = [task.interface.visible if program is None else program.width for program in layout.observers.programs]
+    critic_widths = [hooks.critic_width for hooks in layout.observers.hooks]
 
     def column(values: Sequence[Any], dtype: Any) -> np.ndarray:
         """Stack one value per lane, and repeat the first for the padding."""
@@ -144,6 +151,10 @@ def build_population(
         by_group_row = {
             j: GroupData(learners[i], i // layout.mesh.size, widths[observers[i]]) for i, j in members.items()
         }
+        if any(critic_widths[observers[i]] for i in members):
+            by_group_row = {
+                j: by_group_row[j]._replace(critic_width=critic_widths[observers[i]]) for i, j in members.items()
+            }
         padding_row = next(iter(by_group_row.values()))._replace(row=layout.lanes)
         return jax.tree.map(_pad_and_stack, *(by_group_row.get(j, padding_row) for j in range(rows * layout.mesh.size)))
 

@@ -18,7 +18,7 @@ from farl_jax.learners import Learner
 from farl_jax.population.batching import Batching, default_batching
 from farl_jax.population.mesh import mesh_for
 from farl_jax.programs.dispatch import ProgramSet
-from farl_jax.programs.program import Program
+from farl_jax.programs.program import Program, hooks_of
 from farl_jax.tasks.task import LoadedTask
 
 ProgramLoader = Callable[[str], Program]  # Returns the traced program, given its source code.
@@ -118,6 +118,16 @@ class Layout:
         """The greatest number of steps that can always be taken before some group has to learn."""
         return math.gcd(*(group.rollout for group in self.groups))
 
+    @property
+    def past_rows(self) -> int:
+        """The number of earlier observations that each environment keeps, or 0 if no program reads a past."""
+        return max(hooks.past_rows for hooks in (*self.observers.hooks, *self.source_observers.hooks))
+
+    @property
+    def transforms(self) -> bool:
+        """Whether any lane, or any relay's source policy, transforms its actions."""
+        return any(hooks.transform_action for hooks in (*self.observers.hooks, *self.source_observers.hooks))
+
     def block(self, lanes: int) -> int | None:
         """Return how many of a device's `lanes` rows to compute at a time, or None for all at once.
 
@@ -199,7 +209,10 @@ def layout_of(
     def feature_count(observation: str) -> int:
         return task.interface.visible if observation == RAW_OBSERVATION else load_program(observation).width
 
-    width = padded_width(task, max(feature_count(design.observation) for design in designs))
+    def critic_count(observation: str) -> int:
+        return 0 if observation == RAW_OBSERVATION else hooks_of(load_program(observation)).critic_width
+
+    width = padded_width(task, max(feature_count(d.observation) + critic_count(d.observation) for d in designs))
 
     def most_on_a_device(rows: Sequence[int]) -> int:
         return max(Counter(row % mesh.size for row in rows).values())

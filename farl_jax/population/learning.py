@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.random import wrap_key_data
 
-from farl_jax.learners.experience import Experience, ReplayBatch, zero_batches, zero_experience
+from farl_jax.learners.experience import Experience, ReplayBatch, SplitFeatures, zero_batches, zero_experience
 from farl_jax.learners.normalization import (
     RewardScale,
     RunningStatistics,
@@ -74,7 +74,8 @@ def init_learners(interface: Interface, width: int, group: GroupData, seed: jax.
     """Return the first learner state, observation statistics and reward scale of each of the group's lanes."""
 
     def init(lane: GroupData, seed: jax.Array) -> Learned:
-        example = (jnp.arange(width) < lane.width).astype(jnp.float32)
+        used = lane.width if lane.critic_width is None else lane.width + lane.critic_width
+        example = _learner_inputs(lane, (jnp.arange(width) < used).astype(jnp.float32))
         state = lane.learner.init(iteration_key(seed, 0, 0), interface.actions, example)
         return state, init_statistics((width,)), init_reward_scale() if lane.learner.replay else None
 
@@ -140,7 +141,7 @@ def _write_actions(
     """Write `choose(learner, actor, normalised features, row)` into `actions` for each of the group's lanes."""
 
     def block_actions(_: Any, is_real: jax.Array, group: GroupData, policy: Policy) -> jax.Array:
-        inputs = jax.vmap(normalize)(policy.obs_statistics, features[group.row])
+        inputs = jax.vmap(_policy_features)(group, jax.vmap(normalize)(policy.obs_statistics, features[group.row]))
         return jax.vmap(choose)(group.learner, policy.actor, inputs, group.row)
 
     group_actions = in_blocks(block, block_actions, actions[group.row], group.row < len(actions), group, policy)
@@ -193,18 +194,19 @@ def learn(
     rollout = group.learner.rollout
     iteration = done[0] // rollout
 
-    def update(lane_state: Any, learner: Any, row: jax.Array, batches: ReplayBatch | None) -> Any:
+    def update(lane_state: Any, lane: GroupData, batches: ReplayBatch | None) -> Any:
+        learner, row = lane.learner, lane.row
         (old_state, old_statistics, reward_scale), status = lane_state
         steps = _last_steps(recent, row, done[0], rollout)
         features = steps.obs.reshape(-1, steps.obs.shape[-1])[:, : len(old_statistics.mean)]
+        features = features if _feeds_critic(lane) else _policy_features(lane, features)
         obs_statistics = update_statistics(old_statistics, features, steps.valid.ravel())
         obs_statistics = select(learner.normalize_observations, obs_statistics, old_statistics)
         # An on-policy learner must see a rollout normalised as its policy saw it. Otherwise the log-probabilities that
         # it computes would not be those of the policy that acted.
         data, input_statistics = (steps, old_statistics) if batches is None else (batches, obs_statistics)
-        data = data._replace(
-            obs=normalize(input_statistics, data.obs), next_obs=normalize(input_statistics, data.next_obs)
-        )
+        obs, next_obs = (_learner_inputs(lane, normalize(input_statistics, x)) for x in (data.obs, data.next_obs))
+        data = data._replace(obs=obs, next_obs=next_obs)
         if reward_scale is not None:
             reward_scale = update_reward_scale(reward_scale, steps.reward.ravel(), steps.valid.ravel())
             multiplier = jnp.where(learner.replay.normalize_rewards, reward_multiplier(reward_scale), 1)
@@ -227,8 +229,35 @@ def learn(
 
     active = (schedule.running & (status.faults == Fault.OK)).at[group.row].get(mode="fill", fill_value=False)
     group_rows = learners, jax.tree.map(lambda x: x[group.row], status)
-    learners, group_status = update_rows(batching, update, active, group_rows, group.learner, group.row, batches)
+    learners, group_status = update_rows(batching, update, active, group_rows, group, batches)
     return learners, jax.tree.map(lambda x, new: x.at[group.row].set(new, mode="drop"), status, group_status)
+
+
+def _feeds_critic(lane: GroupData) -> bool:
+    """Tell whether the lane's learner gets separate features for its critic."""
+    return lane.critic_width is not None and lane.learner.takes_critic_features and lane.learner.accepts_padding()
+
+
+def _first_features(x: jax.Array, count: jax.Array) -> jax.Array:
+    """Return `x` with zeros from the index `count` of its last axis on."""
+    return jnp.where(jax.lax.broadcasted_iota(int, x.shape, x.ndim - 1) < count, x, 0)
+
+
+def _policy_features(lane: GroupData, x: jax.Array) -> jax.Array:
+    """Return a lane's features, of shape [..., width], with zeros in place of the critic's."""
+    return x if lane.critic_width is None else _first_features(x, lane.width)
+
+
+def _learner_inputs(lane: GroupData, x: jax.Array) -> Any:
+    """Return a lane's features as its learner's `init` and `update` take them.
+
+    The critic's own features are moved to the front. A lane without any gives its critic the policy's.
+    """
+    policy_features = _policy_features(lane, x)
+    if not _feeds_critic(lane):
+        return policy_features
+    own = _first_features(jnp.roll(x, -lane.width, axis=-1), lane.critic_width)
+    return SplitFeatures(policy_features, jnp.where(lane.critic_width > 0, own, policy_features))
 
 
 def _last_steps(recent: Experience, row: jax.Array, done: jax.Array, count: int) -> Experience:

@@ -17,6 +17,7 @@ from farl_jax.population.relay import (
 from farl_jax.population.simulation import StepResult, by_lane
 from farl_jax.population.stages import stage
 from farl_jax.programs.dispatch import ProgramSet, observe_lanes, reward_lanes
+from farl_jax.programs.past import PastArrays
 from farl_jax.tasks.batching import LIGHT_WORK_LEVEL
 from farl_jax.tasks.episodes import select
 from farl_jax.tasks.interface import Interface
@@ -34,6 +35,7 @@ def act_as_source(
     relay: RelayData,
     control: RelayControl,
     obs: jax.Array,
+    past: PastArrays | None,
     keys: jax.Array,
     actions: jax.Array,
 ) -> jax.Array:
@@ -42,7 +44,7 @@ def act_as_source(
     The source samples its actions, because a policy that is only partly trained often stalls without the noise.
     """
     visible_obs = by_lane(len(actions), obs[:, : interface.visible])
-    features = observe_lanes(observers, relay.observer, visible_obs, relay.obs_statistics.mean.shape[1])
+    features = observe_lanes(observers, relay.observer, visible_obs, relay.obs_statistics.mean.shape[1], past)
     source_actions = jax.vmap(lambda learner, actor, obs, key: learner.act(actor, interface.actions, obs, key))(
         relay.learner, relay.actor, jax.vmap(normalize)(relay.obs_statistics, features), wrap_key_data(keys)
     )
@@ -69,14 +71,13 @@ def hand_over(
     (previous_control, memory), limit = relay_state, schedule.episode_limit[:, None]
     step_result, active = by_lane(len(memory), (step_result, active))
     ready, next_memory = reward_lanes(readiness, relay.readiness, step_result.transition, memory, 1)
-    progress = (step_number - 1) // schedule.rollout / schedule.iterations
     control, ended, handoff = pass_control(
         previous_control,
         ready[..., 0] > 0,
         step_result.ended,
         step_result.transition.t + 1,
         jnp.where(limit > 0, jnp.minimum(limit, horizon), horizon),
-        (relay.on * assistance_probability(progress))[:, None],
+        (relay.on * assistance_probability(schedule.progress(step_number)))[:, None],
         _uniform_draws(wrap_key_data(keys), active.shape[1]),
     )
     relay_state = select(

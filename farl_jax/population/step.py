@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from farl_jax.learners.experience import Experience, zero_experience
-from farl_jax.population import acting, learning, relay_stages
+from farl_jax.population import acting, hook_stages, learning, relay_stages
 from farl_jax.population.acting import RolloutState, env_keys, iteration_key
 from farl_jax.population.best_episodes import empty_pools, keep_best
 from farl_jax.population.lane_data import LaneData, Schedule
@@ -27,7 +27,7 @@ from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, RUN_ONCE_LEVEL
 from farl_jax.tasks.task import LoadedTask
 
 # The fields of `RolloutState` that `acting.record` does not get, so that their shapes do not compile it again.
-_NOT_RECORDED = ("env_state", "features", "memory", "control", "readiness_memory", "best")
+_NOT_RECORDED = ("env_state", "features", "memory", "control", "readiness_memory", "best", "past")
 
 
 class TrainState(NamedTuple):
@@ -63,7 +63,11 @@ class Step:
         self._act_as_source = bind(relay_stages.act_as_source, interface, layout.source_observers)
         self._hand_over = bind(relay_stages.hand_over, layout.task.definition.horizon, layout.readiness)
         self._run_programs = bind(acting.run_programs, interface, width, terms, layout.observers, layout.rewards)
+        self._transform = bind(hook_stages.transform, interface, layout.observers)
+        self._transform_as_source = bind(hook_stages.transform, interface, layout.source_observers)
+        self._end_episodes = bind(hook_stages.end_episodes, layout.rewards)
         self._record, self._keep_best = bind(acting.record), bind(keep_best)
+        self._has_ends = any(hooks.end_episode for hooks in layout.rewards.hooks)
         self._sample_replay = bind(learning.sample_replay)
         self._learn = bind(learning.learn, interface, layout.batching)
 
@@ -72,9 +76,10 @@ class Step:
         layout, bind, interface = self._layout, self._bind, self._layout.task.interface
         keys, needed, control = bind(first_episodes, layout.task, layout.envs)(data.schedule, data.relay)
         env_state = self._simulation.init_envs(keys, needed)
-        features = bind(acting.observe, interface, layout.width, layout.observers)(
-            data.programs.observer, env_state.obs
-        )
+        start_past = bind(hook_stages.start_past, interface, layout.envs, layout.past_rows)
+        past = start_past(env_state.obs) if layout.past_rows else None
+        observe = bind(acting.observe, interface, layout.width, layout.observers, True)
+        features = observe(data.programs.observer, env_state.obs, past)
         sizes = layout.rollout, layout.envs, layout.width
         state = bind(zero_train_state, layout.task, *sizes, layout.keeps_best)(data._replace(groups=()))
         groups = []
@@ -82,7 +87,7 @@ class Step:
             learners = bind(learning.init_learners, interface, shape.width)(group, data.schedule.seed)
             replay = bind(learning.init_replay, interface, layout.width, shape)(group) if shape.updates else ()
             groups.append(GroupState(*learners, *replay))
-        rollout_state = state.rollout._replace(env_state=env_state, features=features, control=control)
+        rollout_state = state.rollout._replace(env_state=env_state, features=features, control=control, past=past)
         return state._replace(rollout=rollout_state, groups=tuple(groups))
 
     def collect(self, data: LaneData, state: TrainState, policies: Mapping[int, Policy]) -> TrainState:
@@ -98,9 +103,23 @@ class Step:
             )
         if data.relay:
             actions = self._act_as_source(
-                data.relay, rollout_state.control, rollout_state.env_state.obs, keys.policy, actions
+                data.relay, rollout_state.control, rollout_state.env_state.obs, rollout_state.past, keys.policy, actions
             )
-        env_state, step_result = self._simulation.simulate(rollout_state.env_state, step_inputs, actions)
+        task_actions = actions
+        if self._layout.transforms:
+            task_actions = self._transformed(data, rollout_state, actions)
+            faults = self._bind(hook_stages.blame_transforms)(
+                rollout_state.faults, schedule.running, actions, task_actions
+            )
+            rollout_state = rollout_state._replace(faults=faults)
+        env_state, step_result = self._simulation.simulate(rollout_state.env_state, step_inputs, task_actions)
+        # A design's own end to an episode is a termination for its learner, but not in what its reward reads.
+        terminated = step_result.transition.terminated
+        if self._has_ends:
+            ended, terminated = self._end_episodes(
+                data.programs, schedule, step_number, rollout_state.memory, step_result, step_inputs.active
+            )
+            step_result = step_result._replace(ended=ended)
         best = rollout_state.best and self._keep_best(rollout_state.best, step_result, step_inputs.active)
         relay_state, assistance = (rollout_state.control, rollout_state.readiness_memory), None
         if data.relay:
@@ -109,8 +128,16 @@ class Step:
             )
             step_result = step_result._replace(ended=ended)
         env_state = self._simulation.reset_envs(env_state, keys.reset, step_result.ended)
-        program_results, memory, features = self._run_programs(
-            data.programs, rollout_state.memory, step_result, step_inputs.active, env_state.obs
+        program_results, memory, past, features = self._run_programs(
+            data.programs,
+            schedule,
+            step_number,
+            rollout_state.memory,
+            rollout_state.past,
+            actions,
+            step_result,
+            step_inputs.active,
+            env_state.obs,
         )
         recorded_state, recent = self._record(
             rollout_state._replace(**dict.fromkeys(_NOT_RECORDED)),  # type: ignore[arg-type]
@@ -121,7 +148,7 @@ class Step:
             data.novelty,
             rollout_state.features,
             actions,
-            step_result,
+            step_result._replace(transition=step_result.transition._replace(terminated=terminated)),
             program_results,
             assistance,
         )
@@ -132,8 +159,18 @@ class Step:
             control=relay_state[0],
             readiness_memory=relay_state[1],
             best=best,
+            past=past,
         )
         return TrainState(rollout_state, state.groups, recent, step_number, keys.learner)
+
+    def _transformed(self, data: LaneData, rollout_state: RolloutState, outputs: jax.Array) -> jax.Array:
+        """Return the actions that the policies' outputs stand for. A relay's source policy has its own transform."""
+        inputs = outputs, rollout_state.env_state.obs, rollout_state.past
+        actions = self._transform(data.programs.observer, *inputs)
+        if not data.relay:
+            return actions
+        source_actions = self._transform_as_source(data.relay.observer, *inputs)
+        return self._bind(hook_stages.take_source_actions)(rollout_state.control.attempt, actions, source_actions)
 
     def learn(self, data: LaneData, state: TrainState, group_index: int) -> TrainState:
         """Update the learners of one group, whose rollout has just been completed."""

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from farl_jax.designs.design import RAW_OBSERVATION, Lane
-from farl_jax.designs.results import LaneResult, Score
+from farl_jax.designs.results import LaneResult, Score, violation_of
 from farl_jax.population.best_episodes import extent
 from farl_jax.population.checkpoints import Scored, with_current_policies
 from farl_jax.population.evaluation import EvaluationSpec, score_policies
@@ -54,6 +54,7 @@ class Wave:
         settings: How the lanes are padded, batched and compiled.
         checkpoints: The number of last checkpoints at which the lanes are scored. Each gives its best one's policy.
         initial: The snapshots of other designs, from whose learners' states lanes start.
+        keeps_learners: Whether the final state of the best design's lanes is returned, without their replay.
     """
 
     lanes: Sequence[Lane]
@@ -67,6 +68,7 @@ class Wave:
     settings: EngineSettings = field(default_factory=EngineSettings)
     checkpoints: int = 1
     initial: Mapping[int, Snapshot] = field(default_factory=dict)
+    keeps_learners: bool = False
 
     @property
     def starts(self) -> list[int]:
@@ -86,6 +88,7 @@ class GroupResults(NamedTuple):
         snapshots: The final states that are kept for a later wave to resume, by the same index.
         best: The best training episodes of each lane that kept some, by the same index. Lanes whose episodes are
             shortened or assisted have none, since their outcomes do not compare with the others'.
+        learners: The final states that `Wave.keeps_learners` asks for, by the same index.
     """
 
     members: list[int]
@@ -94,6 +97,7 @@ class GroupResults(NamedTuple):
     rollouts: dict[int, Rollouts]
     snapshots: dict[int, Snapshot]
     best: dict[int, Rollouts]
+    learners: dict[int, Snapshot]
 
 
 def train_wave(
@@ -169,7 +173,9 @@ def _train_population(
     rows_to_keep = best_that_fit(
         lanes, resumable_scores, training.snapshot_bytes, MAX_KEPT_BYTES * len(lanes) / len(wave.lanes)
     )
-    snapshots = training.snapshots(with_replay=rows_to_keep) if save or rows_to_keep else {}
+    ranking = _ranked_rows(lanes, {row: kept.score for row, kept in scored.items()})
+    leaders = ranking[0] if wave.keeps_learners and ranking else []
+    snapshots = training.snapshots(with_replay=rows_to_keep) if save or rows_to_keep or leaders else {}
     if save:
         save(by_index(snapshots, members))
 
@@ -190,6 +196,7 @@ def _train_population(
             {members[row]: scored[row].rollouts for row in rows if row in scored},
             {members[row]: snapshots[row] for row in rows if row in rows_to_keep},
             {members[row]: best[row] for row in rows if row in best},
+            {members[row]: snapshots[row] for row in rows if row in leaders},
         )
         for rows in group_indices(lanes)
     ]
@@ -200,15 +207,24 @@ def best_that_fit(
 ) -> set[int]:
     """Return the rows of the best designs whose snapshots together fit in `limit` bytes.
 
-    Only rows in `scores` count. Designs are ranked by their mean score over those rows, and each is taken with all of
-    them or not at all. `size` gives a row's bytes.
+    Only rows in `scores` count. Designs are ranked by their violation and mean score over those rows, and each is taken
+    with all of them or not at all. `size` gives a row's bytes.
     """
+    ranked = _ranked_rows(lanes, scores)
+    totals = itertools.accumulate(sum(map(size, rows)) for rows in ranked)
+    return {row for rows, total in zip(ranked, totals, strict=True) if total <= limit for row in rows}
+
+
+def _ranked_rows(lanes: Sequence[Lane], scores: Mapping[int, Score]) -> list[list[int]]:
+    """Return the rows in `scores` of each design, with the best design first."""
     rows_by_design: dict[str, list[int]] = {}
     for row in scores:
         rows_by_design.setdefault(lanes[row].design.id, []).append(row)
-    ranked = sorted(rows_by_design.values(), key=lambda rows: -statistics.fmean(scores[row].mean for row in rows))
-    totals = itertools.accumulate(sum(map(size, rows)) for rows in ranked)
-    return {row for rows, total in zip(ranked, totals, strict=True) if total <= limit for row in rows}
+
+    def rank(rows: list[int]) -> tuple[float, float]:
+        return violation_of([scores[row] for row in rows]), -statistics.fmean(scores[row].mean for row in rows)
+
+    return sorted(rows_by_design.values(), key=rank)
 
 
 def by_row(values: Mapping[int, Snapshot], members: Sequence[int]) -> dict[int, Snapshot]:

@@ -22,7 +22,8 @@ import psutil
 from farl_jax.errors import RunError
 from farl_jax.precision import in_32_bits
 from farl_jax.programs.contract import CHECK_EPISODES, ProgramError
-from farl_jax.programs.functions import FunctionName, describe_user_function, trace_user_function
+from farl_jax.programs.functions import FunctionName, definitions_of, describe_user_function, trace_user_function
+from farl_jax.programs.hooks import misspelt_hooks
 from farl_jax.programs.program import Program, Role, program_from_json
 from farl_jax.programs.source import parse, program_id, read_source
 from farl_jax.tasks.episodes import Transition
@@ -49,6 +50,7 @@ class Checker:
 
     Attributes:
         exported: The traced forms of the user's own Python functions, keyed by the text that describes each.
+        definitions: Those functions themselves, by the same keys, if they were given in this process.
         stored: The sources of programs that a run has already stored. Python state in one of them, or in a program in
             the role `policy`, gets a warning and not a refusal, so that the run can still be used.
     """
@@ -56,6 +58,7 @@ class Checker:
     def __init__(self, interface: Interface, steps: Transition, valid: np.ndarray) -> None:
         self._setup = (TIME_LIMIT, interface, steps, valid)
         self.exported: dict[str, dict[str, Any]] = {}
+        self.definitions: dict[str, dict[str, Any]] = {}
         self.stored: set[str] = set()
         self._worker: subprocess.Popen[bytes] | None = None
         self._folder = tempfile.TemporaryDirectory()
@@ -78,7 +81,8 @@ class Checker:
                 if "error" not in reply:
                     _LOG.warning("The stored program %s loads, but has a fault: %s", program_id(source), fault)
             if "error" in reply:
-                raise ProgramError(reply["error"])
+                raise ProgramError(" ".join([reply["error"], *(f"({text})" for text in misspelt_hooks(source))]))
+            _warn_of_misspelt_hooks(source)
             self._passed[source, role] = program_from_json(source, reply)
         return self._passed[source, role]
 
@@ -92,6 +96,8 @@ class Checker:
         _, interface, steps, valid = self._setup
         traced = trace_user_function(user_program, name, interface, (steps, valid))
         self.exported[source := describe_user_function(user_program, name, interface, traced)] = traced
+        self.definitions[source] = definitions_of(user_program, name)
+        _warn_of_misspelt_hooks(source)
         return source
 
     def __enter__(self) -> Self:
@@ -113,11 +119,6 @@ class Checker:
 
     def _start(self) -> None:
         """Start the worker on the CPU, in a temporary folder and with a minimal set of environment variables."""
-        paths = [str(Path(__file__).parents[2]), *(str(Path(path).resolve()) for path in sys.path if path)]
-        environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-        environment |= {"JAX_PLATFORMS": "cpu", "PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(paths)}
-        # What the worker compiles runs only once, so it is not worth optimising.
-        environment["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
         log = Path(self._folder.name) / "stderr"
         with log.open("wb") as stderr:
             self._worker = subprocess.Popen(
@@ -125,7 +126,7 @@ class Checker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
-                env=environment,
+                env=worker_environment(),
                 cwd=self._folder.name,
                 start_new_session=True,
             )
@@ -165,6 +166,20 @@ class Checker:
             self._worker.kill()
             self._worker.communicate()
             self._worker = None
+
+
+def worker_environment() -> dict[str, str]:
+    """Return the environment variables of a process that runs programs. They hold no key, and keep it on the CPU."""
+    paths = [str(Path(__file__).parents[2]), *(str(Path(path).resolve()) for path in sys.path if path)]
+    environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    environment |= {"JAX_PLATFORMS": "cpu", "PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(paths)}
+    # What a worker compiles runs only once, so it is not worth optimising.
+    return environment | {"XLA_FLAGS": "--xla_backend_optimization_level=1"}
+
+
+def _warn_of_misspelt_hooks(source: str) -> None:
+    for warning in misspelt_hooks(source):
+        _LOG.warning("In the program %s, %s", program_id(source), warning)
 
 
 def _fatal_reply(cause: str) -> dict[str, Any]:

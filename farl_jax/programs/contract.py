@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from farl_jax.errors import UserError, unknown
 from farl_jax.tasks.episodes import Transition
-from farl_jax.tasks.interface import Interface
+from farl_jax.tasks.interface import Actions, Discrete, Interface
 from farl_jax.tasks.observation import CheckedDict, Observation
 
 MAX_OBSERVATION = 512  # The most features that `observe` may return.
@@ -20,7 +20,7 @@ MAX_TERMS = 32
 CHECK_EPISODES = 16  # The number of random-action episodes on which a program must stay finite.
 MAX_MEMORY = 1024  # The most values in a program's episode memory.
 # Every program may read the public attributes of a `Step`. The privileged ones need `access=available`.
-PUBLIC = ("obs", "action", "next_obs", "t", "memory")
+PUBLIC = ("obs", "action", "next_obs", "t", "memory", "progress")
 PRIVILEGED = ("native_reward", "terminated", "info")
 
 
@@ -36,12 +36,17 @@ class ProgramError(UserError):
         super().__init__(f"line {line}: {cause}" if line else cause)
 
 
+class ProgressNeeded(Exception):
+    """Raised when a program reads `step.progress` of a step that was built without it, so that it is traced again."""
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Step:
     """One transition, as a program's `reward` and `remember` functions receive it.
 
-    With `access=available`, it also has the attributes `native_reward`, `terminated` and `info`.
+    It also has `progress`, the share of the training that is done, from 0 to 1. With `access=available`, it has the
+    attributes `native_reward`, `terminated` and `info`.
 
     Attributes:
         obs: The raw observation before the action.
@@ -63,12 +68,14 @@ class Step:
             raise AttributeError(name)
         if name in self._privileged:
             return self._privileged[name]
+        if name == "progress":
+            raise ProgressNeeded
         if name in PRIVILEGED:
             raise AttributeError(f"step.{name} is withheld; a program may read it only with access=available")
-        raise AttributeError(unknown("attribute of step", name, [*PUBLIC, *self._privileged]))
+        raise AttributeError(unknown("attribute of step", name, dict.fromkeys([*PUBLIC, *self._privileged])))
 
 
-def as_step(interface: Interface, transition: Transition, memory: Mapping[str, Any]) -> Step:
+def as_step(interface: Interface, transition: Transition, memory: Mapping[str, Any], progress: Any = None) -> Step:
     """Return the `Step` that a program sees, which holds only what the access setting permits."""
     transition = transition._replace(info=CheckedDict(transition.info))
     permitted = PRIVILEGED if interface.access == "available" else ()
@@ -78,7 +85,7 @@ def as_step(interface: Interface, transition: Transition, memory: Mapping[str, A
         Observation(transition.next_obs, interface.fields),
         transition.t,
         CheckedDict(memory),
-        {name: getattr(transition, name) for name in permitted},
+        {name: getattr(transition, name) for name in permitted} | ({} if progress is None else {"progress": progress}),
     )
 
 
@@ -95,22 +102,34 @@ def as_array(value: Any, what: str) -> jax.Array:
     return array
 
 
-def as_features(result: Any) -> jax.Array:
-    """Check the result of `observe`, and return it as a float32 vector."""
-    features = as_array(result, "the result of observe")
+def as_features(result: Any, name: str = "observe") -> jax.Array:
+    """Check the result of `observe` or of the hook `name`, and return it as a float32 vector."""
+    features = as_array(result, f"the result of {name}")
     if features.ndim != 1:
-        raise ProgramError(f"observe must return a 1-D array, but its shape is {features.shape}; use .ravel()")
+        raise ProgramError(f"{name} must return a 1-D array, but its shape is {features.shape}; use .ravel()")
     if not 0 < features.size <= MAX_OBSERVATION:
-        raise ProgramError(f"observe returns {features.size} values; its length must be 1 to {MAX_OBSERVATION}")
+        raise ProgramError(f"{name} returns {features.size} values; its length must be 1 to {MAX_OBSERVATION}")
     return features.astype(jnp.float32)
 
 
-def as_flag(result: Any) -> jax.Array:
-    """Check that the result of `success` is one boolean, and return it as a float32 vector of length 1."""
-    flag = as_array(result, "the result of success")
+def as_action(result: Any, actions: Actions) -> jax.Array:
+    """Check the result of `transform_action`, and return the policy's output that the task would take as that."""
+    action, zero = as_array(result, "the result of transform_action"), actions.zero()
+    if action.shape != zero.shape:
+        raise ProgramError(f"transform_action must return an action of shape {zero.shape}, not {action.shape}")
+    if not isinstance(actions, Discrete):
+        return actions.to_policy(action.astype(jnp.float32))
+    if not jnp.issubdtype(action.dtype, jnp.integer):
+        raise ProgramError(f"transform_action must return the index of an action, not a {action.dtype}")
+    return jnp.clip(action.astype(jnp.int32), 0, actions.size - 1)
+
+
+def as_flag(result: Any, name: str = "success") -> jax.Array:
+    """Check that the result of the function `name` is one boolean, and return it as a float32 vector of length 1."""
+    flag = as_array(result, f"the result of {name}")
     if flag.size != 1 or flag.dtype != bool:
         actual = f"{flag.dtype} of shape {flag.shape}"
-        raise ProgramError(f"success must return one boolean, not {actual}; compare it, or use jnp.all")
+        raise ProgramError(f"{name} must return one boolean, not {actual}; compare it, or use jnp.all")
     return flag.reshape(1).astype(jnp.float32)
 
 

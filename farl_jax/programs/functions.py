@@ -17,7 +17,18 @@ import jax
 import jax.numpy as jnp
 
 from farl_jax.programs.contract import ProgramError
-from farl_jax.programs.program import call_observe, call_reward, program_from_json, starting_memory
+from farl_jax.programs.hooks import PROGRAM_NAMES
+from farl_jax.programs.past import first_past
+from farl_jax.programs.program import (
+    call_end_episode,
+    call_observe,
+    call_observe_critic,
+    call_reward,
+    call_transform,
+    hooks_of,
+    program_from_json,
+    starting_memory,
+)
 from farl_jax.programs.source import MAX_SOURCE
 from farl_jax.programs.tracing import trace_functions
 from farl_jax.programs.worker import TRACING_CONFIG, explain_error
@@ -27,12 +38,21 @@ from farl_jax.tasks.interface import Interface
 
 ProgramLike = str | os.PathLike[str] | Callable[[Any], Any] | types.ModuleType
 FunctionName = Literal["observe", "reward"]
-_PROGRAM_NAMES = ("observe", "reward", "remember", "MEMORY")
 
 
 def label_of(program: Any) -> str:
     """Return the name by which messages and results refer to a function, a module or a file."""
     return program if isinstance(program, str) else getattr(program, "__name__", type(program).__name__)
+
+
+def definitions_of(user_program: Any, name: FunctionName) -> dict[str, Any]:
+    """Return the functions and constants of a program that is given as a module, an object or the function `name`."""
+    definitions = {key: getattr(user_program, key) for key in PROGRAM_NAMES if hasattr(user_program, key)}
+    if not (definitions or callable(user_program)):
+        raise ProgramError(f"a program must be a file or a function, not {type(user_program).__name__}")
+    if not callable(user_program) or definitions.keys() & {"observe", "reward"}:
+        return definitions
+    return definitions | {name: user_program}  # A plain function can carry a `HISTORY` as its attribute.
 
 
 def trace_user_function(
@@ -46,12 +66,10 @@ def trace_user_function(
         interface: The task's fields, actions and access setting.
         episodes: The episodes on which to test it, as for `trace_functions`.
     """
-    definitions = {key: getattr(user_program, key) for key in _PROGRAM_NAMES if hasattr(user_program, key)}
-    if not (definitions or callable(user_program)):
-        raise ProgramError(f"a program must be a file or a function, not {type(user_program).__name__}")
+    definitions = definitions_of(user_program, name)
     try:
         with _configured_like_the_worker():
-            return trace_functions(definitions or {name: user_program}, interface, episodes, trusted=True)
+            return trace_functions(definitions, interface, episodes, trusted=True)
     except Exception as error:
         raise ProgramError(f"{label_of(user_program)}: {explain_error(error)}") from error
 
@@ -59,17 +77,28 @@ def trace_user_function(
 def describe_user_function(user_program: Any, name: FunctionName, interface: Interface, traced: dict[str, Any]) -> str:
     """Return the text that stands for a traced function: its source, if Python has it, and its fingerprint."""
     program = program_from_json("", traced)
+    hooks = hooks_of(program)
 
-    # This calls both of the program's functions. Its name is part of the StableHLO, and so of stored fingerprints.
+    # This calls all of the program's functions. Its name is part of the StableHLO, and so of stored fingerprints.
     def everything() -> Any:
         steps, memory = zero_transitions(interface, (1,)), jnp.array([starting_memory(program)], jnp.int32)
-        features = call_observe(program, steps.obs[:, : interface.visible]) if program.width else ()
-        return features, call_reward(program, steps, memory) if program.terms else ()
+        past = first_past(interface.actions, steps.obs, hooks.past_rows) if hooks.past_rows else None
+        results: list[Any] = [call_observe(program, steps.obs[:, : interface.visible], past) if program.width else ()]
+        results.append(call_reward(program, steps, memory) if program.terms else ())
+        if hooks.observe_critic:
+            results.append(call_observe_critic(program, steps.obs, past))
+        if hooks.transform_action:
+            results.append(call_transform(program, steps.action, steps.obs[:, : interface.visible], past))
+        if hooks.end_episode:
+            results.append(call_end_episode(program, steps, memory))
+        return tuple(results)
 
     try:
         source = _source_of(user_program, name)[: MAX_SOURCE // 2]
     except (OSError, TypeError):
         source = f"# Python has no source for {label_of(user_program)!r}.\n"
+    # A design tells from its reward's text whether it has these, and the source may not show all that is called.
+    source += "# It reads step.progress.\n" * hooks.reads_progress + "# It has end_episode.\n" * bool(hooks.end_episode)
     return (
         f"{source}\n# This was given as a Python object. Its exported form, in the folder `exported`, is what runs.\n"
         f"EXPORTED = {(fingerprint(everything), list(program.terms))!r}\n"

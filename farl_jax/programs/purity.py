@@ -19,6 +19,7 @@ import numpy as np
 from jax.extend import core
 
 from farl_jax.programs.contract import ProgramError
+from farl_jax.programs.hooks import OBSERVATION_HOOKS
 from farl_jax.programs.python_state import Snapshot
 from farl_jax.programs.sandbox import FILENAME
 
@@ -45,7 +46,7 @@ _WATCHED_NAMES = {clock.partition(".")[2] for clock in _CLOCKS} | {"default_rng"
 _JITTED = type(jax.jit(abs))
 
 
-def require_pure(name: str, function: Callable[[Any], Any], trusted: bool) -> Callable[[Any], Any]:
+def require_pure(name: str, function: Callable[..., Any], trusted: bool) -> Callable[..., Any]:
     """Wrap a program's function so that its first call, which must be traced, raises an error if it is not pure.
 
     A `trusted` function may use any library, whose state cannot be seen. So it is traced twice more, and both traces
@@ -55,26 +56,26 @@ def require_pure(name: str, function: Callable[[Any], Any], trusted: bool) -> Ca
     line = code.co_firstlineno if code and code.co_filename == FILENAME else None
     checked = False
 
-    def call(argument: Any) -> Any:
+    def call(*arguments: Any) -> Any:
         nonlocal checked
         if checked:
-            return function(argument)
-        checked, untouched = True, jax.tree.map(lambda x: x, argument)
-        before = Snapshot(function, name)
+            return function(*arguments)
+        untouched, before = jax.tree.map(lambda x: x, arguments), Snapshot(function, name)
         for value in before.objects:
             # A jitted function that has been traced before would not run its Python again.
             if type(value) is _JITTED and before.is_own(getattr(value, "__module__", None)):
                 value.clear_cache()  # type: ignore[attr-defined]
         with _unchanged(before, name, line), _watching_calls(before, name) if trusted else contextlib.nullcontext():
-            result = function(argument)
+            result = function(*arguments)
         if trusted or before.has_caches:
             with _unchanged(Snapshot(function, name), name, line):
-                first, second = (_trace_summary(function, untouched) for _ in range(2))
+                first, second = (_trace_summary(lambda inputs: function(*inputs), untouched) for _ in range(2))
             if first != second:
                 cause = (
                     f"`{name}` computes something else each time that it is traced, from Python state or randomness."
                 )
                 raise ProgramError(f"{cause} {_FROZEN} {USE_MEMORY} {_USE_JAX_RANDOM}", line)
+        checked = True
         return result
 
     return call
@@ -104,9 +105,8 @@ def _unchanged(snapshot: Snapshot, name: str, line: int | None) -> Iterator[None
         if change.is_random:
             cause = f"`{name}` draws random numbers on the host, from `{change.name}`."
             raise ProgramError(f"{cause} {_FROZEN} {_USE_JAX_RANDOM}", line)
-        advice = (
-            "`observe` has no memory: only a reward can keep values, in `MEMORY`." if name == "observe" else USE_MEMORY
-        )
+        no_memory = f"`{name}` has no memory: it can read `past`, and only a reward can keep values, in `MEMORY`."
+        advice = no_memory if name in OBSERVATION_HOOKS else USE_MEMORY
         raise ProgramError(f"`{name}` changes Python state, in `{change.name}`. {_FROZEN} {advice}", line)
 
     try:

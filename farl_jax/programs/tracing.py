@@ -3,21 +3,20 @@
 The worker process calls `trace` on a program's text. `functions.py` calls `trace_functions` on a user's own functions.
 """
 
-import base64
 import contextlib
 import dataclasses
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.export
 import jax.numpy as jnp
 import numpy as np
 
-from farl_jax.programs.contract import CHECK_EPISODES, ProgramError, as_features, as_flag, as_step, as_terms
+from farl_jax.programs.contract import ProgramError, ProgressNeeded, as_flag, as_step, as_terms
 from farl_jax.programs.episode_memory import Memory, as_memory, initial_memory, pack, unpack
-from farl_jax.programs.graph import check_graph
+from farl_jax.programs.exporting import checked_steps, export
+from farl_jax.programs.hooks import OBSERVATION_HOOKS, REWARD_HOOKS, argument_count, checked_signature, without_helpers
+from farl_jax.programs.observation_tracing import declared_history, trace_observation
 from farl_jax.programs.program import Role, flat_inputs
 from farl_jax.programs.purity import forbid_clocks, forbid_memory_writes, require_pure, seeds_required
 from farl_jax.programs.sandbox import run_in_sandbox
@@ -25,10 +24,6 @@ from farl_jax.programs.source import parse
 from farl_jax.tasks.episodes import Transition, zero_transitions
 from farl_jax.tasks.interface import Interface
 from farl_jax.tasks.observation import Observation
-
-PLATFORMS = ("cpu", "cuda", "tpu")
-# The usual name of each function's argument, for error messages.
-_ARGUMENT = {"observe": "obs", "reward": "step", "remember": "step", "success": "obs"}
 
 
 def trace(
@@ -43,15 +38,16 @@ def trace(
         forbid_clocks(parse(source))
     if role == "control":
         interface = dataclasses.replace(interface, access="available")
-    with seeds_required() if pure else contextlib.nullcontext(), run_in_sandbox(source) as definitions:
+    with seeds_required() if pure else contextlib.nullcontext(), run_in_sandbox(source) as defined:
+        definitions = without_helpers(defined, source)
         if role == "predicate":
             if "success" not in definitions:
                 raise ProgramError("the program does not define `success(obs)`")
-            success = _check_signature("success", definitions["success"])
+            success = checked_signature("success", definitions["success"])
             success = require_pure("success", success, trusted=False) if pure else success
             definitions, pure = {"observe": lambda obs: as_flag(success(obs))}, False
-        elif role == "policy" and "observe" in definitions:
-            definitions = {"observe": definitions["observe"]}
+        elif role == "policy" and definitions.keys() & OBSERVATION_HOOKS:
+            definitions = acting_definitions(definitions)
         return trace_functions(definitions, interface, (steps, valid), trusted=False, pure=pure)
 
 
@@ -65,7 +61,7 @@ def trace_functions(
     """Export a program's functions, and return them as the JSON that `program_from_json` reads.
 
     Args:
-        definitions: The names that the program defines. Only `observe`, `reward`, `remember` and `MEMORY` are read.
+        definitions: The names that the program defines. Only those in `hooks.PROGRAM_NAMES` are read.
         interface: The task's fields, actions and access setting.
         episodes: Real transitions of shape [episode, time], and flags for those that are valid. The program must be
             finite on them. If this is None, the program is traced but not run.
@@ -73,86 +69,86 @@ def trace_functions(
         pure: Whether Python state, host randomness and clocks are refused.
     """
     result: dict[str, Any] = {"width": 0, "terms": {}, "memory": [], "observe": "", "reward": "", "sums": []}
-    functions = {
-        name: _check_signature(name, definitions[name])
-        for name in ("observe", "reward", "remember")
-        if name in definitions
-    }
+    functions = {name: definitions[name] for name in (*OBSERVATION_HOOKS, *REWARD_HOOKS) if name in definitions}
+    if functions.keys() & OBSERVATION_HOOKS:
+        functions = {"observe": _raw_observation} | functions
+    counts = {name: argument_count(name, function) for name, function in functions.items()}
     if not functions.keys() & {"observe", "reward"}:
         raise ProgramError("the program defines neither `observe(obs)` nor `reward(step)`")
+    if "end_episode" in functions and "reward" not in functions:
+        raise ProgramError("`end_episode` belongs in the reward program, beside `reward(step)`")
     if pure:
         functions = {name: require_pure(name, function, trusted) for name, function in functions.items()}
         if "reward" in functions:
             functions["reward"] = forbid_memory_writes(functions["reward"])
-    if "observe" in functions:
-        result |= _trace_observe(functions["observe"], interface, episodes, trusted)
+    if observing := {name: function for name, function in functions.items() if name in OBSERVATION_HOOKS}:
+        history = declared_history(definitions) if any(counts[name] > 1 for name in observing) else 0
+        result |= trace_observation(observing, counts, history, interface, episodes, trusted)
     if "reward" in functions:
         if "remember" in functions and "MEMORY" not in definitions:
             raise ProgramError("`remember` needs MEMORY, a dict of the memory's initial values")
-        remember = functions.get("remember", lambda step: step.memory)
-        result |= _trace_reward(
-            functions["reward"], remember, definitions.get("MEMORY", {}), interface, episodes, trusted
-        )
+        inputs = functions, definitions.get("MEMORY", {}), interface, episodes, trusted
+        # Stored programs were exported without `step.progress`, so only a program that reads it gets that input.
+        try:
+            result |= _trace_reward(*inputs, progress=())
+        except ProgressNeeded:
+            result |= _trace_reward(*inputs, progress=(np.float32(0),)) | {"reads_progress": True}
     return result
 
 
-def _check_signature(name: str, function: Any) -> Callable[[Any], Any]:
-    """Return `function`, or raise a `ProgramError` if it cannot be called with one argument."""
-    try:
-        inspect.signature(function).bind(None)
-    except (TypeError, ValueError):
-        line = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_firstlineno", None)
-        raise ProgramError(
-            f"wrong signature: `{name}` must be a function of one argument, {name}({_ARGUMENT[name]})", line
-        ) from None
-    return function
+def acting_definitions(definitions: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of an observation program's definitions that a trained policy needs."""
+    needed = {name: definitions[name] for name in ("observe", "transform_action", "HISTORY") if name in definitions}
+    return {"observe": _raw_observation} | needed
 
 
-def _trace_observe(observe: Any, interface: Interface, episodes: Any, trusted: bool) -> dict[str, Any]:
-    """Export `observe`, check that it is finite on the episodes, and return its part of the JSON."""
-
-    def features_of(obs: jax.Array) -> jax.Array:
-        return as_features(observe(Observation(obs, interface.fields)))
-
-    function, exported = _export(features_of, trusted, example := np.zeros(interface.visible, np.float32))
-    if episodes is None:
-        return {"width": jax.eval_shape(function, example[None]).shape[1], "observe": exported}
-    steps, valid = episodes[0], _checked_steps(episodes[1])
-    observations = np.concatenate([steps.obs[valid], steps.next_obs[valid]])[:, : interface.visible]
-    features = np.asarray(jax.jit(function)(observations))
-    if (nonfinite := np.flatnonzero(~np.isfinite(features).all(axis=0))).size:
-        raise ProgramError(
-            f"observe gives a non-finite value (NaN or inf) at position {nonfinite[0]} on random rollouts"
-        )
-    return {"width": features.shape[1], "observe": exported}
+def _raw_observation(obs: Observation) -> jax.Array:
+    return obs.vector
 
 
 def _trace_reward(
-    reward: Any, remember: Any, declared_memory: Any, interface: Interface, episodes: Any, trusted: bool
+    functions: Mapping[str, Any],
+    declared_memory: Any,
+    interface: Interface,
+    episodes: Any,
+    trusted: bool,
+    progress: tuple[Any, ...],
 ) -> dict[str, Any]:
     """Export `reward` and `remember` as one function, check it on the episodes, and return its part of the JSON.
 
     The exported function maps the packed episode memory and a transition's arrays to the terms and the next packed
     memory. The JSON also holds each term's minimum, mean and maximum, and its sum over each episode.
+
+    `end_episode` is exported with the same inputs. `progress` holds an example of that last input, or is empty.
     """
+    reward, remember = functions["reward"], functions.get("remember", lambda step: step.memory)
     example = jax.eval_shape(lambda: zero_transitions(interface, ()))
     term_names: list[str] = []
 
-    def next_memory(transition: Transition, memory: Memory) -> Memory:
-        return as_memory(remember(as_step(interface, transition, memory)), "the result of remember")
+    def next_memory(*inputs: Any) -> Memory:
+        return as_memory(remember(as_step(interface, *inputs)), "the result of remember")
 
-    initial = initial_memory(declared_memory, lambda memory: jax.eval_shape(next_memory, example, memory))
+    initial = initial_memory(declared_memory, lambda memory: jax.eval_shape(next_memory, example, memory, *progress))
 
-    def flat_reward(words: jax.Array, *arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
-        transition, memory = jax.tree.unflatten(jax.tree.structure(example), arrays), unpack(words, initial)
-        terms = as_terms(reward(as_step(interface, transition, memory)))
+    def step_inputs(words: jax.Array, *arrays: jax.Array) -> tuple[Any, ...]:
+        transition, share_done = jax.tree.unflatten(jax.tree.structure((example, progress)), arrays)
+        return transition, unpack(words, initial), *share_done
+
+    def flat_reward(*arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
+        inputs = step_inputs(*arrays)
+        terms = as_terms(reward(as_step(interface, *inputs)))
         term_names[:] = terms
-        return jnp.stack(list(terms.values())), pack(next_memory(transition, memory), initial)
+        return jnp.stack(list(terms.values())), pack(next_memory(*inputs), initial)
+
+    def flat_end(*arrays: jax.Array) -> jax.Array:
+        return as_flag(functions["end_episode"](as_step(interface, *step_inputs(*arrays))), "end_episode")[0] > 0
 
     initial_words = np.asarray(pack(initial, initial))
-    function, exported = _export(flat_reward, trusted, initial_words, *flat_inputs(example))
+    function, exported = export(flat_reward, trusted, initial_words, *flat_inputs(example), *progress)
     entries = [(key, entry.shape, entry.dtype.name) for key, entry in initial.items()]
     result = {"memory": initial_words.tolist(), "memory_entries": entries, "reward": exported}
+    if "end_episode" in functions:
+        result["end_episode"] = export(flat_end, trusted, initial_words, *flat_inputs(example), *progress)[1]
     if episodes is None:
         return result | {"terms": dict.fromkeys(term_names, (np.nan,) * 3)}
     steps, valid = episodes
@@ -160,37 +156,14 @@ def _trace_reward(
     def step(words: Any, arrays: list[Any]) -> tuple[Any, Any]:
         return function(words, *arrays)[::-1]
 
-    by_time = [x.swapaxes(0, 1) for x in flat_inputs(steps)]
+    # The episodes are tried in turn at the end, the start and the middle of a training.
+    shares = np.broadcast_to(np.resize(np.array([1, 0, 0.5], np.float32), len(valid))[:, None], valid.shape)
+    by_time = [x.swapaxes(0, 1) for x in (*flat_inputs(steps), *[shares] * len(progress))]
     terms = np.asarray(jax.lax.scan(step, np.tile(initial_words, (len(valid), 1)), by_time)[1]).swapaxes(0, 1)
-    sums, terms = np.where(valid[..., None], terms, 0).sum(axis=1).T, terms[_checked_steps(valid)]
+    sums, terms = np.where(valid[..., None], terms, 0).sum(axis=1).T, terms[checked_steps(valid)]
     ranges = {}
     for name, values in zip(term_names, terms.T.astype(float), strict=True):
         if share := np.mean(~np.isfinite(values)):
             raise ProgramError(f"the term {name!r} is non-finite (NaN or inf) on {share:.2%} of random-action steps")
         ranges[name] = (values.min(), values.mean(), values.max())
     return result | {"terms": ranges, "sums": sums.tolist()}
-
-
-def _checked_steps(valid: np.ndarray) -> np.ndarray:
-    """Return a mask [episode, time] of the steps on which a program's values must be finite.
-
-    Only the first `CHECK_EPISODES` episodes count, so whether a program passes does not depend on the probe's size.
-    """
-    return valid & (np.arange(len(valid)) < CHECK_EPISODES)[:, None]
-
-
-def _export(function: Callable[..., Any], trusted: bool, *example: Any) -> tuple[Callable[..., Any], str]:
-    """Trace `function` once, check its jaxpr, and export it with a leading batch axis of any size.
-
-    The results are the batched function and its serialised form in base64.
-    """
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
-    check_graph(traced, trusted)
-
-    def run(*arrays: jax.Array) -> Any:
-        return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arrays))
-
-    (batch,) = jax.export.symbolic_shape("batch")
-    specs = [jax.ShapeDtypeStruct((batch, *x.shape), x.dtype) for x in example]
-    exported = jax.export.export(jax.jit(jax.vmap(run)), platforms=PLATFORMS)(*specs)
-    return exported.call, base64.b64encode(exported.serialize()).decode()

@@ -19,6 +19,7 @@ from farl_jax.proposers.diagnosis_request import DiagnosisRequest
 from farl_jax.proposers.request import Evidence, Proposal, Request
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Field, Interface
+from farl_jax.tasks.metrics import limits_text
 
 # The templates clip their parts so that a prompt, without the system prompt, stays under this many characters.
 MAX_PROMPT_CHARACTERS = 120_000
@@ -137,6 +138,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters["num"] = lambda value: "-" if value is None else f"{value:.3g}"
     templates.filters["max_updates"] = max_updates
+    templates.filters["limits"] = limits_text
     templates.filters["repr"] = repr
     templates.filters["entry"] = dict.get
     templates.filters["settings"] = tunable_settings

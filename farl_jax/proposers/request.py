@@ -21,6 +21,18 @@ Operator = Literal[
 OUTCOME, TRAINING_OUTCOME, MILESTONE = "outcome", "training_outcome", "milestone:"
 
 
+class MetricDescription(NamedTuple):
+    """What a proposer is told about one of the evaluator's metrics.
+
+    Attributes:
+        meaning: What it measures, in words.
+        limits: Its least and its greatest permitted mean. Either may be None.
+    """
+
+    meaning: str
+    limits: tuple[float | None, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class TaskDescription:
     """Everything that a proposer is told about a task. It holds neither the task's name nor its code.
@@ -32,6 +44,7 @@ class TaskDescription:
         milestones: A description of each milestone, by name.
         interface: The observation fields and the action space that programs can use.
         hint: The user's advice to the proposer, or an empty string.
+        evaluator_metrics: The meaning and the limits of each of the evaluator's metrics, by name.
     """
 
     goal: str
@@ -40,6 +53,7 @@ class TaskDescription:
     milestones: dict[str, str]
     interface: Interface
     hint: str = ""
+    evaluator_metrics: dict[str, MetricDescription] = field(default_factory=dict)
 
     @classmethod
     def of(cls, task: LoadedTask, hint: str = "") -> "TaskDescription":
@@ -53,8 +67,15 @@ class TaskDescription:
             The parts of the task that a proposer may see.
         """
         definition = task.definition
+        metrics = {name: MetricDescription(m.meaning, m.limits) for name, m in definition.metrics.items()}
         return cls(
-            definition.goal, definition.outcome, definition.horizon, dict(definition.milestones), task.interface, hint
+            definition.goal,
+            definition.outcome,
+            definition.horizon,
+            dict(definition.milestones),
+            task.interface,
+            hint,
+            metrics,
         )
 
     @property

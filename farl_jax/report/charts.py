@@ -99,6 +99,7 @@ def chart(
     size: tuple[int, int] = (520, 280),
     names: Sequence[str] = (),
     shares: bool = False,
+    scatter: bool = False,
 ) -> Chart | None:
     """Lay out a chart, or return None if there is no point to draw.
 
@@ -109,15 +110,16 @@ def chart(
         size: The width and height in pixels.
         names: If given, the x axis shows these categories, at x = 0, 1, 2 and so on.
         shares: Whether the y values are fractions, to be shown on an axis from 0 to 100%.
+        scatter: Whether the x values are any real numbers, and not counts from 0.
     """
     xs, ys = _extent(series)
     if not xs:
         return None
     frame = left, right, top, bottom = _LEFT, size[0] - _RIGHT, _TOP, size[1] - _BOTTOM
-    x_range = (-0.5, len(names) - 0.5) if names else (0.0, max(xs) or 1.0)
+    x_range = (-0.5, len(names) - 0.5) if names else _widened(min(xs), max(xs)) if scatter else (0.0, max(xs) or 1.0)
     y_range = _widened(*((0, 1) if shares else (min(ys), max(ys))))
     to_x, to_y = _scale(x_range, left, right), _scale(y_range, bottom, top)
-    x_ticks: list[Any] = list(enumerate(names)) or _ticks(x_range, size[0] // 60, integers=True)
+    x_ticks: list[Any] = list(enumerate(names)) or _ticks(x_range, size[0] // 60, integers=not scatter)
     y_ticks = [(y / 4, f"{25 * y}%") for y in range(5)] if shares else _ticks(y_range, size[1] // 35)
     x_ticks, y_ticks = [(to_x(x), text) for x, text in x_ticks], [(to_y(y), text) for y, text in y_ticks]
     return Chart(

@@ -38,6 +38,11 @@ def backend() -> str | None:
     return next((name.lower() for name in ("OSMesa", "EGL") if ctypes.util.find_library(name)), None)
 
 
+def can_film(task: LoadedTask) -> bool:
+    """Tell whether a task is MuJoCo's and there is an OpenGL backend to try."""
+    return isinstance(task.definition.dynamics, Mujoco) and backend() is not None
+
+
 def film(task: LoadedTask, seed: int, actions: np.ndarray, warn: Callable[[str], None]) -> bytes | None:
     """Replay the first held-out episode, and return it as an animated WebP image.
 

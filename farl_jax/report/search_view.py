@@ -13,8 +13,9 @@ import numpy as np
 from farl_jax.designs.results import Checkpoint
 from farl_jax.report.best_so_far import best_so_far
 from farl_jax.report.charts import Chart, Series, Value, chart, mean_and_range, sparklines
-from farl_jax.report.formatting import format_number
+from farl_jax.report.formatting import format_number, metric_rows
 from farl_jax.report.lineage import change, lineage
+from farl_jax.report.trade_offs import trade_offs
 from farl_jax.runs.damage import DamageError
 from farl_jax.runs.entries import Clip, Entry, leaders
 from farl_jax.runs.ledger import Ledger
@@ -63,6 +64,8 @@ def search_view(ledger: Ledger, result: Mapping[str, Any] | None, warn: Callable
         "by_rung": _by_rung(rungs, outcome),
         "curves": chart([_curve(e.design.id, e, _outcome) for e in best[:_MAX_CURVES]], "steps per lane", outcome),
         "funnel": _funnel(rungs, result),
+        "metrics": metric_rows(result["outcome"]) if result and result["outcome"] else [],
+        "trade_offs": trade_offs(best, SMALL),
         "tables": {steps: _table(rung) for steps, rung in reversed(rungs.items())},
         "hypotheses": [(h, change(h.reference, h.treatment)) for h in ledger.hypotheses()],
         "refusals": refusal_rows(ledger.refusals()),
@@ -131,7 +134,7 @@ def _funnel(rungs: Mapping[int, list[Entry]], result: Mapping[str, Any] | None) 
 
 def _table(entries: Sequence[Entry]) -> list[tuple[Entry, Any]]:
     """Return a rung's entries, best first and failed ones last, each with a sparkline of its learning curve."""
-    ordered = sorted(entries, key=lambda e: -e.score if e.status == "ok" else np.inf)
+    ordered = sorted(entries, key=lambda e: (e.violation, -e.score) if e.status == "ok" else (np.inf, 0))
     return list(zip(ordered, sparklines([_curve("", e, _outcome) for e in ordered], SPARKLINE), strict=True))
 
 

@@ -1,13 +1,15 @@
 """The records that a ledger holds, and the rules that rank trained designs."""
 
+import functools
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from farl_jax.designs.design import Design
-from farl_jax.designs.results import LaneResult
+from farl_jax.designs.results import LaneResult, Score, metric_means, violation_of
 from farl_jax.runs.episodes import Episodes
+from farl_jax.tasks.metrics import violation
 
 FINAL = "final"  # The purpose of a final training's entry.
 # The purpose of a baseline's final training in a stored run that holds it as one of its waves.
@@ -173,6 +175,36 @@ class Entry:
         return trimmed_mean(self.outcomes)
 
     @property
+    def selection_scores(self) -> list[Score]:
+        """The `Score` on the selection episodes of each lane that has one."""
+        return [result.score for result in self.results if result.score]
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        """The mean of each of the evaluator's metrics over all lanes' selection episodes."""
+        return metric_means(scores) if (scores := self.selection_scores) else {}
+
+    @functools.cached_property
+    def violation(self) -> float:
+        """How badly the `metrics` break the evaluator's limits. It is 0 if all hold, or if there are none."""
+        return violation_of(self.selection_scores)
+
+    @property
+    def broken_limits(self) -> list[str]:
+        """The names of the `metrics` that break their limits."""
+        values, limits = self.metrics, self.selection_scores[0].limits if self.violation else {}
+        return [name for name in limits if violation(values, {name: limits[name]})]
+
+    @property
+    def standing(self) -> tuple[float, float]:
+        """A sort key that is larger for a better design: less violation first, and then a higher score."""
+        return -self.violation, self.score
+
+    def reaches(self, target: float) -> bool:
+        """Tell whether the design scores at least `target` within the evaluator's limits."""
+        return not self.violation and self.score >= target
+
+    @property
     def training_outcome(self) -> float:
         """The mean outcome over the lanes' learning curves, which is high for a design that learns early."""
         return statistics.fmean(result.training_outcome for result in self.results)
@@ -189,15 +221,26 @@ def trimmed_mean(scores: Sequence[float]) -> float:
 
 
 def ranked(entries: list[Entry]) -> list[Entry]:
-    """Return the entries without a fault, best first: by training steps, and then by score.
+    """Return the entries without a fault, best first: by training steps, by violation of the limits, and then by score.
 
     Equal scores are common once a task is solved. A tie goes to the earlier wave, then to the cheaper learner (the one
     that reuses each sample less), and then to the design that learned sooner.
     """
     faultless = [entry for entry in entries if entry.status == "ok"]
     return sorted(
-        faultless, key=lambda e: (-e.steps, -e.score, e.wave, e.design.learner.sample_reuse, -e.training_outcome)
+        faultless,
+        key=lambda e: (-e.steps, e.violation, -e.score, e.wave, e.design.learner.sample_reuse, -e.training_outcome),
     )
+
+
+def fitnesses(entries: Sequence[Entry]) -> list[float]:
+    """Return one number for each entry that orders them as their `standing` does, for a method that needs numbers.
+
+    It is the score of an entry within the limits. Any other lies below all scores, by its violation times their range.
+    """
+    scores = [entry.score for entry in entries]
+    lowest, highest = min(scores, default=0.0), max(scores, default=0.0)
+    return [lowest - e.violation * (highest - lowest or 1.0) if e.violation else e.score for e in entries]
 
 
 def leaders(entries: list[Entry]) -> list[Entry]:

@@ -1,6 +1,7 @@
 """Recorded episodes, reduced to what a proposer is allowed to see. The ledger stores them as evidence."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,8 @@ class Episodes:
             start is recorded.
         outcome: The evaluator's outcome of each episode, of shape [episodes].
         milestones: Whether each episode reached each milestone, of shape [episodes, milestones].
+        metrics: The evaluator's metrics, of shape [episodes, metrics], with NaN where an episode has no value. It has
+            no columns if none was measured.
     """
 
     obs: np.ndarray
@@ -30,20 +33,26 @@ class Episodes:
     length: np.ndarray
     outcome: np.ndarray
     milestones: np.ndarray
+    metrics: Any = None
+
+    def __post_init__(self) -> None:
+        if self.metrics is None:
+            object.__setattr__(self, "metrics", np.zeros((len(self.length), 0), np.float32))
 
     @classmethod
     def from_rollouts(cls, rollouts: Rollouts) -> "Episodes":
         """Return the part of `rollouts` that a proposer may see, without the padding after each episode."""
         steps, valid = rollouts.steps, rollouts.valid
         arrays = (steps.obs[valid], steps.action[valid], steps.next_obs[valid])
-        return cls(*arrays, np.minimum(rollouts.length, valid.shape[1]), rollouts.outcome, rollouts.milestones)
+        length = np.minimum(rollouts.length, valid.shape[1])
+        return cls(*arrays, length, rollouts.outcome, rollouts.milestones, rollouts.metrics)
 
     def first(self, steps: int) -> "Episodes":
         """Return as many of the first episodes as fit in `steps` steps, but at least one."""
         n = max(1, int(np.searchsorted(np.cumsum(self.length), steps, side="right")))
         end = self.length[:n].sum()
         arrays = (self.obs[:end], self.action[:end], self.next_obs[:end])
-        return Episodes(*arrays, self.length[:n], self.outcome[:n], self.milestones[:n])
+        return Episodes(*arrays, self.length[:n], self.outcome[:n], self.milestones[:n], self.metrics[:n])
 
     def where(self, mask: np.ndarray) -> "Episodes":
         """Return the episodes that a boolean `mask` of shape [episodes] selects."""
@@ -54,7 +63,12 @@ class Episodes:
         lengths = self.length[indices]
         steps = np.arange(lengths.sum()) + np.repeat(self.starts[indices] - (np.cumsum(lengths) - lengths), lengths)
         arrays = (self.obs[steps], self.action[steps], self.next_obs[steps])
-        return Episodes(*arrays, lengths, self.outcome[indices], self.milestones[indices])
+        return Episodes(*arrays, lengths, self.outcome[indices], self.milestones[indices], self.metrics[indices])
+
+    def metric_mean(self, column: int) -> float | None:
+        """Return the mean of one metric over the episodes that have a value of it, or None if none has."""
+        values = self.metrics[:, column : column + 1]
+        return float(np.nanmean(values)) if np.isfinite(values).any() else None
 
     def distinct(self) -> "Episodes":
         """Return the episodes without those that repeat an earlier one's outcome and observations."""
@@ -88,4 +102,9 @@ class Episodes:
     @classmethod
     def concatenate(cls, parts: list["Episodes"]) -> "Episodes":
         """Concatenate several batches of episodes."""
-        return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
+        count = max(part.metrics.shape[1] for part in parts)
+        unmeasured = [np.full((len(part.length), count), np.nan, np.float32) for part in parts]
+        arrays = [
+            vars(p) | ({} if p.metrics.size else {"metrics": nan}) for p, nan in zip(parts, unmeasured, strict=True)
+        ]
+        return cls(**{name: np.concatenate([part[name] for part in arrays]) for name in arrays[0]})

@@ -5,6 +5,8 @@
 
 `features` is what observation.py's `observe` returns, as one vector or a batch. If `observe` returns `obs.vector`,
 pass the raw observation, or the environment's own. `raw_vector` turns the environment's own into the raw one.
+
+The action is the network's own, before any `transform_action`. policy.onnx has the whole policy, programs included.
 """
 
 import functools
@@ -16,13 +18,14 @@ from typing import Any
 import numpy as np
 
 
-def act(features: Any, seed: int = 0, file: Path | None = None) -> Any:
+def act(features: Any, seed: int | None = None, file: Path | None = None) -> Any:
     """Return the policy's deterministic action, in the form that the environment takes.
 
     Args:
         features: The observation program's output, of shape [..., features]. If there is no such program, it can also
             be one of the environment's own observations, such as a dict.
-        seed: Which seed's policy to use, as an index from 0 into the seeds that the champion trained on.
+        seed: Which seed's policy to use, as an index from 0 into the seeds that the champion trained on. The default
+            is the one that `load_policy` gives.
         file: The network's arrays. The default is the network.npz beside this file.
 
     Returns:
@@ -30,6 +33,7 @@ def act(features: Any, seed: int = 0, file: Path | None = None) -> Any:
         Otherwise, floats of shape [..., actions] within the task's bounds.
     """
     stored = _load_arrays(file)
+    seed = int(stored.get("seed", 0)) if seed is None else seed
     if stored.get("takes_raw") and not _is_raw(features, stored):
         features = raw_vector(features, file)
     x = np.asarray(features, np.float32)

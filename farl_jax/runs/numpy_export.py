@@ -24,6 +24,7 @@ def export_network(
     width: int,
     parts: Sequence[Part] = (),
     takes_raw: bool = False,
+    seed: int = 0,
 ) -> None:
     """Write a policy's arrays to network.npz in `folder`, and copy `network.py`, which runs them, beside it.
 
@@ -31,7 +32,7 @@ def export_network(
     program's `width` are padding, and are dropped. Nothing is written if the learner's policy is not a plain MLP.
 
     `parts` say how the environment's own observation is flattened, if it is not a vector. `takes_raw` is whether the
-    network's input is the raw observation.
+    network's input is the raw observation. `seed` is the index of the seed that acts by default.
     """
     if (mlp := learner.as_mlp(policy.actor)) is None:
         return
@@ -54,6 +55,6 @@ def export_network(
         arrays |= {name: np.full(actions.size, getattr(actions, name), np.float32) for name in ("low", "high")}
     if isinstance(actions, DiscreteGrid):
         arrays["actions"] = actions.values
-    arrays |= {"parts": json.dumps(parts), "takes_raw": takes_raw}
+    arrays |= {"parts": json.dumps(parts), "takes_raw": takes_raw, "seed": seed}
     np.savez(folder / "network.npz", **arrays)
     shutil.copyfile(network.__file__, folder / "network.py")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from farl_jax.designs.design import Design
-from farl_jax.designs.results import Score
+from farl_jax.designs.results import Score, metric_means, violation_of
 from farl_jax.runs.champion import FOLDER
 from farl_jax.runs.damage import DamageError, listed_checksums, reading, set_aside, verify_checksum, write_with_checksum
 from farl_jax.runs.entries import Entry, Refusal
@@ -46,6 +46,8 @@ class Result:
             `access=available`, or where the outcome only restates the native return.
         refusals: Each `cause` for which a proposal was refused and how many `times`, the commonest first.
         runtime: The device, the platform and the library versions.
+        policy: The index of the `seed` that `load_policy` gives, with its own held-out `mean`, or None if there is no
+            champion.
     """
 
     out: Path
@@ -64,6 +66,7 @@ class Result:
     fully_withheld: bool = dataclasses.field(repr=False, default=False)
     refusals: list[dict[str, Any]] = dataclasses.field(repr=False, default_factory=list)
     runtime: dict[str, Any] = dataclasses.field(repr=False, default_factory=dict)
+    policy: dict[str, Any] | None = None
 
 
 def write_result(result: Result) -> None:
@@ -144,7 +147,18 @@ def outcome_row(scores: list[Score]) -> dict[str, Any]:
             name: statistics.fmean(flag for score in scores for flag in score.milestones[name])
             for name in scores[0].milestones
         },
+        **_metrics_row(scores),
+        "limits": {name: {"at_least": low, "at_most": high} for name, (low, high) in scores[0].limits.items()},
     }
+
+
+def policy_row(seed: int, scores: list[Score]) -> dict[str, Any]:
+    """Return the `policy` section of result.json, given the delivered seed's index and each seed's held-out score."""
+    return {"seed": seed, "mean": scores[seed].mean, **_metrics_row([scores[seed]])}
+
+
+def _metrics_row(scores: list[Score]) -> dict[str, Any]:
+    return {"metrics": metric_means(scores), "feasible": not violation_of(scores)}
 
 
 def design_row(entry: Entry) -> dict[str, Any]:
@@ -157,6 +171,7 @@ def design_row(entry: Entry) -> dict[str, Any]:
         "steps": entry.steps,
         "status": entry.status,
         "seeds": entry.scores,
+        **({"metrics": entry.metrics, "violation": entry.violation} if entry.metrics else {}),
         "wave": entry.wave,
         "envs": entry.as_trained.learner.envs,
         "reused_steps": sum(result.reused_steps for result in entry.results),

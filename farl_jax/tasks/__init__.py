@@ -5,10 +5,14 @@ A task file imports these names, and defines a function `task(access)` that retu
 
 from typing import TYPE_CHECKING, Any
 
+from farl_jax.tasks.action_modes import EndEffector, Increments, Offsets
 from farl_jax.tasks.adapters import environment_task
+from farl_jax.tasks.conditions import Command, Pushes
 from farl_jax.tasks.dynamics import Functions, Mujoco, Sim, Start
 from farl_jax.tasks.evaluator import Evaluator
+from farl_jax.tasks.extras import menagerie
 from farl_jax.tasks.interface import Box, Discrete, Field
+from farl_jax.tasks.metrics import Metric
 from farl_jax.tasks.task import Feedback, Task
 
 if TYPE_CHECKING:
@@ -16,16 +20,23 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Box",
+    "Command",
     "Discrete",
+    "EndEffector",
     "Evaluator",
     "Feedback",
     "Field",
     "Functions",
+    "Increments",
+    "Metric",
     "Mujoco",
+    "Offsets",
+    "Pushes",
     "Sim",
     "Start",
     "Task",
     "environment_task",
+    "menagerie",
     "mujoco_task",
 ]
 

@@ -99,6 +99,42 @@ def with_joint_actuators(spec: Any, original: Any, control: JointControl, streng
     return model, np.roll(np.arange(model.nu), len(joint_ids))
 
 
+def servo_joints(model: Any) -> dict[int, int]:
+    """Return the joint of each position servo on a hinge or a slide, by the servo's index in `ctrl`."""
+    return {int(model.actuator_ctrladr[i]): int(model.actuator_trnid[i, 0]) for i in _servos(model)}
+
+
+def resting_controls(model: Any, data: Any) -> np.ndarray:
+    """Return the controls that hold the pose in `data`: its own or, if it has none, those that aim servos at it."""
+    controls = data.ctrl.copy()
+    for control, joint in servo_joints(model).items() if not controls.any() else ():
+        controls[control] = data.qpos[model.jnt_qposadr[joint]]
+    return controls
+
+
+def set_servo_gains(model: Any, gains: tuple[float, float]) -> None:
+    """Give all position servos the stiffness and the damping `(kp, kd)`. The damping replaces their joints' own."""
+    if not (np.shape(gains) == (2,) and 0 < gains[0] < math.inf and 0 <= gains[1] < math.inf):
+        raise UserError(f"`servo` must be a positive stiffness and a damping, such as (35, 0.5), not {gains!r}")
+    if not (servos := _servos(model)):
+        raise UserError('`servo` needs position servos, and the model has none; choose control="position"')
+    model.actuator_gainprm[servos, 0], model.actuator_biasprm[servos, 1:3] = gains[0], (-gains[0], 0)
+    model.dof_damping[model.jnt_dofadr[model.actuator_trnid[servos, 0]]] = gains[1]
+
+
+def _servos(model: Any) -> list[int]:
+    """Return the actuators whose control is the position of a hinge or a slide."""
+    return [
+        i
+        for i in range(model.nactuator)
+        if _is_replaceable(model, i)
+        and model.actuator_biastype[i] == int(mujoco.mjtBias.mjBIAS_AFFINE)
+        and model.actuator_gainprm[i, 0] == -model.actuator_biasprm[i, 1] != 0
+        and model.actuator_gear[model.actuator_outadr[i], 0] == 1
+        and not model.actuator_actnum[i]
+    ]
+
+
 def _actuator_name(model: Any, i: int) -> str:
     return model.actuator(i).name or f"actuator_{i}"
 
@@ -189,7 +225,7 @@ def _redirect_references(spec: Any, new_names: dict[str, str]) -> None:
         group.objname = list(map(redirected, group.objtype, group.objname))
 
 
-def _restore_keyframes(model: Any, original: Any, kept: list[int], servo_joints: list[int]) -> None:
+def _restore_keyframes(model: Any, original: Any, kept: list[int], servoed: list[int]) -> None:
     """Copy the kept actuators' controls and activations into each keyframe, and aim new servos at its pose.
 
     In `model` the kept actuators come first and the new ones last, and only the kept ones have activations.
@@ -198,5 +234,5 @@ def _restore_keyframes(model: Any, original: Any, kept: list[int], servo_joints:
     activations = [original.actuator_actadr[i] + k for i in kept for k in range(original.actuator_actnum[i])]
     model.key_ctrl[:, : len(controls)] = original.key_ctrl[:, controls]
     model.key_act[:] = original.key_act[:, activations]
-    if servo_joints:
-        model.key_ctrl[:, len(controls) :] = model.key_qpos[:, model.jnt_qposadr[servo_joints]]
+    if servoed:
+        model.key_ctrl[:, len(controls) :] = model.key_qpos[:, model.jnt_qposadr[servoed]]

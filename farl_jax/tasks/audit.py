@@ -14,6 +14,7 @@ from farl_jax.tasks.host_errors import raise_host_errors
 from farl_jax.tasks.interface import Box
 from farl_jax.tasks.rollouts import Rollouts, roll_out
 from farl_jax.tasks.task import LoadedTask
+from farl_jax.tasks.toppling import toppling_warnings
 
 _STARTS = 2  # The actions are tested from this many initial states.
 # Repeated episodes are compared over this many steps only, because rounding differences on an accelerator grow.
@@ -64,7 +65,7 @@ def audit(task: LoadedTask, probe: Rollouts) -> list[str]:
     if not has_effect.any():
         raise UserError("no action changes the observation or the outcome; check the actuators, or `step`")
     warnings = [f"the action {task.interface.actions.names[i]} changes nothing" for i in np.flatnonzero(~has_effect)]
-    return warnings + _evaluator_warnings(task, probe)
+    return warnings + toppling_warnings(task) + _evaluator_warnings(task, probe)
 
 
 def _evaluator_warnings(task: LoadedTask, probe: Rollouts) -> list[str]:

@@ -11,8 +11,11 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from farl_jax.errors import UserError
 from farl_jax.tasks.batching import vmap_envs
+from farl_jax.tasks.delay import MAX_STEPS, after_sending, arriving, first_pending
 
 # The precision of matrix products in the physics. By default a GPU keeps only 10 bits of the mantissa, and a TPU 7.
 PRECISION = "highest"
@@ -68,6 +71,7 @@ class Sim(NamedTuple):
         mocap_pos: The mocap bodies' positions, of shape [nmocap, 3].
         sensordata: The sensor readings, of shape [nsensordata], or None unless `Mujoco.sensors` is set.
         extra: The task's own state, which `Start.extra` begins and `Mujoco.update` advances.
+        pending: The controls that have not yet reached the actuators, or None unless `Mujoco.delay` is set.
     """
 
     qpos: jax.Array
@@ -78,6 +82,7 @@ class Sim(NamedTuple):
     mocap_pos: Any = None
     sensordata: Any = None
     extra: Any = ()
+    pending: Any = None
 
 
 class Start(NamedTuple):
@@ -117,6 +122,7 @@ class Mujoco:
         current: Whether positions and sensors are recomputed after the last substep. Otherwise they lag `qpos` by one
             substep, as they do after `mj_step`.
         sensors: Whether `Sim.sensordata` is filled.
+        delay: The range `(low, high)` in seconds from which each episode draws the delay of `ctrl`, or None.
     """
 
     model: Any
@@ -131,6 +137,18 @@ class Mujoco:
     update: Callable[[Sim, jax.Array, Sim, jax.Array], Any] | None = None
     current: bool = False
     sensors: bool = False
+    delay: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.delay is not None:
+            longest = MAX_STEPS * self.step_seconds
+            if not (np.shape(self.delay) == (2,) and 0 <= self.delay[0] <= self.delay[1] <= longest):
+                raise UserError(f"`delay` must be (low, high), from 0 to {longest:g} s, not {self.delay!r}")
+
+    @property
+    def step_seconds(self) -> float:
+        """The simulated time of one step."""
+        return float(self.substeps * self.model.opt.timestep)
 
     @property
     def read(self) -> tuple[str, ...]:
@@ -142,7 +160,20 @@ class Mujoco:
         start = self.reset(key)
         if not isinstance(start, Start):
             start = Start(dict(zip(("qpos", "qvel"), start, strict=True)))
-        return Start(_floats(start.data), _floats(start.model), without_weak_types(start.extra))
+        extra = without_weak_types(start.extra)
+        if self.delay is not None:
+            controls = self.initial.ctrl if self.initial else np.zeros(self.model.nu)
+            if self.scaled:
+                ranges = self.model.actuator_ctrlrange
+                controls = (controls - ranges.mean(axis=1)) / (np.ptp(ranges, axis=1) / 2)
+            low, high = np.divide(self.delay, self.step_seconds)
+            extra = extra, first_pending(jax.random.fold_in(key, 2**31), low, high, jnp.asarray(controls, jnp.float32))
+        return Start(_floats(start.data), _floats(start.model), extra)
+
+    def begun(self, sim: Sim, start: Start) -> Sim:
+        """Complete an episode's first state `sim` with the task's own state, from the result of `start`."""
+        extra, pending = (start.extra, None) if self.delay is None else start.extra
+        return sim._replace(extra=extra, pending=pending)
 
     def inputs(self, sim: Sim, action: jax.Array) -> dict[str, jax.Array]:
         """Return the values that a simulator writes to `MjData` before it steps.
@@ -154,7 +185,14 @@ class Mujoco:
         Returns:
             The result of `control`, or else the action under the name `ctrl`, as float32 arrays.
         """
-        return _floats(self.control(sim, action) if self.control else {"ctrl": action})
+        inputs = self._sent(sim, action)
+        return inputs if self.delay is None else inputs | {"ctrl": arriving(sim.pending, inputs["ctrl"])}
+
+    def _sent(self, sim: Sim, action: jax.Array) -> dict[str, jax.Array]:
+        inputs = _floats(self.control(sim, action) if self.control else {"ctrl": action})
+        if self.delay is not None and "ctrl" not in inputs:
+            raise UserError("`delay` applies to `ctrl`, which the task's `control` does not set")
+        return inputs
 
     def followed(self, before: Sim, action: jax.Array, after: Sim, key: jax.Array) -> Sim:
         """Complete a step by advancing the task's own state, `extra`.
@@ -168,7 +206,8 @@ class Mujoco:
         Returns:
             `after` with the `extra` that `update` returns, or with that of `before` if there is no `update`.
         """
-        after = after._replace(extra=before.extra)
+        pending = before.pending and after_sending(before.pending, self._sent(before, action)["ctrl"])
+        after = after._replace(extra=before.extra, pending=pending)
         if self.update is None:
             return after
         return after._replace(extra=cast_like(before.extra, self.update(before, action, after, key)))

@@ -11,7 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from farl_jax.tasks.dynamics import Physics
+from farl_jax.tasks.evaluator import measure_step
 from farl_jax.tasks.interface import Interface
+from farl_jax.tasks.metrics import accumulate
 from farl_jax.tasks.task import LoadedTask, Task, score_after_end
 
 Tree = TypeVar("Tree")
@@ -26,6 +28,7 @@ class EnvState(NamedTuple):
         t: The number of steps taken in the episode, of shape [envs].
         outcome: The outcome of the episode so far, of shape [envs].
         milestones: Whether each milestone has been reached, of shape [envs, milestones].
+        metrics: The totals of the task's metrics, of shape [envs, metrics, 2], or None if it has none.
     """
 
     physics: Physics
@@ -33,6 +36,7 @@ class EnvState(NamedTuple):
     t: jax.Array
     outcome: jax.Array
     milestones: jax.Array
+    metrics: Any = None
 
 
 class Transition(NamedTuple):
@@ -86,7 +90,8 @@ def env_state_from(task: LoadedTask, physics: Physics) -> EnvState:
     """Return the state of episodes that start from a given batch of simulator states."""
     n = len(obs := _observe(task, physics))
     milestones = jnp.zeros((n, len(task.definition.milestones)), bool)
-    return EnvState(physics, obs, jnp.zeros(n, jnp.int32), jnp.zeros(n), milestones)
+    metrics = jnp.zeros((n, len(task.definition.metrics), 2)) if task.definition.metrics else None
+    return EnvState(physics, obs, jnp.zeros(n, jnp.int32), jnp.zeros(n), milestones, metrics)
 
 
 def step_envs(
@@ -114,7 +119,11 @@ def step_envs(
         outcome = jnp.where(
             stopped & (remaining > 0), _outcome_at_horizon(task.definition, outcome, score, remaining), outcome
         )
-    after = EnvState(physics, _observe(task, physics), t, outcome, milestones)
+    if (metrics := env_state.metrics) is not None:
+        measure = jax.vmap(functools.partial(measure_step, task.definition))
+        measured = measure(env_state.physics.state, actions, physics.state, feedback)
+        metrics = jax.vmap(functools.partial(accumulate, task.definition.metrics))(metrics, measured)
+    after = EnvState(physics, _observe(task, physics), t, outcome, milestones, metrics)
     transition = Transition(env_state.obs, actions, after.obs, env_state.t, reward, terminated, dict(feedback.info))
     return after, transition, stopped | (t >= task.definition.horizon)
 
@@ -125,8 +134,9 @@ def reset_ended(task: LoadedTask, env_state: EnvState, keys: jax.Array, ended: j
 
 
 def diverged(env_state: EnvState) -> jax.Array:
-    """Tell for each environment whether its observation or its outcome holds a NaN or an infinity."""
-    return ~(jnp.isfinite(env_state.obs).all(axis=1) & jnp.isfinite(env_state.outcome))
+    """Tell for each environment whether its observation, its outcome or a metric holds a NaN or an infinity."""
+    finite = jnp.isfinite(env_state.obs).all(axis=1) & jnp.isfinite(env_state.outcome)
+    return ~(finite if env_state.metrics is None else finite & jnp.isfinite(env_state.metrics).all(axis=(1, 2)))
 
 
 def _updated_outcome(task: Task, env_state: EnvState, score: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from farl_jax.tasks.metrics import Metric, measure
 from farl_jax.tasks.observation import CheckedDict, Observation
 from farl_jax.tasks.task import Feedback, Task, Total
 
@@ -48,6 +49,8 @@ class Evaluator:
         score_after_end: The score of each step from an early end up to the horizon, as a number or as a function
             `score_after_end(step)` of the last step. Without it those steps are not scored, so they count as 0 in a sum
             or a mean, and a policy can avoid a negative score by ending its episode.
+        metrics: Further measures of an episode, by name. A design whose metrics are within their limits outranks any
+            whose metrics are not.
     """
 
     outcome: str
@@ -56,16 +59,23 @@ class Evaluator:
     milestones: Mapping[str, tuple[str, Rule]] = field(default_factory=dict)
     ends: Rule | None = None
     score_after_end: float | Rule | None = None
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
 
 
 def evaluator_step(task: Task, before: Any, action: jax.Array, after: Any, feedback: Feedback) -> EvaluatorStep:
     """Build the `EvaluatorStep` of a transition between two states, from the task's own `feedback` on it."""
-    obs, next_obs = (Observation(task.observe(state).astype(jnp.float32), task.fields) for state in (before, after))
+    observe = task.observe_exact or task.observe
+    obs, next_obs = (Observation(observe(state).astype(jnp.float32), task.fields) for state in (before, after))
     return EvaluatorStep(obs, action, next_obs, feedback.native_reward, feedback.terminated, CheckedDict(feedback.info))
 
 
+def measure_step(task: Task, before: Any, action: jax.Array, after: Any, feedback: Feedback) -> jax.Array:
+    """Return the task's metrics on one transition, as `metrics.measure` does. The task must have some."""
+    return measure(task.metrics, evaluator_step(task, before, action, after, feedback))
+
+
 def with_evaluator(task: Task, evaluator: Evaluator) -> Task:
-    """Return the task with the evaluator's scoring. It keeps its own milestones if the evaluator has none."""
+    """Return the task with the evaluator's scoring. It keeps its own milestones and metrics if that has none."""
 
     def feedback(before: Any, action: jax.Array, after: Any) -> Feedback:
         original = task.feedback(before, action, after)
@@ -91,4 +101,5 @@ def with_evaluator(task: Task, evaluator: Evaluator) -> Task:
         feedback=feedback,
         score_after_end=score_after_end if callable(after_end) else after_end,
         milestones={name: meaning for name, (meaning, _) in evaluator.milestones.items()} or task.milestones,
+        metrics=evaluator.metrics or task.metrics,
     )

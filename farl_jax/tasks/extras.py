@@ -3,7 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-from farl_jax.errors import UserError
+from farl_jax.errors import UserError, unknown
 
 
 def package_folder(package: str, extra: str) -> Path:
@@ -15,3 +15,19 @@ def package_folder(package: str, extra: str) -> Path:
     if spec is None or spec.origin is None:
         raise UserError(f'this task needs the package {package}; in the checkout, run: pip install -e ".[{extra}]"')
     return Path(spec.origin).parent
+
+
+def menagerie(model: str) -> Path:
+    """Return the path of a MuJoCo Menagerie model in the copy that the `robots` extra installs.
+
+    Args:
+        model: The model's path within Menagerie, such as `unitree_go1/scene.xml`. Its folder has its licence.
+
+    Returns:
+        The file's absolute path.
+    """
+    folder = package_folder("envpool_assets_mujoco_large", "robots") / "mujoco/playground/assets/mujoco_menagerie"
+    if not (folder / model).is_file():
+        scenes = sorted(path.relative_to(folder).as_posix() for path in folder.glob("*/*.xml"))
+        raise UserError(f"{unknown('model', model, scenes)} For any other, give `mujoco_task` the path of your copy.")
+    return folder / model

@@ -19,6 +19,7 @@ import mujoco
 from farl_jax.tasks.digests import function_digest, initial_state, model_digests, value_digest
 from farl_jax.tasks.dynamics import Functions, Mujoco
 from farl_jax.tasks.environment_identity import environment_parts
+from farl_jax.tasks.evaluator import measure_step
 from farl_jax.tasks.task import LoadedTask, Task
 
 Parts = dict[str, dict[str, str]]
@@ -75,8 +76,12 @@ def parts_digest(parts: Parts) -> str:
 def definition_parts(task: Task) -> Parts:
     """Return the parts that can be read from a `Task` without tracing it: its options, model and environment."""
     options, parts = option_digests(task), environment_parts(task)
+    options["metrics"] = value_digest({name: option_digests(metric) for name, metric in task.metrics.items()})
+    for name in ("metrics", "observe_exact"):  # A task without these keeps the digest that earlier releases gave it.
+        if not getattr(task, name):
+            del options[name]
     if isinstance(dynamics := task.dynamics, Mujoco):
-        options |= option_digests(dynamics)
+        options |= {name: d for name, d in option_digests(dynamics).items() if name != "delay" or dynamics.delay}
         parts = {"model": model_digests(dynamics.model)}
         if dynamics.mjx_edit:
             dynamics.mjx_edit(edited := copy.copy(dynamics.model))
@@ -109,9 +114,11 @@ def function_parts(task: LoadedTask, has_source: bool, more: Callable[[jax.Array
     definition, dynamics, active = task.definition, task.definition.dynamics, jnp.ones(1, bool)
 
     def results(key: jax.Array, physics: Any, before: Any, action: jax.Array, after: Any) -> Any:
-        values = [definition.observe(after), definition.feedback(before, action, after), more(key)]
+        values: list[Any] = [definition.observe(after), definition.feedback(before, action, after), more(key)]
         if callable(definition.score_after_end):
             values.append(definition.score_after_end(before, action, after))
+        if definition.metrics:
+            values.append(measure_step(definition, before, action, after, values[1]))
         if isinstance(dynamics, Functions):
             values += [dynamics.reset(key), dynamics.step(before, action, key)]
         elif isinstance(dynamics, Mujoco):

@@ -114,6 +114,10 @@ class Discrete:
         """Return a policy's `action` unchanged, because a discrete action needs no rescaling."""
         return action
 
+    def to_policy(self, action: Any) -> Any:
+        """Undo `from_policy`."""
+        return action
+
 
 @dataclass(frozen=True)
 class DiscreteGrid(Discrete):
@@ -185,6 +189,11 @@ class Box:
         """Map a policy's `action` of shape [..., size] from [-1, 1] onto the bounds, and clip it to them."""
         low, high = np.asarray(self.low, np.float32), np.asarray(self.high, np.float32)
         return jnp.clip(action * (high - low) / 2 + (high + low) / 2, low, high)
+
+    def to_policy(self, action: Any) -> Any:
+        """Undo `from_policy`, for a NumPy or JAX `action` of shape [..., size]."""
+        low, high = (np.broadcast_to(np.asarray(bound, np.float32), action.shape) for bound in (self.low, self.high))
+        return (action - (high + low) / 2) / np.where(high > low, (high - low) / 2, 1)
 
 
 Actions = Discrete | Box

@@ -86,7 +86,7 @@ class MjxSimulator:
             # MJX's kinematics normalises quaternions in `qpos` and MuJoCo's does not, so `qpos` is restored.
             placed = (self._forward if self.dynamics.sensors else mjx.kinematics)(model, data).replace(qpos=data.qpos)
             row = mjx.get_state(model, data, _STATE)
-            return Physics(self._read(placed)._replace(extra=start.extra), Hidden(row, dict(start.model)))
+            return Physics(self.dynamics.begun(self._read(placed), start), Hidden(row, dict(start.model)))
 
         with jax.default_matmul_precision(PRECISION), _as_mjx_failure():
             return vmap_envs(place_one, starts, active)  # `active` gives the batch size if `starts` has no arrays.
@@ -113,7 +113,7 @@ class MjxSimulator:
 
         # The task's own functions run outside this block, so that their errors are not blamed on MJX.
         with jax.default_matmul_precision(PRECISION), _as_mjx_failure():
-            first = physics.state._replace(extra=()), physics.hidden.row
+            first = physics.state._replace(extra=(), pending=None), physics.hidden.row
             sim, row = jax.lax.scan(substep, first, length=dynamics.substeps)[0]
             if dynamics.current and dynamics.sensors and self._is_warp:  # Warp cannot run single pipeline stages.
                 sim = self._read(mjx.forward(model, self._load(row, {})))

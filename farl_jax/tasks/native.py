@@ -70,7 +70,7 @@ class NativeSimulator:
     def place(self, starts: Start, active: jax.Array) -> Physics:
         """Return environments that begin at a given batch of `starts`."""
         sim, rows = self._call(self._place_on_host, active, starts.data, starts.model)
-        return Physics(sim._replace(extra=starts.extra), Hidden(rows, dict(starts.model)))
+        return Physics(self.dynamics.begun(sim, starts), Hidden(rows, dict(starts.model)))
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
         inputs = jax.vmap(self.dynamics.inputs)(physics.state, actions)

@@ -1,5 +1,6 @@
 """Builds the random reset of a `mujoco_task` from ranges such as `{"elbow.qpos": (-0.1, 0.1)}`."""
 
+import fnmatch
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -15,67 +16,103 @@ Ranges = Mapping[str, tuple[Any, Any]]
 # The kinds of model element that can have each property, in the order in which an element's name is looked up.
 _OWNERS = {
     "qpos": ("joint",),
+    "offset": ("joint",),
     "qvel": ("joint",),
     "damping": ("joint",),
     "pos": ("site", "body"),
     "mass": ("body",),
     "friction": ("geom",),
+    "gain": ("actuator",),
+    "strength": ("actuator",),
 }
 # These arrays belong to `MjData`. All others belong to `MjModel`.
 _DATA_FIELDS = ("qpos", "qvel", "mocap_pos")
 
 
 class Draw(NamedTuple):
-    """One randomised value: the entries `place` of the MuJoCo array named `array` are drawn from `low` to `high`."""
+    """One randomised value, which is drawn from `low` to `high`.
 
-    array: str
-    place: Any
+    It replaces each of the `targets`, which are pairs of a MuJoCo array's name and an index, or else multiplies them.
+    """
+
+    targets: list[tuple[str, Any]]
     low: np.ndarray
     high: np.ndarray
+    is_factor: bool = False
 
 
-def random_reset(model: Any, initial: Any, ranges: Ranges) -> Callable[[jax.Array], Start]:
-    """Return a function `reset(key)` that draws each value uniformly from its range.
+def random_reset(model: Any, initial: Any, ranges: Ranges) -> Callable[..., Start]:
+    """Return a function `reset(key, start=Start())` that draws each value uniformly, and writes it over `start`.
 
     A body's inertia is scaled in proportion to its mass.
     """
-    draws = [_parse_range(model, initial, name, bounds) for name, bounds in ranges.items()]
+    draws = [draw for name, bounds in ranges.items() for draw in _parse_range(model, initial, name, bounds)]
 
-    def reset(key: jax.Array) -> Start:
-        arrays: dict[str, jax.Array] = {}
-        for i, (array, place, low, high) in enumerate(draws):
-            values = arrays.get(array, jnp.asarray(getattr(initial if array in _DATA_FIELDS else model, array)))
+    def reset(key: jax.Array, start: Start = Start()) -> Start:  # noqa: B008
+        arrays = {name: jnp.asarray(values) for name, values in {**start.data, **start.model}.items()}
+        for i, (targets, low, high, is_factor) in enumerate(draws):
+            owners = {array: getattr(initial if array in _DATA_FIELDS else model, array) for array, _ in targets}
+            values = {array: arrays.get(array, jnp.asarray(original)) for array, original in owners.items()}
             drawn = jax.random.uniform(jax.random.fold_in(key, i), low.shape, minval=low, maxval=high)
-            arrays[array] = values.at[place].set(drawn)
-        if "body_mass" in arrays:
+            for array, place in targets:
+                arrays[array] = values[array].at[place].set(drawn * owners[array][place] if is_factor else drawn)
+        if any(array == "body_mass" for draw in draws for array, _ in draw.targets):
             ratio = jnp.where(model.body_mass > 0, arrays["body_mass"] / np.maximum(model.body_mass, 1e-30), 1.0)
             arrays["body_inertia"] = model.body_inertia * ratio[:, None]
-        return Start({name: arrays.pop(name) for name in _DATA_FIELDS if name in arrays}, arrays)
+        data = {name: arrays.pop(name) for name in (*_DATA_FIELDS, *start.data) if name in arrays}
+        return Start(data, arrays, start.extra)
 
     return reset
 
 
-def _parse_range(model: Any, initial: Any, name: str, bounds: Any) -> Draw:
-    """Check one entry of `randomise`, whose `name` has the form `ELEMENT.PROPERTY`, and return its `Draw`."""
+def _parse_range(model: Any, initial: Any, name: str, bounds: Any) -> list[Draw]:
+    """Check one entry of `randomise`, whose `name` is `ELEMENT.PROPERTY`, and return a `Draw` for each element."""
     owner, _, property_name = name.rpartition(".")
     if property_name not in _OWNERS:
         raise UserError(f"randomise[{name!r}] is not NAME.PROPERTY: {unknown('property', property_name, _OWNERS)}")
-    counts = {"joint": model.njnt, "site": model.nsite, "body": model.nbody, "geom": model.ngeom}
-    elements = {
-        getattr(model, kind)(i).name: (kind, i) for kind in _OWNERS[property_name][::-1] for i in range(counts[kind])
-    }
+    kinds = _OWNERS[property_name]
+    elements = {getattr(model, kind)(i).name: (kind, i) for kind in kinds[::-1] for i in range(_count(model, kind))}
     elements.pop("", None)
-    if owner not in elements:
-        raise UserError(f"randomise[{name!r}]: {unknown(' or '.join(_OWNERS[property_name]), owner, elements)}")
-    array, place = _locate(model, property_name, *elements[owner])
-    shape = np.shape(getattr(initial if array in _DATA_FIELDS else model, array)[place])
+    if not (matches := [owner] if owner in elements else fnmatch.filter(elements, owner)):
+        raise UserError(f"randomise[{name!r}]: {unknown(' or '.join(kinds), owner, elements)}")
+
+    def draw(kind: str, i: int) -> Draw:
+        if kind == "actuator":
+            return Draw(_actuator_targets(model, name, property_name, i), *_bounds(name, bounds, ()), is_factor=True)
+        array, place = _locate(model, property_name.replace("offset", "qpos"), kind, i)
+        original = getattr(initial if array in _DATA_FIELDS else model, array)[place]
+        low, high = _bounds(name, bounds, np.shape(original))
+        return Draw(
+            [(array, place)], *((low + original, high + original) if property_name == "offset" else (low, high))
+        )
+
+    return [draw(*elements[match]) for match in matches]
+
+
+def _count(model: Any, kind: str) -> int:
+    return int(getattr(model, "njnt" if kind == "joint" else f"n{kind}"))
+
+
+def _bounds(name: str, bounds: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Check the range that `randomise` gives for `name`, and return its ends in this shape."""
     try:
         low, high = (np.broadcast_to(np.asarray(bound, float), shape) for bound in bounds)
     except (TypeError, ValueError) as error:
         raise UserError(f"randomise[{name!r}] must be (low, high), each of {np.prod(shape):g} or 1 numbers") from error
-    if not (np.isfinite([low, high]).all() and np.all(low <= high)) or (property_name == "mass" and low <= 0):
+    is_positive = not name.endswith((".mass", ".gain", ".strength")) or low > 0
+    if not (np.isfinite([low, high]).all() and np.all(low <= high) and is_positive):
         raise UserError(f"randomise[{name!r}] must run from a lower to a higher value that it can have, not {bounds}")
-    return Draw(array, place, low, high)
+    return low, high
+
+
+def _actuator_targets(model: Any, name: str, property_name: str, i: int) -> list[tuple[str, Any]]:
+    """Return what a factor multiplies: an actuator's force for `gain`, and its force limit, if any, for `strength`."""
+    force: list[tuple[str, Any]] = [("actuator_gainprm", (i, 0)), ("actuator_biasprm", (i, slice(3)))]
+    if model.actuator_gaintype[i] != int(mujoco.mjtGain.mjGAIN_FIXED):
+        raise UserError(f"randomise[{name!r}]: {model.actuator(i).name} has no fixed gain, as motors and servos have")
+    if property_name == "gain" or not model.actuator_forcelimited[i]:
+        return force
+    return [("actuator_forcerange", i)]
 
 
 def _locate(model: Any, property_name: str, kind: str, i: int) -> tuple[str, Any]:

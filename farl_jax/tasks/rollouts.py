@@ -15,12 +15,15 @@ from farl_jax.errors import UserError
 from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, compiler_options
 from farl_jax.tasks.episodes import EnvState, Transition, diverged, init_envs, select, step_envs, zero_transitions
 from farl_jax.tasks.host_errors import raise_host_errors
+from farl_jax.tasks.metrics import episode_values
 from farl_jax.tasks.stability import instability_advice
 from farl_jax.tasks.task import LoadedTask
 
 # A recording holds the start of an episode: as many steps as fit in this many bytes, but at least this many steps.
 _RECORDED_BYTES, _FEWEST_RECORDED_STEPS = 4 * 2**20, 1000
 _CHUNK_STEPS = 64  # The device holds this many steps of the probe at a time.
+# A function from a policy's state, a batch of observations and their keys to its next state and its actions.
+StatefulPolicy = Callable[[Any, jax.Array, jax.Array], tuple[Any, jax.Array]]
 
 
 class Stream(enum.IntEnum):
@@ -105,6 +108,7 @@ class Rollouts(NamedTuple):
         steps: The transitions of the recorded episodes, of shape [episodes, time, ...]. Those from an episode's
             `length` onwards are padding. The time axis is at most `recording_limit` long.
         changes: The episodes' `OutcomeChanges`, or None if they were not tracked.
+        metrics: The task's metrics, of shape [episodes, metrics] and NaN where there is no value, or None.
     """
 
     length: Any
@@ -113,6 +117,7 @@ class Rollouts(NamedTuple):
     diverged: Any
     steps: Transition
     changes: Any = None
+    metrics: Any = None
 
     @property
     def valid(self) -> np.ndarray:
@@ -136,10 +141,24 @@ def roll_out(
         active: A mask of the episodes to run, of shape [episodes].
         recorded: The indices of the episodes whose transitions are returned in `steps`.
     """
-    start = _Progress(jnp.int32(0), init_envs(task, keys, active), active)
+    return roll_out_with_state(task, lambda _: (), lambda _, *inputs: ((), act(*inputs)), keys, active, recorded)
+
+
+def roll_out_with_state(
+    task: LoadedTask,
+    first_state: Callable[[jax.Array], Any],
+    act: StatefulPolicy,
+    keys: jax.Array,
+    active: jax.Array,
+    recorded: np.ndarray,
+) -> Rollouts:
+    """Run episodes as `roll_out` does, under a policy whose state `first_state` makes from the first observations."""
+    env_state = init_envs(task, keys, active)
+    start = _Progress(jnp.int32(0), env_state, active, first_state(env_state.obs))
     progress, (steps, _) = _advance(task, act, keys, start, task.definition.horizon, recorded, recording_limit(task))
     last = progress.env_state
-    return Rollouts(last.t, last.outcome, last.milestones, diverged(last), steps)
+    metrics = episode_values(task.definition.metrics, last.metrics)
+    return Rollouts(last.t, last.outcome, last.milestones, diverged(last), steps, metrics=metrics)
 
 
 class _Progress(NamedTuple):
@@ -148,11 +167,12 @@ class _Progress(NamedTuple):
     t: jax.Array
     env_state: EnvState
     running: jax.Array
+    policy_state: Any = ()
 
 
 def _advance(
     task: LoadedTask,
-    act: Callable[[jax.Array, jax.Array], jax.Array],
+    act: StatefulPolicy,
     keys: jax.Array,
     start: _Progress,
     count: int,
@@ -166,15 +186,17 @@ def _advance(
     """
 
     def step(carry: Any) -> Any:
-        (t, env_state, running), record = carry
+        (t, env_state, running, policy_state), record = carry
         keys_t = step_keys(keys, t)
-        after, transition, ended = step_envs(task, env_state, act(env_state.obs, keys_t[:, 0]), keys_t[:, 1], running)
+        policy_state, actions = act(policy_state, env_state.obs, keys_t[:, 0])
+        after, transition, ended = step_envs(task, env_state, actions, keys_t[:, 1], running)
         record = jax.tree.map(
             lambda buffer, new: buffer.at[:, t - start.t].set(new[recorded], mode="drop"),
             record,
             (transition, after.outcome),
         )
-        return _Progress(t + 1, select(running, after, env_state), running & ~ended & ~diverged(after)), record
+        goes_on = running & ~ended & ~diverged(after)
+        return _Progress(t + 1, select(running, after, env_state), goes_on, policy_state), record
 
     shape = len(recorded), kept
     blank = zero_transitions(task.interface, shape), jnp.zeros(shape, start.env_state.outcome.dtype)
@@ -190,7 +212,9 @@ def _start_probe(task: LoadedTask, seed: jax.Array, episodes: int) -> tuple[jax.
 
 def _advance_probe(task: LoadedTask, keys: jax.Array, start: _Progress) -> tuple[_Progress, Any, jax.Array]:
     sample, count = jax.vmap(task.interface.actions.sample), min(_CHUNK_STEPS, task.definition.horizon)
-    progress, record = _advance(task, lambda _, keys: sample(keys), keys, start, count, np.arange(len(keys)), count)
+    progress, record = _advance(
+        task, lambda state, _, keys: (state, sample(keys)), keys, start, count, np.arange(len(keys)), count
+    )
     return progress, record, diverged(progress.env_state)
 
 
@@ -220,7 +244,8 @@ def random_rollouts(task: LoadedTask, seed: int, episodes: int) -> Rollouts:
             chunks.append((first, running, jax.tree.map(lambda x, rows=running: np.asarray(x)[rows], steps)))
     outcome, milestones = jax.device_get((progress.env_state.outcome, progress.env_state.milestones))
     steps = _joined(chunks, episodes, min(limit, length.max()))
-    return Rollouts(length, outcome, milestones, np.zeros(episodes, bool), steps, changes)
+    metrics = jax.device_get(episode_values(task.definition.metrics, progress.env_state.metrics))
+    return Rollouts(length, outcome, milestones, np.zeros(episodes, bool), steps, changes, metrics)
 
 
 def _joined(chunks: list[tuple[int, np.ndarray, Transition]], episodes: int, time: int) -> Transition:

@@ -12,6 +12,7 @@ import numpy as np
 
 from farl_jax.errors import UserError, unknown
 from farl_jax.tasks.dynamics import Functions, Mujoco, Simulator, Start
+from farl_jax.tasks.evaluator import measure_step
 from farl_jax.tasks.interface import Access, Box, Field, Interface
 from farl_jax.tasks.task import Feedback, Task, Total, score_after_end
 
@@ -19,7 +20,7 @@ from farl_jax.tasks.task import Feedback, Task, Total, score_after_end
 _DATA_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat", "qfrc_applied", "xfrc_applied")
 _MODEL_FIELDS = (
     *("body_pos", "body_quat", "body_mass", "body_inertia", "body_ipos", "site_pos", "site_quat", "geom_friction"),
-    *("dof_damping", "dof_armature", "jnt_stiffness", "actuator_gainprm", "actuator_biasprm"),
+    *("dof_damping", "dof_armature", "jnt_stiffness", "actuator_gainprm", "actuator_biasprm", "actuator_forcerange"),
 )
 _MAX_HORIZON = 100_000
 
@@ -45,6 +46,8 @@ def interface_of(task: Task, simulator: Simulator, access: Access) -> Interface:
             raise UserError(f"the task's feedback must return a Feedback, not {type(feedback).__name__}")
         if task.score_after_end is not None:
             score_after_end(task, state, action, state)
+        if task.metrics:
+            measure_step(task, state, action, state, feedback)
         return task.observe(state), feedback
 
     obs, feedback = jax.eval_shape(first_step, jax.random.key(0))

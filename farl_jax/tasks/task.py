@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from farl_jax.errors import UserError
 from farl_jax.tasks.dynamics import Functions, Mujoco, Simulator
 from farl_jax.tasks.interface import Actions, Field, Interface
+from farl_jax.tasks.metrics import Metric
 
 Total = Literal["sum", "mean", "max", "last"]
 # The engines that step their environments outside JAX, through a callback to the host.
@@ -63,6 +64,8 @@ class Task:
         score_after_end: The score of each step from an early end up to the horizon, as a number or as a function
             `score_after_end(before, action, after)` of the last step. Without it those steps are not scored, so they
             count as 0 in a sum or a mean, and a policy can avoid a negative score by ending its episode.
+        metrics: Further measures of an episode, by name, which may have limits. Programs never see them.
+        observe_exact: If `observe` adds noise, a function like it that does not. Evaluators and metrics then read that.
     """
 
     goal: str
@@ -77,8 +80,13 @@ class Task:
     total: Total = "sum"
     scored_by_reward: bool = False
     score_after_end: float | Callable[[Any, jax.Array, Any], Any] | None = None
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    observe_exact: Callable[[Any], jax.Array] | None = None
 
     def __post_init__(self) -> None:
+        for name, metric in self.metrics.items():
+            if not (isinstance(name, str) and name.isidentifier() and isinstance(metric, Metric)):
+                raise UserError(f"`metrics` must map names such as `power` to a farl_jax.tasks.Metric, unlike {name!r}")
         score = self.score_after_end
         if not (score is None or callable(score) or (isinstance(score, numbers.Real) and math.isfinite(score))):
             raise UserError(f"`score_after_end` must be a finite number or a function of the last step, not {score!r}")

@@ -51,7 +51,7 @@ class LadderStrategy(Strategy):
         target, ladder = self.setup.budget.target, self.ladder
         if target is not None:
             best = ranked([e for e in ledger.entries() if not (ladder.rung(e.wave).validity or e.inherited)])
-            if best and best[0].score >= target:
+            if best and best[0].reaches(target):
                 return "target"
         return "budget" if len(ledger.waves()) >= self.progress(ledger).waves else None
 

@@ -56,7 +56,7 @@ def merits(entries: Sequence[Entry], views: Views = ()) -> list[float]:
 
     If `views` are given, the lanes are measured by those instead.
     """
-    shortened = any(entry.design.learner.episode_limit for entry in entries)
+    shortened = any(entry.design.shortens_episodes for entry in entries)
     views = views or ((in_selection,) if shortened else (in_selection, late_in_training))
     outcomes, credits = np.array([np.mean([view(r) for r in e.results for view in views], axis=0) for e in entries]).T
     scale = 1.0 if np.all((outcomes >= 0) & (outcomes <= 1)) else np.ptp(outcomes) or 1.0
@@ -64,7 +64,7 @@ def merits(entries: Sequence[Entry], views: Views = ()) -> list[float]:
 
 
 def by_merit(entries: list[Entry], views: Views = ()) -> list[Entry]:
-    """Reorder `ranked` entries by their merit, among those that trained for the same number of steps.
+    """Reorder `ranked` entries by their merit, among those with the same steps and the same violation of limits.
 
     Ties go to the design that learned sooner, and then to the one whose episodes ranged further.
     """
@@ -76,7 +76,8 @@ def by_merit(entries: list[Entry], views: Views = ()) -> list[Entry]:
     for _, group in itertools.groupby(entries, lambda entry: entry.steps):
         alike = list(group)
         keys = [
-            (-m, -round(e.training_outcome, 9), -extent(e)) for e, m in zip(alike, merits(alike, views), strict=True)
+            (e.violation, -m, -round(e.training_outcome, 9), -extent(e))
+            for e, m in zip(alike, merits(alike, views), strict=True)
         ]
         ordered += [alike[i] for i in sorted(range(len(alike)), key=keys.__getitem__)]
     return ordered

@@ -15,7 +15,7 @@ from farl_jax.learners import SearchRange
 from farl_jax.learners.settings import tunable_settings
 from farl_jax.methods.farl.learning_curves import learner_fault
 from farl_jax.programs.contract import is_summed
-from farl_jax.runs.entries import Entry
+from farl_jax.runs.entries import Entry, fitnesses
 
 _RANDOM_TRIALS = 3  # TPE samples at random until it has this many trials.
 _WEIGHT_PREFIX = "weight of "  # It marks a term's weight among the names of the tuned parameters.
@@ -80,18 +80,18 @@ def tune_design(
     trials = [entry for entry in comparable if not (learner_fault(entry) or entry.inherited)]
     recipe_trials = [entry for entry in trials if same_recipe(entry.design, design)]
     if may_contract([entry.score for entry in recipe_trials], frontier_open, floor):
-        centre = _values(max(recipe_trials, key=lambda entry: entry.score).design, design, domain)
+        centre = _values(max(recipe_trials, key=lambda entry: entry.standing).design, design, domain)
         domain = {name: contracted(span, centre[name]) for name, span in domain.items()}
     space = {name: optuna.distributions.FloatDistribution(s.low, s.high, s.log) for name, s in domain.items()}
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     # Each parameter is modelled separately, because trials with another reward have no values for this one's weights.
     sampler = optuna.samplers.TPESampler(seed=42 + iteration, n_startup_trials=_RANDOM_TRIALS, multivariate=False)
     study = optuna.create_study(direction="maximize", sampler=sampler)
-    for entry in trials:
+    for entry, fitness in zip(trials, fitnesses(trials), strict=True):
         values = _values(entry.design, design, domain)
         in_range = {name: value for name, value in values.items() if domain[name].low <= value <= domain[name].high}
         study.add_trial(
-            optuna.trial.create_trial(params=in_range, distributions={n: space[n] for n in in_range}, value=entry.score)
+            optuna.trial.create_trial(params=in_range, distributions={n: space[n] for n in in_range}, value=fitness)
         )
     return [_with_values(design, study.ask(dict(space)).params, domain) for _ in range(count)]
 

@@ -74,7 +74,8 @@ def binding_fault(explanation: Explanation, reference: Design, treatment: Design
     axes = changed_axes(reference, treatment, steps)
     if axes != {explanation.axis}:
         return f"the arms differ in {' and '.join(sorted(axes)) or 'nothing'}, not in the {explanation.axis} alone"
-    if explanation.metric == TRAINING_OUTCOME and reference.learner.episode_limit != treatment.learner.episode_limit:
+    lengths = {(design.learner.episode_limit, design.shortens_episodes) for design in (reference, treatment)}
+    if explanation.metric == TRAINING_OUTCOME and len(lengths) > 1:
         return "the arms' training episodes differ in length, so their curves do not compare"
     return None
 

@@ -102,7 +102,7 @@ class GenerationalStrategy(Strategy):
 
     def _on_target(self, position: SearchState) -> bool:
         target, winner = self.setup.budget.target, position.winner
-        return target is not None and winner is not None and winner.score >= target
+        return target is not None and winner is not None and winner.reaches(target)
 
     def _waves_left(self, position: SearchState) -> int:
         """Return the number of waves that are still to come. At the target, only the current generation finishes."""
