@@ -12,6 +12,8 @@ from farl_jax.proposers.builtin.chains import Chain, chains
 from farl_jax.proposers.builtin.events import discrete_events, early_endings
 from farl_jax.proposers.builtin.features import Feature, category_counts, continuous_features
 from farl_jax.proposers.builtin.hints import hinted_fields
+from farl_jax.proposers.builtin.levers import Lever, find_levers
+from farl_jax.proposers.builtin.momentum import hides_momentum
 from farl_jax.proposers.builtin.outcome_model import outcome_regression, resting_places
 from farl_jax.proposers.builtin.quantities import Pair, Quantity, comparable_pairs, quantities_of
 from farl_jax.proposers.builtin.signals import Signal
@@ -53,6 +55,8 @@ class Analysis:
         hinted: The names of the fields that the user's hint mentions.
         tried: How many of the trained designs have a term of each name.
         probe_steps: The number of leading entries in each signal's `values` that come from the probe.
+        levers: For each limited metric that a signal predicts, that signal.
+        hides_momentum: Whether the task has momentum that a single observation does not show.
     """
 
     horizon: int
@@ -76,6 +80,8 @@ class Analysis:
     hinted: list[str]
     tried: Counter[str]
     probe_steps: int
+    levers: list[Lever]
+    hides_momentum: bool
 
     def spread(self, values: np.ndarray) -> float:
         """Return the standard deviation of a signal's values under random actions, which every wave shares.
@@ -116,6 +122,8 @@ def analyse(evidence: Evidence) -> Analysis:
         others = [steps, *([effort] if effort else []), *(subgoal.events[0].signal for subgoal in subgoals)]
         model = outcome_regression([*features, *resting_places(quantities, episodes), *counts], others, episodes)
     deviations = [signals.deviation(f, _centre(f, episodes, target)) for f in features if f.form == "level"]
+    endings = early_endings(features, episodes, horizon, ~succeeded)
+    costs = [*endings, *([effort] if effort else [])]
     return Analysis(
         horizon=horizon,
         quantities=quantities,
@@ -126,7 +134,7 @@ def analyse(evidence: Evidence) -> Analysis:
         model=model,
         subgoals=subgoals,
         postures=sorted(rank(deviations, target, episodes, per_step=True), key=lambda ranked: ranked.correlation),
-        endings=early_endings(features, episodes, horizon, ~succeeded),
+        endings=endings,
         chains=chains(pairs, episodes),
         effort=effort,
         ends_early=bool(np.any(episodes.length < horizon)),
@@ -138,6 +146,8 @@ def analyse(evidence: Evidence) -> Analysis:
         hinted=hinted_fields(description),
         tried=Counter(term.name for entry in evidence.entries for term in recipe.parse(entry.design.reward) or []),
         probe_steps=probe_steps,
+        levers=find_levers(description.evaluator_metrics, features, quantities, costs, episodes),
+        hides_momentum=hides_momentum(quantities, evidence.probe, interface.visible),
     )
 
 

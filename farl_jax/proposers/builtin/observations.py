@@ -13,19 +13,26 @@ from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.exploration import is_noise
 from farl_jax.proposers.builtin.features import distance, sine_and_cosine
 from farl_jax.proposers.builtin.hints import reads
+from farl_jax.proposers.builtin.hooks import Hooks, draw_hooks
 from farl_jax.proposers.builtin.quantities import Quantity
 from farl_jax.tasks.interface import Field, Interface
 
-_TEMPLATE = '''"""Written by the built-in proposer."""
+_HEADER = '''"""Written by the built-in proposer."""
 
 import jax.numpy as jnp
-{functions}
+'''
+_OBSERVE = """
 
-def observe(obs):
+def {name}({parameters}):
     features = [
 {features}    ]
     return jnp.concatenate([{raw}*map(jnp.ravel, features)])
-'''
+"""
+_FILTER = """
+
+def transform_action(action, obs, past):
+    return {new} * action + {old} * past.action
+"""
 # The functions that a program defines if its features call them.
 _FUNCTIONS = {
     "direction": "def direction(offset):\n    return offset / (jnp.linalg.norm(offset) + 1e-6)\n",
@@ -51,8 +58,9 @@ def draw(analysis: Analysis, interface: Interface, reward: str, rng: np.random.G
 
 def augmented(analysis: Analysis, interface: Interface, rng: np.random.Generator, reward: str = "") -> str:
     """Return the source of a program that appends derived features to the raw observation."""
-    lines = _derived_lines(analysis, interface, reward, interface.visible, rng)
-    return _source(lines, "obs.vector, ") if lines else RAW_OBSERVATION
+    derived = _derived_lines(analysis, interface, reward, interface.visible, rng)
+    hooks = draw_hooks(analysis, interface, rng)
+    return _source(None, derived, hooks) if derived or any(hooks) else RAW_OBSERVATION
 
 
 def subset(analysis: Analysis, interface: Interface, rng: np.random.Generator, reward: str = "") -> str:
@@ -74,8 +82,8 @@ def subset(analysis: Analysis, interface: Interface, rng: np.random.Generator, r
     size = sum(np.size(field.index) for field in fields)
     if len(fields) == len(_visible(interface)) or size > interface.visible:
         return augmented(analysis, interface, rng, reward)
-    lines = [f"obs.{field.name}" for field in fields] + _derived_lines(analysis, interface, reward, size, rng)
-    return _source(lines, "") if lines else RAW_OBSERVATION
+    kept, derived = [f"obs.{field.name}" for field in fields], _derived_lines(analysis, interface, reward, size, rng)
+    return _source(kept, derived, draw_hooks(analysis, interface, rng)) if kept or derived else RAW_OBSERVATION
 
 
 def _derived_lines(
@@ -148,6 +156,20 @@ def _visible(interface: Interface) -> list[Field]:
     return [field for field in interface.fields if not field.reward_only]
 
 
-def _source(lines: list[str], raw: str) -> str:
-    functions = "".join(f"\n\n{text}" for name, text in _FUNCTIONS.items() if any(f"{name}(" in x for x in lines))
-    return _TEMPLATE.format(functions=functions, features="".join(f"        {line},\n" for line in lines), raw=raw)
+def _source(kept: list[str] | None, derived: list[str], hooks: Hooks) -> str:
+    """Return a program's source. `kept` has the code of the raw fields that the policy sees, or is None for all."""
+
+    def observe(name: str, fields: list[str] | None) -> str:
+        features = "".join(f"        {line},\n" for line in [*(fields or []), *derived, *hooks.lines])
+        parameters, raw = "obs, past" if hooks.lines else "obs", "obs.vector, " if fields is None else ""
+        return _OBSERVE.format(name=name, parameters=parameters, features=features, raw=raw)
+
+    parts = [
+        _HEADER,
+        "\nHISTORY = 1\n" if hooks.history else "",
+        *(f"\n\n{text}" for name, text in _FUNCTIONS.items() if any(f"{name}(" in line for line in derived)),
+        observe("observe", kept),
+        observe("observe_critic", None) if hooks.critic else "",
+        _FILTER.format(new=round(1 - hooks.smoothing, 2), old=hooks.smoothing) if hooks.smoothing else "",
+    ]
+    return "".join(parts)

@@ -11,7 +11,7 @@ import numpy as np
 
 from farl_jax.learners import NOVELTY_PROFILES
 from farl_jax.programs.contract import MAX_TERMS, is_summed
-from farl_jax.proposers.builtin import diagnosis, observations, recipe, rewards, solvers
+from farl_jax.proposers.builtin import diagnosis, limits, observations, recipe, rewards, solvers
 from farl_jax.proposers.builtin.analysis import analyse
 from farl_jax.proposers.builtin.exploration import visit_counts
 from farl_jax.proposers.builtin.features import round_significant
@@ -70,7 +70,7 @@ def _fresh(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
         hyperparameters=solvers.draw_hyperparameters(learner, analysis, description.horizon, rng),
         rationale=f"drawn from the evidence so far, led by {terms[0].name}",
     )
-    if rng.random() < (0.7 if analysis.pairs else 0.4):
+    if rng.random() < (0.7 if analysis.pairs or analysis.hides_momentum else 0.4):
         proposal = _with_new_observation(proposal, request, rng)
     if rng.random() < (0.5 if analysis.blind else 0.1):
         proposal = _with_visit_counts(proposal, request, rng)
@@ -89,6 +89,8 @@ def _mutate(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
     parent, child, choice = request.parents[0], _copy(request.parents[0], request), rng.random()
     if request.observation:
         return _one_term(request, slot, rng)
+    if adjusted := _for_limits(child, request, rng):
+        return adjusted
     if rng.random() < 0.6 and (further := _advance(child, request, rng)):
         return further
     if recipe.parse(child.reward) is None or choice < 0.25:
@@ -103,6 +105,19 @@ def _mutate(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
         reward = recipe.render(rewards.fresh(analyse(request.evidence), rng))
         return dataclasses.replace(child, reward=reward, weights={}, rationale="the parent with a new reward")
     return _one_term(request, slot, rng)
+
+
+def _for_limits(child: Proposal, request: Request, rng: np.random.Generator) -> Proposal | None:
+    """Adjust the terms for the evaluator's limits: usually if the parent breaks one, and otherwise sometimes."""
+    analysis, parent = analyse(request.evidence), request.parents[0]
+    if not (analysis.levers and (terms := recipe.weighted(child.reward, child.weights))):
+        return None
+    changed = limits.adjusted(terms, parent, analysis, rng)[:MAX_TERMS]
+    if changed == terms or rng.random() > (0.7 if parent.violation else 0.25):
+        return None
+    broken = ", ".join(parent.broken_limits)
+    rationale = f"the parent with {f'more weight on {broken}' if broken else 'less weight on its limits'}"
+    return dataclasses.replace(child, reward=recipe.render(changed), weights={}, rationale=rationale)
 
 
 def _advance(child: Proposal, request: Request, rng: np.random.Generator) -> Proposal | None:
@@ -158,6 +173,8 @@ def _reflect(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
     """Start afresh if the parent is no better than random actions, and otherwise change its terms or its weights."""
     if request.parents[0].score <= request.evidence.probe.outcome.mean():
         return _fresh(request, slot, rng)
+    if adjusted := _for_limits(_copy(request.parents[0], request), request, rng):
+        return adjusted
     return (_one_term if rng.random() < 0.5 else _rebalance)(request, slot, rng)
 
 

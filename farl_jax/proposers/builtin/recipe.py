@@ -20,6 +20,7 @@ _REMEMBER = """
 def remember(step):
     return {name: now | step.memory[name] for name, now in events(step).items()}
 """
+STOP = "stop_at_"  # A term whose name starts so is an event that also ends the training episode.
 _GATE = re.compile(r'step\.memory\[("(?:[^"\\]|\\.)*")\]')
 
 
@@ -66,10 +67,13 @@ def render(terms: Iterable[Term]) -> str:
     remembered = {key for key, term in by_key.items() if term.once}
     by_key = {key: term for key, term in by_key.items() if remembered >= set(_GATE.findall(term.code))}
     expressions = {key: _expression(key, term) for key, term in by_key.items()}
+    stops = " | ".join(f"({term.code})" for term in by_key.values() if term.name.startswith(STOP))
+    ending = f"\n\ndef end_episode(step):\n    return {stops}\n" if stops else ""
     if not (events := {key: term.code for key, term in by_key.items() if term.once}):
-        return _HEADER + _function("reward", "", expressions)
+        return _HEADER + _function("reward", "", expressions) + ending
     memory = "\nMEMORY = {\n" + "".join(f"    {key}: False,\n" for key in events) + "}\n"
-    return _HEADER + memory + _function("events", "", events) + _function("reward", _FIRST, expressions) + _REMEMBER
+    functions = _function("events", "", events) + _function("reward", _FIRST, expressions) + _REMEMBER
+    return _HEADER + memory + functions + ending
 
 
 @functools.lru_cache(maxsize=1024)  # Every wave reads the rewards of all earlier designs.

@@ -11,6 +11,7 @@ import numpy as np
 from farl_jax.proposers.builtin import terms as drawn
 from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.exploration import exploring_terms
+from farl_jax.proposers.builtin.limits import limit_terms
 from farl_jax.proposers.builtin.recipe import Term, gated, stage_of
 from farl_jax.proposers.builtin.terms import Rng, log_uniform
 from farl_jax.runs.entries import Prediction
@@ -28,6 +29,7 @@ def fresh(analysis: Analysis, rng: Rng) -> list[Term]:
     }
     family = list(odds)[rng.choice(len(odds), p=np.array(list(odds.values())) / sum(odds.values()))]
     terms = family(analysis, rng)
+    terms += limit_terms(analysis, rng)
     if analysis.hinted and rng.random() < 0.75:
         terms += drawn.hinted_terms(analysis, rng)
     return terms[:_MAX_TERMS] or [Term("time", -1.0)]
