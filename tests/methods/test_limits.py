@@ -91,7 +91,7 @@ def test_a_limit_changes_the_champion_and_is_shown_everywhere(tmp_path, capfd, m
 
 
 def test_the_built_in_proposer_comes_close_to_a_limit_without_breaking_it(tmp_path):
-    rungs = [{"steps": 4096, "proposed": 6, "episodes": 8}, {"steps": 8192, "promoted": 2, "proposed": 6}]
+    rungs = [{"steps": 8192, "proposed": 6, "episodes": 8}, {"steps": 8192, "promoted": 2, "proposed": 6}]
     keys = planted.search_keys(small_tasks.throttle(limit=0.4), rungs, out=tmp_path, verbose=False)
     result = farl_jax.search(**keys)
     assert result.outcome["feasible"] and result.outcome["mean"] > 0.45

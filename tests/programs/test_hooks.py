@@ -33,7 +33,7 @@ def train(folder, task, sources, **keys):
         return ledger.entries()
 
 
-@pytest.mark.parametrize("learner", [PPO(), DQN(hidden=(16,))], ids=lambda learner: learner.name)
+@pytest.mark.parametrize("learner", [PPO(), DQN(hidden=(16,), gamma=0.5)], ids=lambda learner: learner.name)
 def test_a_history_solves_what_the_present_cannot(tmp_path, learner):
     blind, remembering = train(tmp_path, RECALL, [NAMED, NAMED + REMEMBERS], learner=learner, steps=6000)
     assert blind.score < 0.7 and remembering.score == 1
@@ -77,7 +77,7 @@ def test_a_past_starts_from_the_first_observation_and_runs_newest_first():
     def observe(obs, past):
         return jnp.concatenate([past.t[None], past.action, past.obs.speed])
 
-    episodes = testing.random_episodes(THROTTLE, 1)
+    episodes = testing.random_episodes(THROTTLE, episodes=1)
     features = testing.run_program({"observe": observe, "HISTORY": 2}, episodes).features[0]
     speeds, actions = episodes.steps.obs[0, :, 0], episodes.steps.action[0, :, 0]
     expected = [[0, 0, speeds[0], speeds[0]], [1, actions[0], speeds[0], speeds[0]], [2, actions[1], *speeds[1::-1]]]

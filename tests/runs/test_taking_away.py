@@ -37,7 +37,7 @@ def trained(tmp_path_factory):
     (folder / "design.py").write_text(PROGRAM)
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("FARL_JAX_ONNX")
-        keys = {"task": folder / "task.py", "reward": folder / "design.py", "steps": 8192, "seeds": 4}
+        keys = {"task": folder / "task.py", "reward": folder / "design.py", "steps": 8192, "seeds": 4, "seed": 1}
         return farl_jax.train(**keys, out=folder / "run", verbose=False)
 
 

@@ -23,7 +23,7 @@ def limit_terms(analysis: Analysis, rng: Rng) -> list[Term]:
     terms = []
     for limits in dict.fromkeys(lever.limits for lever in analysis.levers):
         alike = [lever for lever in analysis.levers if lever.limits == limits]
-        usual, size = float(np.mean([lever.usual for lever in alike])), log_uniform(rng, 0.03, 0.3)
+        usual, size = float(np.mean([lever.usual for lever in alike])), log_uniform(rng, 0.1, 1) / len(alike) ** 0.5
         too_high, is_broken = _nearer_limit(usual, limits)
         if rng.random() < (0.8 if is_broken else 0.3):
             terms += [_term(lever, too_high, size, analysis, rng) for lever in alike]
@@ -32,7 +32,7 @@ def limit_terms(analysis: Analysis, rng: Rng) -> list[Term]:
 
 def adjusted(terms: list[Term], parent: Entry, analysis: Analysis, rng: Rng) -> list[Term]:
     """Return the terms with more weight on the limits that `parent` breaks, or with less on all if it breaks none."""
-    factor, size, values = log_uniform(rng, 1.5, 4), log_uniform(rng, 0.05, 0.4), parent.metrics
+    factor, size, values = log_uniform(rng, 1.5, 4), log_uniform(rng, 0.15, 1), parent.metrics
     by_name = {term.name.removeprefix(STOP): term for term in terms}
     for lever in analysis.levers:
         too_high, is_broken = _nearer_limit(values.get(lever.metric) or 0.0, lever.limits)
@@ -59,18 +59,16 @@ def _name(lever: Lever, too_high: bool) -> str:
 
 
 def _term(lever: Lever, too_high: bool, size: float, analysis: Analysis, rng: Rng) -> Term:
-    """Draw a term that costs about `size` per step when the metric moves by its scale towards that limit.
+    """Draw a term against that limit, whose standard deviation is about `size` times that of a main term.
 
     A peak costs only near its limit, and sometimes ends the training episode instead. Some terms fade in as training
     goes on, so that the policy first learns to move at all.
     """
     name, code = _name(lever, too_high), lever.signal.code
-    weight = (-size if too_high else size) * lever.slope / lever.scale
+    weight = float((-size if too_high else size) * np.sign(lever.slope) / analysis.spread(lever.signal.values))
     if lever.total == "max" and too_high and lever.slope > 0:
         edge = round_significant(((lever.limits[1] or 0) - _MARGIN * lever.scale - lever.intercept) / lever.slope)
         if rng.random() < 0.15:
             return Term(STOP + name, -10 * size, f"{code} > {edge}")
-        weight, code = 10 * weight, f"jnp.maximum({less(code, edge)}, 0)"
-    elif lever.total == "sum":
-        weight *= analysis.horizon
+        weight, code = 3 * weight, f"jnp.maximum({less(code, edge)}, 0)"
     return Term(name, weight, f"step.progress * ({code})" if code and rng.random() < 0.03 else code)
