@@ -61,6 +61,7 @@ def test_evidence_holds_nothing_that_is_withheld():
         "length",
         "outcome",
         "milestones",
+        "metrics",
     ]
 
 
