@@ -20,6 +20,7 @@ from farl_jax.records import validated
 from farl_jax.references import to_json
 from farl_jax.tasks.dynamics import Functions
 from farl_jax.tasks.interface import Interface
+from farl_jax.tasks.metrics import limits_of
 from farl_jax.tasks.task import HOST_ENGINES, LoadedTask
 
 # The valid names in `budget.KEY`. Files, keys and a run's settings put a learner's hyperparameters directly under its
@@ -40,6 +41,7 @@ def load_budget(
     interface: Interface,
     learner_names: Iterable[str] = (),
     cheap: bool = False,
+    limited: bool = False,
 ) -> Budget:
     """Return a checked budget.
 
@@ -51,9 +53,10 @@ def load_budget(
             the number of actions is at most `small.size`.
         learner_names: The names of any learners besides the built-in ones, which may then be keys too.
         cheap: Whether the task `is_cheap`. A file's `cheap` values, if it has any, are then used instead of `small`.
+        limited: Whether the task's evaluator has limits. A file's `limited` values apply, if neither of those does.
     """
     try:
-        return _checked_budget(_values_for_task(source, interface, cheap), changes, learner_names)
+        return _checked_budget(_values_for_task(source, interface, cheap, limited), changes, learner_names)
     except UserError as error:
         earlier = bundled_configs("budget/earlier").get(source) if isinstance(source, str) else None
         # A key such as `rungs.3.steps` depends on the preset's other rungs, which an earlier release had otherwise.
@@ -77,13 +80,13 @@ def load_run_budget(
     `stored` has the settings of the run that is being resumed, and is otherwise empty. If that run began with the same
     preset, and the preset has changed since, `changes` apply to the run's stored budget instead.
     """
-    cheap, digest = is_cheap(task), None
+    cheap, limited, digest = is_cheap(task), bool(limits_of(task.definition.metrics)), None
     if isinstance(source, str) and source in bundled_configs("budget"):
-        digest = program_id(json.dumps(_values_for_task(source, task.interface, cheap), sort_keys=True))
+        digest = program_id(json.dumps(_values_for_task(source, task.interface, cheap, limited), sort_keys=True))
         stored_values = dict(stored.get("budget", {}))
         if stored_values.pop("name", None) == source and stored.get(PRESET_DIGEST) != digest:
             return _checked_budget(stored_values, changes, learner_names), stored.get(PRESET_DIGEST)
-    return load_budget(source, changes, task.interface, learner_names, cheap), digest
+    return load_budget(source, changes, task.interface, learner_names, cheap, limited), digest
 
 
 def is_cheap(task: LoadedTask) -> bool:
@@ -99,20 +102,23 @@ def is_cheap(task: LoadedTask) -> bool:
     return not any(map(from_an_engine, jax.tree.leaves(state, is_leaf=from_an_engine)))
 
 
-def _values_for_task(source: str | Budget, interface: Interface, cheap: bool) -> dict[str, Any]:
-    """Return a budget's values, with those of its `cheap` or `small` section if that applies to the task."""
+def _values_for_task(source: str | Budget, interface: Interface, cheap: bool, limited: bool) -> dict[str, Any]:
+    """Return a budget's values, with those of its `cheap`, `small` or `limited` section if one applies to the task."""
     if not isinstance(source, str | Budget):
         raise UserError(f"budget must be a name, a file or a farl_jax.Budget, not {type(source).__name__}")
     values = load_config("budget", source, "auto") if isinstance(source, str) else budget_as_dict(source)
-    if_small, if_cheap = values.pop("small", None), values.pop("cheap", None)
+    if_small, if_cheap, if_limited = (values.pop(name, None) for name in ("small", "cheap", "limited"))
     if if_small is not None and not (isinstance(if_small, dict) and isinstance(if_small.get("size"), int)):
         raise UserError("budget.small must be a budget's keys, with a whole number as `size`")
-    if if_cheap is not None and not isinstance(if_cheap, dict):
-        raise UserError("budget.cheap must be a budget's keys, such as `cheap: {steps: 1000000}`")
+    for name, section in (("cheap", if_cheap), ("limited", if_limited)):
+        if section is not None and not isinstance(section, dict):
+            raise UserError(f"budget.{name} must be a budget's keys, such as `{name}: {{steps: 1000000}}`")
     if if_cheap and cheap:
         values = merged(values, if_cheap)
     elif if_small and interface.visible * interface.actions.size <= if_small.pop("size"):
         values = merged(values, if_small)
+    elif if_limited and limited:
+        values = merged(values, if_limited)
     return values
 
 

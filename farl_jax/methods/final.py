@@ -79,6 +79,7 @@ def best_seeds(entry: Entry, count: int) -> tuple[int, ...]:
     The lanes have one design, so their training episodes compare, and those are far more than the selection episodes.
     """
     best = by_merit(ranked([dataclasses.replace(entry, lanes=[lane]) for lane in entry.lanes]), [late_in_training])
+    best.sort(key=lambda alone: alone.violation)
     ordered = dict.fromkeys(lane.seed for alone in [*best, entry] for lane in alone.lanes)
     return tuple(sorted(list(ordered)[:count]))
 

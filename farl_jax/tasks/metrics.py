@@ -71,13 +71,14 @@ def relative_excess(value: float, limits: Limits) -> float:
 def violation(values: Mapping[str, float | None], limits: Mapping[str, Limits]) -> float:
     """Return how badly metrics break their limits, which is 0 only if all hold.
 
-    Each limit adds e / (1 + e), where e is its `relative_excess`, so that no single one outweighs all others. A metric
-    without a value adds 1.
+    Each limit adds log(1 + e), where e is its `relative_excess`. So one gross breach, such as always falling, outweighs
+    several mild ones, but does not hide them. A metric without a value adds 1.
     """
-    excesses = (
-        math.inf if (v := values[name]) is None else max(0, relative_excess(v, limits[name])) for name in limits
+    shares = (
+        1 if (value := values[name]) is None else math.log1p(max(0, relative_excess(value, limits[name])))
+        for name in limits
     )
-    return float(sum(1 - 1 / (1 + excess) for excess in excesses))
+    return float(sum(shares))
 
 
 def limits_text(limits: Limits) -> str:

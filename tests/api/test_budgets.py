@@ -26,6 +26,11 @@ def test_cheap_values_apply_to_plain_jax_dynamics_and_replace_the_small_ones(tmp
     assert is_cheap(load_task("gymnax:MountainCar-v0")) and not is_cheap(load_task("brax:fast"))
 
 
+def test_limited_values_apply_to_a_task_whose_evaluator_has_limits(tmp_path):
+    (path := tmp_path / "budget.yaml").write_text(PLAIN + "limited: {steps: 40}")
+    assert [load_run_budget(str(path), {}, load_task(name), (), {})[0].steps for name in ("go1", "pick")] == [40, 10]
+
+
 def test_a_key_gives_a_final_training_to_a_budget_without_one():
     budget, interface = Budget(10, (Rung(1),)), load_task("doorkey").interface
     assert load_budget(budget, {"final.steps": 5}, interface).final == FinalTraining(steps=5)

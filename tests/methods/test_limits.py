@@ -13,6 +13,7 @@ from claude_mock import designs, serve
 
 import farl_jax
 from farl_jax.designs.results import Score
+from farl_jax.methods.farl.merit import by_merit
 from farl_jax.methods.revolve import admit
 from farl_jax.runs.entries import fitnesses, ranked
 from farl_jax.tasks import Evaluator, Metric
@@ -43,10 +44,10 @@ def test_each_total_combines_the_steps_that_count():
     np.testing.assert_allclose(probe.metrics[0], expected, rtol=1e-5)
 
 
-def test_violation_adds_a_bounded_share_for_each_broken_limit():
+def test_violation_adds_a_share_for_each_broken_limit():
     limits = {"a": (None, 2.0), "b": (1.0, 3.0), "c": (None, 0.0)}
     assert violation({"a": 2.0, "b": 1.0, "c": 0.0}, limits) == 0
-    assert violation({"a": 4.0, "b": 0.5, "c": 0.25}, limits) == pytest.approx(1 / 2 + 1 / 3 + 1 / 5)
+    assert violation({"a": 4.0, "b": 0.5, "c": 0.25}, limits) == pytest.approx(math.log(2 * 1.5 * 1.25))
     assert violation({"a": None, "b": 2.0, "c": -1.0}, limits) == 1
 
 
@@ -56,6 +57,11 @@ def test_a_design_within_its_limits_outranks_any_other_and_then_less_violation_d
     assert fitnesses(order) == sorted(fitnesses(order), reverse=True) and fitnesses(order)[:2] == [2, 1]
     assert admit(order[:2], order[3], 5) == order[:2] and admit(order[2:], order[1], 2) == order[1:3]
     assert [entry.reaches(2) for entry in order] == [True, False, False, False]
+
+
+def test_promotions_take_turns_between_the_least_violation_and_the_best_outcome():
+    idle, slow, fast, fastest = (measured(f"r{i}", outcome, 3 + i) for i, outcome in enumerate([0, 1, 8, 9]))
+    assert by_merit([idle, slow, fast, fastest]) == [idle, fastest, slow, fast]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +97,7 @@ def test_a_limit_changes_the_champion_and_is_shown_everywhere(tmp_path, capfd, m
 
 
 def test_the_built_in_proposer_comes_close_to_a_limit_without_breaking_it(tmp_path):
-    rungs = [{"steps": 8192, "proposed": 6, "episodes": 8}, {"steps": 8192, "promoted": 2, "proposed": 6}]
+    rungs = [{"steps": 8192, "proposed": 6, "episodes": 8}, {"steps": 12288, "promoted": 2, "proposed": 6}]
     keys = planted.search_keys(small_tasks.throttle(limit=0.4), rungs, out=tmp_path, verbose=False)
     result = farl_jax.search(**keys)
     assert result.outcome["feasible"] and result.outcome["mean"] > 0.45

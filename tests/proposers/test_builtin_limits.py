@@ -1,12 +1,19 @@
 import dataclasses
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from entries import entry, with_results
 
+from farl_jax import load_task
 from farl_jax.designs.results import Score
 from farl_jax.proposers.builtin import BuiltinProposer, limits, observations, recipe
 from farl_jax.proposers.builtin.analysis import analyse
+from farl_jax.proposers.builtin.features import round_significant
+from farl_jax.proposers.builtin.proposer import answer
+from farl_jax.runs.episodes import Episodes
+from farl_jax.tasks.rollouts import roll_out
 
 
 def test_each_limit_gets_the_signal_that_moves_its_metric(ask):
@@ -53,3 +60,22 @@ def test_designs_with_limits_and_hooks_pass_the_check(ask, checker, propose):
 
 def test_a_task_with_velocities_gets_no_history(ask):
     assert not analyse(ask("ant").evidence).hides_momentum
+
+
+def test_training_episodes_end_before_a_command_is_drawn_anew(ask):
+    request, task = ask("go1", count=12), load_task("go1")
+    keys = jax.random.split(jax.random.key(0), 4)
+    standing = jax.jit(lambda: roll_out(task, lambda *_: jnp.zeros((4, 12)), keys, jnp.ones(4, bool), np.arange(4)))()
+    evidence = dataclasses.replace(request.evidence, recent=[Episodes.from_rollouts(standing)])
+    assert analyse(evidence).redraw == 99 and analyse(ask("ant").evidence).redraw is None
+    proposals = answer(dataclasses.replace(request, evidence=evidence))
+    assert sum(proposal.hyperparameters["episode_limit"] == 99 for proposal in proposals) >= 8
+
+
+def test_a_penalty_does_not_make_a_new_policy_want_to_fall(ask):
+    analysis = analyse(ask("go1").evidence)
+    power = next(lever for lever in analysis.levers if lever.metric == "power")
+    analysis = dataclasses.replace(analysis, levers=[power._replace(usual=1000.0)])
+    (term,) = limits.limit_terms(analysis, np.random.default_rng(0))
+    usual = round_significant(power.signal.values[: analysis.probe_steps].mean())
+    assert term.weight < 0 and f"step.next_obs.power - {usual}" in term.code

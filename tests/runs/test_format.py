@@ -56,7 +56,7 @@ def test_a_stored_search_resumes_and_its_champion_trains_again(runs):
         stored["champion"]
         | {"final_training": False, "policy_steps": [stored["champion"]["steps"]] * len(same.outcome["seeds"])}
         | {"started_seeds": len(stored["outcome"]["seeds"])},
-        stored["outcome"],
+        stored["outcome"] | {"metrics": {}, "feasible": True, "limits": {}},
     ]
     plain = farl_jax.search(**{key: value for key, value in keys.items() if not key.startswith("budget.")})
     assert (plain.designs, plain.settings) == (same.designs, same.settings)  # though `smoke` has changed since

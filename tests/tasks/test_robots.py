@@ -199,4 +199,6 @@ def test_a_scripted_pick_succeeds_and_the_gripper_keeps_to_its_bounds():
     done = jax.jit(lambda: roll_out(task, act, keys, jnp.ones(8, bool), np.arange(0)))()
     assert done.outcome.mean() >= 0.75 and done.milestones.mean() >= 0.75
     short = dataclasses.replace(task, definition=dataclasses.replace(task.definition, horizon=30))
-    np.testing.assert_allclose(run(short, 1.0)[0].gripper[0, -1], [0.72, 0.15, 0.33], atol=0.04)
+    corner = run(short, 1.0)[0].gripper[0, -1]
+    np.testing.assert_allclose(corner[:2], [0.72, 0.15], atol=0.03)
+    assert 0.3 < corner[2] < 0.38  # The arm sags under its weight, but still reaches the highest target.

@@ -64,9 +64,12 @@ def merits(entries: Sequence[Entry], views: Views = ()) -> list[float]:
 
 
 def by_merit(entries: list[Entry], views: Views = ()) -> list[Entry]:
-    """Reorder `ranked` entries by their merit, among those with the same steps and the same violation of limits.
+    """Reorder `ranked` entries by their merit, among those with the same steps.
 
     Ties go to the design that learned sooner, and then to the one whose episodes ranged further.
+
+    The first place, and every second one after it, goes to the entry with the least violation of the evaluator's
+    limits. The places between ignore the limits, since a policy that has learned nothing may break them least.
     """
 
     def extent(entry: Entry) -> float:
@@ -79,5 +82,7 @@ def by_merit(entries: list[Entry], views: Views = ()) -> list[Entry]:
             (e.violation, -m, -round(e.training_outcome, 9), -extent(e))
             for e, m in zip(alike, merits(alike, views), strict=True)
         ]
-        ordered += [alike[i] for i in sorted(range(len(alike)), key=keys.__getitem__)]
+        with_limits = sorted(range(len(alike)), key=keys.__getitem__)
+        without_limits = sorted(with_limits, key=lambda i: keys[i][1:])
+        ordered += [alike[i] for i in dict.fromkeys(itertools.chain(*zip(with_limits, without_limits, strict=True)))]
     return ordered

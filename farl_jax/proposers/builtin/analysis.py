@@ -16,6 +16,7 @@ from farl_jax.proposers.builtin.levers import Lever, find_levers
 from farl_jax.proposers.builtin.momentum import hides_momentum
 from farl_jax.proposers.builtin.outcome_model import outcome_regression, resting_places
 from farl_jax.proposers.builtin.quantities import Pair, Quantity, comparable_pairs, quantities_of
+from farl_jax.proposers.builtin.redraws import steps_before_redraw
 from farl_jax.proposers.builtin.signals import Signal
 from farl_jax.proposers.builtin.subgoals import Subgoal, find_subgoals, successes
 from farl_jax.proposers.request import Evidence
@@ -57,6 +58,7 @@ class Analysis:
         probe_steps: The number of leading entries in each signal's `values` that come from the probe.
         levers: For each limited metric that a signal predicts, that signal.
         hides_momentum: Whether the task has momentum that a single observation does not show.
+        redraw: The number of steps before the task draws a command anew, or None if it does not.
     """
 
     horizon: int
@@ -82,6 +84,7 @@ class Analysis:
     probe_steps: int
     levers: list[Lever]
     hides_momentum: bool
+    redraw: int | None
 
     def spread(self, values: np.ndarray) -> float:
         """Return the standard deviation of a signal's values under random actions, which every wave shares.
@@ -148,6 +151,7 @@ def analyse(evidence: Evidence) -> Analysis:
         probe_steps=probe_steps,
         levers=find_levers(description.evaluator_metrics, features, quantities, costs, episodes),
         hides_momentum=hides_momentum(quantities, evidence.probe, interface.visible),
+        redraw=steps_before_redraw(quantities, episodes),
     )
 
 

@@ -16,6 +16,7 @@ from farl_jax.runs.episodes import Episodes
 Total = Literal["mean", "sum", "max"]
 _LEAST_CORRELATION = 0.5
 _LEAST_EPISODES = 8
+_CONTENDERS = 30
 
 
 class Lever(NamedTuple):
@@ -66,12 +67,35 @@ def find_levers(
         if known.sum() < _LEAST_EPISODES:
             continue
         strengths = np.abs(correlation(predictors[:, known], target)).round(4)
-        if strengths[best := int(strengths.argmax())] >= _LEAST_CORRELATION:
-            slope, intercept = np.polyfit(predictors[best, known], target, 1).tolist()
-            scale = max(float(target.std()), *(abs(limit) for limit in limits if limit is not None))
-            usual = float(target[outcome >= np.median(outcome)].mean())
-            levers.append(Lever(name, limits, *totals[best][:2], intercept, slope, scale, usual))
+        if len(np.unique(target)) <= 2:  # Only an event can cause such a metric. Sums would merely follow the length.
+            strengths *= [signal.values.dtype == bool and total == "sum" for signal, total, _ in totals]
+        scale = max(float(target.std()), *(abs(limit) for limit in limits if limit is not None))
+        usual = float(target[outcome >= np.median(outcome)].mean())
+        found = []
+        for i in np.argsort(-strengths, kind="stable")[: min(_CONTENDERS, np.sum(strengths >= _LEAST_CORRELATION))]:
+            slope, intercept = np.polyfit(predictors[i, known], target, 1).tolist()
+            found.append(Lever(name, limits, *totals[i][:2], intercept, slope, scale, usual))
+        levers += found[:1] if None in limits else _one_for_each_side(found, episodes)
     return levers
+
+
+def _one_for_each_side(found: list[Lever], episodes: Episodes) -> list[Lever]:
+    """Give a metric's two limits different signals where possible, since two terms on one signal would cancel.
+
+    The second is the event that another quantity of the same size is unusually large, such as a foot's time in the air.
+    """
+    if not (found and (first := found[0].signal.feature)):
+        return found[:1]
+    for lever in found:
+        feature = lever.signal.feature
+        if not (feature and lever.total == "mean" and lever.signal.name == feature.name):
+            continue
+        if feature.sources != first.sources and [q.size for q in feature.sources] == [q.size for q in first.sources]:
+            edge = float(np.quantile(np.maximum.reduceat(feature.after, episodes.starts), 0.75))
+            sides = [(lever.limits[0], None), (None, lever.limits[1])][:: 1 if lever.slope > 0 else -1]
+            event = signals.threshold(feature, True, edge)
+            return [found[0]._replace(limits=sides[0]), lever._replace(limits=sides[1], signal=event)]
+    return found[:1]
 
 
 def _summaries(quantity: Quantity) -> Iterator[Feature]:

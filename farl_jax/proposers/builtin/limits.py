@@ -16,36 +16,49 @@ _MARGIN = 0.1  # A peak is penalised from this share of the metric's scale befor
 
 
 def limit_terms(analysis: Analysis, rng: Rng) -> list[Term]:
-    """Draw terms for a new reward: usually for the limits that the better episodes break, and sometimes for others.
+    """Draw terms for a new reward: for most limits, and most surely for those that the better episodes break.
 
-    Metrics with the same limits, such as one for each leg, are treated alike.
+    In most rewards they fade in as training goes on, since a policy that is penalised at once learns to keep still.
     """
-    terms = []
-    for limits in dict.fromkeys(lever.limits for lever in analysis.levers):
-        alike = [lever for lever in analysis.levers if lever.limits == limits]
-        usual, size = float(np.mean([lever.usual for lever in alike])), log_uniform(rng, 0.1, 1) / len(alike) ** 0.5
-        too_high, is_broken = _nearer_limit(usual, limits)
-        if rng.random() < (0.8 if is_broken else 0.3):
-            terms += [_term(lever, too_high, size, analysis, rng) for lever in alike]
+    terms, fades = [], bool(analysis.levers) and rng.random() < 0.8
+    for alike in _alike(analysis.levers):
+        too_high, is_broken = _nearer_limit(float(np.mean([lever.usual for lever in alike])), alike[0].limits)
+        if rng.random() < (0.9 if is_broken else 0.8):
+            size = (log_uniform(rng, 0.7, 4) if fades else log_uniform(rng, 0.1, 1)) / len(alike) ** 0.5
+            terms += [_term(lever, too_high, size, fades, analysis, rng) for lever in alike]
     return terms
 
 
 def adjusted(terms: list[Term], parent: Entry, analysis: Analysis, rng: Rng) -> list[Term]:
     """Return the terms with more weight on the limits that `parent` breaks, or with less on all if it breaks none."""
-    factor, size, values = log_uniform(rng, 1.5, 4), log_uniform(rng, 0.15, 1), parent.metrics
     by_name = {term.name.removeprefix(STOP): term for term in terms}
-    for lever in analysis.levers:
-        too_high, is_broken = _nearer_limit(values.get(lever.metric) or 0.0, lever.limits)
-        own, opposite = (_name(lever, side) for side in (too_high, not too_high))
-        if is_broken and opposite in by_name:
-            changes = {opposite: 1 / factor}
-        elif is_broken and own not in by_name:
-            by_name[own], changes = _term(lever, too_high, size, analysis, rng), {}
-        else:
-            changes = {own: factor} if is_broken else {} if parent.violation else dict.fromkeys((own, opposite), 0.5)
-        for name in changes.keys() & by_name:
-            by_name[name] = by_name[name]._replace(weight=by_name[name].weight * changes[name])
+
+    def scale(name: str, factor: float) -> None:
+        if name in by_name:
+            by_name[name] = by_name[name]._replace(weight=by_name[name].weight * factor)
+
+    for alike in _alike(analysis.levers):
+        sides = [_nearer_limit(parent.metrics.get(lever.metric) or 0.0, lever.limits) for lever in alike]
+        too_high, is_broken = max(sides, key=lambda side: side[1])
+        factor, size = log_uniform(rng, 1.3, 3), log_uniform(rng, 0.7, 3) / len(alike) ** 0.5
+        for lever in alike:
+            own, opposite = _name(lever, too_high), "" if None in lever.limits else _name(lever, not too_high)
+            if not parent.violation:
+                scale(own, 0.5)
+                scale(opposite, 0.5)
+            elif is_broken and opposite in by_name:
+                scale(opposite, 1 / factor)
+            elif is_broken and own in by_name:
+                scale(own, factor)
+            elif is_broken:
+                by_name[own] = _term(lever, too_high, size, True, analysis, rng)
     return list(by_name.values())
+
+
+def _alike(levers: list[Lever]) -> list[list[Lever]]:
+    """Group the levers that have the same limits, such as one for each leg, so that they get the same weight."""
+    distinct = dict.fromkeys(lever.limits for lever in levers)
+    return [[lever for lever in levers if lever.limits == limits] for limits in distinct]
 
 
 def _nearer_limit(value: float, limits: tuple[float | None, ...]) -> tuple[bool, bool]:
@@ -58,11 +71,12 @@ def _name(lever: Lever, too_high: bool) -> str:
     return f"{lever.metric}_too_{'high' if too_high else 'low'}"
 
 
-def _term(lever: Lever, too_high: bool, size: float, analysis: Analysis, rng: Rng) -> Term:
+def _term(lever: Lever, too_high: bool, size: float, fades: bool, analysis: Analysis, rng: Rng) -> Term:
     """Draw a term against that limit, whose standard deviation is about `size` times that of a main term.
 
-    A peak costs only near its limit, and sometimes ends the training episode instead. Some terms fade in as training
-    goes on, so that the policy first learns to move at all.
+    A peak costs only near its limit, and sometimes ends the training episode instead. Where long episodes are the
+    better ones, any other term is shifted to cost nothing under random actions, or a new policy would learn to fall.
+    A term that `fades` grows from 0 to that size as training goes on.
     """
     name, code = _name(lever, too_high), lever.signal.code
     weight = float((-size if too_high else size) * np.sign(lever.slope) / analysis.spread(lever.signal.values))
@@ -71,4 +85,6 @@ def _term(lever: Lever, too_high: bool, size: float, analysis: Analysis, rng: Rn
         if rng.random() < 0.15:
             return Term(STOP + name, -10 * size, f"{code} > {edge}")
         weight, code = 3 * weight, f"jnp.maximum({less(code, edge)}, 0)"
-    return Term(name, weight, f"step.progress * ({code})" if code and rng.random() < 0.03 else code)
+    elif analysis.ends_early and analysis.longevity > 0 and lever.total == "mean" and lever.signal.values.dtype != bool:
+        code = less(code, round_significant(float(lever.signal.values[: analysis.probe_steps].mean())))
+    return Term(name, weight, f"step.progress * ({code})" if code and fades else code)

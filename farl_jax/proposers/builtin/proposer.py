@@ -41,7 +41,15 @@ def answer(request: Request) -> list[Proposal | Refusal]:
         return [_flip_reversed_terms(request.repair)]
     write = _WRITERS[request.operator]
     drawn = (write(request, slot, np.random.default_rng([*request.seed, slot])) for slot in range(request.count))
-    return [_with_prediction_and_domain(proposal, request) for proposal in drawn]
+    return [_with_prediction_and_domain(_before_redraw(proposal, request), request) for proposal in drawn]
+
+
+def _before_redraw(proposal: Proposal, request: Request) -> Proposal:
+    """Shorten an episode limit that has grown past the step at which the task draws a command anew."""
+    redraw, settings = analyse(request.evidence).redraw, proposal.hyperparameters
+    if redraw and settings.get("episode_limit", 0) > redraw:
+        return dataclasses.replace(proposal, hyperparameters={**settings, "episode_limit": redraw})
+    return proposal
 
 
 def _with_prediction_and_domain(proposal: Proposal, request: Request) -> Proposal:

@@ -80,6 +80,7 @@ def draw_hyperparameters(
     If the outcome is a sum over steps, an episode of a few discount horizons shows all that there is to learn. Most
     designs then truncate their training episodes at that length, so that a state from which the policy cannot recover
     does not fill their training data. `horizon` is the task's longest episode, and an `episode_limit` of 0 means that.
+    Most designs also end their training episodes before a command is drawn anew.
     """
     settings = perturbed(learner, rng)
     # A sum over steps shows as an outcome that is not just 0 or 1, and that closely follows some signal which is itself
@@ -88,6 +89,8 @@ def draw_hyperparameters(
     if accumulates and settings["gamma"] < 1 and rng.random() < 0.85:
         limit = round(log_uniform(rng, 3, 6) / (1 - settings["gamma"]))
         settings["episode_limit"] = limit if limit < horizon else 0
+    if analysis.redraw and rng.random() < 0.85:
+        settings["episode_limit"] = analysis.redraw
     return settings
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from farl_jax.proposers.builtin import signals
 from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.association import Ranked, draw
-from farl_jax.proposers.builtin.features import Feature
+from farl_jax.proposers.builtin.features import Feature, less, round_significant
 from farl_jax.proposers.builtin.hints import reads
 from farl_jax.proposers.builtin.recipe import Term, gated
 from farl_jax.proposers.builtin.signals import Signal
@@ -127,14 +127,23 @@ def model_terms(analysis: Analysis, rng: Rng) -> list[Term]:
 
 
 def easing_terms(terms: list[Term], analysis: Analysis, rng: Rng) -> list[Term]:
-    """Draw a term for shortening a distance that the terms pay for only when it is already short."""
+    """Draw a term for shortening a distance that the terms pay for only when it is already short.
+
+    A distance between velocities jumps about from step to step, so it is paid for by its value, and not by its change.
+    """
     narrow = {term.name for term in terms if term.weight > 0}
     features = [
         signal.feature
         for signal in (analysis.model.signals if analysis.model else [])
         if signal.feature and signal.name in narrow and signal.name.endswith(("_closeness", "_low"))
     ]
-    return [shortening(features[0], bonus(analysis) * log_uniform(rng, 0.2, 1.5), analysis, rng)] if features else []
+    if not features:
+        return []
+    size, sources, level = log_uniform(rng, 0.2, 1.5), features[0].sources, signals.level(features[0])
+    if len(sources) == 2 and all(source.kind == "velocity" for source in sources):
+        usual = round_significant(analysis.typical(level))
+        return [Term(level.name, -4 * size / usual, less(level.code, usual))]
+    return [shortening(features[0], bonus(analysis) * size, analysis, rng)]
 
 
 def driver_terms(analysis: Analysis, size: float, rng: Rng) -> list[Term]:
