@@ -27,14 +27,14 @@ small:
   sac: {hidden: [64, 64], policy_delay: 2, recency: 0.0}
 # Replaces the above where the evaluator has limits, which only a policy that has learned to move can break or keep.
 limited:
-  steps: 3744000
+  steps: 3320000
   learners: [sac]
   rungs:
-    - {steps: 2000, promoted: 0, proposed: 12, seeds: 1, episodes: 2, validity: true}
-    - {steps: 50000, promoted: 12, proposed: 0, seeds: 1, episodes: 8}
-    - {steps: 160000, promoted: 1, proposed: 3, seeds: 1, episodes: 16, generations: 3}
-  final: {steps: 600000, starts: null, checkpoints: 8}
-  sac: {gamma: 0.96}
+    - {steps: 2000, promoted: 0, proposed: 10, seeds: 1, episodes: 2, validity: true}
+    - {steps: 50000, promoted: 10, proposed: 0, seeds: 1, episodes: 8}
+    - {steps: 150000, promoted: 1, proposed: 3, seeds: 1, episodes: 16, generations: 3}
+  final: {steps: 500000, starts: null, checkpoints: 8}
+  sac: {gamma: 0.95}
 # Replaces the above for dynamics in plain JAX. There the learner takes most of the time, and PPO is the cheapest.
 cheap:
   steps: 9372800

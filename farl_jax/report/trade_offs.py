@@ -20,6 +20,8 @@ def trade_offs(designs: Sequence[Entry], size: tuple[int, int]) -> dict[str, Cha
         return {}
     shown, limits = designs[: _MAX_DOTS // len(names)], designs[0].selection_scores[0].limits
     scores, metrics = [entry.score for entry in shown], [entry.metrics for entry in shown]
+    margin = 0.05 * (max(scores) - min(scores) or abs(scores[0]) or 1)
+    heights = [min(scores) - margin, max(scores) + margin]  # The ends of a limit's line.
 
     def dots(name: str, label: str, feasible: bool) -> Series:
         points = [
@@ -32,8 +34,8 @@ def trade_offs(designs: Sequence[Entry], size: tuple[int, int]) -> dict[str, Cha
 
     def trade_off(name: str) -> Chart | None:
         series = [dots(name, "within all limits", True), dots(name, "breaks a limit", False)][: 1 + bool(limits)]
-        for label, limit in zip(("least", "most"), limits.get(name, (None, None)), strict=True):
-            series += [] if limit is None else [Series(label, [limit, limit], [min(scores), max(scores)])]
+        for label, limit in zip(("lower limit", "upper limit"), limits.get(name, (None, None)), strict=True):
+            series += [] if limit is None else [Series(label, [limit, limit], heights)]
         return chart(series, name, "outcome", size, scatter=True)
 
     return {name: trade_off(name) for name in names}

@@ -61,7 +61,7 @@ def test_a_design_within_its_limits_outranks_any_other_and_then_less_violation_d
 
 def test_promotions_take_turns_between_the_least_violation_and_the_best_outcome():
     idle, slow, fast, fastest = (measured(f"r{i}", outcome, 3 + i) for i, outcome in enumerate([0, 1, 8, 9]))
-    assert by_merit([idle, slow, fast, fastest]) == [idle, fastest, slow, fast]
+    assert by_merit([idle, slow, fast, fastest]) == [fastest, idle, fast, slow]
 
 
 @pytest.mark.parametrize(

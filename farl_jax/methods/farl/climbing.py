@@ -58,7 +58,7 @@ class LadderStrategy(Strategy):
     def champion(self, ledger: Ledger) -> Entry | None:
         from_scratch = [entry for entry in ledger.entries() if not entry.inherited]
         best = best_designs(from_scratch, self.ladder) if self.setup.budget.rank_with_training else []
-        return next(iter(best or ranked(from_scratch)), None)
+        return min(best or ranked(from_scratch), key=lambda entry: (-entry.steps, entry.violation), default=None)
 
     def progress(self, ledger: Ledger) -> RunProgress:
         return self.ladder.progress(len(ledger.waves()))

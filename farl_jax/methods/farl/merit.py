@@ -68,8 +68,8 @@ def by_merit(entries: list[Entry], views: Views = ()) -> list[Entry]:
 
     Ties go to the design that learned sooner, and then to the one whose episodes ranged further.
 
-    The first place, and every second one after it, goes to the entry with the least violation of the evaluator's
-    limits. The places between ignore the limits, since a policy that has learned nothing may break them least.
+    Every second place goes to the entry with the least violation of the evaluator's limits. The first place and the
+    others between ignore the limits, since a policy that has learned nothing may break them least.
     """
 
     def extent(entry: Entry) -> float:
@@ -84,5 +84,5 @@ def by_merit(entries: list[Entry], views: Views = ()) -> list[Entry]:
         ]
         with_limits = sorted(range(len(alike)), key=keys.__getitem__)
         without_limits = sorted(with_limits, key=lambda i: keys[i][1:])
-        ordered += [alike[i] for i in dict.fromkeys(itertools.chain(*zip(with_limits, without_limits, strict=True)))]
+        ordered += [alike[i] for i in dict.fromkeys(itertools.chain(*zip(without_limits, with_limits, strict=True)))]
     return ordered

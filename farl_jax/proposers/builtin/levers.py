@@ -1,5 +1,6 @@
 """Finds, for each limit of the evaluator, the signal through which a reward can move that metric."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -82,19 +83,21 @@ def find_levers(
 def _one_for_each_side(found: list[Lever], episodes: Episodes) -> list[Lever]:
     """Give a metric's two limits different signals where possible, since two terms on one signal would cancel.
 
-    The second is the event that another quantity of the same size is unusually large, such as a foot's time in the air.
+    One is the event that a quantity is unusually large, such as a foot's time in the air. The other is from another
+    quantity of the same size, such as the feet's contacts.
     """
-    if not (found and (first := found[0].signal.feature)):
-        return found[:1]
-    for lever in found:
-        feature = lever.signal.feature
-        if not (feature and lever.total == "mean" and lever.signal.name == feature.name):
+    levels = [
+        (lever, feature)
+        for lever in found
+        if (feature := lever.signal.feature) and lever.total == "mean" and lever.signal.name == feature.name
+    ]
+    for (main, first), (guard, second) in itertools.permutations(levels, 2):
+        if first.sources == second.sources or [q.size for q in first.sources] != [q.size for q in second.sources]:
             continue
-        if feature.sources != first.sources and [q.size for q in feature.sources] == [q.size for q in first.sources]:
-            edge = float(np.quantile(np.maximum.reduceat(feature.after, episodes.starts), 0.75))
-            sides = [(lever.limits[0], None), (None, lever.limits[1])][:: 1 if lever.slope > 0 else -1]
-            event = signals.threshold(feature, True, edge)
-            return [found[0]._replace(limits=sides[0]), lever._replace(limits=sides[1], signal=event)]
+        edge = float(np.quantile(np.maximum.reduceat(second.after, episodes.starts), 0.75))
+        if (event := signals.threshold(second, True, edge)).values.any():
+            sides = [(guard.limits[0], None), (None, guard.limits[1])][:: 1 if guard.slope > 0 else -1]
+            return [main._replace(limits=sides[0]), guard._replace(limits=sides[1], signal=event)]
     return found[:1]
 
 

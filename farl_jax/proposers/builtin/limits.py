@@ -84,7 +84,7 @@ def _term(lever: Lever, too_high: bool, size: float, fades: bool, analysis: Anal
         edge = round_significant(((lever.limits[1] or 0) - _MARGIN * lever.scale - lever.intercept) / lever.slope)
         if rng.random() < 0.15:
             return Term(STOP + name, -10 * size, f"{code} > {edge}")
-        weight, code = 3 * weight, f"jnp.maximum({less(code, edge)}, 0)"
+        code = f"jnp.maximum({less(code, edge)}, 0)"
     elif analysis.ends_early and analysis.longevity > 0 and lever.total == "mean" and lever.signal.values.dtype != bool:
         code = less(code, round_significant(float(lever.signal.values[: analysis.probe_steps].mean())))
-    return Term(name, weight, f"step.progress * ({code})" if code and fades else code)
+    return Term(name, weight, f"step.progress**2 * ({code})" if code and fades else code)

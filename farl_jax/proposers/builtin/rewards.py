@@ -52,7 +52,7 @@ def _staged(analysis: Analysis, rng: Rng) -> list[Term]:
 
 def _fitted(analysis: Analysis, rng: Rng) -> list[Term]:
     terms = drawn.model_terms(analysis, rng) or drawn.driver_terms(analysis, 1, rng)
-    if rng.random() < 0.6:
+    if rng.random() < (0.9 if analysis.levers else 0.6):  # Penalties make a narrow reward even harder to find.
         terms += drawn.easing_terms(terms, analysis, rng)
     if analysis.subgoals and rng.random() < 0.6:
         terms += drawn.guide_terms(analysis.subgoals[-1], analysis, rng)
