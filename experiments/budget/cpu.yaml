@@ -28,13 +28,14 @@ small:
 # Replaces the above where the evaluator has limits, which only a policy that has learned to move can break or keep.
 limited:
   steps: 3320000
+  populations: 1
   learners: [sac]
   rungs:
     - {steps: 2000, promoted: 0, proposed: 10, seeds: 1, episodes: 2, validity: true}
     - {steps: 50000, promoted: 10, proposed: 0, seeds: 1, episodes: 8}
     - {steps: 150000, promoted: 1, proposed: 3, seeds: 1, episodes: 16, generations: 3}
   final: {steps: 500000, starts: null, checkpoints: 8}
-  sac: {gamma: 0.95}
+  sac: {gamma: 0.94}
 # Replaces the above for dynamics in plain JAX. There the learner takes most of the time, and PPO is the cheapest.
 cheap:
   steps: 9372800

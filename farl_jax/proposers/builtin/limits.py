@@ -24,7 +24,7 @@ def limit_terms(analysis: Analysis, rng: Rng) -> list[Term]:
     for alike in _alike(analysis.levers):
         too_high, is_broken = _nearer_limit(float(np.mean([lever.usual for lever in alike])), alike[0].limits)
         if rng.random() < (0.9 if is_broken else 0.8):
-            size = (log_uniform(rng, 0.7, 4) if fades else log_uniform(rng, 0.1, 1)) / len(alike) ** 0.5
+            size = (log_uniform(rng, 1, 6) if fades else log_uniform(rng, 0.1, 1)) / len(alike) ** 0.5
             terms += [_term(lever, too_high, size, fades, analysis, rng) for lever in alike]
     return terms
 
@@ -40,7 +40,7 @@ def adjusted(terms: list[Term], parent: Entry, analysis: Analysis, rng: Rng) -> 
     for alike in _alike(analysis.levers):
         sides = [_nearer_limit(parent.metrics.get(lever.metric) or 0.0, lever.limits) for lever in alike]
         too_high, is_broken = max(sides, key=lambda side: side[1])
-        factor, size = log_uniform(rng, 1.3, 3), log_uniform(rng, 0.7, 3) / len(alike) ** 0.5
+        factor, size = log_uniform(rng, 1.5, 5), log_uniform(rng, 1, 4) / len(alike) ** 0.5
         for lever in alike:
             own, opposite = _name(lever, too_high), "" if None in lever.limits else _name(lever, not too_high)
             if not parent.violation:

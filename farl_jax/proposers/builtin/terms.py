@@ -142,7 +142,7 @@ def easing_terms(terms: list[Term], analysis: Analysis, rng: Rng) -> list[Term]:
     size, sources, level = log_uniform(rng, 0.2, 1.5), features[0].sources, signals.level(features[0])
     if len(sources) == 2 and all(source.kind == "velocity" for source in sources):
         usual = round_significant(analysis.typical(level))
-        return [Term(level.name, -10 * size**0.5 / usual, less(level.code, usual))]
+        return [Term(level.name, -14 * size**0.5 / usual, less(level.code, usual))]
     return [shortening(features[0], bonus(analysis) * size, analysis, rng)]
 
 
