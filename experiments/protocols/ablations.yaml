@@ -1,10 +1,10 @@
 # The default search with one mechanism removed at a time. Every row has the same training steps.
-# It leaves out the two held-out tasks on which every default search reaches the ceiling.
+# Remove `only` to run it on all the held-out tasks.
 suite:
   file: experiments/suite/suite.yaml
   part: held_out
   baseline: farl
-  only: [regatta, apprentice, birotor, claw, wildfire]
+  only: [regatta, birotor, claw]
 keys: {budget: cpu}
 repeats: 1
 rows:
