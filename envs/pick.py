@@ -15,7 +15,8 @@ def reached(step: Any) -> Any:
 
 
 def grasped(step: Any) -> Any:
-    return reached(step) & (step.next_obs.fingers_contact.min() > 0)
+    is_open = step.next_obs.finger_joint1_offset > 0.01  # Closed fingers touch each other.
+    return reached(step) & is_open & (step.next_obs.fingers_contact.min() > 0)
 
 
 def lifted(step: Any) -> Any:
@@ -33,7 +34,7 @@ def task(access: str) -> Task:
         "last",
         milestones={
             "reach": ("the gripper is within 4 cm of the cube's centre", reached),
-            "grasp": ("it is, and both fingers touch something", grasped),
+            "grasp": ("it is, and the cube is between the fingers and touches both", grasped),
             "lift": ("the cube is 4 cm off the floor", lifted),
         },
         metrics={"power": Metric("mean mechanical power, W", lambda step: step.next_obs.power)},
