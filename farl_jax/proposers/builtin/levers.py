@@ -75,7 +75,8 @@ def find_levers(
         found = []
         for i in np.argsort(-strengths, kind="stable")[: min(_CONTENDERS, np.sum(strengths >= _LEAST_CORRELATION))]:
             slope, intercept = np.polyfit(predictors[i, known], target, 1).tolist()
-            found.append(Lever(name, limits, *totals[i][:2], intercept, slope, scale, usual))
+            signal, total, _ = totals[i]
+            found.append(Lever(name, limits, signal, total, intercept, slope, scale, usual))
         levers += found[:1] if None in limits else _one_for_each_side(found, episodes)
     return levers
 
