@@ -6,6 +6,7 @@ of the compiled step, so other values do not compile it again.
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, get_type_hints
 
 import jax
@@ -70,6 +71,18 @@ class ProgramData(NamedTuple):
     memory: Any
 
 
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _ClassTag:
+    """Names a learner's class in a pytree's structure.
+
+    JAX takes two dataclasses with equal static fields for the same structure, as SAC and TD3 can be. Without this tag,
+    a jitted stage could then run the code that it compiled for the other.
+    """
+
+    learner: type
+
+
 class GroupData(NamedTuple):
     """The data of one group, with a row for each of the group's lanes.
 
@@ -78,12 +91,14 @@ class GroupData(NamedTuple):
         row: The lane's index among the population's rows on the same device. It is out of range for padding.
         width: The number of features that the lane's observation program returns.
         critic_width: The number of features from `observe_critic` that follow those, or None if the group has none.
+        tag: The learners' class.
     """
 
     learner: Any
     row: Any
     width: Any
     critic_width: Any = None
+    tag: _ClassTag | None = None
 
 
 class LaneData(NamedTuple):
@@ -149,7 +164,8 @@ def build_population(
 
     def group(members: dict[int, int], rows: int) -> GroupData:
         by_group_row = {
-            j: GroupData(learners[i], i // layout.mesh.size, widths[observers[i]]) for i, j in members.items()
+            j: GroupData(learners[i], i // layout.mesh.size, widths[observers[i]], tag=_ClassTag(type(learners[i])))
+            for i, j in members.items()
         }
         if any(critic_widths[observers[i]] for i in members):
             by_group_row = {
@@ -198,7 +214,8 @@ def _relay_data(layout: Layout, relays: list[Relay | None], load_program: Progra
     def row(relay: Relay, on: bool) -> RelayData:
         memory = np.array(starting_memory(load_program(relay.readiness)), np.int32)
         actor, obs_statistics = sources[relay.source]
-        return RelayData(on, _cast_hyperparameters(relay.learner), actor, obs_statistics, None, None, memory)
+        learner = _cast_hyperparameters(relay.learner)
+        return RelayData(on, learner, actor, obs_statistics, None, None, memory, _ClassTag(type(learner)))
 
     first = next(relay for relay in relays if relay)
     return jax.tree.map(_pad_and_stack, *(row(relay or first, bool(relay)) for relay in relays))._replace(

@@ -23,6 +23,7 @@ class RelayData(NamedTuple):
         observer: The index of the source's observation program in `Layout.source_observers`.
         readiness: The index of the readiness program in `Layout.readiness`.
         memory: The readiness program's episode memory at the start of an episode.
+        tag: The class of `learner`, as a static node.
     """
 
     on: Any
@@ -32,6 +33,7 @@ class RelayData(NamedTuple):
     observer: Any
     readiness: Any
     memory: Any
+    tag: Any = None
 
 
 class RelayControl(NamedTuple):

@@ -6,9 +6,10 @@ import pytest
 from farl_jax import UserError, load_task
 from farl_jax.api.budgets import automatic_budget, load_budget
 from farl_jax.designs.design import RAW_OBSERVATION, Design, Lane
-from farl_jax.learners import PPO, SAC, learners_for
+from farl_jax.learners import PPO, SAC, TD3, learners_for
 from farl_jax.methods.forecast import PlannedWave, largest_waves
 from farl_jax.population import footprint
+from farl_jax.population.lane_data import build_population
 from farl_jax.population.layout import EngineSettings, iteration_count
 from farl_jax.population.planning import plan_populations, settings_for_run
 
@@ -16,6 +17,13 @@ from farl_jax.population.planning import plan_populations, settings_for_run
 def planned(learners, steps, settings, task="ant", physics="native"):
     lanes = [Lane(Design(RAW_OBSERVATION, "reward", learner), 0) for learner in learners]
     return plan_populations(load_task(task, physics=physics), lanes, steps, lambda source: None, settings)
+
+
+def test_learners_of_two_classes_never_share_compiled_code(checker):
+    task, reward = load_task("cartpole"), "reward = lambda step: 1.0"
+    lanes = [Lane(Design(RAW_OBSERVATION, reward, learner), 0) for learner in (SAC(), TD3())]
+    sac, td3 = build_population(task, lanes, 1000, checker("cartpole").check).data.groups
+    assert jax.tree.structure(sac) != jax.tree.structure(td3)
 
 
 def test_a_wave_is_one_population_unless_its_environments_differ_or_memory_is_short(monkeypatch):
