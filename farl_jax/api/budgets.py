@@ -53,7 +53,8 @@ def load_budget(
             the number of actions is at most `small.size`.
         learner_names: The names of any learners besides the built-in ones, which may then be keys too.
         cheap: Whether the task `is_cheap`. A file's `cheap` values, if it has any, are then used instead of `small`.
-        limited: Whether the task's evaluator has limits. A file's `limited` values apply, if neither of those does.
+        limited: Whether the task's evaluator has limits. A file's `limited` values then apply, unless its `cheap` or
+            `small` ones do.
     """
     try:
         return _checked_budget(_values_for_task(source, interface, cheap, limited), changes, learner_names)

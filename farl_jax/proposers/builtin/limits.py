@@ -56,7 +56,7 @@ def adjusted(terms: list[Term], parent: Entry, analysis: Analysis, rng: Rng) -> 
 
 
 def _alike(levers: list[Lever]) -> list[list[Lever]]:
-    """Group the levers that have the same limits, such as one for each leg, so that they get the same weight."""
+    """Group the levers that have the same limits, such as one for each leg, so that they are weighted together."""
     distinct = dict.fromkeys(lever.limits for lever in levers)
     return [[lever for lever in levers if lever.limits == limits] for limits in distinct]
 

@@ -1,7 +1,7 @@
 """Finds the step at which a task draws a command or a target anew.
 
-A critic cannot foresee the new value, so that one step makes most of its error. Training episodes that end just before
-it teach the same behaviour, and much sooner.
+A critic cannot foresee the new value, so that step adds noise to its targets. Training episodes that end just before it
+are free of that noise, but never show the policy a change of command.
 """
 
 from collections.abc import Sequence

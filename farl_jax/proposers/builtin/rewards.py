@@ -33,7 +33,7 @@ def fresh(analysis: Analysis, rng: Rng) -> list[Term]:
     terms += limit_terms(analysis, rng)
     if analysis.hinted and rng.random() < 0.75:
         terms += drawn.hinted_terms(analysis, rng)
-    return terms[: _MAX_TERMS + len(analysis.levers)][:MAX_TERMS] or [Term("time", -1.0)]
+    return terms[: min(_MAX_TERMS + len(analysis.levers), MAX_TERMS)] or [Term("time", -1.0)]
 
 
 def _maybe(terms: list[Term], chance: float, rng: Rng) -> list[Term]:
