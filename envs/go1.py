@@ -72,5 +72,6 @@ def task(access: str) -> Task:
             "*_joint.offset": (-0.05, 0.05),
         },
         collisions=["floor", *FEET],
-        options={"timestep": 0.005, "cone": "pyramidal", "impratio": 1},
+        # With these, feet creep about as little as on the model's own elliptic cones, and a step takes half the time.
+        options={"timestep": 0.005, "cone": "pyramidal", "impratio": 10},
     )

@@ -46,7 +46,7 @@ def task(access: str) -> Task:
         seconds=5,
         control_hz=10,
         keyframe="home",
-        actions=EndEffector("gripper", 0.03, low=(0.5, -0.15, 0.025), high=(0.72, 0.15, 0.38)),
+        actions=EndEffector("gripper", 0.03, low=(0.5, -0.15, 0.025), high=(0.72, 0.15, 0.35)),
         groups={"fingers": ("left_finger_pad", "right_finger_pad")},
         observed=["gripper", "finger_joint1_offset", "fingers_contact", "box_position", "mocap_target_position"],
         reward_only=["power"],

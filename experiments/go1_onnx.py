@@ -20,7 +20,7 @@ NOISE = np.repeat([0, 0.05, 0.1, 0.02, 0.01, 0.5], [3, 3, 3, 3, 12, 12])
 
 def randomised_robot(spec: Any, rng: np.random.Generator) -> tuple[Any, Any]:
     model = spec.compile()
-    model.opt.timestep, model.opt.cone, model.opt.impratio = TIMESTEP, mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
+    model.opt.timestep, model.opt.cone, model.opt.impratio = TIMESTEP, mujoco.mjtCone.mjCONE_PYRAMIDAL, 10
     others = np.setdiff1d(np.arange(model.ngeom), [model.geom(name).id for name in ("floor", *FEET)])
     model.geom_contype[others] = model.geom_conaffinity[others] = 0
     gains = 40 * rng.uniform(0.9, 1.1, 12)

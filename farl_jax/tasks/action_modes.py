@@ -54,8 +54,8 @@ class Increments:
 class EndEffector:
     """The first three actions move a site along x, y and z, and the site keeps the keyframe's orientation.
 
-    The position servos between the world and the site follow by inverse kinematics. Each other actuator, such as a
-    gripper, has one more action, which spans its range.
+    The position servos between the world and the site follow by inverse kinematics, and gravity is compensated, as on
+    most real arms. Each other actuator, such as a gripper, has one more action, which spans its range.
 
     Attributes:
         site: The name of the site.

@@ -60,6 +60,23 @@ def end_effector_controller(
     return Controller((*(f"move_{axis}" for axis in "xyz"), *(names[i] for i in others)), targets, words)
 
 
+def compensate_gravity(spec: Any, model: Any, site: str) -> None:
+    """Let the arm's actuators carry its weight, so that the site does not sag below its target.
+
+    `model` is the compiled `spec`, which this function changes.
+    """
+    if not (joints := _chain(model, site)):
+        return
+    carried = {int(model.jnt_bodyid[joints[0]])}
+    for body in range(model.nbody):  # A parent comes before its children.
+        if model.body_parentid[body] in carried:
+            carried.add(body)
+    for element in spec.bodies:
+        element.gravcomp = 1.0 if element.id in carried else element.gravcomp
+    for element in spec.joints:
+        element.actgravcomp = element.id in joints or element.actgravcomp
+
+
 def _chain(model: Any, site: str) -> list[int]:
     """Return the joints between the world and a site, in that order."""
     sites = [model.site(i).name for i in range(model.nsite)]

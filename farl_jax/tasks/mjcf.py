@@ -19,7 +19,7 @@ from farl_jax.tasks.dynamics import Mujoco, Sim, Start
 from farl_jax.tasks.episode_state import EpisodeState
 from farl_jax.tasks.evaluator import Evaluator, Rule, evaluator_step, with_evaluator
 from farl_jax.tasks.interface import Box
-from farl_jax.tasks.kinematics import end_effector_controller
+from farl_jax.tasks.kinematics import compensate_gravity, end_effector_controller
 from farl_jax.tasks.model_fields import choose_readings, lay_out, noise_levels, shape_of
 from farl_jax.tasks.models import Control, controlled_model, read_model, simplify
 from farl_jax.tasks.randomisation import Ranges, random_reset
@@ -97,6 +97,8 @@ def mujoco_task(
     computed = available_readings(spec, original, groups or {}, sensors)
     readings, reads_sensors = choose_readings(original, computed, commands, observed, reward_only)
     simplify(spec, collisions, options or {})
+    if isinstance(actions, EndEffector):
+        compensate_gravity(spec, original, actions.site)
     compiled, controls = controlled_model(spec, control, strength, servo)
     # The timestep only ever shrinks, to fit a whole number of times into a step.
     substeps = math.ceil(1 / (control_hz * compiled.opt.timestep) - 1e-9)

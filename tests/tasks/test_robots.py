@@ -199,6 +199,7 @@ def test_a_scripted_pick_succeeds_and_the_gripper_keeps_to_its_bounds():
     done = jax.jit(lambda: roll_out(task, act, keys, jnp.ones(8, bool), np.arange(0)))()
     assert done.outcome.mean() >= 0.75 and done.milestones.mean() >= 0.75
     short = dataclasses.replace(task, definition=dataclasses.replace(task.definition, horizon=30))
-    corner = run(short, 1.0)[0].gripper[0, -1]
-    np.testing.assert_allclose(corner[:2], [0.72, 0.15], atol=0.03)
-    assert 0.3 < corner[2] < 0.38  # The arm sags under its weight, but still reaches the highest target.
+    np.testing.assert_allclose(run(short, 1.0)[0].gripper[0, -1], [0.72, 0.15, 0.35], atol=0.005)
+    lowest = run(short, jnp.array([-1.0, -1, -1, 1]))[0]
+    np.testing.assert_allclose(lowest.gripper[0, -1], [0.5, -0.15, 0.025], atol=0.005)
+    assert not lowest.fingers_contact[0, -1].any()  # The floor must not pass for a grasp.
