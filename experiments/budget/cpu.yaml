@@ -24,18 +24,19 @@ small:
     - {steps: 24000, promoted: 4, proposed: 3, tests: 1, seeds: 2, episodes: 8}
     - {steps: 60000, promoted: 2, proposed: 0, seeds: 2, episodes: 8}
   final: {steps: 128000, starts: null}
-  sac: {hidden: [64, 64], policy_delay: 2, recency: 0.0}
+  sac: {hidden: [64, 64], policy_delay: 2, updates: 16}
 # Replaces the above where the evaluator has limits, which only a policy that has learned to move can break or keep.
 limited:
-  steps: 3320000
+  steps: 3620000
+  held_out_episodes: 50
   populations: 1
   learners: [sac]
   rungs:
     - {steps: 2000, promoted: 0, proposed: 10, seeds: 1, episodes: 2, validity: true}
-    - {steps: 50000, promoted: 10, proposed: 0, seeds: 1, episodes: 8}
-    - {steps: 150000, promoted: 1, proposed: 3, seeds: 1, episodes: 16, generations: 3}
-  final: {steps: 500000, starts: null, checkpoints: 8}
-  sac: {gamma: 0.94}
+    - {steps: 80000, promoted: 10, proposed: 0, seeds: 1, episodes: 16}
+    - {steps: 200000, promoted: 1, proposed: 1, seeds: 1, episodes: 32, generations: 4}
+  final: {steps: 600000, starts: null, checkpoints: 8}
+  sac: {gamma: 0.9}
 # Replaces the above for dynamics in plain JAX. There the learner takes most of the time, and PPO is the cheapest.
 cheap:
   steps: 9372800

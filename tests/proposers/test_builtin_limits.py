@@ -1,19 +1,17 @@
 import dataclasses
+from types import SimpleNamespace
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from entries import entry, with_results
 
-from farl_jax import load_task
+from farl_jax.designs.design import RAW_OBSERVATION
 from farl_jax.designs.results import Score
-from farl_jax.proposers.builtin import BuiltinProposer, limits, observations, recipe
+from farl_jax.proposers.builtin import BuiltinProposer, limits, observations, recipe, rewards
 from farl_jax.proposers.builtin.analysis import analyse
 from farl_jax.proposers.builtin.features import round_significant
 from farl_jax.proposers.builtin.proposer import answer
-from farl_jax.runs.episodes import Episodes
-from farl_jax.tasks.rollouts import roll_out
 
 
 def test_each_limit_gets_the_signal_that_moves_its_metric(ask):
@@ -62,20 +60,43 @@ def test_a_task_with_velocities_gets_no_history(ask):
     assert not analyse(ask("ant").evidence).hides_momentum
 
 
-def test_training_episodes_end_before_a_command_is_drawn_anew(ask):
-    request, task = ask("go1", count=12), load_task("go1")
-    keys = jax.random.split(jax.random.key(0), 4)
-    standing = jax.jit(lambda: roll_out(task, lambda *_: jnp.zeros((4, 12)), keys, jnp.ones(4, bool), np.arange(4)))()
-    evidence = dataclasses.replace(request.evidence, recent=[Episodes.from_rollouts(standing)])
-    assert analyse(evidence).redraw == 99 and analyse(ask("ant").evidence).redraw is None
-    proposals = answer(dataclasses.replace(request, evidence=evidence))
-    assert sum(proposal.hyperparameters["episode_limit"] == 99 for proposal in proposals) >= 8
+def test_a_quadruped_gets_the_rhythm_of_a_trot(ask):
+    rhythm = analyse(ask("go1").evidence).rhythm
+    assert rhythm.flags.name == "feet_contact" and 3 <= rhythm.turn <= 5
+    assert rhythm.groups == (0, 1, 1, 0)  # The feet are FR, FL, RR and RL.
+    assert analyse(ask("ant").evidence).rhythm is None
+
+
+def test_a_rhythm_pays_most_for_feet_that_keep_to_it_and_its_clock_has_the_same_period(ask):
+    rhythm, times = analyse(ask("go1").evidence).rhythm._replace(turn=2), range(5)
+
+    def pay(contacts):
+        steps = [SimpleNamespace(t=t, next_obs=SimpleNamespace(feet_contact=jnp.array(contacts))) for t in times]
+        return [eval(rhythm.code, {"jnp": jnp, "step": step}) for step in steps]
+
+    assert pay([0.0, 1, 1, 0]) == [1, 1, 0, 0, 1] and pay([1.0, 1, 1, 1]) == [0.5] * 5
+    clock = [eval(rhythm.clock, {"jnp": jnp, "past": SimpleNamespace(t=t)}) for t in times]
+    np.testing.assert_allclose(clock, [[0, 1], [1, 0], [0, -1], [-1, 0], [0, 1]], atol=1e-6)
+
+
+def test_only_a_policy_that_sees_the_clock_is_paid_for_a_rhythm(ask):
+    request = ask("go1", count=12)
+    rhythmic = [proposal for proposal in answer(request) if '"rhythm"' in proposal.reward]
+    assert len(rhythmic) >= 6 and all("past.t" in proposal.observation for proposal in rhythmic)
+    assert not any("air_time" in proposal.reward for proposal in rhythmic)
+    fixed = answer(dataclasses.replace(request, observation=RAW_OBSERVATION))
+    assert not any('"rhythm"' in proposal.reward for proposal in fixed)
+
+
+def test_a_cross_keeps_all_terms_that_both_parents_have():
+    terms = [recipe.Term(f"term_{i}", 1.0) for i in range(20)]
+    assert rewards.crossed(terms, terms, np.random.default_rng(0)) == terms
 
 
 def test_a_penalty_does_not_make_a_new_policy_want_to_fall(ask):
     analysis = analyse(ask("go1").evidence)
     power = next(lever for lever in analysis.levers if lever.metric == "power")
-    analysis = dataclasses.replace(analysis, levers=[power._replace(usual=1000.0)])
+    analysis = dataclasses.replace(analysis, levers=[power._replace(usual=1000.0)], rhythm=None)
     (term,) = limits.limit_terms(analysis, np.random.default_rng(0))
     usual = round_significant(power.signal.values[: analysis.probe_steps].mean())
     assert term.weight < 0 and f"step.next_obs.power - {usual}" in term.code

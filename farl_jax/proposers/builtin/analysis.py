@@ -16,7 +16,7 @@ from farl_jax.proposers.builtin.levers import Lever, find_levers
 from farl_jax.proposers.builtin.momentum import hides_momentum
 from farl_jax.proposers.builtin.outcome_model import outcome_regression, resting_places
 from farl_jax.proposers.builtin.quantities import Pair, Quantity, comparable_pairs, quantities_of
-from farl_jax.proposers.builtin.redraws import steps_before_redraw
+from farl_jax.proposers.builtin.rhythms import Rhythm, find_rhythm
 from farl_jax.proposers.builtin.signals import Signal
 from farl_jax.proposers.builtin.subgoals import Subgoal, find_subgoals, successes
 from farl_jax.proposers.request import Evidence
@@ -58,7 +58,7 @@ class Analysis:
         probe_steps: The number of leading entries in each signal's `values` that come from the probe.
         levers: For each limited metric that a signal predicts, that signal.
         hides_momentum: Whether the task has momentum that a single observation does not show.
-        redraw: The number of steps before the task draws a command anew, or None if it does not.
+        rhythm: A rhythm for flags such as the contacts of feet, or None. Only a task with limits gets one.
     """
 
     horizon: int
@@ -84,7 +84,7 @@ class Analysis:
     probe_steps: int
     levers: list[Lever]
     hides_momentum: bool
-    redraw: int | None
+    rhythm: Rhythm | None
 
     def spread(self, values: np.ndarray) -> float:
         """Return the standard deviation of a signal's values under random actions, which every wave shares.
@@ -102,7 +102,8 @@ class Analysis:
 def analyse(evidence: Evidence) -> Analysis:
     """Build and rank signals on the episodes of the probe, the explorer and the waves."""
     description, interface, horizon = evidence.description, evidence.description.interface, evidence.description.horizon
-    episodes, probe_steps = _analysed_episodes(evidence)
+    episodes, probe = _analysed_episodes(evidence)
+    probe_steps = len(probe.obs)
     quantities = quantities_of(interface, episodes, probe_steps)
     pairs, counts = comparable_pairs(quantities), category_counts(interface, episodes)
     features, graded, target = continuous_features(quantities, pairs), episodes.graded, episodes.progress
@@ -127,6 +128,7 @@ def analyse(evidence: Evidence) -> Analysis:
     deviations = [signals.deviation(f, _centre(f, episodes, target)) for f in features if f.form == "level"]
     endings = early_endings(features, episodes, horizon, ~succeeded)
     costs = [*endings, *([effort] if effort else [])]
+    levers = find_levers(description.evaluator_metrics, features, quantities, costs, episodes)
     return Analysis(
         horizon=horizon,
         quantities=quantities,
@@ -149,14 +151,14 @@ def analyse(evidence: Evidence) -> Analysis:
         hinted=hinted_fields(description),
         tried=Counter(term.name for entry in evidence.entries for term in recipe.parse(entry.design.reward) or []),
         probe_steps=probe_steps,
-        levers=find_levers(description.evaluator_metrics, features, quantities, costs, episodes),
+        levers=levers,
         hides_momentum=hides_momentum(quantities, evidence.probe, interface.visible),
-        redraw=steps_before_redraw(quantities, episodes),
+        rhythm=find_rhythm(quantities, probe) if levers else None,
     )
 
 
-def _analysed_episodes(evidence: Evidence) -> tuple[Episodes, int]:
-    """Return the episodes to analyse, and the number of their leading steps that are the probe's.
+def _analysed_episodes(evidence: Evidence) -> tuple[Episodes, Episodes]:
+    """Return the episodes to analyse, and the leading ones of them, which are the probe's.
 
     A third of the steps each goes to the probe, to the best episodes from anywhere, and to the latest ones.
     """
@@ -169,7 +171,7 @@ def _analysed_episodes(evidence: Evidence) -> tuple[Episodes, int]:
     best = Episodes.concatenate([*later, evidence.probe]).distinct().best_first().first(share)
     latest = [Episodes.concatenate(later).first(share)] if later else []
     probe = probe.distinct()
-    return Episodes.concatenate([probe, best, *latest]).distinct(), len(probe.obs)
+    return Episodes.concatenate([probe, best, *latest]).distinct(), probe
 
 
 def _switches(interface: Interface, quantities: list[Quantity]) -> dict[int, float]:

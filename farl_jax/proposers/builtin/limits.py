@@ -5,10 +5,13 @@ A term's weight acts as a Lagrange multiplier: it grows while its limit is broke
 
 import numpy as np
 
+from farl_jax.proposers.builtin import rhythms
 from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.features import less, round_significant
+from farl_jax.proposers.builtin.hints import reads
 from farl_jax.proposers.builtin.levers import Lever
 from farl_jax.proposers.builtin.recipe import STOP, Term
+from farl_jax.proposers.builtin.rhythms import Rhythm
 from farl_jax.proposers.builtin.terms import Rng, log_uniform
 from farl_jax.runs.entries import Entry
 
@@ -20,12 +23,28 @@ def limit_terms(analysis: Analysis, rng: Rng) -> list[Term]:
 
     In most rewards they fade in as training goes on, since a policy that is penalised at once learns to keep still.
     """
+    if analysis.rhythm and rng.random() < 0.85:
+        return _rhythmic_terms(analysis.rhythm, analysis, rng)
     terms, fades = [], bool(analysis.levers) and rng.random() < 0.8
     for alike in _alike(analysis.levers):
         too_high, is_broken = _nearer_limit(float(np.mean([lever.usual for lever in alike])), alike[0].limits)
         if rng.random() < (0.9 if is_broken else 0.8):
             size = (log_uniform(rng, 1, 6) if fades else log_uniform(rng, 0.1, 1)) / len(alike) ** 0.5
             terms += [_term(lever, too_high, size, fades, analysis, rng) for lever in alike]
+    return terms
+
+
+def _rhythmic_terms(rhythm: Rhythm, analysis: Analysis, rng: Rng) -> list[Term]:
+    """Draw a term for the rhythm, which takes care of the limits on its flags, and a term for each other limit.
+
+    These can all be heavy, since keeping still does not pay under a rhythm.
+    """
+    terms = [Term(rhythms.NAME, log_uniform(rng, 12, 22), rhythm.code)]
+    covered = {lever.metric for lever in analysis.levers if reads(lever.signal.code, [rhythm.flags.name])}
+    for alike in _alike([lever for lever in analysis.levers if lever.metric not in covered]):
+        too_high, _ = _nearer_limit(float(np.mean([lever.usual for lever in alike])), alike[0].limits)
+        size = log_uniform(rng, 3, 7) / len(alike) ** 0.5
+        terms += [_term(lever, too_high, size, True, analysis, rng) for lever in alike]
     return terms
 
 
@@ -40,7 +59,7 @@ def adjusted(terms: list[Term], parent: Entry, analysis: Analysis, rng: Rng) -> 
     for alike in _alike(analysis.levers):
         sides = [_nearer_limit(parent.metrics.get(lever.metric) or 0.0, lever.limits) for lever in alike]
         too_high, is_broken = max(sides, key=lambda side: side[1])
-        factor, size = log_uniform(rng, 1.5, 5), log_uniform(rng, 1, 4) / len(alike) ** 0.5
+        factor, size = log_uniform(rng, 1.3, 3), log_uniform(rng, 1, 4) / len(alike) ** 0.5
         for lever in alike:
             own, opposite = _name(lever, too_high), "" if None in lever.limits else _name(lever, not too_high)
             if not parent.violation:

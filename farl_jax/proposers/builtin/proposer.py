@@ -11,7 +11,7 @@ import numpy as np
 
 from farl_jax.learners import NOVELTY_PROFILES
 from farl_jax.programs.contract import MAX_TERMS, is_summed
-from farl_jax.proposers.builtin import diagnosis, limits, observations, recipe, rewards, solvers
+from farl_jax.proposers.builtin import diagnosis, limits, observations, recipe, rewards, rhythms, solvers
 from farl_jax.proposers.builtin.analysis import analyse
 from farl_jax.proposers.builtin.exploration import visit_counts
 from farl_jax.proposers.builtin.features import round_significant
@@ -40,16 +40,21 @@ def answer(request: Request) -> list[Proposal | Refusal]:
     if request.repair and not request.repair.repeated:
         return [_flip_reversed_terms(request.repair)]
     write = _WRITERS[request.operator]
-    drawn = (write(request, slot, np.random.default_rng([*request.seed, slot])) for slot in range(request.count))
-    return [_with_prediction_and_domain(_before_redraw(proposal, request), request) for proposal in drawn]
+    rngs = (np.random.default_rng([*request.seed, slot]) for slot in range(request.count))
+    drawn = (_with_clock(write(request, slot, rng), request, rng) for slot, rng in enumerate(rngs))
+    return [_with_prediction_and_domain(proposal, request) for proposal in drawn]
 
 
-def _before_redraw(proposal: Proposal, request: Request) -> Proposal:
-    """Shorten an episode limit that has grown past the step at which the task draws a command anew."""
-    redraw, settings = analyse(request.evidence).redraw, proposal.hyperparameters
-    if redraw and settings.get("episode_limit", 0) > redraw:
-        return dataclasses.replace(proposal, hyperparameters={**settings, "episode_limit": redraw})
-    return proposal
+def _with_clock(proposal: Proposal, request: Request, rng: np.random.Generator) -> Proposal:
+    """Let the policy see the clock of a rhythm that it is paid for. If the observation is fixed, drop that term."""
+    rhythm, terms = analyse(request.evidence).rhythm, recipe.parse(proposal.reward) or []
+    others = [term for term in terms if term.name != rhythms.NAME]
+    if not rhythm or others == terms or rhythm.clock in (request.observation or proposal.observation):
+        return proposal
+    if not request.observation:
+        return _with_new_observation(proposal, request, rng)
+    weights = {name: weight for name, weight in proposal.weights.items() if name != rhythms.NAME}
+    return dataclasses.replace(proposal, reward=recipe.render(others), weights=weights)
 
 
 def _with_prediction_and_domain(proposal: Proposal, request: Request) -> Proposal:
@@ -70,12 +75,12 @@ def _flip_reversed_terms(repair: Repair) -> Proposal | Refusal:
 
 def _fresh(request: Request, slot: int, rng: np.random.Generator) -> Proposal:
     """Draw a design from scratch. Most get derived features, and some a bonus for rare states."""
-    description, analysis = request.evidence.description, analyse(request.evidence)
+    analysis = analyse(request.evidence)
     terms, learner = rewards.fresh(analysis, rng), solvers.learner_for(slot, request.learners)
     proposal = Proposal(
         reward=recipe.render(terms),
         learner=learner.name,
-        hyperparameters=solvers.draw_hyperparameters(learner, analysis, description.horizon, rng),
+        hyperparameters=solvers.draw_hyperparameters(learner, analysis, terms, rng),
         rationale=f"drawn from the evidence so far, led by {terms[0].name}",
     )
     if rng.random() < (0.7 if analysis.pairs or analysis.hides_momentum else 0.4):

@@ -1,7 +1,8 @@
 """Puts terms together into new rewards, and mutates, crosses and reweights existing ones.
 
-A new reward belongs to one of four families. A staged one pays for subgoals and for nearing them. A fitted one restates
-a graded outcome. A chain reaches for an object and moves it. An exploring one extends a measure of progress.
+A new reward belongs to one of five families. A staged one pays for subgoals and for nearing them. A fitted one restates
+a graded outcome. A chain reaches for an object and moves it, and a holding one pays for keeping hold of it too. An
+exploring one extends a measure of progress.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from farl_jax.programs.contract import MAX_TERMS
 from farl_jax.proposers.builtin import terms as drawn
 from farl_jax.proposers.builtin.analysis import Analysis
 from farl_jax.proposers.builtin.exploration import exploring_terms
+from farl_jax.proposers.builtin.holding import CARRYING, can_hold, held_subgoal_terms, holding_terms
 from farl_jax.proposers.builtin.limits import limit_terms
 from farl_jax.proposers.builtin.recipe import Term, gated, stage_of
 from farl_jax.proposers.builtin.terms import Rng, log_uniform
@@ -26,6 +28,7 @@ def fresh(analysis: Analysis, rng: Rng) -> list[Term]:
         _staged: bool(analysis.subgoals) * (2 if analysis.model else 4),
         _fitted: 4 if analysis.model else 0.5 * bool(analysis.drivers),
         _chain: bool(analysis.chains) * (2 if analysis.blind else 0.7),
+        holding_terms: can_hold(analysis) * (4 if analysis.subgoals else 1),
         _exploring: 3 if analysis.blind and not analysis.subgoals else 0.4,
     }
     family = list(odds)[rng.choice(len(odds), p=np.array(list(odds.values())) / sum(odds.values()))]
@@ -33,7 +36,11 @@ def fresh(analysis: Analysis, rng: Rng) -> list[Term]:
     terms += limit_terms(analysis, rng)
     if analysis.hinted and rng.random() < 0.75:
         terms += drawn.hinted_terms(analysis, rng)
-    return terms[: min(_MAX_TERMS + len(analysis.levers), MAX_TERMS)] or [Term("time", -1.0)]
+    return terms[: _most_terms(analysis)] or [Term("time", -1.0)]
+
+
+def _most_terms(analysis: Analysis) -> int:
+    return min(_MAX_TERMS + len(analysis.levers), MAX_TERMS)
 
 
 def _maybe(terms: list[Term], chance: float, rng: Rng) -> list[Term]:
@@ -53,7 +60,8 @@ def _staged(analysis: Analysis, rng: Rng) -> list[Term]:
 def _fitted(analysis: Analysis, rng: Rng) -> list[Term]:
     terms = drawn.model_terms(analysis, rng) or drawn.driver_terms(analysis, 1, rng)
     if rng.random() < (0.9 if analysis.levers else 0.6):  # Penalties make a narrow reward even harder to find.
-        terms += drawn.easing_terms(terms, analysis, rng)
+        easing = drawn.easing_terms(terms, analysis, rng)
+        terms = list({term.name: term for term in terms + easing}.values())
     if analysis.subgoals and rng.random() < 0.6:
         terms += drawn.guide_terms(analysis.subgoals[-1], analysis, rng)
     only_survival = all(not term.code for term in terms)
@@ -83,7 +91,12 @@ def _onward_terms(analysis: Analysis, rng: Rng) -> list[Term]:
 
 
 def advanced(terms: list[Term], mastered: int, analysis: Analysis, rng: Rng) -> list[Term]:
-    """Return a reward that keeps what led to the first `mastered` subgoals, and has new terms for all that follows."""
+    """Return a reward that keeps what led to the first `mastered` subgoals, and has new terms for all that follows.
+
+    A holding reward has no stages. It gets a new term for each subgoal, since their events are known better by now.
+    """
+    if any(term.name == CARRYING for term in terms):
+        return list({term.name: term for term in [*terms, *held_subgoal_terms(analysis, rng)]}.values())
     names = [subgoal.name for subgoal in analysis.subgoals]
     kept_stages = ["", *names][:mastered]
     kept = [t for t in terms if (t.name in names[:mastered] if t.once else stage_of(t) in (None, *kept_stages))]
@@ -123,7 +136,7 @@ def mutated(terms: list[Term], analysis: Analysis, rng: Rng) -> list[Term]:
     if (missing := [t for t in drawn.subgoal_terms(analysis, rng) if t.name not in names]) and rng.random() < 0.4:
         return [*missing, *terms]
     groups, droppable = additions(terms, analysis, rng), [term for term in terms if not term.once]
-    if len(terms) > 1 and droppable and (len(terms) >= _MAX_TERMS - 2 or rng.random() < 0.3):
+    if len(terms) > 1 and droppable and (len(terms) >= _most_terms(analysis) - 2 or rng.random() < 0.3):
         dropped = droppable[rng.integers(len(droppable))]
         return [term for term in terms if term is not dropped]
     if groups:
@@ -168,7 +181,7 @@ def crossed(first: list[Term], second: list[Term], rng: Rng) -> list[Term]:
         for name, options in versions.items()
         if name == first[0].name or options[0].once or len(options) > 1 or rng.random() < 0.6
     ]
-    return [options[rng.integers(len(options))] for options in inherited][:_MAX_TERMS]
+    return [options[rng.integers(len(options))] for options in inherited][: max(_MAX_TERMS, len(first))]
 
 
 def rebalancing(means: dict[str, float], rng: Rng) -> dict[str, float]:

@@ -11,6 +11,8 @@ from farl_jax.learners import Learner
 from farl_jax.learners.off_policy import MANY_ENVIRONMENTS, max_updates
 from farl_jax.learners.settings import tunable_settings
 from farl_jax.proposers.builtin.analysis import Analysis
+from farl_jax.proposers.builtin.holding import CARRYING
+from farl_jax.proposers.builtin.recipe import Term
 from farl_jax.proposers.builtin.terms import log_uniform
 
 # The largest factor by which a draw multiplies or divides each hyperparameter, if the learner has it.
@@ -73,24 +75,25 @@ def domain(template: Learner) -> dict[str, tuple[float, float]]:
 
 
 def draw_hyperparameters(
-    learner: Learner, analysis: Analysis, horizon: int, rng: np.random.Generator
+    learner: Learner, analysis: Analysis, terms: list[Term], rng: np.random.Generator
 ) -> dict[str, Any]:
     """Draw the hyperparameters of a fresh design.
 
     If the outcome is a sum over steps, an episode of a few discount horizons shows all that there is to learn. Most
     designs then truncate their training episodes at that length, so that a state from which the policy cannot recover
-    does not fill their training data. `horizon` is the task's longest episode, and an `episode_limit` of 0 means that.
-    Most designs also end their training episodes before a command is drawn anew.
+    does not fill their training data. An `episode_limit` of 0 means the task's own.
+
+    If the reward's `terms` pay in every step for carrying, a short discount horizon is enough, and is learned sooner.
     """
-    settings = perturbed(learner, rng)
+    settings, horizon = perturbed(learner, rng), analysis.horizon
+    if terms[0].name == CARRYING:
+        settings["gamma"] = min(settings["gamma"], max(0.8, round(1 - log_uniform(rng, 3, 6) / horizon, 3)))
     # A sum over steps shows as an outcome that is not just 0 or 1, and that closely follows some signal which is itself
     # summed over the episode, such as a velocity. `drivers` are such signals, with their correlation to the outcome.
     accumulates = analysis.graded and any(abs(driver.correlation) > 0.9 for driver in analysis.drivers)
     if accumulates and settings["gamma"] < 1 and rng.random() < 0.85:
         limit = round(log_uniform(rng, 3, 6) / (1 - settings["gamma"]))
         settings["episode_limit"] = limit if limit < horizon else 0
-    if analysis.redraw and rng.random() < 0.85:
-        settings["episode_limit"] = analysis.redraw
     return settings
 
 

@@ -131,12 +131,9 @@ def easing_terms(terms: list[Term], analysis: Analysis, rng: Rng) -> list[Term]:
 
     A distance between velocities jumps about from step to step, so it is paid for by its value, and not by its change.
     """
-    narrow = {term.name for term in terms if term.weight > 0}
-    features = [
-        signal.feature
-        for signal in (analysis.model.signals if analysis.model else [])
-        if signal.feature and signal.name in narrow and signal.name.endswith(("_closeness", "_low"))
-    ]
+    feature_of = {signal.name: signal.feature for signal in (analysis.model.signals if analysis.model else [])}
+    narrow = [term.name for term in terms if term.weight > 0 and term.name.endswith(("_closeness", "_low"))]
+    features = list(filter(None, map(feature_of.get, narrow)))
     if not features:
         return []
     size, sources, level = log_uniform(rng, 0.2, 1.5), features[0].sources, signals.level(features[0])
