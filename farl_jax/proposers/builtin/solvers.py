@@ -87,7 +87,7 @@ def draw_hyperparameters(
     """
     settings, horizon = perturbed(learner, rng), analysis.horizon
     if terms[0].name == CARRYING:
-        settings["gamma"] = min(settings["gamma"], max(0.8, round(1 - log_uniform(rng, 3, 6) / horizon, 3)))
+        settings["gamma"] = min(settings["gamma"], max(0.8, round(1 - log_uniform(rng, 5, 10) / horizon, 3)))
     # A sum over steps shows as an outcome that is not just 0 or 1, and that closely follows some signal which is itself
     # summed over the episode, such as a velocity. `drivers` are such signals, with their correlation to the outcome.
     accumulates = analysis.graded and any(abs(driver.correlation) > 0.9 for driver in analysis.drivers)
