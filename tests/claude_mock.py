@@ -20,6 +20,12 @@ def designs(*rewards, learner="ppo", extras=None, **hyperparameters):
     return json.dumps({"designs": [design | (extras or {}) | {"reward": reward} for reward in rewards]})
 
 
+def revisions(**rewards):
+    """The reply to a look before training. A key such as `r1` has the number of the reward that its value replaces."""
+    listed = [{"number": int(key[1:]), "rationale": "it was silent", "reward": text} for key, text in rewards.items()]
+    return json.dumps({"revisions": listed})
+
+
 def hypotheses(*changes):
     """Each change is a dict with at least `subject` and `axis`."""
     texts = dict.fromkeys(["kind", "observed", "claim", "alternative", "prediction", "falsifier"], "stated")
@@ -53,6 +59,12 @@ def stream(*reply, **delta):
     return httpx2.Response(200, headers={"content-type": "text/event-stream"}, text="".join(events(*reply, **delta)))
 
 
+def prompt_of(body):
+    """The text of a request, which comes after any images."""
+    content = body["messages"][0]["content"]
+    return content if isinstance(content, str) else content[-1]["text"]
+
+
 def serve(monkeypatch, *replies):
     """Answer requests with these texts or responses in turn, or all by one function of the prompt.
 
@@ -64,7 +76,7 @@ def serve(monkeypatch, *replies):
         if request.method == "GET":
             return httpx2.Response(200, json={"id": "m"})
         bodies.append(body := json.loads(request.content))
-        reply = replies[0](body["messages"][0]["content"]) if callable(replies[0]) else replies[len(bodies) - 1]
+        reply = replies[0](prompt_of(body)) if callable(replies[0]) else replies[len(bodies) - 1]
         return stream(reply) if isinstance(reply, str) else reply
 
     client = httpx2.Client(transport=httpx2.MockTransport(answer))

@@ -59,7 +59,7 @@ def evaluate(
     """Score a saved policy on episodes that took no part in its training or selection.
 
     Args:
-        run: The folder of a finished run, or its `champion` folder.
+        run: The folder of a run, or its `champion` folder. A search that has no champion yet gives its leader.
         vary: For a MuJoCo task, lists of physical values by name, such as `{"delay": [0, 0.02], "trunk.mass": [4, 8]}`.
             The policy is also scored under every combination of them.
         verbose: Whether to print the scores, and to call `configure_jax`.

@@ -53,6 +53,7 @@ class RunKeys(TaskKeys):
     out: Text | None = None
     tensorboard: bool = False
     batching: Literal["auto", "serial", "parallel"] = "auto"
+    wandb: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class SearchKeys(RunKeys):
     hint: Annotated[str, MaxLen(4000)] = ""
     memory: Text | None = None
     dry_run: bool = False
+    finish: bool = False
+    controllers: bool = True
 
 
 @dataclass(frozen=True)

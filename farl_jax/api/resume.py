@@ -10,10 +10,11 @@ from farl_jax.api.configs import flatten_keys
 from farl_jax.errors import UserError
 from farl_jax.references import to_json
 from farl_jax.runs.ledger import FILENAME, Ledger, read_ledger
+from farl_jax.runs.steering import record_changes
 from farl_jax.tasks.identity import Parts, joined, parts_digest, parts_of, what_changed
 from farl_jax.tasks.task import LoadedTask
 
-# The settings that may be raised when a run is resumed. A value of None means no limit.
+# The settings that may be raised when any run is resumed. A value of None means no limit.
 LIMITS = (
     "budget.steps",
     "budget.minutes",
@@ -28,9 +29,15 @@ TASK_PARTS = "task_parts"  # The key of the task's `Parts` in a ledger's metadat
 
 
 def check_and_store_settings(
-    ledger: Ledger, settings: dict[str, Any], task: LoadedTask, records: Mapping[str, Any] | None = None
+    ledger: Ledger,
+    settings: dict[str, Any],
+    task: LoadedTask,
+    records: Mapping[str, Any] | None = None,
+    steerable: bool = False,
 ) -> dict[str, Any]:
     """Store a run's settings, and return them as JSON values. Refuse any change except a raised limit.
+
+    A `steerable` search may also get a lower limit or another hint. Its ledger records each change.
 
     If the run has finished no wave or round, any setting may change, because there are no results to mix up. This lets
     the user retry after a mistake such as a misspelt model name.
@@ -43,6 +50,7 @@ def check_and_store_settings(
     change = digest and what_changed(task, digest, parts)
     if digest and not change:
         settings[TASK_DIGEST] = digest
+    changes = []
     if ledger.waves() or ledger.metadata("rounds"):
         earlier = ledger.metadata("settings")
         earlier |= {
@@ -50,18 +58,21 @@ def check_and_store_settings(
         }
         stored, requested = dict(flatten_keys(earlier)), dict(flatten_keys(settings))
         # These come first, since a change to one of them also changes the task, and the task's change much else.
-        for key in ("task", "goal", "access", "physics", TASK_DIGEST, *stored, *requested):
+        for key in dict.fromkeys(("task", "goal", "access", "physics", TASK_DIGEST, *stored, *requested)):
             if key == TASK_DIGEST and change:
                 raise _refusal(ledger.folder, digest, task, change)
             old, new = stored.get(key), requested.get(key)
             raised = key in LIMITS and old is not None and (new is None or new > old)
-            if old != new and not raised:
+            name = key.replace("_settings", "")
+            if old != new and (raised or (steerable and key in (*LIMITS, "hint"))):
+                changes.append((name, old, new))
+            elif old != new:
                 rule = "a limit can only be raised" if key in LIMITS else "repeat the original command"
-                name = key.replace("_settings", "")
                 raise UserError(
                     f"{ledger.folder} holds a run with {name}={_shortened(old)}, not {_shortened(new)}; "
                     f"{rule}, or choose another `out`"
                 )
+    record_changes(ledger, changes if steerable else [])
     ledger.set_metadata("settings", settings)
     ledger.set_metadata(TASK_PARTS, joined(parts if parts and not change else {}, parts_of(task)))
     return settings

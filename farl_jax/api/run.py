@@ -1,15 +1,16 @@
-"""Holds the steps that `search` and `train` share: opening a run, training its waves, and writing its result.
+"""Holds the steps that `search` and `train` share: loading the task, and opening a run. `execution` trains it.
 
 `evolve` and `compare` reuse a few of them, such as the choice of the run's folder.
 """
 
 import contextlib
+import importlib.util
 import math
 import re
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,51 +18,25 @@ from farl_jax.api.keys import RunKeys
 from farl_jax.api.resume import TASK_DIGEST, TASK_PARTS, check_and_store_settings, with_stored_digest
 from farl_jax.api.runtime import (
     configure_jax,
-    describe_runtime,
     record_runtime,
     require_cpu_backend,
     task_line,
     unused_gpu,
 )
 from farl_jax.console.display import Display
+from farl_jax.errors import UserError
 from farl_jax.learners import Learner
 from farl_jax.methods.callbacks import Callback, combine_callbacks
-from farl_jax.methods.forecast import largest_waves
-from farl_jax.methods.loop import HostLoop
-from farl_jax.methods.method import Strategy
 from farl_jax.methods.setup import Setup
 from farl_jax.population.batching import default_batching
 from farl_jax.population.cluster import process_count
 from farl_jax.population.layout import EngineSettings
 from farl_jax.population.planning import settings_for_run
-from farl_jax.population.snapshot import Snapshot
-from farl_jax.proposers.proposer import Proposer
-from farl_jax.report.film import film
-from farl_jax.report.pages import write_run_report
-from farl_jax.report.scalars import write_scalars
-from farl_jax.runs.champion import delivered_seed, write_champion
-from farl_jax.runs.cost import Clock, cost_row
-from farl_jax.runs.entries import Entry
 from farl_jax.runs.exported_programs import save_exported
 from farl_jax.runs.ledger import FILENAME, Ledger, open_ledger
-from farl_jax.runs.origin import ORIGIN, origin_of
-from farl_jax.runs.policies import policies_of
-from farl_jax.runs.result import (
-    Result,
-    champion_row,
-    design_row,
-    hypothesis_rows,
-    outcome_row,
-    policy_row,
-    refusal_rows,
-    write_result,
-)
-from farl_jax.tasks.dynamics import Mujoco
 from farl_jax.tasks.identity import Parts
-from farl_jax.tasks.loading import is_adapted, load_task, on_native_mujoco
+from farl_jax.tasks.loading import is_adapted, load_task
 from farl_jax.tasks.task import LoadedTask
-
-_EXAMPLE_STEPS = 16  # The exported policy is checked on this many steps of the probe.
 
 
 class EarlierRun(NamedTuple):
@@ -102,6 +77,8 @@ def load_run_task(keys: RunKeys, earlier: EarlierRun) -> LoadedTask:
     physics = (
         keys.physics if is_adapted(keys.task) or isinstance(keys.task, LoadedTask) else earlier.engine(keys.physics)
     )
+    if keys.wandb and importlib.util.find_spec("wandb") is None:
+        raise UserError('wandb=true needs the package wandb; in the checkout, run: pip install -e ".[wandb]"')
     task = load_task(keys.task, keys.access, physics, goal=keys.goal, evaluator=keys.evaluator)
     require_cpu_backend(task)
     return with_stored_digest(task, earlier.settings.get(TASK_DIGEST), earlier.task_parts)
@@ -165,14 +142,15 @@ def open_run(
     setup: Setup,
     callback: Callback,
     records: Mapping[str, Any] | None = None,
+    steerable: bool = False,
 ) -> Iterator[Ledger]:
     """Create or reopen a run, store its settings and its task's description, and yield its ledger.
 
-    Call this only after the input has been checked, so that a mistake leaves no folder behind. `records` is
-    passed to `check_and_store_settings`.
+    Call this only after the input has been checked, so that a mistake leaves no folder behind. `records` and
+    `steerable` are passed to `check_and_store_settings`.
     """
     with open_ledger(folder) as ledger:
-        check_and_store_settings(ledger, settings, task, records)
+        check_and_store_settings(ledger, settings, task, records, steerable)
         ledger.set_metadata("probe_steps", int(setup.probe.length.sum()))
         descriptions = {name: getattr(task.definition, name) for name in ("goal", "outcome")}
         descriptions["metrics"] = {name: metric.meaning for name, metric in task.definition.metrics.items()}
@@ -183,87 +161,3 @@ def open_run(
         save_exported(folder, setup.checker, task.interface, setup.checker.exported)
         callback.on_run_start(ledger)
         yield ledger
-
-
-def run_strategy(
-    keys: RunKeys,
-    task: LoadedTask,
-    ledger: Ledger,
-    strategy: Strategy,
-    proposer: Proposer,
-    clock: Clock,
-    callback: Callback,
-    initial: Snapshot | None = None,
-) -> Result:
-    """Train a strategy's waves and any final training in an open run, and write the champion, result and report.
-
-    If there is an `initial` state, every lane starts from its networks.
-    """
-
-    def write_reports() -> None:
-        write_run_report(ledger)
-        if keys.tensorboard:
-            write_scalars(ledger)
-
-    ledger.set_metadata(ORIGIN, origin_of(keys.task, keys.evaluator))
-    setup = strategy.setup
-    engine = engine_settings(keys, task, largest_waves(strategy.planned_waves(), setup.learners))
-    # A lane's best episodes also give its extent, by which `rank_with_training` breaks ties.
-    engine = replace(engine, keeps_best=setup.budget.best_episodes or setup.budget.rank_with_training)
-    loop = HostLoop(task, ledger, setup.checker, clock, callback, keys.seed, engine, write_reports, initial=initial)
-    if not ledger.waves():
-        strategy.prepare(loop)
-    stopped = loop.run(strategy, proposer, setup.budget.minutes)
-    result = _finish(loop, setup, stopped, loop.deliver(strategy))
-    write_reports()
-    callback.on_run_end(result)
-    return result
-
-
-def _finish(loop: HostLoop, setup: Setup, stopped: str, champion: Entry | None) -> Result:
-    """Score the champion on held-out episodes, and write its folder and result.json.
-
-    A MuJoCo champion that trained on another engine is also scored on native MuJoCo. Its stored episode is rendered as
-    a video where that is possible.
-    """
-    ledger, task = loop.ledger, loop.task
-    entries, settings = ledger.trainings(), ledger.metadata("settings")
-    outcome = native_outcome = policy = None
-    if champion:
-        seed, episodes = delivered_seed(ledger.folder, champion), setup.budget.held_out_episodes
-        scores = loop.held_out(task, champion, episodes, seed)
-        outcome, policy = outcome_row(scores), policy_row(seed, scores)
-        if isinstance(task.definition.dynamics, Mujoco):
-            if (native_task := on_native_mujoco(task)) is not task:
-                native_outcome = outcome_row(loop.held_out(native_task, champion, episodes, seed))
-            if (clip := ledger.clip(champion.key)) and not clip.film and clip.physics == "native":
-                frames = film(
-                    native_task, loop.seed, clip.episode.action, lambda text: loop.callback.on_message(text, "warning")
-                )
-                ledger.set_clip(champion.key, clip._replace(film=frames))
-        loop.callback.on_status("writing the champion")
-        policies, probe = policies_of(ledger.folder, champion.lanes), setup.probe
-        examples = probe.steps.obs[0, : min(probe.length[0], _EXAMPLE_STEPS)]
-        write_champion(ledger.folder, champion, policies, task.interface, examples, loop.checker)
-    ledger.set_metadata("clock", loop.clock.read())
-    result = Result(
-        out=ledger.folder,
-        task=task.name,
-        method=settings["method"],
-        llm=settings.get("llm"),
-        stopped=stopped,
-        champion=champion_row(champion, ledger.finals()) if champion else None,
-        outcome=outcome,
-        native_outcome=native_outcome,
-        designs=list(map(design_row, entries)),
-        cost=cost_row(ledger, loop.clock),
-        settings=settings,
-        hypotheses=hypothesis_rows(ledger.hypotheses()),
-        sensing=ledger.metadata("sensing"),
-        refusals=refusal_rows(ledger.refusals()),
-        fully_withheld=task.fully_withheld,
-        runtime=describe_runtime(task.physics),
-        policy=policy,
-    )
-    write_result(result)
-    return result

@@ -1,15 +1,18 @@
 """Implements `search`, which looks for the design that solves a task.
 
-It loads the inputs, probes the task, starts the method, and passes the method's strategy to `api.run` for training.
+It loads the inputs, probes the task, starts the method, and passes its strategy to `api.execution` for training.
 """
 
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from farl_jax.api.early_ends import watch_early_ends
-from farl_jax.api.run import announce, open_run, progress_callback, run_folder, run_strategy, task_settings
+from farl_jax.api.examiner import RunExaminer
+from farl_jax.api.execution import run_strategy
+from farl_jax.api.run import EarlierRun, announce, open_run, progress_callback, run_folder, task_settings
 from farl_jax.api.search_inputs import SearchInputs, load_inputs
 from farl_jax.console.dry_run import show_forecast
 from farl_jax.errors import RunError, UserError
@@ -17,11 +20,14 @@ from farl_jax.learners import LearnerLike
 from farl_jax.methods.budget import Budget
 from farl_jax.methods.callbacks import Callback
 from farl_jax.methods.final import set_aside_final
+from farl_jax.methods.loop import HostLoop
 from farl_jax.methods.method import Method, Strategy
 from farl_jax.methods.setup import Setup
 from farl_jax.precision import in_32_bits
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.functions import ProgramLike
+from farl_jax.programs.program import Program
+from farl_jax.programs.source import program_id
 from farl_jax.proposers.builtin.hints import hinted_fields
 from farl_jax.proposers.checking import require_program
 from farl_jax.proposers.llm import LlmProposer
@@ -36,6 +42,7 @@ from farl_jax.runs.cost import running_clock
 from farl_jax.runs.hypotheses import Conditions
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.result import Result
+from farl_jax.runs.steering import record_added_programs, steering
 from farl_jax.tasks.loading import PathLike, TaskLike, on_native_mujoco
 from farl_jax.tasks.rollouts import random_rollouts
 
@@ -77,9 +84,10 @@ def search(
         callbacks: Objects that receive the run's progress.
         verbose: If true, the call behaves like the command: it prints its progress, and calls `configure_jax`. If
             false, it prints nothing and leaves JAX's configuration as it is.
-        **keys: The command's other keys: `access`, `physics`, `goal`, `evaluator`, `memory`, `tensorboard` and
-            `batching`, and dotted ones as `**{"budget.steps": 5e6}`. With `dry_run=True` the call only checks its
-            input and prints the plan, and returns None.
+        **keys: The command's other keys: `access`, `physics`, `goal`, `evaluator`, `memory`, `controllers`,
+            `tensorboard`, `wandb` and `batching`, and dotted ones as `**{"budget.steps": 5e6}`. With `dry_run=True` the
+            call only checks its input and prints the plan, and returns None. With `finish=True` it trains nothing, and
+            ends the run in `out` with its leader.
 
     Returns:
         The champion, its outcome on held-out episodes, and a row for every design that was trained.
@@ -102,11 +110,14 @@ def search(
 
 @in_32_bits
 def search_from_keys(
-    raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True
+    raw_keys: Mapping[str, Any], callbacks: Sequence[Callback] = (), verbose: bool = True, steerable: bool = True
 ) -> Result | None:
-    """Run a search, or its dry run, from the keys of the `search` command."""
+    """Run a search, or its dry run, from the keys of the `search` command.
+
+    A search that is compared with others is not `steerable`, so that all of it runs under the settings that it states.
+    """
     with progress_callback(callbacks, verbose, raw_keys.get("physics")) as callback:
-        inputs = load_inputs(raw_keys)
+        inputs = load_inputs(raw_keys, steerable)
         if not inputs.keys.dry_run:
             return _run(inputs, callback, verbose)
         with _start_method(inputs, _announce(inputs, callback), callback) as strategy:
@@ -123,14 +134,24 @@ def _run(inputs: SearchInputs, callback: Callback, verbose: bool) -> Result:
     folder, notify = run_folder(keys.out, task), lambda text: callback.on_message(text, "notice")
     with running_clock(inputs.earlier.clock) as clock:
         description = _announce(inputs, callback)
-        provider = connect(keys.llm, llm, folder / "manual", notify) if llm else None
+        provider = connect(keys.llm, llm, folder / "manual", notify) if llm and not keys.finish else None
         with contextlib.ExitStack() as stack:
             strategy = stack.enter_context(_start_method(inputs, description, callback))
             callback = watch_early_ends(task.definition, strategy.setup.probe, callback, verbose)
             settings, records = _settings(inputs, strategy), {"budget": inputs.budget, "method_settings": inputs.method}
-            ledger = stack.enter_context(open_run(folder, settings, task, strategy.setup, callback, records))
-            proposer = LlmProposer(LlmClient(provider, llm, ledger, notify)) if provider and llm else inputs.proposer
-            result = run_strategy(keys, task, ledger, strategy, proposer, clock, callback)
+            ledger = stack.enter_context(
+                open_run(folder, settings, task, strategy.setup, callback, records, inputs.steerable)
+            )
+            _report_steering(inputs, ledger, strategy, callback)
+
+            def proposer_for(loop: HostLoop) -> Proposer:
+                if not (provider and llm):
+                    return inputs.proposer
+                examiner = RunExaminer(loop, strategy.setup.probe, bool(llm.images))
+                return LlmProposer(LlmClient(provider, llm, ledger, notify), examiner)
+
+            source = None if keys.finish else proposer_for
+            result = run_strategy(keys, task, ledger, strategy, source, clock, callback, None, keys.controllers)
             if result.champion is None:
                 raise NoChampion(
                     f"the search stopped ({result.stopped}) with no design that trained. {_failure_causes(ledger)}"
@@ -138,9 +159,20 @@ def _run(inputs: SearchInputs, callback: Callback, verbose: bool) -> Result:
             return result
 
 
+def _report_steering(inputs: SearchInputs, ledger: Ledger, strategy: Strategy, callback: Callback) -> None:
+    """Record the programs that this command adds to a resumed search, and report all that holds from its next wave."""
+    record_added_programs(ledger, [program.id for program in strategy.setup.added])
+    changes = [steer for steer in steering(ledger) if steer.wave == len(ledger.waves())]
+    for steer in changes:
+        callback.on_message(str(steer), "notice")
+    needs_wave = any(steer.key in ("hint", "start") for steer in changes)
+    if needs_wave and not inputs.keys.finish and strategy.stop_reason(ledger):
+        callback.on_message("the search has no wave left for a new hint or program; raise budget.steps", "warning")
+
+
 def _announce(inputs: SearchInputs, callback: Callback) -> TaskDescription:
     """Report what will be searched, and return the description of the task that the proposer gets."""
-    description = TaskDescription.of(inputs.task, inputs.keys.hint)
+    description = replace(TaskDescription.of(inputs.task, inputs.keys.hint), allows_controllers=inputs.keys.controllers)
     budget = f"budget {inputs.budget_name} ({inputs.budget.steps:,} training steps)"
     proposer = f"proposer {inputs.proposer_name}{describe_limits(inputs.llm)}"
     announce(callback, inputs.task, f"method {inputs.method_name} | {proposer} | {budget}")
@@ -169,7 +201,9 @@ def _start_method(inputs: SearchInputs, description: TaskDescription, callback: 
             programs[label if isinstance(program_or_source, str) else source] = require_program(
                 checker, source, None, label
             )
-        budget, final = set_aside_final(inputs.budget, len(set(programs.values())))
+        given = list(programs.values())
+        first, added = _first_and_added(given, earlier, checker) if earlier.waves and inputs.steerable else (given, [])
+        budget, final = set_aside_final(inputs.budget, len(set(first)))
         setup = Setup(
             description=description,
             probe=probe,
@@ -178,10 +212,11 @@ def _start_method(inputs: SearchInputs, description: TaskDescription, callback: 
             seed=inputs.keys.seed,
             checker=checker,
             conditions=Conditions(task.digest, task.interface.access, task.physics),
-            starts=tuple(programs.values()),
+            starts=(*first, *added),
             memory=inputs.memory,
             stored_settings=earlier.settings.get("method_settings", {}) if earlier.waves else {},
             final=final,
+            added=tuple(added),
         )
         if not isinstance(strategy := inputs.method.start(setup), Strategy):
             raise UserError(f"the `start` of method={inputs.method_name} must return a farl_jax.methods.Strategy")
@@ -196,6 +231,20 @@ def _start_method(inputs: SearchInputs, description: TaskDescription, callback: 
         yield strategy
 
 
+def _first_and_added(
+    given: list[Program], earlier: EarlierRun, checker: Checker
+) -> tuple[list[Program], list[Program]]:
+    """Return the `start` programs of the search's first wave, and those of the `given` ones that came later.
+
+    A file of the first wave that is not given again is read from the run.
+    """
+    ids, by_id = earlier.settings.get("start", []), {program.id: program for program in given}
+    stored = {program_id(source): source for source in earlier.programs}
+    for missing in (set(ids) - by_id.keys()) & stored.keys():
+        by_id[missing] = require_program(checker, stored[missing], None, f"the run's `start` program {missing}")
+    return [by_id[i] for i in ids if i in by_id], [program for program in given if program.id not in ids]
+
+
 def _settings(inputs: SearchInputs, strategy: Strategy) -> dict[str, Any]:
     """Return the settings that the run stores, and that a resumed search must match."""
     return {
@@ -203,7 +252,7 @@ def _settings(inputs: SearchInputs, strategy: Strategy) -> dict[str, Any]:
         "method_settings": to_json(field_values(inputs.method) | strategy.resolved_settings()),
         **task_settings(inputs.keys, inputs.task),
         **inputs.stored_settings(),
-        "start": [program.id for program in strategy.setup.starts],
+        "start": [program.id for program in strategy.setup.starts if program not in strategy.setup.added],
     }
 
 

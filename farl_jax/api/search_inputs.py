@@ -36,6 +36,7 @@ class SearchInputs:
         proposer: The proposer to use if there is no LLM.
         proposer_settings: The reference and arguments of a user's own proposer, which the run stores. Otherwise empty.
         starts: For each of the `start` programs, its label, and its source or its function.
+        steerable: Whether a resumed search takes a new hint, further programs and lower limits.
     """
 
     keys: SearchKeys
@@ -52,6 +53,7 @@ class SearchInputs:
     proposer: Proposer
     proposer_settings: dict[str, Any]
     starts: list[tuple[str, Any]]
+    steerable: bool
 
     @property
     def proposer_name(self) -> str:
@@ -79,13 +81,21 @@ class SearchInputs:
             "learners": {learner.name: learner.hyperparameters() for learner in self.learners},
             "hint": self.keys.hint,
             "memory": self.keys.memory,
+            **({} if self.keys.controllers else {"controllers": False}),
         }
 
 
-def load_inputs(raw_keys: Mapping[str, Any]) -> SearchInputs:
+def load_inputs(raw_keys: Mapping[str, Any], steerable: bool = False) -> SearchInputs:
     """Check a search's keys and load what they name. Nothing is trained or written."""
     keys, nested = split_keys(SearchKeys, raw_keys, DOTTED_KEYS)
     earlier, llm = earlier_run(keys.out), llm_settings(keys.llm, nested["llm"])
+    if keys.finish and not steerable:
+        raise UserError("finish=true is for a single search; a comparison needs searches that use their whole budget")
+    if keys.finish and not earlier.waves:
+        where = f"{keys.out} holds no finished wave" if keys.out else "no `out` is given"
+        raise UserError(f"finish=true ends an earlier search with its leader, but {where}")
+    if steerable and earlier.waves and not keys.hint:
+        keys = replace(keys, hint=earlier.settings.get("hint", ""))
     proposer, proposer_settings = _load_proposer(keys, nested["proposer"])
     starts = [(label_of(start), read_source(start) if isinstance(start, str) else start) for start in keys.start]
     task, budget_source = load_run_task(keys, earlier), keys.budget
@@ -120,6 +130,7 @@ def load_inputs(raw_keys: Mapping[str, Any]) -> SearchInputs:
         proposer=proposer,
         proposer_settings=proposer_settings,
         starts=starts,
+        steerable=steerable,
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from farl_jax.api.early_ends import watch_early_ends
+from farl_jax.api.execution import run_strategy
 from farl_jax.api.initial_state import initial_state
 from farl_jax.api.keys import Nested, TrainKeys, field_names, split_keys
 from farl_jax.api.run import (
@@ -18,7 +19,6 @@ from farl_jax.api.run import (
     open_run,
     progress_callback,
     run_folder,
-    run_strategy,
     task_settings,
 )
 from farl_jax.designs.design import NATIVE_REWARD, RAW_OBSERVATION, Design
@@ -86,7 +86,7 @@ def train(
         verbose: If true, the call behaves like the command: it prints its progress, and calls `configure_jax`. If
             false, it prints nothing and leaves JAX's configuration as it is.
         **keys: The command's other keys: `design`, `init`, `weights`, `access`, `physics`, `goal`, `evaluator`,
-            `tensorboard` and `batching`, and hyperparameters as `**{"learner.gamma": 0.99}`.
+            `tensorboard`, `wandb` and `batching`, and hyperparameters as `**{"learner.gamma": 0.99}`.
 
     Returns:
         The best design, its outcome on held-out episodes, and a row for each design in the order given.
@@ -152,7 +152,7 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Resu
             with open_run(run_folder(keys.out, task), settings, task, setup, callback) as ledger:
                 if base_design:
                     copy_relay_source(base_design, champion_folder, ledger.folder)
-                return run_strategy(keys, task, ledger, strategy, BuiltinProposer(), clock, callback, initial)
+                return run_strategy(keys, task, ledger, strategy, lambda _: BuiltinProposer(), clock, callback, initial)
 
 
 def _settings(keys: TrainKeys, task: LoadedTask, designs: list[Design]) -> dict[str, Any]:

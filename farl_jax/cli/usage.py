@@ -10,13 +10,13 @@ from farl_jax.bundled import builtin_benchmarks, builtin_tasks, bundled_configs
 
 _TASK = "[access=withheld|available] [physics=auto|native|mjx|warp|BRAX_PIPELINE] [goal=TEXT] [evaluator=FILE]"
 _RUN = (
-    f"{_TASK} [seed=0] [out=DIR] [tensorboard=false] [batching=auto|serial|parallel] [--multirun] "
+    f"{_TASK} [seed=0] [out=DIR] [tensorboard=false] [wandb=false] [batching=auto|serial|parallel] [--multirun] "
     "[cluster=auto|HOST:PORT cluster.processes=N cluster.process=I]"
 )
 _LLM = "[llm=builtin|anthropic|openai|manual|replay|CLASS] [llm.KEY=VALUE]"
 _SEARCH = (
     f"[budget=BUDGET] [budget.KEY=VALUE] {_LLM} [proposer=CLASS] [proposer.FIELD=VALUE] "
-    f"[learners=[ppo,a2c,sac,td3,ddpg,dqn,CLASS]] [hint=TEXT] {_RUN}"
+    f"[learners=[ppo,a2c,sac,td3,ddpg,dqn,CLASS]] [hint=TEXT] [controllers=true] {_RUN}"
 )
 _BACKBONE = (
     "task=BENCHMARK [backbone=mlp|transformer|CLASS] [physics=auto|native|mjx|warp] [budget=SIZE] [budget.PART=VALUE]"
@@ -25,7 +25,8 @@ _BACKBONE = (
 COMMANDS = {
     "search": (
         "Design, train and return a policy for a task.",
-        f"task=TASK [method=METHOD] [method.KEY=VALUE] [start=[FILE,...]] [memory=RUN] [dry_run=false] {_SEARCH}",
+        f"task=TASK [method=METHOD] [method.KEY=VALUE] [start=[FILE,...]] [memory=RUN] [dry_run=false] "
+        f"[finish=false] {_SEARCH}",
     ),
     "compare": (
         "Run several methods at one budget, and write a table, a plot and a report.",
@@ -76,7 +77,8 @@ KEYS = {
         "learners best_episodes rank_with_training warm_starts ppo a2c sac td3 ddpg dqn"
     ),
     "llm.KEY": (
-        "model effort max_tokens repairs max_usd max_tokens_total usd_per_million base_url concurrency retries replies"
+        "model effort max_tokens repairs max_usd max_tokens_total usd_per_million base_url concurrency retries replies "
+        "images together"
     ),
     "method.KEY": (
         "solver_search rich_evidence diversity r2e_roles candidates population first steps elites schedule islands "

@@ -18,7 +18,7 @@ from farl_jax.console.printing import console, plain
 from farl_jax.console.time_left import TimeLeft
 from farl_jax.errors import printable
 from farl_jax.learners import Learner
-from farl_jax.methods.callbacks import Callback, Level
+from farl_jax.methods.callbacks import Callback, Level, LiveCurves
 from farl_jax.methods.plan import RunProgress
 from farl_jax.report.formatting import broken_limits, format_duration, format_number, metric_lines
 from farl_jax.runs.entries import Entry, Refusal, leaders
@@ -39,6 +39,7 @@ class Display(Callback):
         # `_wave` counts from 1, and is 0 between waves.
         self._wave, self._progress, self._activity = 0, RunProgress(0, 0), ""
         self._leaders: list[Entry] = []
+        self._training: Sequence[LiveCurves] = ()
         # The steps trained before this wave and up to this moment, and a moving average of the steps per second.
         self._steps_before, self._steps, self._rate = 0, 0, 0.0
         self._last_line_at, self._time_left = 0.0, TimeLeft()
@@ -83,9 +84,14 @@ class Display(Callback):
         self._time_left.on_steps(steps, seconds)
         self._rate = 0.7 * (self._rate or steps / seconds) + 0.3 * steps / seconds
         if not self._live and time.monotonic() - self._last_line_at > _PLAIN_SECONDS:
-            self._line(f"{self._wave_prefix()}{self._speed()}")
+            curves = "".join(f" | {design.design} {self._curve(design)}" for design in self._training[:3])
+            self._line(f"{self._wave_prefix()}{self._speed()}{curves}")
+
+    def on_curves(self, designs: Sequence[LiveCurves]) -> None:
+        self._training = [design for design in designs if design.outcomes][:_LEADERS]
 
     def on_wave_end(self, entries: list[Entry], refusals: list[Refusal], hypotheses: list[Hypothesis]) -> None:
+        self._training = ()
         self._time_left.on_wave_end(entries, refusals, hypotheses)
         self._leaders = leaders([entry for entry in entries if not entry.final])[:_LEADERS]
         final = entries[-1] if entries and entries[-1].final else None  # A round of the final training has one entry.
@@ -127,6 +133,12 @@ class Display(Callback):
             self._line(line)
         if broken := broken_limits(result.outcome):
             self.on_message(f"on held-out episodes, the champion breaks the limits of {', '.join(broken)}", "warning")
+        if champion["controller"]:
+            self.on_message(
+                "the champion is a controller: its observation program computes the actions, and the policy copies "
+                "them. Search with controllers=false to rule such designs out",
+                "warning",
+            )
         if result.policy and seeds > 1:
             policy, verdict = result.policy, "within" if result.policy["feasible"] else "outside"
             limits = f", {verdict} the limits" if result.outcome["limits"] else ""
@@ -160,13 +172,26 @@ class Display(Callback):
         speed, seconds = f"{self._rate:,.0f} steps/s", self._time_left.seconds
         return speed if seconds is None else f"{speed} | about {format_duration(seconds)} left"
 
+    def _curve(self, design: LiveCurves) -> str:
+        """Return a design's training outcomes so far as a sparkline, and the latest as a number."""
+        values = [value for _, value in design.outcomes]
+        low, high = min(values), max(values)
+        ramp = "▁▂▃▄▅▆▇█" if self._live and not self._console.options.ascii_only else "_.-=*#"
+        line = "".join(ramp[round((len(ramp) - 1) * (value - low) / (high - low or 1))] for value in values)
+        return f"{line} {format_number(values[-1])}"
+
     def _panel(self) -> Group:
-        """Return the live panel: the current activity, a progress bar and a table of the top designs."""
+        """Return the live panel: the current activity, a progress bar, and the top designs of this wave and of all."""
         parts: list[Any] = [plain(f"{self._wave_prefix()}{self._activity}", "cyan")]
         if self._steps and self._wave:
             row = Table.grid(padding=(0, 2))
             row.add_row(ProgressBar(self._steps + self._time_left.steps, self._steps, width=30), self._speed())
             parts.append(row)
+        if self._training:
+            table = Table("training", "learner", "outcome in training", box=None)
+            for design in self._training:
+                table.add_row(design.design, design.learner, plain(self._curve(design)))
+            parts.append(table)
         if self._leaders:
             table = Table("leader", "learner", "steps", "outcome", "reward terms", box=None)
             for entry in self._leaders:

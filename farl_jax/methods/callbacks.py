@@ -1,8 +1,10 @@
 """Hooks through which a run reports its progress."""
 
+import statistics
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from farl_jax.designs.results import Checkpoint
 from farl_jax.errors import UserError
 from farl_jax.learners import Learner
 from farl_jax.methods.plan import RunProgress
@@ -12,6 +14,29 @@ from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.result import Result
 
 Level = Literal["heading", "info", "notice", "warning"]
+
+
+class LiveCurves(NamedTuple):
+    """The learning curves so far of a design that is training.
+
+    Attributes:
+        design: The design's id.
+        learner: Its learner's name.
+        curves: The curve of each of its seeds. A curve's last point covers the steps since its last checkpoint.
+    """
+
+    design: str
+    learner: str
+    curves: list[list[Checkpoint]]
+
+    @property
+    def outcomes(self) -> list[tuple[int, float]]:
+        """The steps and the training episodes' outcome, as a mean over seeds, of each point that has one."""
+        by_steps: dict[int, list[float]] = {}
+        for point in (point for curve in self.curves for point in curve):
+            if point.outcome is not None:
+                by_steps.setdefault(point.steps, []).append(point.outcome)
+        return [(steps, statistics.fmean(values)) for steps, values in sorted(by_steps.items())]
 
 
 class Callback:
@@ -50,6 +75,13 @@ class Callback:
         Args:
             steps: The environment steps taken since the last call.
             seconds: The time that those steps took.
+        """
+
+    def on_curves(self, designs: Sequence[LiveCurves]) -> None:
+        """Called about every 20 seconds during training.
+
+        Args:
+            designs: The designs that are training in this process, with the highest latest outcome first.
         """
 
     def on_wave_end(self, entries: list[Entry], refusals: list[Refusal], hypotheses: list[Hypothesis]) -> None:

@@ -11,6 +11,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
+from farl_jax.designs.results import violation_of
 from farl_jax.methods.budget import MAX_SEEDS, Budget
 from farl_jax.methods.farl.ladder import Ladder
 from farl_jax.methods.farl.merit import by_merit, late_in_training
@@ -110,6 +111,17 @@ def final_settings(settings: EngineSettings, task: LoadedTask, envs: int, size: 
     else:
         own_size = task.physics not in HOST_ENGINES and padding * size.steps > _MAX_PADDING_STEPS
     return EngineSettings(settings.batching) if own_size else dataclasses.replace(settings, keeps_best=False)
+
+
+def final_failure(final: Entry, champion: Entry) -> str | None:
+    """Say why a final training cannot be delivered in place of the champion's own policies, or return None.
+
+    It may have a fault. Or it is of another design, and even its best seed breaks the limits more than the champion.
+    """
+    if final.status != "ok":
+        return final.status
+    least = min(violation_of([score]) for score in final.selection_scores)
+    return "it breaks the limits" if final.design.id != champion.design.id and least > champion.violation else None
 
 
 def stored_round(finals: Sequence[Entry], champion: Entry, steps: int, seeds: int) -> Entry | None:

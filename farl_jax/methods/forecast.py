@@ -18,6 +18,7 @@ from farl_jax.methods.plan import PlannedWave
 from farl_jax.methods.rung_settings import RungSettings
 from farl_jax.proposers.diagnosis_request import Role
 from farl_jax.proposers.proposer import MAX_DESIGNS_PER_REQUEST
+from farl_jax.proposers.shared_calls import DESIGNS_PER_CALL
 
 Forecast = Counter[PlannedWave]  # Maps each kind of wave to the number of times that it occurs.
 
@@ -56,16 +57,15 @@ def _on_rung(setup: FarlSetup, wave: int) -> PlannedWave:
     The proposer has the fewest slots when promotions and tests fill all of theirs, and the most when they fill none.
     """
     rung, size = setup.ladder.rung(wave), setup.ladder.size(wave)
-    user_designs, fixed_calls = (setup.ladder.given, len(setup.observations)) if wave == 0 else (0, 0)
+    user_designs, fixed_calls = (setup.given, len(setup.observations)) if wave == 0 else (0, 0)
     can_tune, later = wave > 0 and setup.mechanisms.solver_search, setup.ladder.position(wave)[1] > 0
     fewest_slots = divide_slots(rung.proposed if wave else size - user_designs, can_tune, later)[0]
     most = divide_slots(size - user_designs, False, later)[0]
     if not (wave and setup.mechanisms.r2e_roles):
         most = max(len(operator_requests(most, parents, later)) for parents in range(4 if wave else 1))
     fixed_calls += len(get_args(Role)) if wave and rung.tests else 0
-    return PlannedWave(
-        rung.steps, size, rung.seeds, fixed_calls + fewest_requests(fewest_slots), fixed_calls + most, rung.envs_factor
-    )
+    calls = fixed_calls + shared_calls(fewest_slots), fixed_calls + most + shared_calls(size - user_designs)
+    return PlannedWave(rung.steps, size, rung.seeds, *calls, rung.envs_factor)
 
 
 def forecast_schedule(schedule: Schedule, user_designs: int) -> Forecast:
@@ -81,6 +81,11 @@ def forecast_schedule(schedule: Schedule, user_designs: int) -> Forecast:
         for stage, (steps, seeds) in enumerate(schedule.stages):
             forecast[PlannedWave(steps, size, seeds, *(() if stage else calls))] += times
     return +forecast
+
+
+def shared_calls(slots: int) -> int:
+    """Return the fewest calls that can fill this many slots if requests share calls. Their look takes as many again."""
+    return math.ceil(slots / DESIGNS_PER_CALL)
 
 
 def fewest_requests(slots: int) -> int:

@@ -9,7 +9,7 @@ from typing import ClassVar
 from farl_jax.learners import Learner
 from farl_jax.methods.farl.climbing import LadderStrategy, best_designs, require_first_wave, valid_designs
 from farl_jax.methods.farl.slots import WaveSlots
-from farl_jax.methods.forecast import Forecast, fewest_requests, forecast_climbs
+from farl_jax.methods.forecast import Forecast, fewest_requests, forecast_climbs, shared_calls
 from farl_jax.methods.method import Capabilities
 from farl_jax.methods.plan import Plan, PlannedWave
 from farl_jax.methods.setup import Setup
@@ -101,5 +101,5 @@ class HalvingStrategy(LadderStrategy):
         ladder = self.ladder
         rung, size = ladder.rung(wave), ladder.size(wave)
         waiting = sum(map(ladder.size, ladder.waves_below(wave))) - ladder.position(wave)[1] * size
-        calls = fewest_requests(max(0, size - max(0, waiting))), _ROUNDS * fewest_requests(size)
+        calls = shared_calls(max(0, size - max(0, waiting))), _ROUNDS * (fewest_requests(size) + shared_calls(size))
         return PlannedWave(rung.steps, size, rung.seeds, *calls, rung.envs_factor)

@@ -5,26 +5,30 @@ held-out episodes.
 """
 
 import dataclasses
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-
-from farl_jax.designs.design import Lane
 from farl_jax.designs.results import Score
 from farl_jax.errors import RunError
-from farl_jax.methods.final import best_seeds, final_plan, final_settings, fresh_seeds, size_for, stored_round
+from farl_jax.methods.final import (
+    best_seeds,
+    final_failure,
+    final_plan,
+    final_settings,
+    fresh_seeds,
+    size_for,
+    stored_round,
+)
 from farl_jax.methods.method import Strategy
 from farl_jax.methods.plan import FinalSize, RunProgress
 from farl_jax.methods.plan_trainer import PlanTrainer
-from farl_jax.population.evaluation import EvaluationSpec, score_policies
-from farl_jax.population.layout import EngineSettings
+from farl_jax.population import copying
+from farl_jax.population.evaluation import EvaluationSpec
 from farl_jax.proposers.proposer import CheckedProposer, LimitReached, Proposer
 from farl_jax.runs.entries import Clip, Entry
 from farl_jax.runs.episodes import Episodes
-from farl_jax.runs.policies import policies_of, unreadable_policies
+from farl_jax.runs.policies import unreadable_policies
 from farl_jax.runs.snapshots import drop_snapshots, final_folder, wave_folder
 from farl_jax.tasks.rollouts import Stream
 from farl_jax.tasks.stability import instability_advice
@@ -78,22 +82,23 @@ class HostLoop(PlanTrainer):
             self.after_wave()
         return reason
 
-    def deliver(self, strategy: Strategy) -> Entry | None:
+    def deliver(self, strategy: Strategy, may_train: bool = True) -> Entry | None:
         """Return the entry whose policies the run delivers, or None if no design has trained without a fault.
 
-        It is the final training of the strategy's champion. That is carried out here, unless the ledger already holds
-        it or the strategy was cut short by a limit on time, money or tokens. If there is no final training, or it has a
-        fault, the result is the champion's own entry.
+        It is the final training of the strategy's finalist. That is carried out here, unless the ledger already holds
+        it, `may_train` is false, or the strategy was cut short by a limit on time, money or tokens. If there is no
+        final training, or it fails, the result is the champion's own entry.
         """
         champion, size = strategy.champion(self.ledger), strategy.final_training()
         if champion is None or size is None or champion.trained_afresh:
             return champion
-        size = size_for(champion, size, self.task)
-        final = stored_round(self.ledger.finals(), champion, size.steps, size.seeds)
-        if final is None and strategy.stop_reason(self.ledger):
-            final = self._train_final(strategy, champion, size)
-        if final and final.status != "ok":
-            warning = f"the final training of {champion.design.id} failed ({final.status})"
+        finalist = strategy.finalist(self.ledger) or champion
+        size = size_for(finalist, size, self.task)
+        final = stored_round(self.ledger.finals(), finalist, size.steps, size.seeds)
+        if final is None and may_train and strategy.stop_reason(self.ledger):
+            final = self._train_final(strategy, finalist, size)
+        if final and (failure := final_failure(final, champion)):
+            warning = f"the final training of {finalist.design.id} failed ({failure})"
             self.callback.on_message(f"{warning}, so the result is that of the policies that were selected", "warning")
             return champion
         return final or champion
@@ -102,23 +107,21 @@ class HostLoop(PlanTrainer):
         """Return the score of each of the champion's seeds on held-out episodes, which selection never uses.
 
         The scores are computed once per champion and physics engine, and then read from the ledger. The first episode
-        of the seed with the index `shown` is stored as the run's clip.
+        of the seed with the index `shown` is stored as the run's clip, and whether that seed is a controller is noted.
         """
         stored: dict[str, Any] = self.ledger.metadata("held_out", {})
         key = f"{champion.key}/{task.physics}"
         if key not in stored or self.ledger.clip(champion.key) is None:
             self.callback.on_status(f"scoring the champion on held-out episodes ({task.physics} physics)")
-            lanes = [Lane(champion.as_trained, lane.seed) for lane in champion.lanes]
-            stacked_policies = policies_of(self.ledger.folder, champion.lanes)
-            spec = EvaluationSpec(self.seed, Stream.HELD_OUT, episodes, recorded=1)
-            policies = [jax.tree.map(operator.itemgetter(row), stacked_policies) for row in range(len(lanes))]
-            # Another physics engine is compiled for these episodes alone, so padding would save no compilation.
-            settings = self.settings if task is self.task else EngineSettings(self.settings.batching)
-            scored = list(filter(None, score_policies(task, lanes, policies, self._load_program, spec, settings)))
-            if len(scored) < len(lanes):
+            spec = EvaluationSpec(self.seed, Stream.HELD_OUT, episodes, recorded=copying.EPISODES)
+            played = list(filter(None, self.play(task, champion, spec)))
+            if len(played) < len(champion.lanes):
                 raise RunError(f"the champion {champion.design.id} turned non-finite on a held-out episode")
-            stored[key] = [dataclasses.asdict(score) for score, _ in scored]
-            self.ledger.set_clip(champion.key, Clip(Episodes.from_rollouts(scored[shown][1]).first(0), task.physics))
+            stored[key] = [dataclasses.asdict(seed.score) for seed in played]
+            policy, _, rollouts = played[shown]
+            label = {champion.key: self.is_controller(champion.as_trained, policy, rollouts)}
+            self.ledger.set_metadata("controllers", self.ledger.metadata("controllers", {}) | label)
+            self.ledger.set_clip(champion.key, Clip(Episodes.from_rollouts(rollouts).first(0), task.physics))
             self.ledger.set_metadata("held_out", stored)
         return [Score(**score) for score in stored[key]]
 

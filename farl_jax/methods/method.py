@@ -118,6 +118,16 @@ class Strategy:
         """
         return next(iter(ranked(ledger.entries())), None)
 
+    def finalist(self, ledger: Ledger) -> Entry | None:
+        """Choose the entry whose design gets the final training. By default it is the `champion`.
+
+        Another is delivered only if it then breaks the evaluator's limits no more than the champion does.
+
+        Args:
+            ledger: The run's record.
+        """
+        return self.champion(ledger)
+
     def final_training(self) -> FinalSize | None:
         """Return the size at which the host loop trains the champion again at the end, or None if it should not."""
         return self.setup.final

@@ -34,11 +34,12 @@ class Setup:
         checker: Checks and traces programs.
         conditions: The task, access setting and physics engine. They are stored with each test of a hypothesis, so
             that a later run can tell whether its result applies.
-        starts: The user's own programs.
+        starts: The user's own programs, with those that are `added`.
         memory: The folder of an earlier run to learn from. It is only read before the first wave, so it is None
             when a run is resumed after that.
         stored_settings: The method's settings as the run stored them, if it is being resumed.
         final: The size of the final training that the budget has set steps aside for, or None.
+        added: Those of the `starts` that the user gave after the first wave, on resuming.
     """
 
     description: TaskDescription
@@ -52,6 +53,12 @@ class Setup:
     memory: Path | None = None
     stored_settings: Mapping[str, Any] = field(default_factory=dict)
     final: FinalSize | None = None
+    added: tuple[Program, ...] = ()
+
+    @property
+    def given(self) -> int:
+        """The number of the user's programs that belong in the first wave."""
+        return len(set(self.starts) - set(self.added))
 
     @property
     def controls(self) -> list[Design]:
@@ -98,6 +105,8 @@ class Setup:
             A request to pass to `CheckedProposer.propose`.
         """
         recent, best = ledger.episodes(EVIDENCE_WAVES), leaders(ledger.entries())
-        evidence = Evidence(self.description, Episodes.from_rollouts(self.probe), recent, best)
+        evidence = Evidence(
+            self.description, Episodes.from_rollouts(self.probe), recent, best, history=ledger.entries()
+        )
         seed = self.seed, len(ledger.waves()), number
         return Request(operator, count, evidence, self.learners, steps, seed, tuple(parents))

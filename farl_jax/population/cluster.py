@@ -15,11 +15,12 @@ import numpy as np
 from jax._src import distributed  # Its key-value store is not public, but a collective cannot wait for an LLM.
 
 from farl_jax.designs.design import RAW_OBSERVATION
+from farl_jax.designs.results import Checkpoint
 from farl_jax.errors import RunError, UserError
 from farl_jax.population.layout import ProgramLoader, group_indices
 from farl_jax.population.snapshot import Snapshot
 from farl_jax.population.training import Progress
-from farl_jax.population.wave import GroupResults, Save, Wave, by_index, by_row, train_wave
+from farl_jax.population.wave import GroupResults, Save, Watch, Wave, by_index, by_row, train_wave
 from farl_jax.programs.program import Program
 from farl_jax.tasks.identity import Parts, parts_of, what_changed
 from farl_jax.tasks.task import LoadedTask
@@ -75,11 +76,12 @@ def train_shared(
     progress: Progress,
     on_status: Callable[[str], None],
     save: Save,
+    watch: Watch,
 ) -> Iterator[GroupResults]:
     """Train a wave as `train_wave` does, but share its lanes with any followers.
 
     The reported progress assumes that the followers are as fast as this process. A follower has no run folder, so
-    `save` is called only with this process's lanes.
+    `save` and `watch` are called only with this process's lanes.
     """
     job_number, shares = next(_job_numbers), _divide_lanes(wave, process_count())
     for process in _followers:
@@ -99,7 +101,11 @@ def train_shared(
     def save_local(snapshots: dict[int, Snapshot]) -> None:
         save(by_index(snapshots, shares[0]))
 
-    for trained in train_wave(task, _subwave(wave, shares[0]), load_program, all_progress, on_status, save_local):
+    def watch_local(curves: dict[int, list[Checkpoint]]) -> None:
+        watch(by_index(curves, shares[0]))
+
+    own = _subwave(wave, shares[0])
+    for trained in train_wave(task, own, load_program, all_progress, on_status, save_local, watch_local):
         yield _renumbered(trained, shares[0])
     for process in _followers:
         if isinstance(reply := _receive(f"farl/reply/{process}/{job_number}"), Exception):

@@ -69,7 +69,7 @@ class Actor(NamedTuple):
 
     def step(self, obs: jax.Array, state: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Map observations [batch, visible] and states [batch, size] to actions on the policy's scale, and states."""
-        (actor, statistics), past = self.trained, self._past(obs, state) if self.rows else None
+        (actor, statistics), past = self.trained, self.past(obs, state)
         features = self.observe(obs, past)
         features = jnp.pad(features, ((0, 0), (0, len(statistics.mean) - features.shape[1])))
         with jax.default_matmul_precision(PRECISION):
@@ -86,7 +86,10 @@ class Actor(NamedTuple):
             return jnp.asarray(space.values)[action], state
         return space.from_policy(action), state
 
-    def _past(self, obs: jax.Array, state: jax.Array) -> PastArrays:
+    def past(self, obs: jax.Array, state: jax.Array) -> PastArrays | None:
+        """Unpack a batch of states into the past that the programs see, or return None if they see none."""
+        if not self.rows:
+            return None
         zero, t = self.interface.actions.zero(), state[:, 0].astype(jnp.int32)
         action = state[:, 1 : 1 + zero.size].reshape(len(obs), *zero.shape).astype(zero.dtype)
         history = state[:, 1 + zero.size :].reshape(len(obs), self.rows, -1)

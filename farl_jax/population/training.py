@@ -4,6 +4,7 @@ The loop counts in control steps, each of which advances every environment once.
 second, between which it reports progress.
 """
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -160,13 +161,21 @@ class Training:
             if stop in pauses:
                 yield
 
-    def curve(self, row: int) -> list[Checkpoint]:
-        """Return the learning curve of the lane in `row`, as far as it has trained."""
+    def live_curves(self) -> dict[int, list[Checkpoint]]:
+        """Return each lane's learning curve by row, with a last point for the steps since its last checkpoint."""
+        unread = self._fetch(self.state.rollout.metrics)
+        return {row: self.curve(row, Metrics._make(x[row] for x in unread)) for row in self._group_of}
+
+    def curve(self, row: int, unread: Metrics | None = None) -> list[Checkpoint]:
+        """Return the learning curve of the lane in `row`, as far as it has trained. `unread` metrics add a point."""
         layout, g, curve = self._layout, self._group_of[row], list[Checkpoint]()
         terms = list(layout.rewards.programs[self._data.programs.reward[row]].terms)
         names = terms, list(layout.task.definition.milestones), self._data.groups[g].learner.metric_names
-        for first, last in zip([0, *self._stops[g]], self._stops[g], strict=False):
-            parts = [metrics for stop, metrics in self._metric_history[row].items() if first < stop <= last]
+        intervals = [
+            [metrics for stop, metrics in self._metric_history[row].items() if first < stop <= last]
+            for first, last in itertools.pairwise([0, *self._stops[g]])
+        ]
+        for parts in [*intervals, [unread] if unread else []]:
             if parts and (metrics := jax.tree.map(lambda *x: np.sum(x, axis=0), *parts)).steps:
                 total_steps = int(metrics.steps) + (curve[-1].steps if curve else 0)
                 curve.append(make_checkpoint(metrics, total_steps, *names))

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from farl_jax.designs.design import RAW_OBSERVATION, Lane
-from farl_jax.designs.results import LaneResult, Score, violation_of
+from farl_jax.designs.results import Checkpoint, LaneResult, Score, violation_of
 from farl_jax.population.best_episodes import extent
 from farl_jax.population.checkpoints import Scored, with_current_policies
 from farl_jax.population.evaluation import EvaluationSpec, score_policies
@@ -31,11 +31,13 @@ from farl_jax.tasks.rollouts import Rollouts
 from farl_jax.tasks.task import LoadedTask
 
 SAVE_SECONDS = 60.0  # The shortest time between two saves during training.
+WATCH_SECONDS = 20.0  # The time between two reports of the learning curves during training.
 MAX_SAVED_BYTES = 2**30  # A population whose snapshots are larger than this is saved only once it has finished.
 MAX_KEPT_BYTES = 4 * 2**30  # The limit on the snapshots that a wave keeps, so that the next wave can resume them.
 _MARGIN = 0.5 / CHECKPOINTS  # A checkpoint can come a little late, since it waits for the end of an iteration.
 T = TypeVar("T")
 Save = Callable[[dict[int, Snapshot]], None]
+Watch = Callable[[dict[int, list[Checkpoint]]], None]
 
 
 @dataclass(frozen=True)
@@ -107,18 +109,20 @@ def train_wave(
     progress: Progress = lambda steps, seconds: None,
     on_status: Callable[[str], None] = lambda text: None,
     save: Save | None = None,
+    watch: Watch = lambda curves: None,
 ) -> Iterator[GroupResults]:
     """Train and score the wave, and yield the results of each group.
 
     `progress` is called with the environment steps and seconds of each chunk of training, and with 0 steps for an
     evaluation. `on_status` is called with a line of text when a population starts. `save` is called with the lanes'
-    snapshots, by index, at intervals during training and when a population has finished.
+    snapshots, by index, at intervals during training and when a population has finished. `watch` is called at intervals
+    with their learning curves so far, by index.
     """
     for members, settings in plan_populations(task, wave.lanes, wave.steps, load_program, wave.settings, wave.earlier):
         lanes = [wave.lanes[i] for i in members]
         group_labels = [f"{len(rows)} {lanes[rows[0]].design.learner.name.upper()}" for rows in group_indices(lanes)]
         on_status(f"training {', '.join(group_labels)} lanes to {wave.steps:,} steps each")
-        yield from _train_population(task, wave, members, settings, load_program, progress, save)
+        yield from _train_population(task, wave, members, settings, load_program, progress, save, watch)
 
 
 def _train_population(
@@ -129,15 +133,20 @@ def _train_population(
     load_program: ProgramLoader,
     progress: Progress,
     save: Save | None,
+    watch: Watch,
 ) -> list[GroupResults]:
     """Train and score the lanes with the indices `members` as one population, and return the results by group."""
-    lanes, saved_at = [wave.lanes[i] for i in members], time.monotonic()
+    lanes = [wave.lanes[i] for i in members]
+    saved_at = watched_at = time.monotonic()
     earlier, saved = (
         _upgrade_snapshots(task, lanes, by_row(states, members), load_program) for states in (wave.earlier, wave.saved)
     )
 
-    def save_if_due(training: Training) -> None:
-        nonlocal saved_at
+    def before_chunk(training: Training) -> None:
+        nonlocal saved_at, watched_at
+        if time.monotonic() - watched_at >= WATCH_SECONDS:
+            watch(by_index(training.live_curves(), members))
+            watched_at = time.monotonic()
         # A Python environment's state is not part of the training state, so it cannot be saved.
         due = task.physics != "host" and time.monotonic() - saved_at >= SAVE_SECONDS
         if save and due and sum(map(training.snapshot_bytes, range(len(lanes)))) <= MAX_SAVED_BYTES:
@@ -151,7 +160,7 @@ def _train_population(
         return scores
 
     population = build_population(task, lanes, wave.steps, load_program, wave.sources, settings)
-    training = Training(population, progress, earlier, saved, save_if_due)
+    training = Training(population, progress, earlier, saved, before_chunk)
     training.inherit(by_row(wave.initial, members))
     first_weights, scored = list(map(_flat_weights, training.policies)), dict[int, Scored]()
     for _ in training.checkpoints(CHECKPOINTS, wave.later_steps):

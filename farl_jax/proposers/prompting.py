@@ -3,8 +3,9 @@
 import functools
 import json
 import re
+import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -14,19 +15,29 @@ from farl_jax.learners.off_policy import max_updates
 from farl_jax.learners.settings import tunable_settings
 from farl_jax.programs import contract
 from farl_jax.programs.source import ALLOWED_MODULES
-from farl_jax.proposers.coordinates import contrasts, coordinate_name, responsiveness
+from farl_jax.proposers.coordinates import responsiveness
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest
+from farl_jax.proposers.examiner import Examiner, Picture
+from farl_jax.proposers.history import history
+from farl_jax.proposers.previews import Preview
 from farl_jax.proposers.request import Evidence, Proposal, Request
+from farl_jax.proposers.studies import Study, pictures, study
+from farl_jax.proposers.time_series import first_steps
+from farl_jax.runs.entries import Entry
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.interface import Field, Interface
 from farl_jax.tasks.metrics import limits_text
 
 # The templates clip their parts so that a prompt, without the system prompt, stays under this many characters.
-MAX_PROMPT_CHARACTERS = 120_000
-# The number of best designs in a prompt's table of results.
-LEADERS = 12
-# The number of observation coordinates for which a prompt compares better and worse episodes.
-_CONTRASTS_SHOWN = 6
+MAX_PROMPT_CHARACTERS = 180_000
+PREVIEWS_PER_CALL = 16
+
+
+class Prompt(NamedTuple):
+    """The text of a question, and the images that go with it."""
+
+    text: str
+    pictures: tuple[Picture, ...] = ()
 
 
 def system_prompt(evidence: Evidence, plain: bool = False) -> str:
@@ -37,6 +48,7 @@ def system_prompt(evidence: Evidence, plain: bool = False) -> str:
     description, probe, sensed = evidence.description, evidence.probe, evidence.sensed
     fields = field_table(description.interface, probe, sensed)
     task = {"description": description, "probe": probe, "sensed": sensed, "fields": fields}
+    task |= {"first_steps": first_steps(probe.first(0), description.interface)}
     return render("system.md", **task, contract=contract, modules=ALLOWED_MODULES, plain=plain)
 
 
@@ -62,32 +74,70 @@ def field_table(interface: Interface, probe: Episodes, sensed: Episodes | None =
     return rows
 
 
-def request_prompt(request: Request, together: Sequence[Request] = (), written: Sequence[Proposal] = ()) -> str:
-    """Return the prompt for a design request, where `together` holds all the requests that are sent with it.
+def design_prompt(
+    group: Sequence[Request],
+    beside: Sequence[Request] = (),
+    written: Sequence[Sequence[Proposal]] = (),
+    examiner: Examiner | None = None,
+) -> Prompt:
+    """Return the prompt for requests for designs that share a call.
 
-    Requests that are sent together cannot see each other's answers. If several ask for the same thing, each one's
-    position among them selects a different sort of design for it to favour (`LEANINGS` in operators.md.jinja).
+    Calls that are sent together cannot see each other's answers. `beside` has the first request of each. If several ask
+    for the same thing, each one's position among them selects a different sort of design for it to favour (`LEANINGS`
+    in operators.md.jinja).
 
-    If earlier replies to the request have `written` some of its designs, the prompt shows them and asks for the rest.
+    If earlier replies have `written` some of each request's designs, the prompt shows them and asks for the rest.
     """
+    request, evidence = group[0], group[0].evidence
     signature = (request.operator, request.parents, request.observation)
-    identical = [other for other in together if (other.operator, other.parents, other.observation) == signature]
-    needs_leaning = len(identical) > 1 and request.diverse and not (request.plain or request.repair)
-    position = identical.index(request) if needs_leaning else None
-    return render(
-        "request.md", request=request, place=position, written=written, **_evidence_variables(request.evidence)
+    identical = [other for other in beside if (other.operator, other.parents, other.observation) == signature]
+    is_full = not (request.plain or request.repair)
+    parents = list({parent.design.id: parent for each in group for parent in each.parents[:4]}.values())
+    # A request for fresh designs has no parent, and is shown the leader instead.
+    shown = parents or (evidence.entries[:1] if is_full else [])
+    studies = _studies(shown, evidence, examiner if is_full else None)
+    counts = [each.count - len(own) for each, own in zip(group, written or [()] * len(group), strict=True)]
+    text = render(
+        "request.md",
+        request=request,
+        asks=[(number, group[number - 1], count) for number, count in enumerate(counts, 1) if count > 0],
+        is_shared=len(group) > 1,
+        place=identical.index(request) if len(identical) > 1 and request.diverse and is_full else None,
+        written=[proposal for own in written for proposal in own],
+        shown=shown,
+        are_parents=bool(parents),
+        studies=studies,
+        evidence=evidence,
+        history=history(evidence),
     )
+    return Prompt(text, _pictures(list(studies.values())[:1], examiner, frames=True, curves=True))
 
 
-def diagnosis_prompt(inquiry: DiagnosisRequest) -> str:
-    """Return the prompt for a diagnosis request."""
-    return render("inquiry.md", inquiry=inquiry, **_evidence_variables(inquiry.evidence))
+def inquiry_prompt(inquiry: DiagnosisRequest, examiner: Examiner | None = None) -> Prompt:
+    """Return the prompt for a diagnosis request.
+
+    The planner sees what the policies did, the diagnosis what they were paid and how they learned, and the critic both.
+    """
+    evidence, sees_behaviour, sees_training = inquiry.evidence, inquiry.role != "diagnosis", inquiry.role != "planner"
+    studies = _studies([report.entry for report in inquiry.reports], evidence, examiner)
+    views = {"sees_behaviour": sees_behaviour, "sees_training": sees_training}
+    text = render("inquiry.md", inquiry=inquiry, evidence=evidence, history=history(evidence), studies=studies, **views)
+    return Prompt(text, _pictures(list(studies.values())[:2], examiner, sees_behaviour, sees_training))
 
 
-def _evidence_variables(evidence: Evidence) -> dict[str, Any]:
-    strongest = contrasts(evidence.recent[0], _CONTRASTS_SHOWN) if evidence.recent else []
-    named = [(coordinate_name(evidence.description.interface, contrast.coordinate), contrast) for contrast in strongest]
-    return {"evidence": evidence, "leaders": evidence.entries[:LEADERS], "contrasts": named}
+def look_prompt(previews: Sequence[Preview]) -> Prompt:
+    """Return the prompt that shows what stored episodes say of new rewards, and invites their revision."""
+    return Prompt(render("look.md", previews=previews))
+
+
+def _studies(entries: Sequence[Entry], evidence: Evidence, examiner: Examiner | None) -> dict[str, Study]:
+    """Return the study of each entry that can have one, by its design's id."""
+    studies = [study(entry, evidence, examiner) for entry in entries] if examiner else []
+    return {each.entry.design.id: each for each in studies if each}
+
+
+def _pictures(studies: Sequence[Study], examiner: Examiner | None, frames: bool, curves: bool) -> tuple[Picture, ...]:
+    return tuple(picture for each in studies if examiner for picture in pictures(each, examiner, frames, curves))
 
 
 def _index_text(field: Field) -> str:
@@ -137,6 +187,8 @@ def _templates() -> jinja2.Environment:
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters["num"] = lambda value: "-" if value is None else f"{value:.3g}"
+    templates.filters["percent"] = lambda share: "-" if share is None else f"{100 * share:.3g}%"
+    templates.filters["cell"] = lambda text, width: textwrap.shorten(text.replace("|", "/"), width, placeholder=" ...")
     templates.filters["max_updates"] = max_updates
     templates.filters["limits"] = limits_text
     templates.filters["repr"] = repr

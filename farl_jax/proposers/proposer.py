@@ -5,7 +5,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from farl_jax.designs.design import Design
 from farl_jax.errors import UserError
@@ -23,6 +23,7 @@ MAX_DESIGNS_PER_REQUEST = 8
 Answer = TypeVar("Answer")
 # A design that passed the checks, and the proposal that it was made from.
 Passed = tuple[Design, Proposal]
+Drafts = dict[Request, list[Passed]]
 
 
 class LimitReached(Exception):
@@ -66,6 +67,17 @@ class Proposer(Protocol):
         return [[] for _ in requests]
 
 
+@runtime_checkable
+class Reviser(Protocol):
+    """What the LLM proposer can do besides. `LlmProposer` describes it."""
+
+    together: bool
+
+    def send_with_next(self, inquiries: Sequence[DiagnosisRequest]) -> None: ...
+
+    def revise(self, drafts: Sequence[tuple[Proposal, Request]]) -> tuple[dict[int, Proposal], list[Refusal]]: ...
+
+
 class CheckedProposer:
     """A wrapper around a proposer that returns only designs which pass the checks. Each wave gets a new one.
 
@@ -98,25 +110,67 @@ class CheckedProposer:
         for source in (design.observation, design.reward):
             self._known_sources.setdefault(semantic_id(source), source)
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether the proposer revises its drafts, and saves time by answering several kinds of request at once."""
+        return isinstance(self._proposer, Reviser) and self._proposer.together
+
     def propose(self, requests: Sequence[Request]) -> list[list[Candidate]]:
         """Return, for each request, the new designs that pass the checks at once or after repair."""
+        return self.review(self.draft(requests))
+
+    def draft(self, requests: Sequence[Request], alongside: Sequence[DiagnosisRequest] = ()) -> Drafts:
+        """Take the first half of `propose`: ask for designs, and check and repair them.
+
+        Args:
+            requests: The requests for designs.
+            alongside: Requests that the next call of `diagnose` will make. An LLM gets them at the same time.
+
+        Returns:
+            The drafts, to pass to `review`.
+        """
+        drafts: Drafts = {request: [] for request in requests}
         if not requests:
-            return []
+            return drafts
         self._activity(f"proposing and checking: {', '.join(f'{r.operator} x {r.count}' for r in requests)}")
-        drafts = [
+        if isinstance(self._proposer, Reviser):
+            self._proposer.send_with_next(alongside)
+        written = [
             (proposal, request)
             for request, answers in zip(requests, self._proposer.propose(requests), strict=True)
             for proposal in self._record_refusals(answers)[: request.count]
         ]
-        candidates: dict[Request, list[Candidate]] = {request: [] for request in requests}
-        for (original, request), passed in zip(drafts, self.check_and_repair(drafts, new=True), strict=True):
+        for (original, request), passed in zip(written, self.check_and_repair(written, new=True), strict=True):
             if passed:
-                (design, final), parents = passed, tuple(parent.design.id for parent in request.parents)
-                origin = Origin(
-                    request.operator, parents, final.rationale, final.prediction, final.domain, original.rating
-                )
-                candidates[request].append(Candidate(design, origin))
-        return list(candidates.values())
+                drafts[request].append((passed[0], dataclasses.replace(passed[1], rating=original.rating)))
+        return drafts
+
+    def review(self, drafts: Drafts, alongside: Sequence[DiagnosisRequest] = ()) -> list[list[Candidate]]:
+        """Take the second half of `propose`: let an LLM revise its drafts once. A revision that fails is dropped.
+
+        Args:
+            drafts: The result of `draft`.
+            alongside: As for `draft`.
+
+        Returns:
+            The new designs of each request.
+        """
+        places = [(request, i) for request, passed in drafts.items() for i in range(len(passed))]
+        final = {request: list(passed) for request, passed in drafts.items()}
+        if places and self.overlaps and isinstance(self._proposer, Reviser):
+            self._proposer.send_with_next(alongside)
+            revisions, refusals = self._proposer.revise([(drafts[request][i][1], request) for request, i in places])
+            self.refusals += refusals
+            checked = self.check_and_repair([(revised, places[k][0]) for k, revised in revisions.items()], new=True)
+            for (request, i), passed in zip((places[k] for k in revisions), checked, strict=True):
+                final[request][i] = passed or final[request][i]
+
+        def candidate(request: Request, design: Design, proposal: Proposal) -> Candidate:
+            parents = tuple(parent.design.id for parent in request.parents)
+            stated = proposal.rationale, proposal.prediction, proposal.domain, proposal.rating
+            return Candidate(design, Origin(request.operator, parents, *stated))
+
+        return [[candidate(request, *pair) for pair in passed] for request, passed in final.items()]
 
     def diagnose(self, requests: Sequence[DiagnosisRequest]) -> list[list[Suggestion]]:
         """Return up to `count` suggestions for each request. The changes that they suggest are not checked here."""

@@ -11,7 +11,7 @@ from farl_jax.errors import UserError
 from farl_jax.programs.contract import ProgramError
 from farl_jax.programs.replies import defined_functions, extract_program, without_thoughts
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
-from farl_jax.proposers.reply_schemas import Form, WrittenHypothesis, design_form
+from farl_jax.proposers.reply_schemas import Form, Revision, WrittenDesign, WrittenHypothesis, design_form
 from farl_jax.proposers.request import Proposal, Request
 from farl_jax.runs.entries import Refusal
 
@@ -20,10 +20,11 @@ Filled = TypeVar("Filled", bound=Form)
 _MAX_JSON_STARTS = 100
 
 
-def parse_proposals(reply: str, request: Request) -> list[Proposal | Refusal]:
-    """Return the proposals in a reply, with a refusal in place of each malformed one.
+def parse_proposals(reply: str, request: Request) -> list[tuple[int, Proposal | Refusal]]:
+    """Return a reply's proposals and refusals, each with the number of the request that it says it answers, or 0.
 
-    A reply without usable JSON is searched for a single program instead. If that fails too, a `UserError` is raised.
+    Variants come after all designs. A reply without usable JSON is searched for a single program instead. If that fails
+    too, a `UserError` is raised.
     """
     learner = request.learners[0].name
     try:
@@ -33,10 +34,17 @@ def parse_proposals(reply: str, request: Request) -> list[Proposal | Refusal]:
             source = extract_program(reply)
         except ProgramError as error:
             raise UserError(f"{fault}, and {error}") from None
-        return [Proposal(source, learner, source if "observe" in defined_functions(source) else RAW_OBSERVATION)]
+        return [(0, Proposal(source, learner, source if "observe" in defined_functions(source) else RAW_OBSERVATION))]
     if not items:
         raise UserError("the reply holds no design")
-    return [item if isinstance(item, Refusal) else item.proposal(learner) for item in items]
+    designs = [(getattr(x, "request", 0), x if isinstance(x, Refusal) else x.proposal(learner)) for x in items]
+    full = [item for item in items if isinstance(item, WrittenDesign)]
+    return [*designs, *((item.request, variant) for item in full for variant in item.further_proposals())]
+
+
+def parse_revisions(reply: str) -> list[Revision | Refusal]:
+    """Return the revisions in the reply to a look before training, with a refusal in place of each malformed one."""
+    return _items(reply, "revisions", Revision)
 
 
 def parse_suggestions(reply: str, inquiry: DiagnosisRequest) -> list[Suggestion | Refusal]:

@@ -9,6 +9,7 @@ is required. A reply is still read with the fields' defaults, since it may be re
 
 import dataclasses
 import functools
+import re
 from types import GenericAlias
 from typing import Any
 
@@ -100,6 +101,22 @@ class RatedPrograms(WrittenPrograms):
         return dataclasses.replace(super().proposal(learner), rating=min(max(self.rating, -1.0), 1.0))
 
 
+# Other numbers for a design, which make a further design at the cost of a few tokens.
+class Variant(NumberedItem):
+    weights: list[Setting] = []
+    hyperparameters: list[Setting] = []
+
+    def applied_to(self, proposal: Proposal) -> Proposal:
+        """Return the proposal with these weights and hyperparameters in place of its own."""
+        changes = ", ".join(f"{s.name[:40]}={s.value:g}" for s in [*self.weights, *self.hyperparameters][:8])
+        return dataclasses.replace(
+            proposal,
+            weights=proposal.weights | _as_dict(self.weights),
+            hyperparameters=proposal.hyperparameters | _as_dict(self.hyperparameters),
+            rationale=f"a variant with {changes} of: {proposal.rationale}",
+        )
+
+
 # One full design, which also chooses the learner and its settings.
 class WrittenDesign(WrittenPrograms):
     learner: str
@@ -109,6 +126,13 @@ class WrittenDesign(WrittenPrograms):
     exploration: str = "native"
     domain: list[Bounds] = []
     prediction: WrittenPrediction | SkipJsonSchema[None] = None
+    variants: list[Variant] = []
+    request: int = 0
+
+    def further_proposals(self) -> list[Proposal]:
+        """Return a proposal for each variant."""
+        base = self.proposal(self.learner)
+        return [variant.applied_to(base) for variant in self.variants if variant.weights or variant.hyperparameters]
 
     def proposal(self, learner: str) -> Proposal:
         return dataclasses.replace(
@@ -120,6 +144,23 @@ class WrittenDesign(WrittenPrograms):
             prediction=Prediction(**self.prediction.texts()) if self.prediction else None,
             domain={bounds.name: (bounds.low, bounds.high) for bounds in self.domain},
         )
+
+
+# A new reward for one of those that a look before training has shown.
+class Revision(Form):
+    rationale: str
+    reward: str
+    number: int
+
+    def applied_to(self, proposal: Proposal) -> Proposal:
+        """Return the proposal with this reward, and without the weights of terms that it no longer names."""
+        weights = {
+            name: weight
+            for name, weight in proposal.weights.items()
+            if re.search(f"[\"']{re.escape(name)}[\"']", self.reward)
+        }
+        rationale = f"{proposal.rationale} Revised before training: {self.texts()['rationale']}"
+        return dataclasses.replace(proposal, reward=self.reward, weights=weights, rationale=rationale)
 
 
 def design_form(request: Request) -> type[WrittenPrograms]:

@@ -45,6 +45,7 @@ class TaskDescription:
         interface: The observation fields and the action space that programs can use.
         hint: The user's advice to the proposer, or an empty string.
         evaluator_metrics: The meaning and the limits of each of the evaluator's metrics, by name.
+        allows_controllers: Whether a design counts if its policy only copies actions that its program computes.
     """
 
     goal: str
@@ -54,6 +55,7 @@ class TaskDescription:
     interface: Interface
     hint: str = ""
     evaluator_metrics: dict[str, MetricDescription] = field(default_factory=dict)
+    allows_controllers: bool = True
 
     @classmethod
     def of(cls, task: LoadedTask, hint: str = "") -> "TaskDescription":
@@ -102,6 +104,7 @@ class Evidence:
         entries: The designs trained so far with their results, best first.
         sensed: The episodes of the briefly trained explorer, or None if the search has none.
         lessons: Hypotheses retrieved from FARL's scientific memory.
+        history: Every design's result in every wave, with those that failed, in the order trained.
     """
 
     description: TaskDescription
@@ -110,6 +113,7 @@ class Evidence:
     entries: list[Entry] = field(default_factory=list)
     sensed: Episodes | None = None
     lessons: list[Finding] = field(default_factory=list)
+    history: list[Entry] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -207,6 +211,7 @@ class Request:
         rated: Whether the proposer should also give each design a `rating`.
         others: Further trained designs that are shown for comparison.
         failures: Earlier refusals that are shown to the proposer.
+        warm_start: Whether a design with its first parent's observation program and network starts from its weights.
     """
 
     operator: Operator
@@ -224,3 +229,4 @@ class Request:
     rated: bool = False
     others: tuple[Entry, ...] = ()
     failures: tuple[Refusal, ...] = ()
+    warm_start: bool = False

@@ -43,8 +43,16 @@ def can_film(task: LoadedTask) -> bool:
     return isinstance(task.definition.dynamics, Mujoco) and backend() is not None
 
 
-def film(task: LoadedTask, seed: int, actions: np.ndarray, warn: Callable[[str], None]) -> bytes | None:
-    """Replay the first held-out episode, and return it as an animated WebP image.
+def film(
+    task: LoadedTask,
+    seed: int,
+    actions: np.ndarray,
+    warn: Callable[[str], None],
+    stream: Stream = Stream.HELD_OUT,
+    episode: int = 0,
+    times: np.ndarray | None = None,
+) -> bytes | None:
+    """Replay an episode, by default the first held-out one, and return it as an animated WebP image.
 
     The frames are drawn in a subprocess, because a failing graphics driver can crash its process.
 
@@ -53,6 +61,9 @@ def film(task: LoadedTask, seed: int, actions: np.ndarray, warn: Callable[[str],
         seed: The run's seed, which determines the episode's initial state.
         actions: The episode's actions, of shape [steps, ...].
         warn: Called with a message if rendering fails.
+        stream: The seed's random stream that the episode is from.
+        episode: The episode's number in that stream.
+        times: The steps to draw. By default the film shows the episode's start in real time.
 
     Returns:
         The image's bytes, or None if the task is not MuJoCo's, there is no backend, or rendering fails.
@@ -61,14 +72,17 @@ def film(task: LoadedTask, seed: int, actions: np.ndarray, warn: Callable[[str],
     if not (isinstance(dynamics, Mujoco) and (gl_backend := backend())):
         return None
     model, step_seconds = copy.copy(dynamics.model), dynamics.substeps * dynamics.model.opt.timestep
-    actions, stride = actions[: max(1, round(_FILM_SECONDS / step_seconds))], math.ceil(1 / _MAX_FPS / step_seconds)
-    edits, poses = jax.device_get(_replayed(task, stream_key(seed, Stream.HELD_OUT), actions))
+    stride = math.ceil(1 / _MAX_FPS / step_seconds)
+    if times is None:
+        actions = actions[: max(1, round(_FILM_SECONDS / step_seconds))]
+        times = np.arange(0, len(actions), stride)
+    edits, poses = jax.device_get(_replayed(task, numbered_keys(stream_key(seed, stream), episode + 1)[-1:], actions))
     for name, values in edits.items():
         getattr(model, name)[:] = values[0]
     model.site_sameframe[:] = 0  # Otherwise a shortcut of MuJoCo's compiler ignores a site that has been moved.
     with tempfile.TemporaryDirectory() as folder:
         mujoco.mj_saveModel(model, os.fspath(Path(folder, "model.mjb")))
-        qpos, mocap = (x[::stride, 0] for x in poses)
+        qpos, mocap = (x[times, 0] for x in poses)
         np.savez(Path(folder, "poses.npz"), qpos=qpos, mocap_pos=mocap, seconds=stride * step_seconds)
         command = [sys.executable, "-P", str(Path(__file__).with_name("renderer.py")), folder]
         try:
@@ -81,18 +95,18 @@ def film(task: LoadedTask, seed: int, actions: np.ndarray, warn: Callable[[str],
             )
         except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
             cause = (error.stderr or b"").decode(errors="replace").strip().rpartition("\n")[2] or error
-            warn(f"MUJOCO_GL={gl_backend} cannot render, so the report plots the episode instead: {cause}")
+            warn(f"MUJOCO_GL={gl_backend} cannot render, so there is no film: {cause}")
             return None
         return Path(folder, "film.webp").read_bytes()
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _replayed(task: LoadedTask, key: jax.Array, actions: jax.Array) -> Any:
-    """Replay one episode, and return its edits to the MuJoCo model and the (qpos, mocap_pos) before each step.
+def _replayed(task: LoadedTask, keys: jax.Array, actions: jax.Array) -> Any:
+    """Replay the episode with the one of `keys`, and return its edits to the model and each step's (qpos, mocap_pos).
 
     The poses have the leading axes [steps, 1], and the edits have a leading axis of size 1.
     """
-    keys, active = numbered_keys(key, 1), jnp.ones(1, bool)
+    active = jnp.ones(1, bool)
 
     def step(physics: Physics, t_and_action: tuple[jax.Array, jax.Array]) -> tuple[Physics, Any]:
         next_physics = task.simulator.step(

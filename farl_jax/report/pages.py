@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ import jinja2
 import markupsafe
 
 from farl_jax.errors import UserError, printable
+from farl_jax.methods.callbacks import LiveCurves
 from farl_jax.programs.source import program_id
 from farl_jax.report.formatting import format_duration, format_number
 from farl_jax.report.other_views import comparison_view, evolution_view
-from farl_jax.report.search_view import SPARKLINE, search_view
+from farl_jax.report.search_view import SPARKLINE, live_chart, search_view
 from farl_jax.runs.champion import FOLDER
 from farl_jax.runs.damage import MALFORMED, DamageError, cause_of, listed_checksums, reading, run_remedy
 from farl_jax.runs.files import write_atomically
@@ -57,17 +58,25 @@ def write_report(folder: Path, warn: Callable[[str], None] = lambda text: None) 
     return _write(folder / (_PARTIAL_REPORT if warnings and (folder / REPORT).exists() else REPORT), page)
 
 
-def write_run_report(ledger: Ledger) -> Path:
+def write_run_report(ledger: Ledger, live: Sequence[LiveCurves] = ()) -> Path:
     """Write the report of a search, a training run or a SEES run from its open ledger, and return its path.
 
-    The run will write its result.json again when it ends, so a damaged one is ignored.
+    The run will write its result.json again when it ends, so a damaged one is ignored. `live` has the designs that are
+    training at this moment.
     """
+    if live:
+        return _write(ledger.folder / REPORT, _run_page(ledger, None, live=live))
     with contextlib.suppress(DamageError), _unchecked([ledger.folder], [RESULT], ""):
         return _write(ledger.folder / REPORT, _run_page(ledger, read_result(ledger.folder)))
     return _write(ledger.folder / REPORT, _run_page(ledger, None))
 
 
-def _run_page(ledger: Ledger, result: dict[str, Any] | None, warn: Callable[[str], None] = lambda text: None) -> str:
+def _run_page(
+    ledger: Ledger,
+    result: dict[str, Any] | None,
+    warn: Callable[[str], None] = lambda text: None,
+    live: Sequence[LiveCurves] = (),
+) -> str:
     if not (settings := ledger.metadata("settings")):
         raise UserError(f"the run in {ledger.folder} has not begun: its {FILENAME} holds no settings")
     tokens, usd = ledger.llm_cost()
@@ -80,7 +89,7 @@ def _run_page(ledger: Ledger, result: dict[str, Any] | None, warn: Callable[[str
     }
     if settings["method"] == "sees":
         return _render("evolution", shared | evolution_view(ledger.metadata("rounds", [])) | {"result": result})
-    return _render("search", shared | search_view(ledger, result, warn))
+    return _render("search", shared | search_view(ledger, result, warn) | {"live": live_chart(live)})
 
 
 def _write_comparison(folder: Path) -> Path:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from farl_jax.designs.results import Checkpoint
+from farl_jax.methods.callbacks import LiveCurves
 from farl_jax.report.best_so_far import best_so_far
 from farl_jax.report.charts import Chart, Series, Value, chart, mean_and_range, sparklines
 from farl_jax.report.formatting import format_number, metric_rows
@@ -20,6 +21,7 @@ from farl_jax.runs.damage import DamageError
 from farl_jax.runs.entries import Clip, Entry, leaders
 from farl_jax.runs.ledger import Ledger
 from farl_jax.runs.result import design_row, refusal_rows
+from farl_jax.runs.steering import steering
 from farl_jax.tasks.interface import Interface
 
 # The (width, height) in pixels of a small chart and of a sparkline.
@@ -68,6 +70,7 @@ def search_view(ledger: Ledger, result: Mapping[str, Any] | None, warn: Callable
         "trade_offs": trade_offs(best, SMALL),
         "tables": {steps: _table(rung) for steps, rung in reversed(rungs.items())},
         "hypotheses": [(h, change(h.reference, h.treatment)) for h in ledger.hypotheses()],
+        "steering": steering(ledger),
         "refusals": refusal_rows(ledger.refusals()),
     }
     if best:
@@ -75,6 +78,13 @@ def search_view(ledger: Ledger, result: Mapping[str, Any] | None, warn: Callable
             "lineage": lineage(best[0].design.id, candidates)
         }
     return view
+
+
+def live_chart(designs: Sequence[LiveCurves]) -> Chart | None:
+    """Return a chart of the training outcomes so far of the leading designs of a wave in progress."""
+    curves = {f"{d.design} {d.learner.upper()}": d.outcomes for d in designs[:_MAX_CURVES]}
+    series = [Series(label, [x for x, _ in points], [y for _, y in points]) for label, points in curves.items()]
+    return chart(series, "steps per lane", "outcome in training")
 
 
 def _champion_view(champion: Entry, clip: Clip | None, task: Mapping[str, Any]) -> dict[str, Any]:

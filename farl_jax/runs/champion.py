@@ -33,6 +33,7 @@ from farl_jax.tasks.episodes import Transition
 from farl_jax.tasks.interface import Box, Interface
 
 FOLDER = "champion"
+LEADER = "leader"  # While a search runs, this folder holds its best design so far, in the same form.
 
 
 def delivered_seed(run: Path, entry: Entry) -> int:
@@ -54,14 +55,21 @@ def _is_from_earlier_release(run: Path, entry: Entry) -> bool:
 
 
 def write_champion(
-    run: Path, entry: Entry, policy: Policy, interface: Interface, examples: np.ndarray, checker: Checker
+    run: Path,
+    entry: Entry,
+    policy: Policy,
+    interface: Interface,
+    examples: np.ndarray,
+    checker: Checker,
+    name: str = FOLDER,
 ) -> None:
     """Write the `champion` folder of `run`, in place of any earlier one.
 
     `policy` has a leading axis of seeds. `examples` are consecutive real raw observations. The first is stored, so that
-    the programs can be checked on it when they are loaded.
+    the programs can be checked on it when they are loaded. With the `name` `LEADER`, that folder is written instead,
+    without the ONNX file, which is slow to export.
     """
-    draft, design, seed, example = run / f".{FOLDER}", entry.as_trained, delivered_seed(run, entry), examples[0]
+    draft, design, seed, example = run / f".{name}", entry.as_trained, delivered_seed(run, entry), examples[0]
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     (draft / "observation.py").write_text(design.observation, encoding="utf-8")
@@ -84,13 +92,16 @@ def write_champion(
     export_network(draft, design.learner, policy, interface.actions, width, parts, takes_raw, seed)
     source = design.observation
     program = checker.definitions.get(source) if source in checker.exported else source
-    export_onnx(draft, interface, design.learner, program, jax.tree.map(lambda x: x[seed], policy), examples)
+    if name == FOLDER:
+        export_onnx(draft, interface, design.learner, program, jax.tree.map(lambda x: x[seed], policy), examples)
     copy_learner_state(run, entry.lanes, seed, draft)
     copy_relay_source(design, run, draft)
     add_checksums(draft, *TEXT_FILES)
-    set_aside_if_damaged(run / FOLDER)
-    shutil.rmtree(run / FOLDER, ignore_errors=True)
-    draft.rename(run / FOLDER)
+    if name == FOLDER:
+        set_aside_if_damaged(run / FOLDER)
+    for replaced in {name, LEADER}:
+        shutil.rmtree(run / replaced, ignore_errors=True)
+    draft.rename(run / name)
 
 
 def read_design(folder: Path, needed: tuple[str, ...] = ("observation", "reward")) -> tuple[Design, dict[str, Any]]:
@@ -152,7 +163,7 @@ def load_policy(run_dir: str | os.PathLike[str], seed: int | None = None) -> Tra
     """Load the champion's deterministic policy.
 
     Args:
-        run_dir: The folder of a finished run, or its `champion` folder.
+        run_dir: The folder of a run, or its `champion` folder. A search that has no champion yet gives its leader.
         seed: Which seed's policy to load, as an index from 0 into `outcome.seeds`. The default is the one that did best
             on the selection episodes, or the first for a run that does not record that.
 
@@ -201,11 +212,15 @@ def require_same_inputs(folder: Path, stored: Interface, given: Interface) -> No
 
 
 def find_champion_folder(folder: Path) -> Path:
-    """Return the champion's folder, given either that folder or its run's."""
+    """Return the champion's folder, given either that folder or its run's. Without one, it is the leader's."""
     for candidate in (folder, folder / FOLDER):
         if (candidate / "design.json").is_file():
             return candidate
     for candidate in (folder / FOLDER, folder):
         if (candidate / "interface.json").is_file():
             raise DamageError(candidate / "design.json", "it is missing", REBUILD_CHAMPION)
-    raise UserError(f"there is no champion in {folder}: it is neither a finished run nor a champion folder")
+    if (folder / LEADER / "design.json").is_file():
+        return folder / LEADER
+    raise UserError(
+        f"there is no champion in {folder}: it is neither a champion folder nor a run that has finished a wave"
+    )

@@ -59,7 +59,7 @@ def running_clock(before: dict[str, float] | None = None) -> Iterator[Clock]:
 def cost_row(ledger: Ledger, clock: Clock) -> dict[str, float]:
     """Return the `cost` section of result.json.
 
-    `env_steps` counts the steps of the probe, sensing, training, and the selection and held-out episodes.
+    `env_steps` counts the steps of the probe, sensing, training, and the selection, studied and held-out episodes.
     `training_steps` leaves out the steps that a promoted lane had already taken in an earlier wave. `source_steps` are
     those among them in which a relay's frozen policy acted.
     """
@@ -69,9 +69,10 @@ def cost_row(ledger: Ledger, clock: Clock) -> dict[str, float]:
     selection = sum(result.score.steps for result in lanes.values() if result.score)
     held_out = sum(score["steps"] for scores in ledger.metadata("held_out", {}).values() for score in scores)
     sensing = (ledger.metadata("sensing") or {}).get("steps", 0)
+    studied = sum(ledger.metadata("study_steps", {}).values())
     tokens, usd = ledger.llm_cost()
     return {
-        "env_steps": ledger.metadata("probe_steps") + sensing + training + selection + held_out,
+        "env_steps": ledger.metadata("probe_steps") + sensing + training + selection + studied + held_out,
         "training_steps": training,
         "source_steps": sum(result.source_steps for result in lanes.values()),
         "tokens": tokens,

@@ -14,6 +14,7 @@ from farl_jax.tasks.metrics import violation
 FINAL = "final"  # The purpose of a final training's entry.
 # The purpose of a baseline's final training in a stored run that holds it as one of its waves.
 CONFIRMATION = "confirmation"
+CONTROLLER = "controller"  # The status of a lane that is ruled out because its policy copies its input.
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class Result:
         task: The task's name.
         method: The method's name, or `train`.
         llm: The proposer's name, or None for `train`.
-        stopped: Why the run stopped, such as `budget`, `target`, `time`, `money` or `tokens`.
+        stopped: Why the run stopped, such as `budget`, `target`, `time`, `money`, `tokens` or `finish`.
         champion: The best design's id, program files, learner and settings, or None if no design trained.
         outcome: The champion's outcome on held-out episodes, with its `mean` and `sd` over seeds, or None if there is
             no champion.
@@ -48,6 +48,8 @@ class Result:
         runtime: The device, the platform and the library versions.
         policy: The index of the `seed` that `load_policy` gives, with its own held-out `mean`, or None if there is no
             champion.
+        steering: Each change that was made on resuming: its `key`, the values `before` and `after`, and the `wave` from
+            which it held.
     """
 
     out: Path
@@ -67,6 +69,7 @@ class Result:
     refusals: list[dict[str, Any]] = dataclasses.field(repr=False, default_factory=list)
     runtime: dict[str, Any] = dataclasses.field(repr=False, default_factory=dict)
     policy: dict[str, Any] | None = None
+    steering: list[dict[str, Any]] = dataclasses.field(repr=False, default_factory=list)
 
 
 def write_result(result: Result) -> None:
@@ -107,10 +110,11 @@ def _check_outcomes(result: dict[str, Any]) -> None:
             raise ValueError("its outcome is not the mean of its episodes")
 
 
-def champion_row(entry: Entry, finals: Sequence[Entry] = ()) -> dict[str, Any]:
+def champion_row(entry: Entry, finals: Sequence[Entry] = (), controller: bool | None = None) -> dict[str, Any]:
     """Return the `champion` section of result.json, with the hyperparameters that the design trained with.
 
-    `finals` are the run's rounds of final training, of which the entry may be a last one.
+    `finals` are the run's rounds of final training, of which the entry may be a last one. `controller` says whether its
+    policy copies its input, or is None if that was not tested.
     """
     design = entry.as_trained
     rounds = [
@@ -128,6 +132,7 @@ def champion_row(entry: Entry, finals: Sequence[Entry] = ()) -> dict[str, Any]:
         "policy_steps": [result.policy_steps or result.trained_steps for result in entry.results],
         "final_training": entry.trained_afresh,
         "started_seeds": max(len(other.lanes) for other in [entry, *rounds]),
+        "controller": controller,
     }
 
 

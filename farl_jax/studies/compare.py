@@ -94,7 +94,9 @@ def _folder_name(method: str, seed: int) -> str:
 def _search_once(search_keys: dict[str, Any]) -> Any:
     """Run a search unless it has already finished, and return the contents of its result.json."""
     return run_once(
-        search_keys["out"] / _STAMP, _stamp(load_inputs(search_keys)), lambda: search_from_keys(search_keys)
+        search_keys["out"] / _STAMP,
+        _stamp(load_inputs(search_keys)),
+        lambda: search_from_keys(search_keys, steerable=False),
     )
 
 

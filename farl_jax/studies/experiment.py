@@ -4,6 +4,7 @@ Each cell of the grid is an ordinary search or training in a folder of its own.
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -75,7 +76,8 @@ def experiment(raw_keys: Mapping[str, Any]) -> None:
     ]
     pairs = set(itertools.product(_chosen("row", keys.rows, protocol.rows), _chosen("column", keys.columns, columns)))
     chosen = [cell for cell in cells if cell[:2] in pairs]
-    command, check = (train_from_keys, train_keys) if protocol.command == "train" else (search_from_keys, load_inputs)
+    search = functools.partial(search_from_keys, steerable=False)
+    command, check = (train_from_keys, train_keys) if protocol.command == "train" else (search, load_inputs)
     for cell in chosen[-len(pairs) :]:  # Check each row and column first, so that no mistake is found hours later.
         try:
             configure_jax(cell.keys.get("physics"))

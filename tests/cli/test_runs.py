@@ -98,9 +98,8 @@ def test_a_search_resumes_to_the_result_of_an_unbroken_one(tiny, tmp_path, monke
     assert [row["reused_steps"] for row in resumed.designs] == [0, 0, 512, 0] and not list(broken.glob("states/*"))
     assert resumed.cost["training_steps"] == 5120 - 512
 
-    for change, message in [({"seed": 1}, "seed=0, not 1"), ({"budget.steps": 2000}, "can only be raised")]:
-        with pytest.raises(farl_jax.UserError, match=message):
-            farl_jax.search(**tiny | change, out=broken)
+    with pytest.raises(farl_jax.UserError, match="seed=0, not 1"):
+        farl_jax.search(**tiny | {"seed": 1}, out=broken)
     assert farl_jax.search(**tiny, out=broken).designs == whole.designs and waves == [1]
     longer = farl_jax.search(**tiny | {"budget.steps": 6144}, out=broken)
     assert waves == [1, 2] and longer.designs[: len(whole.designs)] == whole.designs != longer.designs
@@ -114,6 +113,7 @@ def test_a_search_with_claude_stops_on_money_and_goes_on(tiny, tmp_path, monkeyp
     (tmp_path / "mine.py").write_text(CHOOSE % 2)
     bodies = serve(monkeypatch, designs(CHOOSE % 0), designs(CHOOSE % 2, gamma=0.5))
     keys = tiny | {"llm": "anthropic", "start": tmp_path / "mine.py", "out": tmp_path / "run"}
+    keys |= {"llm.together": False, "llm.images": False}
     first = farl_jax.search(**keys, **{"llm.max_usd": 0.001})
     assert (first.stopped, first.cost["tokens"], len(bodies)) == ("money", 1200, 1)
     assert [row["operator"] for row in first.designs] == ["start", "fresh"]

@@ -2,6 +2,7 @@
 
 import json
 import math
+from types import SimpleNamespace
 
 import entries
 import jax.numpy as jnp
@@ -13,7 +14,9 @@ from claude_mock import designs, serve
 
 import farl_jax
 from farl_jax.designs.results import Score
+from farl_jax.methods.farl.climbing import LadderStrategy
 from farl_jax.methods.farl.merit import by_merit
+from farl_jax.methods.final import final_failure
 from farl_jax.methods.revolve import admit
 from farl_jax.runs.entries import fitnesses, ranked
 from farl_jax.tasks import Evaluator, Metric
@@ -62,6 +65,20 @@ def test_a_design_within_its_limits_outranks_any_other_and_then_less_violation_d
 def test_promotions_take_turns_between_the_least_violation_and_the_best_outcome():
     idle, slow, fast, fastest = (measured(f"r{i}", outcome, 3 + i) for i, outcome in enumerate([0, 1, 8, 9]))
     assert by_merit([idle, slow, fast, fastest]) == [fastest, idle, fast, slow]
+
+
+@pytest.mark.parametrize(("heat", "finalist"), [(2.05, "fast"), (2.2, "steady")])
+def test_a_better_design_that_only_just_breaks_a_limit_gets_the_final_training(heat, finalist):
+    trained = [measured("steady", 2, 1), measured("fast", 5, heat), measured("poor", 1, 2.01)]
+    strategy = SimpleNamespace(champion=lambda ledger: trained[0])
+    assert LadderStrategy.finalist(strategy, SimpleNamespace(entries=lambda: trained)).design.reward == finalist
+
+
+def test_such_a_design_is_delivered_only_if_it_then_keeps_the_limit():
+    champion = measured("steady", 2, 1)
+    assert final_failure(measured("fast", 5, 2), champion) is None
+    assert final_failure(measured("fast", 5, 2.05), champion) == "it breaks the limits"
+    assert final_failure(measured("steady", 5, 2.05), champion) is None
 
 
 @pytest.mark.parametrize(

@@ -250,9 +250,9 @@ def test_a2_shows_final_scores_alone(farl, ledger, monkeypatch, method, shown):
     farl(FIRST, Rung(20, 1, 0, 2, 1, tests=1), method=method, llm=True).ask(ledger)
     for body in bodies:
         prompt = body["messages"][0]["content"]
-        rich = ("a lesson", "milestone door", "term total", "Better against worse")
-        assert "0.125, 0.125" in prompt and [text in prompt for text in rich] == [shown] * 4
-    assert len(bodies) == 4
+        rich = ("a lesson", "milestone door", "terms total")
+        assert "0.125, 0.125" in prompt and [text in prompt for text in rich] == [shown] * 3
+    assert len(bodies) == 3
 
 
 def test_the_built_in_proposer_works_from_final_scores_alone(farl, ledger):

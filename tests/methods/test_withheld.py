@@ -5,7 +5,7 @@ import zlib
 
 import planted
 import pytest
-from claude_mock import designs, hypotheses, serve
+from claude_mock import designs, hypotheses, revisions, serve
 
 import farl_jax
 from farl_jax.learners import SAC
@@ -23,6 +23,8 @@ def model(prompt):
     """It tries to read what is withheld in designs and in tests, and mends each attempt."""
     if "This design was refused" in prompt:
         return designs(FURTHER, gamma=0.5 + zlib.crc32(prompt.encode()) % 4000 / 10_000)
+    if "# A look before training" in prompt:
+        return revisions()
     if subject := re.search(r"# Subject (\w+)", prompt):
         relay = {"subject": subject[1], "axis": "relay", "change": PEEKS[1]}
         return hypotheses(
@@ -44,6 +46,7 @@ def test_two_tasks_that_differ_only_in_what_is_withheld_give_the_same_prompts_an
 
     bodies, results, refusals = runs[1]
     assert result.sensing["feedback"] == "novelty" and any(found["tests"] for found in result.hypotheses)
+    assert all(text in str(bodies) for text in ("deterministic policy, in 16", "A look before", "image/png"))
     assert "milestone gate" in str(bodies) and len(results) == 8
     # Each role tries once, and so does the second wave's one new design.
     assert sum("is withheld" in refusal.cause for refusal in refusals) == len(PEEKS) + 3 + 1

@@ -137,3 +137,27 @@ def test_a_plain_request_takes_programs_and_a_rating_alone(monkeypatch, run):
     bodies = serve(monkeypatch, designs(GOOD, learner="sac", extras={"rating": 7}))
     ((design, origin),), _ = run(request={"plain": True, "rated": True, "fixed_learner": True})
     assert (design.learner.name, origin.rating) == ("ppo", 1) and "hyperparameters" not in str(bodies)
+
+
+def test_one_design_seeds_its_variants(monkeypatch, run):
+    variants = [{"weights": [{"name": "alive", "value": 2}]}, {"hyperparameters": [{"name": "gamma", "value": 0.5}]}]
+    bodies = serve(monkeypatch, designs(GOOD, extras={"variants": variants}, gamma=0.9))
+    candidates, refusals = run(count=3)
+    assert [(design.weights, design.learner.gamma) for design, _ in candidates] == [
+        ({}, 0.9),
+        ({"alive": 2}, 0.9),
+        ({}, 0.5),
+    ]
+    assert (len(bodies), refusals) == (1, []) and "a variant with gamma=0.5" in candidates[2].origin.rationale
+
+
+def test_requests_share_a_call_and_only_the_missing_designs_are_asked_for_again(monkeypatch, ask, ledger):
+    first = ask("cartpole", count=1)
+    requests = [first, dataclasses.replace(first, count=2, seed=(1,))]
+    bodies = serve(monkeypatch, designs("a", "b", extras={"request": 2}), designs("c"))
+    answers = proposer(ledger).propose(requests)
+    assert [[proposal.reward for proposal in own] for own in answers] == [["c"], ["a", "b"]]
+    prompts = [body["messages"][0]["content"] for body in bodies]
+    assert (
+        "2. 2 designs" in prompts[0] and "1. 1 design" in prompts[1] and "2. " not in prompts[1].split("# Request")[1]
+    )

@@ -1,15 +1,23 @@
 import dataclasses
 from typing import get_args
 
+import numpy as np
 import pytest
 from claude_mock import GOOD
-from entries import entry, hypothesis
+from entries import entry, hypothesis, learning, with_results
 
 from farl_jax.methods.farl.reports import report
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
-from farl_jax.proposers.prompting import MAX_PROMPT_CHARACTERS, diagnosis_prompt, request_prompt, system_prompt
+from farl_jax.proposers.examiner import Payments
+from farl_jax.proposers.prompting import MAX_PROMPT_CHARACTERS, design_prompt, inquiry_prompt, system_prompt
 from farl_jax.proposers.request import Finding, Operator, Proposal, Repair
+from farl_jax.proposers.term_statistics import term_statistics, until_stop
 from farl_jax.runs.entries import Origin, Prediction, Refusal
+from farl_jax.runs.episodes import Episodes
+
+
+def request_prompt(request, beside=(), written=()):
+    return design_prompt([request], beside, [written]).text
 
 
 def test_prompts_carry_fields_and_evidence_but_no_task_name(ask):
@@ -61,11 +69,37 @@ def test_a_prompt_stays_within_its_size_however_long_the_run(ask, kind):
     if kind == "inquiry":
         reports, others = (report(large, []),) * 3, (Suggestion("a", found.explanation, None),) * 500
         asked = (request.evidence, request.learners, ("learner",), 1, (0,), others)
-        prompt = diagnosis_prompt(DiagnosisRequest("critic", 6, reports, *asked))
+        prompt = inquiry_prompt(DiagnosisRequest("critic", 6, reports, *asked)).text
     else:
         repair = Repair(Proposal(source, source, source), source) if kind == "repair" else None
         written = [Proposal(source, "ppo", rationale=text)] * 7 * (kind == "rest")
         prompt = request_prompt(dataclasses.replace(request, repair=repair), written=written)
+    # The rest is room for the schema, for studies of the parents, and for a longer table of results.
+    assert 60_000 < len(prompt) < MAX_PROMPT_CHARACTERS - 60_000 and "# Reply" in prompt
+
+
+def test_a_line_has_a_designs_change_its_result_at_each_length_and_a_collapse(ask):
+    parent = entry("a", 100, [0.38], terms={"reach": 1.0})
+    longer = dataclasses.replace(learning("a", 0.21, [0] * 4), steps=400, wave=1)
+    curve = [
+        dataclasses.replace(p, outcome=y, learner_metrics={"kl": kl})
+        for p, y, kl in zip(longer.results[0].curve, [0.1, 0.4, 0.1, 0.1], [1, 1, 7, 1], strict=True)
+    ]
+    child = entry("b", 100, [None], learner=parent.design.learner.replace(gamma=0.5), wave=1)
+    child = dataclasses.replace(child, origin=Origin("mutate", (parent.design.id,), "a shorter | horizon"))
+    request = ask("cartpole", parents=[])
+    evidence = dataclasses.replace(request.evidence, history=[parent, with_results(longer, curve=curve), child])
+    prompt = request_prompt(dataclasses.replace(request, evidence=evidence))
+    assert "100: 0.38; 400: 0.21 | 0.1, 0.1; it collapsed, with kl 7" in prompt
     assert (
-        MAX_PROMPT_CHARACTERS / 2 < len(prompt) < MAX_PROMPT_CHARACTERS - 5000 and "# Reply" in prompt
-    )  # room for the schema
+        f"mutate of {parent.design.id}" in prompt
+        and "gamma=0.5 | a shorter / horizon | 100: nonfinite_learner" in prompt
+    )
+
+
+def test_steps_after_a_rewards_own_end_are_not_counted():
+    steps = np.zeros((5, 1))
+    episodes = Episodes(steps, steps, steps, np.array([3, 2]), np.array([1.0, 0]), np.zeros((2, 0)))
+    cut = until_stop(Payments(episodes, {"rest": np.array([1.0, 2, 90, 3, 4])}, np.array([0, 1, 1, 0, 0], bool)))
+    assert cut.episodes.length.tolist() == [2, 2]
+    assert term_statistics(cut, {"rest": 2})[0][1:] == (5, pytest.approx(5**0.5), 1, 0)

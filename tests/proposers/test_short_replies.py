@@ -43,11 +43,11 @@ def test_a_prediction_is_asked_for_and_may_not_be_null():
 
 def test_replies_without_the_required_extras_are_still_read(ask):
     for extras in ({}, {"prediction": None}, {"item_number": "first"}):
-        assert rewards(parse_proposals(designs(A, extras=extras), ask("cartpole"))) == [A]
+        assert rewards(x for _, x in parse_proposals(designs(A, extras=extras), ask("cartpole"))) == [A]
     (hypothesis,) = json.loads(hypotheses({"subject": "a", "axis": "reward"}))["hypotheses"]
     assert validate_form(WrittenHypothesis, hypothesis).confidence == 0.5
     recorded = [path.read_text() for path in (Path(__file__).parents[2] / "experiments/replays").rglob("*.reply.md")]
-    answers = [a for text in recorded if '"designs"' in text for a in parse_proposals(text, ask("cartpole"))]
+    answers = [a for text in recorded if '"designs"' in text for _, a in parse_proposals(text, ask("cartpole"))]
     assert answers and Refusal not in rewards(answers)
 
 

@@ -55,7 +55,7 @@ def test_a_stored_search_resumes_and_its_champion_trains_again(runs):
     assert json.loads(json.dumps([same.champion, same.outcome])) == [
         stored["champion"]
         | {"final_training": False, "policy_steps": [stored["champion"]["steps"]] * len(same.outcome["seeds"])}
-        | {"started_seeds": len(stored["outcome"]["seeds"])},
+        | {"started_seeds": len(stored["outcome"]["seeds"]), "controller": None},
         stored["outcome"] | {"metrics": {}, "feasible": True, "limits": {}},
     ]
     plain = farl_jax.search(**{key: value for key, value in keys.items() if not key.startswith("budget.")})

@@ -13,6 +13,9 @@ from farl_jax.methods.plan import RunProgress
 from farl_jax.runs.entries import Entry, leaders, ranked
 from farl_jax.runs.ledger import Ledger
 
+# A violation this small, about 5% of one limit, is within what another seed or a longer training changes.
+_NEAR_LIMITS = 0.05
+
 
 def best_designs(entries: list[Entry], ladder: Ladder) -> list[Entry]:
     """Return each design's longest-trained entry without a fault, best first.
@@ -45,7 +48,7 @@ class LadderStrategy(Strategy):
 
     @property
     def ladder(self) -> Ladder:
-        return Ladder(self.setup.budget, len(self.setup.controls) + len(self.setup.observations))
+        return Ladder(self.setup.budget, self.setup.given)
 
     def stop_reason(self, ledger: Ledger) -> str | None:
         target, ladder = self.setup.budget.target, self.ladder
@@ -59,6 +62,14 @@ class LadderStrategy(Strategy):
         from_scratch = [entry for entry in ledger.entries() if not entry.inherited]
         best = best_designs(from_scratch, self.ladder) if self.setup.budget.rank_with_training else []
         return min(best or ranked(from_scratch), key=lambda entry: (-entry.steps, entry.violation), default=None)
+
+    def finalist(self, ledger: Ledger) -> Entry | None:
+        """Return the champion, or a design that trained as long, scores higher and only just breaks a limit."""
+        if (champion := self.champion(ledger)) is None:
+            return None
+        peers = [entry for entry in ranked(ledger.entries()) if entry.steps == champion.steps and not entry.inherited]
+        near = [entry for entry in peers if champion.violation < entry.violation <= _NEAR_LIMITS]
+        return max([champion, *near], key=lambda entry: entry.score)
 
     def progress(self, ledger: Ledger) -> RunProgress:
         return self.ladder.progress(len(ledger.waves()))

@@ -6,12 +6,14 @@ it on one axis. It then gives slots to the tests with the highest priority.
 """
 
 import dataclasses
+import itertools
 from typing import get_args
 
 from farl_jax.designs.design import RAW_OBSERVATION, Design
 from farl_jax.errors import UserError, unknown
 from farl_jax.learners import NETWORK_SIZES, with_network_size
 from farl_jax.methods.farl.frontier import relay_from, sources
+from farl_jax.methods.farl.generation import design_requests
 from farl_jax.methods.farl.learning_curves import is_farmed
 from farl_jax.methods.farl.planner import Planner
 from farl_jax.methods.farl.reports import report
@@ -49,10 +51,11 @@ def subjects(planner: Planner) -> list[Entry]:
     return list({entry.design.id: entry for entry in parents[:1] + farmed[:1] + incumbent}.values())
 
 
-def reserve_tests(planner: Planner) -> None:
+def reserve_tests(planner: Planner, left: int = 0) -> None:
     """Add both arms of up to `rung.tests` tests to the wave.
 
-    Newly suggested hypotheses come first, by priority, and then the open ones from the scientific memory.
+    Newly suggested hypotheses come first, by priority, and then the open ones from the scientific memory. `left`
+    is the number of slots that will be left for new designs, which an LLM writes while it diagnoses.
     """
     rich_evidence = planner.setup.mechanisms.rich_evidence
     reports = {
@@ -61,7 +64,7 @@ def reserve_tests(planner: Planner) -> None:
         else Report(planner.shown(e))
         for e in subjects(planner)
     }
-    suggested = _suggested_hypotheses(planner, reports) if reports else []
+    suggested = _suggested_hypotheses(planner, reports, left) if reports else []
     remembered = [lesson.hypothesis for lesson in planner.evidence(CONTROLLER_FINDINGS).lessons]
     open_questions = sorted(
         (hypothesis for hypothesis in remembered if fallback_score(hypothesis)), key=fallback_score, reverse=True
@@ -79,7 +82,7 @@ def reserve_tests(planner: Planner) -> None:
             placed += _add_test(planner, due[0])
 
 
-def _suggested_hypotheses(planner: Planner, reports: dict[str, Report]) -> list[Hypothesis]:
+def _suggested_hypotheses(planner: Planner, reports: dict[str, Report], left: int) -> list[Hypothesis]:
     """Ask the three roles for suggestions, store them as hypotheses in the scientific memory, and return them.
 
     A hypothesis that is already falsified or exhausted is not returned. A suggestion that cannot be tested is recorded
@@ -88,7 +91,7 @@ def _suggested_hypotheses(planner: Planner, reports: dict[str, Report]) -> list[
     axes: tuple[Axis, ...] = get_args(Axis) if planner.setup.mechanisms.solver_search else ("observation", "reward")
     count, evidence = min(_MAX_SUGGESTIONS, planner.rung.tests + 1), planner.evidence(CONTROLLER_FINDINGS)
 
-    def request_for(role: Role, others: tuple[Suggestion, ...] = ()) -> DiagnosisRequest:
+    def request_for(role: Role) -> DiagnosisRequest:
         arguments = (
             tuple(reports.values()),
             evidence,
@@ -97,11 +100,16 @@ def _suggested_hypotheses(planner: Planner, reports: dict[str, Report]) -> list[
             planner.rung.steps,
             planner.next_seed(),
         )
-        return DiagnosisRequest(role, count, *arguments, others)
+        return DiagnosisRequest(role, count, *arguments)
 
     # The critic responds to the other two roles, so it is asked after them.
-    replies = planner.proposer.diagnose([request_for("planner"), request_for("diagnosis")])
-    replies += planner.proposer.diagnose([request_for("critic", (*replies[0], *replies[1]))])
+    (*first, critic), proposer = map(request_for, get_args(Role)), planner.proposer
+    drafts = proposer.draft(design_requests(planner, left), alongside=first) if proposer.overlaps else None
+    replies = proposer.diagnose(first)
+    critic = dataclasses.replace(critic, others=(*replies[0], *replies[1]))
+    if drafts is not None:
+        planner.drafted = list(itertools.chain(*proposer.review(drafts, alongside=[critic])))
+    replies += proposer.diagnose([critic])
     hypotheses: dict[str, Hypothesis] = {}
     for role, suggestions in zip(get_args(Role), replies, strict=True):
         for suggestion in suggestions:

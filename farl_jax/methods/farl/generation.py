@@ -1,7 +1,6 @@
 """Adds new designs to a wave, which is the FARL paper's co-design (B.2).
 
 They come from the proposer, from tuning by TPE, from repairs of failed learners, from the user and from an earlier run.
-`FarlStrategy.ask` calls `add_initial_designs`, `repair_learners` and `generate`.
 """
 
 import dataclasses
@@ -19,6 +18,7 @@ from farl_jax.methods.farl.planner import Planner
 from farl_jax.methods.farl.scientific_memory import GENERATOR_FINDINGS
 from farl_jax.methods.farl.tuning import tune_design
 from farl_jax.methods.farl.verdicts import changed_axes
+from farl_jax.methods.farl.warm_starts import allows_warm_starts
 from farl_jax.methods.generations.scheme import Assignment, group_assignments
 from farl_jax.methods.r2e import dynamic_roles, role_assignments
 from farl_jax.population.layout import static_signature
@@ -78,24 +78,36 @@ def generate(planner: Planner) -> None:
 
     Every second design from the proposer gets a relay, if an earlier test supports one.
     """
-    # A wave that begins another climb has no rung below it, and builds on the best designs overall.
-    parents = planner.parents or planner.best
-    proposer_slots, tuning_slots = divide_slots(
-        planner.slots.free, bool(parents) and planner.setup.mechanisms.solver_search, planner.generation > 0
-    )
-    if tuning_slots:
-        best, milestone = parents[0], frontier(parents[0])
+    free = planner.slots.free
+    if tuning_slots := _divide(planner, free)[1]:
+        milestone = frontier(best := _parents(planner)[0])
         origin = dataclasses.replace(best.origin, operator="tune", parents=(best.design.id,), rationale="drawn by TPE")
         floor = planner.setup.random_outcome
         frontier_open = milestone is not None and best.score <= floor
         for design in tune_design(best, planner.entries, frontier_open, planner.wave, tuning_slots, floor):
             planner.offer(Candidate(design, origin), "tuning")
-    requests = [
-        _request(planner, assignment, count) for assignment, count in _assignments(planner, parents, proposer_slots)
-    ]
-    for i, candidate in enumerate(itertools.chain(*planner.proposer.propose(requests))):
+    if (written := planner.drafted) is None:
+        written = list(itertools.chain(*planner.proposer.propose(design_requests(planner, free))))
+    for i, candidate in enumerate(written):
         planner.offer(new := _assisted(planner, candidate) if i % 2 else candidate, "new")
         _remember_prediction(planner, new)
+
+
+def design_requests(planner: Planner, free: int) -> list[Request]:
+    """Return the requests for the proposer's share of this many `free` slots."""
+    assignments = _assignments(planner, _parents(planner), _divide(planner, free)[0])
+    warm_start = allows_warm_starts(planner.setup.ladder, planner.wave)
+    return [dataclasses.replace(_request(planner, *pair), warm_start=warm_start) for pair in assignments]
+
+
+def _parents(planner: Planner) -> list[Entry]:
+    """Return the planner's parents. A wave that begins another climb has none, and builds on the best designs."""
+    return planner.parents or planner.best
+
+
+def _divide(planner: Planner, free: int) -> tuple[int, int]:
+    can_tune = bool(_parents(planner)) and planner.setup.mechanisms.solver_search
+    return divide_slots(free, can_tune, planner.generation > 0)
 
 
 def _assignments(planner: Planner, parents: list[Entry], slots: int) -> list[tuple[Assignment, int]]:
@@ -121,22 +133,32 @@ def _request(planner: Planner, assignment: Assignment, count: int) -> Request:
     )
 
 
-def add_initial_designs(planner: Planner) -> None:
-    """Add the user's programs to the first wave, and then the designs and hypotheses of an earlier run.
+def add_user_designs(planner: Planner) -> None:
+    """Add the user's programs that have not trained yet, as far as there is room.
 
-    The proposer writes a reward for each user's program that has only an observation. All inherited designs that pass
-    this task's checks enter the bank, and the best of them take a quarter of the wave's remaining slots.
+    The proposer writes a reward for each that has only an observation.
     """
-    setup = planner.setup
+    setup, trained = planner.setup, [entry.design for entry in planner.entries]
     for design in setup.controls:
-        planner.offer(Candidate(design, Origin("start")), "control")
-    planner.memory |= {hypothesis.id: hypothesis for hypothesis in setup.inheritance.hypotheses}
+        if design.id not in {other.id for other in trained}:
+            planner.offer(Candidate(design, Origin("start")), "control")
+    due = [program.source for program in (setup.added if planner.wave else setup.starts)]
+    waiting = [s for s in setup.observations if s in due and s not in {design.observation for design in trained}]
     requests = [
         dataclasses.replace(_request(planner, Assignment("fresh"), 1), observation=source)
-        for source in setup.observations
+        for source in waiting[: planner.slots.free]
     ]
     for candidate in itertools.chain(*planner.proposer.propose(requests)):
         planner.offer(candidate, "control")
+
+
+def add_inherited_designs(planner: Planner) -> None:
+    """Add the designs and hypotheses of an earlier run to the first wave.
+
+    All designs that pass this task's checks enter the bank, and the best of them take a quarter of the free slots.
+    """
+    setup = planner.setup
+    planner.memory |= {hypothesis.id: hypothesis for hypothesis in setup.inheritance.hypotheses}
     slots_left, request = -(-planner.slots.free // 4), planner.request("fresh", 1, GENERATOR_FINDINGS)
     for earlier, origin in setup.inheritance.designs:
         proposal = dataclasses.replace(Proposal.of(earlier, setup.learners), prediction=origin.prediction)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from farl_jax.errors import UserError
 from farl_jax.methods.farl.climbing import LadderStrategy, require_first_wave, valid_designs
 from farl_jax.methods.farl.controller import reserve_tests
-from farl_jax.methods.farl.generation import add_initial_designs, generate, repair_learners
+from farl_jax.methods.farl.generation import add_inherited_designs, add_user_designs, generate, repair_learners
 from farl_jax.methods.farl.inheritance import Inheritance, read_inheritance
 from farl_jax.methods.farl.planner import FarlSetup, Mechanisms, Planner
 from farl_jax.methods.farl.recombination import cover
@@ -84,12 +84,14 @@ class FarlStrategy(LadderStrategy):
         planner = Planner(self.setup, ledger, proposer)
         stored_designs, stored_hypotheses = set(planner.bank), set(planner.memory)
         promotions = _promotions(planner)
+        add_user_designs(planner)
         if planner.wave == 0:
-            add_initial_designs(planner)
+            add_inherited_designs(planner)
         # The leader gets its slot before any test does, and so does every design that passed a validity rung.
         _promote(planner, promotions if self.setup.ladder.follows_validity(planner.wave) else promotions[:1])
         if planner.rung.tests:
-            reserve_tests(planner)
+            promoted = min(len(promotions), self.ladder.promoted(planner.wave))
+            reserve_tests(planner, max(0, self.ladder.size(planner.wave) - promoted - planner.rung.tests))
         _promote(planner, promotions)
         repair_learners(planner)
         generate(planner)

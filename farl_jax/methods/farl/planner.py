@@ -45,7 +45,7 @@ class FarlSetup(Setup):
 
     @property
     def ladder(self) -> Ladder:
-        return Ladder(self.budget, len(self.controls) + len(self.observations))
+        return Ladder(self.budget, self.given)
 
 
 class Planner:
@@ -64,6 +64,7 @@ class Planner:
         best: Each design's longest-trained entry without a fault, in the order of `best_designs`.
         slots: The designs that are in the wave so far.
         proposer: Writes new designs and diagnoses.
+        drafted: The new designs, if the proposer has written them alongside its diagnoses. Otherwise None.
     """
 
     def __init__(self, setup: FarlSetup, ledger: Ledger, proposer: CheckedProposer) -> None:
@@ -77,6 +78,7 @@ class Planner:
         already_trained = {entry.design.id for entry in self.entries if entry.steps == self.rung.steps}
         self.slots = WaveSlots(ladder.size(self.wave), setup.budget.populations, already_trained)
         self.proposer = proposer
+        self.drafted: list[Candidate] | None = None
         self._evidence = Evidence(
             setup.description, Episodes.from_rollouts(setup.probe), sensed=ledger.sensing_episodes()
         )
@@ -117,7 +119,9 @@ class Planner:
         The result is cached for each value of `lessons`, so it lacks hypotheses that are added after the first call.
         """
         if lessons not in self._evidence_cache:
-            evidence = dataclasses.replace(self._evidence, entries=list(map(self.shown, self.best)))
+            ranking = [e for e in self.entries if e.status != "ok" or not self.setup.ladder.rung(e.wave).validity]
+            best, history = (list(map(self.shown, entries)) for entries in (self.best, ranking))
+            evidence = dataclasses.replace(self._evidence, entries=best, history=history)
             if self.setup.mechanisms.rich_evidence:
                 findings = retrieve(list(self.memory.values()), self.setup.conditions, lessons)
                 evidence = dataclasses.replace(evidence, recent=self._recent, lessons=findings)

@@ -61,7 +61,7 @@ class GenerationalStrategy(Strategy):
     schedule: Schedule
 
     def planned_waves(self) -> Forecast:
-        return forecast_schedule(self.schedule, len(self.setup.controls))
+        return forecast_schedule(self.schedule, self.setup.given)
 
     def resolved_settings(self) -> dict[str, Any]:
         return {"steps": self.schedule.stages[-1].steps}
@@ -112,11 +112,12 @@ class GenerationalStrategy(Strategy):
         return max(0, stages * self.schedule.generations(len(position.confirmations)) - len(position.waves))
 
     def _generation(self, ledger: Ledger, proposer: CheckedProposer, position: SearchState, plan: Plan) -> Plan:
-        """Return the plan with a new generation's designs. In the first generation, the user's programs come first."""
+        """Return the plan with a new generation's designs. The user's programs come first, until they have trained."""
         setup, scheme, past = self.setup, self.schedule.scheme, self._history(position)
         wave, number = len(ledger.waves()), len(past.generations)
         assignments = scheme.assignments(past, scheme.size(number), np.random.default_rng([setup.seed, number]))
-        starts = [Candidate(design, Origin("start")) for design in setup.controls if number == 0]
+        trained = {entry.design.id for entry in ledger.entries()}
+        starts = [Candidate(design, Origin("start")) for design in setup.controls if design.id not in trained]
         slots = [(candidate, assignment.purpose) for candidate, assignment in zip(starts, assignments, strict=False)]
         evidence = Evidence(setup.description, Episodes.from_rollouts(setup.probe), ledger.episodes(EVIDENCE_WAVES))
         groups = group_assignments(assignments[len(starts) :])

@@ -112,7 +112,7 @@ class Scheme:
 
         if setup.observations:
             raise UserError("this method takes only `start` files that define a reward")
-        if len(setup.controls) > self.size(0):
+        if setup.given > self.size(0):
             raise UserError(
                 f"`start` has more files than the {self.size(0)} slots of the first generation; raise method.first"
             )

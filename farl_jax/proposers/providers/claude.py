@@ -1,5 +1,6 @@
 """The provider for `llm=anthropic`, which calls Claude through the `anthropic` SDK."""
 
+import base64
 import contextlib
 import threading
 from collections.abc import Iterator
@@ -40,13 +41,18 @@ class Claude:
         # Pass the raw schema. With `output_format`, the SDK parses the reply before its stop reason can be read.
         config: Any = {"format": {"type": "json_schema", "schema": anthropic.transform_schema(question.form)}}
         system: Any = [{"type": "text", "text": question.system, "cache_control": _CACHE}]
+        content: Any = []
+        for caption, png in question.pictures:
+            source = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(png).decode()}
+            content += [{"type": "text", "text": caption}, {"type": "image", "source": source}]
+        content = [*content, {"type": "text", "text": question.prompt}] if content else question.prompt
         with (
             _translate_errors(),
             self._client.messages.stream(
                 model=model,
                 max_tokens=settings.max_tokens,
                 system=system,
-                messages=[{"role": "user", "content": question.prompt}],
+                messages=[{"role": "user", "content": content}],
                 output_config=config | ({"effort": settings.effort} if settings.effort else {}),
             ) as stream,
         ):

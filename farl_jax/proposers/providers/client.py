@@ -13,6 +13,7 @@ import tenacity
 from farl_jax.errors import RunError
 from farl_jax.proposers.proposer import LimitReached
 from farl_jax.proposers.providers.provider import Provider, Question, TransientError
+from farl_jax.proposers.providers.replay import Replay
 from farl_jax.proposers.providers.settings import LlmSettings
 from farl_jax.runs.entries import Call
 from farl_jax.runs.ledger import Ledger
@@ -20,6 +21,7 @@ from farl_jax.runs.ledger import Ledger
 # If a server asks for a wait of more than this many seconds before a retry, the run ends instead.
 LONGEST_WAIT = 300
 BACK_OFF = tenacity.wait_exponential(max=60) + tenacity.wait_random(0, 1)
+_PICTURE_TOKENS = 2000  # No image that goes with a prompt takes more tokens than this.
 # A number of tokens, and their price in US dollars.
 Cost = tuple[int, float]
 
@@ -29,6 +31,11 @@ class LlmClient:
 
     def __init__(self, provider: Provider, settings: LlmSettings, ledger: Ledger, say: Callable[[str], None]) -> None:
         self._provider, self.settings, self._ledger, self._say = provider, settings, ledger, say
+
+    @property
+    def together(self) -> bool:
+        """The setting `llm.together`. A replay must ask as the recorded run did."""
+        return self._provider.together if isinstance(self._provider, Replay) else self.settings.together
 
     def ask(self, questions: Sequence[Question]) -> list[Call]:
         """Return the call that answers each question, sending only the questions that the ledger has no reply to.
@@ -95,6 +102,7 @@ class LlmClient:
     def _worst_case_cost(self, question: Question, model: str) -> Cost:
         """Return the cost of a call if every character of its prompt is a token and its reply has `max_tokens`."""
         input_tokens, output_tokens = len(question.with_schema().text), self.settings.max_tokens
+        input_tokens += _PICTURE_TOKENS * len(question.pictures)
         input_price, output_price = self.settings.prices(model)
         return input_tokens + output_tokens, (input_tokens * input_price + output_tokens * output_price) / 1e6
 

@@ -1,5 +1,6 @@
 """The provider for `llm=openai`, which calls OpenAI or any server with its chat API through the `openai` SDK."""
 
+import base64
 import contextlib
 import os
 import re
@@ -91,7 +92,12 @@ class OpenAiCompatible:
             "response_format": {"type": "json_schema", "json_schema": schema},
             "stream_options": {"include_usage": True},
         }
-        messages = [{"role": "system", "content": question.system}, {"role": "user", "content": question.prompt}]
+        content: Any = []
+        for caption, png in question.pictures:
+            url = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+            content += [{"type": "text", "text": caption}, {"type": "image_url", "image_url": {"url": url}}]
+        content = [*content, {"type": "text", "text": question.prompt}] if content else question.prompt
+        messages = [{"role": "system", "content": question.system}, {"role": "user", "content": content}]
         rejections = []
         for level in range(self._accepted_level[model], len(_OPTIONS)):
             options = {name: optional[name] for name in _OPTIONS[level]}

@@ -22,15 +22,20 @@ class Manual:
         self._folder, self._say = folder, say
 
     def send(self, question: Question, model: str, stop: threading.Event) -> Call:
-        """Write the prompt to a file, and wait for the reply's file.
+        """Write the prompt and its images to files, and wait for the reply's file.
 
         A reply is accepted once it has text and its size and modification time are the same at two polls in a row, so
         that a half-written file is not read.
         """
         prompt, reply = (self._folder / f"{question.key}{suffix}" for suffix in (".prompt.md", REPLY_SUFFIX))
         self._folder.mkdir(exist_ok=True)
-        prompt.write_text(text := question.with_schema().text, encoding="utf-8")
-        self._say(f"waiting: give {prompt} to a model, and save its answer as {reply}")
+        text = question.with_schema().text
+        for number, (caption, png) in enumerate(question.pictures, 1):
+            (image := self._folder / f"{question.key}.{number}.png").write_bytes(png)
+            text += f"\n\nThe attached image {image.name}: {caption}"
+        prompt.write_text(text, encoding="utf-8")
+        images = " and the images that it names" if question.pictures else ""
+        self._say(f"waiting: give {prompt}{images} to a model, and save its answer as {reply}")
         stamp = None
         while not stop.wait(_POLL_SECONDS):
             previous_stamp, stamp = stamp, reply.is_file() and (reply.stat().st_size, reply.stat().st_mtime_ns)

@@ -8,6 +8,7 @@ import pydantic
 
 from farl_jax.errors import RunError
 from farl_jax.programs.source import program_id
+from farl_jax.proposers.examiner import Picture
 from farl_jax.proposers.prompting import render
 from farl_jax.runs.entries import Call
 
@@ -24,12 +25,14 @@ class Question(NamedTuple):
         system: The system prompt.
         prompt: The user message.
         form: The pydantic model that the reply's JSON should follow.
+        pictures: Images that go with the prompt, each with its caption. The prompt is complete without them.
     """
 
     label: str
     system: str
     prompt: str
     form: type[pydantic.BaseModel]
+    pictures: tuple[Picture, ...] = ()
 
     @property
     def key(self) -> str:

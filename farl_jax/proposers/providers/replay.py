@@ -1,6 +1,7 @@
 """The provider for `llm=replay`, which returns recorded replies and needs no network."""
 
 import dataclasses
+import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -38,6 +39,11 @@ class Replay:
             )
         self._by_label = {key.rpartition("-")[0]: call for key, call in self._calls.items()}
         self._say = say
+
+    @property
+    def together(self) -> bool:
+        """Whether the recorded run had `llm.together`, which shows in the labels of its questions."""
+        return any(re.search(r"-(wave|look)\b", label) for label in self._by_label)
 
     def send(self, question: Question, model: str, stop: threading.Event) -> Call:
         if (call := self._calls.get(question.key)) is None:

@@ -22,14 +22,19 @@ PRICES = {
     "claude-haiku-5-5": (0.1, 0.5),
     "claude-fable-5-2": (8.0, 40.0),
 }
-# A run does not store these settings, because they change no result and a URL can contain an API key.
-_UNSTORED = ("base_url", "concurrency", "retries")
+# A run does not store these settings, so they may change when it is resumed. A URL can contain an API key.
+_UNSTORED = ("base_url", "concurrency", "retries", "images", "together")
 # The settings of the providers that call a server.
 _SERVED = ("model", "effort", "max_tokens", "repairs", "max_usd", "max_tokens_total", "usd_per_million", *_UNSTORED)
 # The settings that each built-in provider accepts.
-_KEYS = {"anthropic": _SERVED, "openai": _SERVED, "manual": ("model", "repairs"), "replay": ("replies", "repairs")}
+_KEYS = {
+    "anthropic": _SERVED,
+    "openai": _SERVED,
+    "manual": ("model", "repairs", "images", "together"),
+    "replay": ("replies", "repairs"),
+}
 # The settings that a user's own provider accepts.
-_CUSTOM_KEYS = ("model", "repairs", "max_usd", "max_tokens_total", "concurrency", "retries")
+_CUSTOM_KEYS = ("model", "repairs", "max_usd", "max_tokens_total", "concurrency", "retries", "images", "together")
 _DEFAULT_MODELS = {"anthropic": "claude-opus-5-6", "manual": "unnamed", "replay": "recorded"}
 Name = Annotated[str, MinLen(1)]
 
@@ -50,6 +55,8 @@ class LlmSettings:
         concurrency: The maximum number of requests in flight.
         retries: The number of further attempts at a request after a transient failure.
         replies: The earlier run or the folder of reply files that `llm=replay` reads.
+        images: Whether prompts come with images. None stands for the provider's default.
+        together: Whether a wave's requests for designs share calls, and new rewards get a look before they train.
     """
 
     model: Name | Annotated[tuple[Name, ...], MinLen(1)] = _DEFAULT_MODELS["anthropic"]
@@ -63,6 +70,8 @@ class LlmSettings:
     concurrency: Annotated[int, Ge(1), Le(256)] = 8
     retries: Annotated[int, Ge(0), Le(20)] = 5
     replies: str | None = None
+    images: bool | None = None
+    together: bool = True
 
     @property
     def models(self) -> tuple[str, ...]:
@@ -109,6 +118,9 @@ def llm_settings(provider: Any, values: Mapping[str, Any]) -> LlmSettings | None
         if llm == "openai":
             raise UserError("llm=openai needs llm.model=NAME, as the server calls it")
         settings = dataclasses.replace(settings, model=_DEFAULT_MODELS[llm])
+    if settings.images is None:  # Another server's model may be unable to see, and such servers fail in many ways.
+        sees = llm in ("anthropic", "manual") or (llm == "openai" and not settings.base_url)
+        settings = dataclasses.replace(settings, images=sees)
     if llm == "replay" and not settings.replies:
         raise UserError("llm=replay needs llm.replies=DIR: an earlier run, or a folder of reply files")
     if llm in ("manual", "replay"):

@@ -1,0 +1,81 @@
+"""Builds the table of designs that an LLM reads: a line each, with its parent, its change and its results."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from farl_jax.designs.design import Design
+from farl_jax.learners.settings import tunable_settings
+from farl_jax.proposers.request import Evidence
+from farl_jax.runs.entries import Entry
+
+_LEADERS, _WAVES, _MAX_LINES = 10, 3, 48
+
+
+class Line(NamedTuple):
+    """One design's line.
+
+    Attributes:
+        entries: Its results, from the shortest training to the longest.
+        changes: How it differs from its first parent, or its reward's terms if it has no parent.
+        collapse: If its training outcome lost over half of its gain, the learner's metrics at the steepest fall.
+    """
+
+    entries: list[Entry]
+    changes: list[str]
+    collapse: dict[str, float]
+
+
+def history(evidence: Evidence) -> list[Line]:
+    """Return a line for each leader, best first, and then for the other designs of the last waves, newest first."""
+    by_design: dict[str, list[Entry]] = {}
+    for entry in sorted(evidence.history or evidence.entries, key=lambda entry: entry.steps):
+        by_design.setdefault(entry.design.id, []).append(entry)
+    waves = sorted({entry.wave for entry in evidence.history})[-_WAVES:]
+    recent = [entry for entry in reversed(evidence.history) if entry.wave in waves]
+    shown = dict.fromkeys(entry.design.id for entry in [*evidence.entries[:_LEADERS], *recent])
+
+    def line(entries: list[Entry]) -> Line:
+        parents = [by_design[parent][-1] for parent in entries[0].origin.parents if parent in by_design]
+        last = entries[-1]
+        changes = _changes(parents[0], last) if parents else [f"terms {', '.join(_terms(last)) or '-'}"]
+        return Line(entries, changes, _collapse(last))
+
+    return [line(by_design[design_id]) for design_id in list(shown)[:_MAX_LINES]]
+
+
+def _collapse(entry: Entry) -> dict[str, float]:
+    points = [point for point in entry.results[0].curve if point.outcome is not None]
+    outcomes = np.array([point.outcome for point in points], float)
+    if len(points) < 3 or outcomes.max() - outcomes[-1] <= np.ptp(outcomes) / 2 or outcomes.argmax() == 0:
+        return {}
+    return points[np.diff(outcomes).argmin() + 1].learner_metrics
+
+
+def _terms(entry: Entry) -> list[str]:
+    return [name for point in entry.results[0].curve[-1:] for name in point.terms]
+
+
+def _settings(design: Design) -> dict[str, object]:
+    choices = {
+        "learner": design.learner.name,
+        "layers": design.learner.hidden,
+        "exploration": design.exploration.profile,
+    }
+    weights = {f"weight of {name}": weight for name, weight in design.weights.items()}
+    return {**choices, **weights, **tunable_settings(design.learner), "relay": bool(design.relay)}
+
+
+def _changes(parent: Entry, child: Entry) -> list[str]:
+    """Describe in short phrases how a design differs from its parent."""
+    old, new, found = parent.design, child.design, []
+    if old.reward != new.reward:
+        terms = [f"+{name}" for name in _terms(child) if name not in _terms(parent)]
+        terms += [f"-{name}" for name in _terms(parent) if name not in _terms(child)]
+        found.append(f"reward {' '.join(terms) or 'rewritten with the same terms'}")
+    found += ["new observation"] * (old.observation != new.observation)
+    before = _settings(old)
+    changed = {name: value for name, value in _settings(new).items() if value != before.get(name, 1.0)}
+    if "learner" in changed:
+        changed = {name: value for name, value in changed.items() if name in before}
+    return found + [f"{name}={value}" for name, value in changed.items()]
