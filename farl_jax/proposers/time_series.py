@@ -41,7 +41,7 @@ def _table(
     if not isinstance(interface.actions, Discrete):
         small = interface.actions.size <= _MAX_FIELD
         rows |= {f"action[{i}]": column for i, column in enumerate(episode.action.T) if small}
-        rows |= {} if small else {"mean |action|": np.abs(episode.action).mean(axis=1)}
+        rows |= {} if small else {"mean size of the actions": np.abs(episode.action).mean(axis=1)}
     return [
         ["after step", *map(str, times)],
         *([name, *(f"{x:.3g}" for x in row[times])] for name, row in rows.items()),

@@ -40,6 +40,6 @@ def curves_picture(entry: Entry) -> bytes:
     terms.legend(fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
     for axes, title in ((outcomes, "outcome, by seed"), (lengths, "episode length"), (terms, "terms, mean per step")):
         axes.set(title=title, xlabel="training steps")
-        axes.locator_params("x", nbins=4)
+        axes.locator_params("x", nbins=3)
     figure.savefig(png := io.BytesIO(), format="png")
     return png.getvalue()

@@ -6,6 +6,7 @@ leaders of the wave in progress.
 
 import shutil
 import statistics
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -63,6 +64,7 @@ def write_live_scalars(run: Path, wave: int, designs: Sequence[LiveCurves]) -> N
 def _write(folder: Path, scalars: list[Scalar]) -> None:
     from tensorboardX import SummaryWriter  # It is slow to import, and seldom needed.
 
-    with SummaryWriter(str(folder)) as writer:
+    # A file is named by the second in which it is opened, so without a suffix it could replace the one before.
+    with SummaryWriter(str(folder), filename_suffix=f".{time.time_ns()}") as writer:
         for tag, steps, value in scalars:
             writer.add_scalar(tag, value, steps)

@@ -13,8 +13,12 @@ from loopback import Reply, Status, in_turn
 
 from farl_jax import RunError, UserError
 from farl_jax.cli.main import run
+from farl_jax.proposers.examiner import Picture
 from farl_jax.proposers.proposer import LimitReached
-from farl_jax.proposers.providers import client
+from farl_jax.proposers.providers import client, connect
+from farl_jax.proposers.providers.provider import Question
+from farl_jax.proposers.providers.settings import llm_settings
+from farl_jax.proposers.reply_schemas import Setting
 from farl_jax.runs.ledger import open_ledger
 
 MODELS = ["claude-opus-5-6", "claude-haiku-5-5"]
@@ -172,3 +176,25 @@ def test_a_manual_reply_that_is_not_utf_8_is_named(ledger, ask):
     answering(ledger.folder / "manual", 1, designs(GOOD).encode("utf-16"))
     with pytest.raises(UserError, match=r"0-fresh-\w+\.reply\.md; save it as UTF-8"):
         proposer(ledger, "manual").propose([ask("cartpole")])
+
+
+def test_a_picture_goes_before_the_prompt_with_its_caption(server, llm, tmp_path):
+    settings = llm_settings(llm, {"model": MODELS[0], "usd_per_million": [4, 20], "base_url": server.url})
+    assert settings.images == (llm == "anthropic")  # Another server's model may be unable to see.
+    server.answer = lambda body: "seen"
+    question = Question("q", "system", "the prompt", Setting, (Picture("a fall", b"PNG"),))
+    assert connect(llm, settings, tmp_path, print).send(question, MODELS[0], threading.Event()).reply == "seen"
+    caption, image, prompt = server.requests[-1]["messages"][-1]["content"]
+    assert caption["text"] == "a fall" and prompt["text"].startswith("the prompt")
+    assert image in (
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "UE5H"}},
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,UE5H"}},
+    )
+
+
+def test_a_manual_prompt_names_the_files_of_its_pictures(tmp_path):
+    answering(tmp_path, 1, b"seen")
+    question = Question("q", "system", "the prompt", Setting, (Picture("a fall", b"PNG"),))
+    connect("manual", llm_settings("manual", {}), tmp_path, print).send(question, "m", threading.Event())
+    (image,) = tmp_path.glob("*.png")
+    assert image.read_bytes() == b"PNG" and f"{image.name}: a fall" in next(tmp_path.glob("*.prompt.md")).read_text()

@@ -65,6 +65,8 @@ TOLERANCES = {
     "door": (1e-3, 0.1),
     "hand": (5e-3, 0.3),
     "reorient": (5e-3, 0.03),
+    "go1": (5e-3, 0.05),
+    "pick": (1e-3, 0.01),
 }
 
 
@@ -76,7 +78,8 @@ def test_mjx_takes_nearly_the_same_step(name):
     before, actions, after = native_steps(name, native)
     data = {key: getattr(before.state, key) for key in ("qpos", "qvel", "mocap_pos")}
     keys, active = jax.random.split(jax.random.key(0), 64), jnp.ones(64, bool)
-    starts = Start(data, before.hidden.edits, before.state.extra)
+    extra = (before.state.extra, before.state.pending) if native.definition.dynamics.delay else before.state.extra
+    starts = Start(data, before.hidden.edits, extra)
     ours = jax.jit(lambda: mjx.simulator.step(mjx.simulator.place(starts, active), actions, keys, active))()
     errors = np.abs(ours.state.qpos - after.state.qpos).max(axis=1)
     print(f"\n{name}: median {np.median(errors):.2g}, worst {errors.max():.2g}")
