@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from farl_jax.designs.design import NATIVE_REWARD
 from farl_jax.methods.plan_trainer import PlanTrainer
 from farl_jax.population.evaluation import EvaluationSpec
 from farl_jax.programs.program import Program, call_end_episode, call_reward, starting_memory
@@ -69,7 +68,7 @@ class RunExaminer:
         return played[1] if key and (played := self._played(key)) else self._probe
 
     def _pay(self, reward: str, key: str | None) -> Payments:
-        program = self._trainer.checker.check(reward, "control" if reward == NATIVE_REWARD else "program")
+        program = self._trainer.load_program(reward)
         rollouts = self._rollouts(key)
         terms, stops = (np.asarray(x).swapaxes(0, 1)[rollouts.valid] for x in _apply_reward(program, rollouts.steps))
         return Payments(Episodes.from_rollouts(rollouts), dict(zip(program.terms, terms.T, strict=True)), stops)

@@ -78,19 +78,17 @@ class PlanTrainer:
         """Tell whether, in these episodes of its own, a design's policy copies an action that its program computes."""
         if design.observation == RAW_OBSERVATION:
             return False
-        actor = Actor.of(self.task.interface, design.learner, self._load_program(design.observation), policy)
+        actor = Actor.of(self.task.interface, design.learner, self.load_program(design.observation), policy)
         return copying.copies_its_input(actor, rollouts)
 
     def play(self, task: LoadedTask, entry: Entry, spec: EvaluationSpec) -> list[Played | None]:
         """Run each of an entry's deterministic policies. A result is None if an episode turned non-finite."""
-        lanes, stacked = (
-            [Lane(entry.as_trained, lane.seed) for lane in entry.lanes],
-            policies_of(self.ledger.folder, entry.lanes),
-        )
+        lanes = [Lane(entry.as_trained, lane.seed) for lane in entry.lanes]
+        stacked = policies_of(self.ledger.folder, entry.lanes)
         policies = [jax.tree.map(operator.itemgetter(row), stacked) for row in range(len(lanes))]
         # Another physics engine is compiled for these episodes alone, so padding would save no compilation.
         settings = self.settings if task is self.task else EngineSettings(self.settings.batching)
-        scored = score_policies(task, lanes, policies, self._load_program, spec, settings)
+        scored = score_policies(task, lanes, policies, self.load_program, spec, settings)
         return [pair and Played(policy, *pair) for policy, pair in zip(policies, scored, strict=True)]
 
     def _earlier_snapshots(self, lanes: Sequence[Lane | None], resumable: Sequence[Entry]) -> dict[int, Snapshot]:
@@ -166,7 +164,7 @@ class PlanTrainer:
         self.callback.on_training_start(plan.steps, [lane.design.learner for lane in work.lanes], work.starts)
         lane_entries: dict[tuple[str, int], LaneEntry] = {}
         episodes, best = dict[int, Episodes](), dict[int, Episodes]()
-        groups = train_shared(self.task, work, self._load_program, self.progress, self.callback.on_status, save, watch)
+        groups = train_shared(self.task, work, self.load_program, self.progress, self.callback.on_status, save, watch)
         for number, trained in enumerate(groups):
             save_policies(folder / (file := f"policies/{name}-{number}"), trained.policy)
             for row, (i, result) in enumerate(zip(trained.members, trained.results, strict=True)):
@@ -200,6 +198,7 @@ class PlanTrainer:
             evidence.append(Episodes.concatenate(pool).distinct().best_first(BEST_EPISODES))
         return entries, Episodes.concatenate(evidence) if evidence else None
 
-    def _load_program(self, source: str) -> Program:
+    def load_program(self, source: str) -> Program:
+        """Return the checked form of one of a design's programs."""
         # Only a user can put this source in a withheld run: as a proposal it has failed the check by now.
         return self.checker.check(source, "control" if source == NATIVE_REWARD else "program")

@@ -104,9 +104,7 @@ class Setup:
         Returns:
             A request to pass to `CheckedProposer.propose`.
         """
-        recent, best = ledger.episodes(EVIDENCE_WAVES), leaders(ledger.entries())
-        evidence = Evidence(
-            self.description, Episodes.from_rollouts(self.probe), recent, best, history=ledger.entries()
-        )
+        probe, entries = Episodes.from_rollouts(self.probe), ledger.entries()
+        evidence = Evidence(self.description, probe, ledger.episodes(EVIDENCE_WAVES), leaders(entries), history=entries)
         seed = self.seed, len(ledger.waves()), number
         return Request(operator, count, evidence, self.learners, steps, seed, tuple(parents))

@@ -35,15 +35,14 @@ def steering(ledger: Ledger) -> list[Steer]:
     return [Steer(**row) for row in ledger.metadata(_KEY, [])]
 
 
-def record_changes(ledger: Ledger, changes: Sequence[tuple[str, Any, Any]]) -> list[Steer]:
-    """Store changes, each a (key, earlier value, new value), as holding from the run's next wave, and return them."""
+def record_changes(ledger: Ledger, changes: Sequence[tuple[str, Any, Any]]) -> None:
+    """Store changes, each a (key, earlier value, new value), as holding from the run's next wave."""
     if new := [Steer(len(ledger.waves()), *change) for change in changes]:
         ledger.set_metadata(_KEY, [steer._asdict() for steer in [*steering(ledger), *new]])
-    return new
 
 
-def record_added_programs(ledger: Ledger, ids: Sequence[str]) -> list[Steer]:
-    """Store those ids of `start` programs that no earlier change has added, and return that change if there is one."""
+def record_added_programs(ledger: Ledger, ids: Sequence[str]) -> None:
+    """Store those ids of `start` programs that no earlier change has added."""
     known = {program for steer in steering(ledger) if steer.key == "start" for program in steer.after}
     new = [program for program in ids if program not in known]
-    return record_changes(ledger, [("start", None, new)] if new else [])
+    record_changes(ledger, [("start", None, new)] if new else [])
