@@ -20,7 +20,7 @@ _COPIED = 0.8  # An input is copied if taking it as the action removes this shar
 
 
 def copies_its_input(actor: Actor, rollouts: Rollouts) -> bool:
-    """Tell whether at least half of a policy's actions in its own episodes repeat values that its program computed.
+    """Tell whether most of a policy's actions in its own episodes repeat values that its program computed.
 
     A value that is part of the raw observation or of the policy's last output does not count. What `transform_action`
     makes of an output of zero does, since that function can be a controller too.
@@ -53,7 +53,8 @@ def copies_its_input(actor: Actor, rollouts: Rollouts) -> bool:
         for own, scaled in zip(action.T, as_given.T, strict=True)
         if own.std() > 1e-3
     ]
-    return bool(copied) and 2 * sum(copied) >= len(copied)
+    # Half is too few: one of an arm's two motors may well learn to follow the direction to a target.
+    return 2 * sum(copied) > len(copied)
 
 
 def _copies_value(action: np.ndarray, computed: np.ndarray) -> bool:
@@ -77,4 +78,4 @@ def _copies_choice(action: np.ndarray, inputs: np.ndarray, is_computed: np.ndarr
         if is_computed[first : first + choices].any() and len(np.unique(rows)) == 2 and flags.mean() <= 0.5:
             counts.append(np.sum(~flags[action, np.arange(len(action))]))
     usual = mistakes(np.zeros(len(action)))
-    return usual > 0 and any(count <= (1 - _COPIED) * usual for count in counts)
+    return bool(usual > 0 and any(count <= (1 - _COPIED) * usual for count in counts))

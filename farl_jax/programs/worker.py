@@ -81,7 +81,7 @@ def serve() -> None:
     seconds, interface, steps, valid = pickle.load(sys.stdin.buffer)
 
     def expire(*_: Any) -> None:
-        raise OutOfTime(f"the program exceeded the time limit of {seconds:g} seconds; is a loop endless?")
+        raise OutOfTime(f"the program exceeded the time limit of {seconds:g} seconds; is a loop very long?")
 
     signal.signal(signal.SIGALRM, expire)
     guard_process()

@@ -7,7 +7,15 @@ import numpy as np
 from farl_jax.programs.contract import is_summed
 from farl_jax.proposers.examiner import Examiner
 from farl_jax.proposers.request import Evidence, Proposal
-from farl_jax.proposers.term_statistics import TermStatistics, agreement, returns, rewards, term_statistics, until_stop
+from farl_jax.proposers.term_statistics import (
+    Agreement,
+    TermStatistics,
+    agreement,
+    returns,
+    rewards,
+    term_statistics,
+    until_stop,
+)
 
 
 class Preview(NamedTuple):
@@ -17,14 +25,14 @@ class Preview(NamedTuple):
         proposal: The proposal.
         tables: The statistics of its terms in each set of episodes, by a description of the set.
         silent: The summed terms that are zero in every step of all sets.
-        agreement: The share of all pairs of a better and a worse episode in which it pays the better one more.
+        agreement: How often it pays the better of two episodes more, or None if none is better than another.
         stops: For each set, the share of the episodes that its `end_episode` would end, if it ends any.
     """
 
     proposal: Proposal
     tables: dict[str, list[TermStatistics]]
     silent: list[str]
-    agreement: float | None
+    agreement: Agreement | None
     stops: dict[str, float]
 
 

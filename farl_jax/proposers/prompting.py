@@ -49,6 +49,7 @@ def system_prompt(evidence: Evidence, plain: bool = False) -> str:
     fields = field_table(description.interface, probe, sensed)
     task = {"description": description, "probe": probe, "sensed": sensed, "fields": fields}
     task |= {"first_steps": first_steps(probe.first(0), description.interface)}
+    task |= {"training_steps": evidence.training_steps}
     return render("system.md", **task, contract=contract, modules=ALLOWED_MODULES, plain=plain)
 
 
@@ -95,6 +96,10 @@ def design_prompt(
     parents = list({parent.design.id: parent for each in group for parent in each.parents[:4]}.values())
     # A request for fresh designs has no parent, and is shown the leader instead.
     shown = parents or (evidence.entries[:1] if is_full else [])
+    # Parents that went on from other weights say little of how a design learns alone, and only that counts in the end.
+    if is_full and shown and shown[0].inherited:
+        alone = next((entry for entry in evidence.entries if not entry.inherited), shown[0])
+        shown = [*shown, alone][: len(shown) + all(entry.design.id != alone.design.id for entry in shown)]
     studies = _studies(shown, evidence, examiner if is_full else None)
     counts = [each.count - len(own) for each, own in zip(group, written or [()] * len(group), strict=True)]
     text = render(
@@ -105,7 +110,7 @@ def design_prompt(
         place=identical.index(request) if len(identical) > 1 and request.diverse and is_full else None,
         written=[proposal for own in written for proposal in own],
         shown=shown,
-        are_parents=bool(parents),
+        parents=len(parents),
         studies=studies,
         evidence=evidence,
         history=history(evidence),

@@ -105,6 +105,7 @@ class Evidence:
         sensed: The episodes of the briefly trained explorer, or None if the search has none.
         lessons: Hypotheses retrieved from FARL's scientific memory.
         history: Every design's result in every wave, with those that failed, in the order trained.
+        training_steps: The lengths of the ever longer trainings that the winning design goes through, if known.
     """
 
     description: TaskDescription
@@ -114,6 +115,7 @@ class Evidence:
     sensed: Episodes | None = None
     lessons: list[Finding] = field(default_factory=list)
     history: list[Entry] = field(default_factory=list)
+    training_steps: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,15 @@ from farl_jax.proposers.coordinates import Contrast, contrasts, coordinate_name
 from farl_jax.proposers.direction import correlation
 from farl_jax.proposers.examiner import Behaviour, Examiner, Payments, Picture
 from farl_jax.proposers.request import Evidence
-from farl_jax.proposers.term_statistics import TermStatistics, returns, rewards, term_statistics, until_stop
+from farl_jax.proposers.term_statistics import (
+    Agreement,
+    TermStatistics,
+    agreement,
+    returns,
+    rewards,
+    term_statistics,
+    until_stop,
+)
 from farl_jax.proposers.time_series import consecutive_rows, sampled_rows
 from farl_jax.runs.entries import Entry
 from farl_jax.runs.episodes import Episodes
@@ -46,6 +54,7 @@ class Study(NamedTuple):
         entry: The design with its results.
         behaviour: The episodes.
         terms: The statistics of each term, and last those of the whole reward.
+        agreement: How often the reward pays the better of two episodes more, or None if none is better.
         early: Whether each episode ended before the horizon.
         causes: What was unusual in the last steps of those that did.
         stops: The share of the episodes that the design's own `end_episode` would have ended.
@@ -59,6 +68,7 @@ class Study(NamedTuple):
     entry: Entry
     behaviour: Behaviour
     terms: list[TermStatistics]
+    agreement: Agreement | None
     early: np.ndarray
     causes: list[Cause]
     stops: float
@@ -93,6 +103,7 @@ def study(entry: Entry, evidence: Evidence, examiner: Examiner) -> Study | None:
         entry=entry,
         behaviour=behaviour,
         terms=terms,
+        agreement=agreement(returns(payments, paid), episodes.progress),
         early=early,
         causes=_causes(episodes, early, interface),
         stops=float(np.mean(returns(payments, payments.stops) > 0)),

@@ -9,6 +9,8 @@ import numpy as np
 from farl_jax.programs.contract import is_summed
 from farl_jax.proposers.examiner import Payments
 
+_SILENT = 1e-9  # A smooth term far from its target is this small, and teaches no more than one that is zero.
+
 
 class TermStatistics(NamedTuple):
     """One term of a reward in some episodes.
@@ -17,15 +19,20 @@ class TermStatistics(NamedTuple):
         name: The term's name.
         mean: Its weighted mean per step.
         sd: Its weighted standard deviation over the steps.
-        fires: The share of the steps in which it is not zero.
-        agreement: The `agreement` of its sums with the evaluator.
+        fires: The share of the steps in which it is not as good as zero.
     """
 
     name: str
     mean: float
     sd: float
     fires: float
-    agreement: float | None
+
+
+class Agreement(NamedTuple):
+    """Of some `pairs` of a better and a worse episode, the `share` in which the better one is paid more."""
+
+    share: float
+    pairs: int
 
 
 def weighted_terms(payments: Payments, weights: Mapping[str, float]) -> dict[str, np.ndarray]:
@@ -44,13 +51,10 @@ def returns(payments: Payments, values: np.ndarray) -> np.ndarray:
     return np.add.reduceat(values, payments.episodes.starts, dtype=float)
 
 
-def agreement(paid: np.ndarray, progress: np.ndarray) -> float | None:
-    """Return the share of the pairs of a better and a worse episode in which the better one is paid more.
-
-    Equal pay counts half. The result is None if all episodes made the same progress.
-    """
-    is_better = progress[:, None] > progress[None]
-    return float(np.mean(np.sign(paid[:, None] - paid[None])[is_better]) + 1) / 2 if is_better.any() else None
+def agreement(paid: np.ndarray, progress: np.ndarray) -> Agreement | None:
+    """Compare the episodes' pay with their progress, or return None if all made the same. Equal pay counts half."""
+    signs = np.sign(paid[:, None] - paid[None])[progress[:, None] > progress[None]]
+    return Agreement(float(signs.mean() + 1) / 2, len(signs)) if len(signs) else None
 
 
 def until_stop(payments: Payments) -> Payments:
@@ -65,8 +69,4 @@ def until_stop(payments: Payments) -> Payments:
 def term_statistics(payments: Payments, weights: Mapping[str, float]) -> list[TermStatistics]:
     """Return the statistics of each term, and then those of the whole reward under the name `(the reward)`."""
     terms = weighted_terms(payments, weights) | {"(the reward)": rewards(payments, weights)}
-    progress = payments.episodes.progress
-    return [
-        TermStatistics(name, x.mean(), x.std(), np.mean(x != 0).item(), agreement(returns(payments, x), progress))
-        for name, x in terms.items()
-    ]
+    return [TermStatistics(name, x.mean(), x.std(), np.mean(np.abs(x) > _SILENT).item()) for name, x in terms.items()]

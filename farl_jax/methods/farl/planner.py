@@ -47,6 +47,12 @@ class FarlSetup(Setup):
     def ladder(self) -> Ladder:
         return Ladder(self.budget, self.given)
 
+    @property
+    def training_steps(self) -> tuple[int, ...]:
+        """The steps of each rung that ranks designs, and then those of the final training."""
+        rungs = [rung.steps for rung in self.budget.rungs if not rung.validity]
+        return tuple(dict.fromkeys([*rungs, self.final.steps] if self.final else rungs))
+
 
 class Planner:
     """Holds what is known so far and the slots filled so far, while one wave is planned.
@@ -79,9 +85,8 @@ class Planner:
         self.slots = WaveSlots(ladder.size(self.wave), setup.budget.populations, already_trained)
         self.proposer = proposer
         self.drafted: list[Candidate] | None = None
-        self._evidence = Evidence(
-            setup.description, Episodes.from_rollouts(setup.probe), sensed=ledger.sensing_episodes()
-        )
+        probe, sensed = Episodes.from_rollouts(setup.probe), ledger.sensing_episodes()
+        self._evidence = Evidence(setup.description, probe, sensed=sensed, training_steps=setup.training_steps)
         self._recent, self._evidence_cache, self._calls = ledger.episodes(EVIDENCE_WAVES), dict[int, Evidence](), 0
 
     @property
