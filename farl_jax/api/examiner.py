@@ -52,8 +52,7 @@ class RunExaminer:
 
     def _play(self, key: str) -> tuple[Behaviour, Rollouts] | None:
         trainer, entry = self._trainer, self._entries[key]
-        standings = [score.standing for score in entry.selection_scores]
-        seed = standings.index(max(standings))
+        seed = entry.best_lane
         spec = EvaluationSpec(trainer.seed, Stream.SELECTION, _EPISODES, _EPISODES)
         (played,) = trainer.play(self._task, dataclasses.replace(entry, lanes=[entry.lanes[seed]]), spec)
         if played is None:

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from farl_jax.designs.design import Design
-from farl_jax.learners.settings import tunable_settings
+from farl_jax.designs.differences import changed_settings
 from farl_jax.proposers.request import Evidence
 from farl_jax.runs.entries import Entry
 
@@ -56,16 +55,6 @@ def _terms(entry: Entry) -> list[str]:
     return [name for point in entry.results[0].curve[-1:] for name in point.terms]
 
 
-def _settings(design: Design) -> dict[str, object]:
-    choices = {
-        "learner": design.learner.name,
-        "layers": design.learner.hidden,
-        "exploration": design.exploration.profile,
-    }
-    weights = {f"weight of {name}": weight for name, weight in design.weights.items()}
-    return {**choices, **weights, **tunable_settings(design.learner), "relay": bool(design.relay)}
-
-
 def _changes(parent: Entry, child: Entry) -> list[str]:
     """Describe in short phrases how a design differs from its parent."""
     old, new, found = parent.design, child.design, []
@@ -74,8 +63,4 @@ def _changes(parent: Entry, child: Entry) -> list[str]:
         terms += [f"-{name}" for name in _terms(parent) if name not in _terms(child)]
         found.append(f"reward {' '.join(terms) or 'rewritten with the same terms'}")
     found += ["new observation"] * (old.observation != new.observation)
-    before = _settings(old)
-    changed = {name: value for name, value in _settings(new).items() if value != before.get(name, 1.0)}
-    if "learner" in changed:
-        changed = {name: value for name, value in changed.items() if name in before}
-    return found + [f"{name}={value}" for name, value in changed.items()]
+    return found + [f"{name}={'default' if now is None else now}" for name, _, now in changed_settings(old, new)]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from farl_jax.designs.design import Design
-from farl_jax.learners.settings import tunable_settings
+from farl_jax.designs.differences import changed_settings
 from farl_jax.runs.entries import Candidate
 
 MAX_ANCESTORS = 40
@@ -36,22 +36,9 @@ def lineage(design: str, candidates: Mapping[str, Candidate]) -> list[tuple[Cand
 
 
 def change(old: Design, new: Design) -> Change:
-    """Return how `new` differs from `old`. If their learners differ, only shared settings are compared."""
-    before, after = _settings(old), _settings(new)
-    names = before.keys() & after.keys() if old.learner.name != new.learner.name else before.keys() | after.keys()
-    settings = [
-        (name, before.get(name), after.get(name)) for name in sorted(names) if before.get(name) != after.get(name)
-    ]
+    """Return how `new` differs from `old`."""
     diffs = {name: _diff(getattr(old, name), getattr(new, name)) for name in ("observation", "reward")}
-    return Change(old.id, settings, {name: lines for name, lines in diffs.items() if lines})
-
-
-def _settings(design: Design) -> dict[str, Any]:
-    """Return a design's learner, hyperparameters, exploration, relay and term weights as one flat dict."""
-    aids = {"exploration": design.exploration.profile, "relay": design.relay and design.relay.milestone}
-    hyperparameters = design.learner.hyperparameters() | tunable_settings(design.learner)
-    weights = {f"weight of {name}": value for name, value in design.weights.items()}
-    return {"learner": design.learner.name, **hyperparameters, **aids, **weights}
+    return Change(old.id, changed_settings(old, new), {name: lines for name, lines in diffs.items() if lines})
 
 
 def _diff(old: str, new: str) -> list[str]:

@@ -41,8 +41,7 @@ def delivered_seed(run: Path, entry: Entry) -> int:
 
     If the run already has this champion from a release that always delivered the first seed, it stays the first.
     """
-    standings = [result.score.standing if result.score else (-np.inf,) for result in entry.results]
-    return 0 if _is_from_earlier_release(run, entry) else standings.index(max(standings))
+    return 0 if _is_from_earlier_release(run, entry) else entry.best_lane
 
 
 def _is_from_earlier_release(run: Path, entry: Entry) -> bool:

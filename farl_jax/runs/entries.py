@@ -1,6 +1,7 @@
 """The records that a ledger holds, and the rules that rank trained designs."""
 
 import functools
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -179,6 +180,12 @@ class Entry:
     def selection_scores(self) -> list[Score]:
         """The `Score` on the selection episodes of each lane that has one."""
         return [result.score for result in self.results if result.score]
+
+    @property
+    def best_lane(self) -> int:
+        """The index of the lane that did best on the selection episodes."""
+        standings = [result.score.standing if result.score else (-math.inf,) for result in self.results]
+        return standings.index(max(standings))
 
     @property
     def metrics(self) -> dict[str, float | None]:

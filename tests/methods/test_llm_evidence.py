@@ -108,6 +108,10 @@ def test_each_planted_fault_is_named_in_the_prompt(planted_run):
     assert "Early ends may be an exploit: the reward costs 1 a step" in costly and "None ended early" in farmed
 
 
+def test_the_model_is_told_how_long_designs_will_train(planted_run):
+    assert "for ever longer: 4096 and at last 8192 steps" in planted_run[0].questions[0].system
+
+
 def test_each_role_gets_its_own_evidence(planted_run):
     planner, diagnosis, critic = (planted_run[0].asked(role)[0] for role in ("planner", "diagnosis", "critic"))
     assert ["| after step |" in question.prompt for question in (planner, diagnosis, critic)] == [True, False, True]

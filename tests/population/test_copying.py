@@ -52,6 +52,7 @@ def test_flags_that_name_the_actions_to_take_are_a_controller_even_if_two_are_on
     flags = np.zeros((6, 200))
     flags[action, steps] = flags[rng.integers(6, size=200), steps] = 2
     inputs, computed = np.vstack([rng.normal(size=200), flags]), np.ones(7, bool)
-    assert _copies_choice(action, inputs, computed, 6)
+    assert _copies_choice(action, inputs, computed, 6) is True
     assert not _copies_choice(rng.permutation(action), inputs, computed, 6)
+    assert _copies_choice(0 * action, inputs, computed, 6) is False
     assert not _copies_choice(action, inputs, ~computed, 6)

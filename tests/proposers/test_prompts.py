@@ -11,7 +11,7 @@ from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
 from farl_jax.proposers.examiner import Payments
 from farl_jax.proposers.prompting import MAX_PROMPT_CHARACTERS, design_prompt, inquiry_prompt, system_prompt
 from farl_jax.proposers.request import Finding, Operator, Proposal, Repair
-from farl_jax.proposers.term_statistics import term_statistics, until_stop
+from farl_jax.proposers.term_statistics import agreement, term_statistics, until_stop
 from farl_jax.runs.entries import Origin, Prediction, Refusal
 from farl_jax.runs.episodes import Episodes
 
@@ -102,4 +102,25 @@ def test_steps_after_a_rewards_own_end_are_not_counted():
     episodes = Episodes(steps, steps, steps, np.array([3, 2]), np.array([1.0, 0]), np.zeros((2, 0)))
     cut = until_stop(Payments(episodes, {"rest": np.array([1.0, 2, 90, 3, 4])}, np.array([0, 1, 1, 0, 0], bool)))
     assert cut.episodes.length.tolist() == [2, 2]
-    assert term_statistics(cut, {"rest": 2})[0][1:] == (5, pytest.approx(5**0.5), 1, 0)
+    assert term_statistics(cut, {"rest": 2})[0][1:] == (5, pytest.approx(5**0.5), 1)
+
+
+def test_a_smooth_term_that_is_as_good_as_zero_does_not_fire():
+    steps = np.zeros((2, 1))
+    episodes = Episodes(steps, steps, steps, np.array([2]), np.zeros(1), np.zeros((1, 0)))
+    terms = {"far": np.array([1e-17, 1e-15]), "small": np.array([1e-5, 0])}
+    assert [term.fires for term in term_statistics(Payments(episodes, terms, np.zeros(2, bool)), {})] == [0, 0.5, 0.5]
+
+
+def test_agreement_counts_the_pairs_of_unequal_episodes():
+    assert agreement(np.array([3.0, 1, 1]), np.array([1.0, 1, 0])) == (0.75, 2)
+    assert agreement(np.array([3.0, 1]), np.ones(2)) is None
+
+
+def test_beside_a_warm_started_parent_the_best_design_that_learned_alone_is_shown(ask):
+    alone, warm = entry("a", 100, [0.2]), entry("b", 100, [0.9])
+    warm = dataclasses.replace(warm, lanes=[dataclasses.replace(warm.lanes[0], inherited_from="a")])
+    request = ask("cartpole", "mutate", 1, [warm, alone])
+    heading = f"# The best design that learned alone, {alone.design.id}"
+    assert heading in request_prompt(dataclasses.replace(request, parents=(warm,)))
+    assert heading not in request_prompt(request)
