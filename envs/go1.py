@@ -20,6 +20,13 @@ def fallen(step: Any) -> Any:
     return (step.next_obs.trunk_gravity[2] > -0.5) | (step.next_obs.trunk_height < 0.15)
 
 
+def native_reward(step: Any) -> Any:
+    """The reward that Isaac Gym's authors wrote for their Anymal, which follows a joystick too."""
+    error = (step.next_obs.trunk_motion - step.obs.command) ** 2
+    followed = jnp.exp(-error[:2].sum() / 0.25) + 0.5 * jnp.exp(-error[2] / 0.25)
+    return jnp.maximum(followed - 2.5e-5 * jnp.sum(step.next_obs.torques**2), 0)
+
+
 def air_time(foot: int) -> Metric:
     return Metric(
         f"share of the time for which foot {FEET[foot]} is in the air, while the robot is told to move",
@@ -44,6 +51,7 @@ def task(access: str) -> Task:
         menagerie("unitree_go1/scene.xml"),
         goal="Make the quadruped's `trunk_motion` follow the `command`, with a natural trot that is safe on hardware.",
         evaluator=Evaluator("mean of exp(-error² / 0.25)", tracking, "mean", ends=fallen, metrics=metrics),
+        native_reward=native_reward,
         seconds=8,
         control_hz=25,
         keyframe="home",

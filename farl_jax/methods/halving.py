@@ -68,6 +68,7 @@ class HalvingStrategy(LadderStrategy):
             candidates=list(slots.candidates.values()),
             purposes=slots.purposes,
             rung_settings=ladder.rung_settings(wave),
+            validity=rung.validity,
         )
 
     def _propose(self, wave: int, slots: WaveSlots, proposer: CheckedProposer) -> None:

@@ -34,6 +34,7 @@ class Plan:
         checkpoints: The number of last checkpoints at which each lane is scored. Its result is that of the best.
         warm_starts: By design id, an earlier entry with the same observation program and network shapes. The design
             starts from its weights, if its snapshots on these seeds have been kept.
+        validity: Whether the wave only checks that its designs run. Its policies are then too raw to be judged.
     """
 
     steps: int
@@ -48,6 +49,7 @@ class Plan:
     keeps_best: bool = False
     checkpoints: int = 1
     warm_starts: dict[str, Entry] = field(default_factory=dict)
+    validity: bool = False
 
 
 class PlannedWave(NamedTuple):

@@ -168,7 +168,7 @@ class PlanTrainer:
         for number, trained in enumerate(groups):
             save_policies(folder / (file := f"policies/{name}-{number}"), trained.policy)
             for row, (i, result) in enumerate(zip(trained.members, trained.results, strict=True)):
-                if not self.allows_controllers and i in trained.rollouts:
+                if not (self.allows_controllers or plan.validity) and i in trained.rollouts:
                     policy = jax.tree.map(operator.itemgetter(row), trained.policy)
                     if self.is_controller(lanes[i].design, policy, trained.rollouts[i]):
                         result = dataclasses.replace(result, status=CONTROLLER)

@@ -17,7 +17,8 @@ class Line(NamedTuple):
     Attributes:
         entries: Its results, from the shortest training to the longest.
         changes: How it differs from its first parent, or its reward's terms if it has no parent.
-        collapse: If its training outcome lost over half of its gain, the learner's metrics at the steepest fall.
+        collapse: If its training outcome lost over half of a clear gain on random actions, the learner's metrics at the
+            steepest fall.
     """
 
     entries: list[Entry]
@@ -38,15 +39,17 @@ def history(evidence: Evidence) -> list[Line]:
         parents = [by_design[parent][-1] for parent in entries[0].origin.parents if parent in by_design]
         last = entries[-1]
         changes = _changes(parents[0], last) if parents else [f"terms {', '.join(_terms(last)) or '-'}"]
-        return Line(entries, changes, _collapse(last))
+        return Line(entries, changes, _collapse(last, evidence.probe.outcome))
 
     return [line(by_design[design_id]) for design_id in list(shown)[:_MAX_LINES]]
 
 
-def _collapse(entry: Entry) -> dict[str, float]:
+def _collapse(entry: Entry, at_random: np.ndarray) -> dict[str, float]:
     points = [point for point in entry.results[0].curve if point.outcome is not None]
     outcomes = np.array([point.outcome for point in points], float)
-    if len(points) < 3 or outcomes.max() - outcomes[-1] <= np.ptp(outcomes) / 2 or outcomes.argmax() == 0:
+    if len(points) < 3 or (gain := outcomes.max() - at_random.mean()) <= at_random.std():
+        return {}
+    if outcomes.max() - outcomes[-1] <= gain / 2:
         return {}
     return points[np.diff(outcomes).argmin() + 1].learner_metrics
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from farl_jax.report.aggregates import aggregate_table
+from farl_jax.report.comparison import human_normalised
 from farl_jax.report.formatting import format_duration, format_number, markdown_table
 
 _MISSING = "not measured"
@@ -45,7 +46,8 @@ def table(results: Mapping[str, Any]) -> str:
 
     If the experiment has columns, each cell summarises the repeats of one search. Otherwise each line is one run,
     summarised over its champion's seeds. `results["rows"]` maps each row's name to the paper's figure for it, if any.
-    An experiment on a suite gets a second table, which compares the rows over all of its tasks.
+    An experiment on a suite gets a further table, which compares the rows over all of its tasks, and so does one that
+    asks for human-normalised scores.
     """
     rows, columns = results["rows"], results["columns"]
 
@@ -60,7 +62,27 @@ def table(results: Mapping[str, Any]) -> str:
         lines = [[row, *cells] for row in rows for cells in list(map(_run_cells, runs(row))) or [[_MISSING, *[""] * 4]]]
     if any(rows.values()):
         head, lines = [*head, "In the paper"], [[*line, rows[line[0]]] for line in lines]
-    return markdown_table(head, lines) + "\n" + (f"\n{aggregate_table(results)}" if results.get("scales") else "")
+    tables = [markdown_table(head, lines) + "\n"]
+    tables += [aggregate_table(results)] if results.get("scales") else []
+    tables += [_normalised_table(results)] if results.get("human_normalised") else []
+    return "\n".join(tables)
+
+
+def _normalised_table(results: Mapping[str, Any]) -> str:
+    """Return each row's human-normalised score in each column, and its mean over the columns that every row has."""
+
+    def mean(row: str, column: str) -> float | None:
+        runs = [run for run in results["runs"] if (run["row"], run["column"]) == (row, column) and run["outcome"]]
+        return statistics.fmean(run["outcome"]["mean"] for run in runs) if runs else None
+
+    rows, columns = results["rows"], results["columns"]
+    scores = {
+        c: [human_normalised(mean(row, c), mean("native", c), mean("sparse", c)) for row in rows] for c in columns
+    }
+    complete = [[x for x in column if x is not None] for column in scores.values() if None not in column]
+    means = [statistics.fmean(row) for row in zip(*complete, strict=True)] or [None] * len(rows)
+    lines = [[row, *map(format_number, cells)] for row, *cells in zip(rows, *scores.values(), means, strict=True)]
+    return markdown_table(["Human-normalised", *columns, f"Mean of {len(complete)}"], lines) + "\n"
 
 
 def _mean_and_spread(values: Sequence[float]) -> str:

@@ -105,6 +105,8 @@ def experiment(raw_keys: Mapping[str, Any]) -> None:
     }
     if protocol.suite:
         header |= {"scales": protocol.suite.scales(), "baseline": protocol.suite.baseline}
+    if protocol.human_normalised:
+        header |= {"human_normalised": True}
     for number, cell in enumerate(chosen, 1):
         console().print(plain(f"\n{_title(cell)}: run {number} of {len(chosen)}", "bold"))
         run_once(cell.keys["out"] / _STAMP, _stamp(cell), partial(command, cell.keys))

@@ -90,6 +90,7 @@ class Protocol:
         command: The command that each run executes.
         repeats: The number of seeds.
         suite: A suite whose tasks are the columns, or None.
+        human_normalised: Whether a second table sets each row between the rows `sparse` and `native`.
     """
 
     rows: Annotated[dict[str, Keys], MinLen(1), MaxLen(100)]
@@ -98,6 +99,7 @@ class Protocol:
     command: Literal["search", "train"] = "search"
     repeats: Repeats = 1
     suite: Suite | None = None
+    human_normalised: bool = False
 
     def keys_of(self, row: str, column: str, changes: Mapping[str, Any]) -> Keys:
         """Return the keys of one row and column, with the command line's `changes` applied last.
@@ -128,6 +130,8 @@ def read_protocol(path: str) -> Protocol:
         if suite.baseline not in protocol.rows:
             raise UserError(f"{path}: {unknown('baseline', suite.baseline, protocol.rows)}")
         protocol = replace(protocol, columns=suite.columns())
+    if protocol.human_normalised and not (protocol.columns and {"sparse", "native"} <= protocol.rows.keys()):
+        raise UserError(f"{path}: `human_normalised` needs columns, and rows named `sparse` and `native`")
     for name in (*protocol.rows, *protocol.columns):
         if not _NAME.fullmatch(name):
             raise UserError(f"{path}: {name!r} cannot name a folder; use up to 64 letters, digits and _ . = + -")

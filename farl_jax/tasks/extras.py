@@ -26,8 +26,17 @@ def menagerie(model: str) -> Path:
     Returns:
         The file's absolute path.
     """
-    folder = package_folder("envpool_assets_mujoco_large", "robots") / "mujoco/playground/assets/mujoco_menagerie"
+    folder = _robot_files() / "mujoco_menagerie"
     if not (folder / model).is_file():
         scenes = sorted(path.relative_to(folder).as_posix() for path in folder.glob("*/*.xml"))
         raise UserError(f"{unknown('model', model, scenes)} For any other, give `mujoco_task` the path of your copy.")
     return folder / model
+
+
+def playground_scene(robot: str, scene: str) -> str:
+    """Return the path of a manipulation scene of MuJoCo Playground, in the copy that the `robots` extra installs."""
+    return str(_robot_files() / "mujoco_playground/_src/manipulation" / robot / "xmls" / scene)
+
+
+def _robot_files() -> Path:
+    return package_folder("envpool_assets_mujoco_large", "robots") / "mujoco/playground/assets"

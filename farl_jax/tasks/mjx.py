@@ -61,10 +61,8 @@ class MjxSimulator:
             self._model, self._blank = mjx.put_model(model, impl=impl), mjx.make_data(model, impl=impl, **capacities)
         if ignored := _ignored_features(model, self._is_warp):
             raise UserError(f"MJX cannot run this model: it would ignore {' and '.join(ignored)}. {_ADVICE}")
-        if self._is_warp:  # Warp would print two lines whenever an environment uses all of its iterations.
-            limits = mjx_warp.mjwp_types.OverflowType.ITERATIONS | mjx_warp.mjwp_types.OverflowType.LS_ITERATIONS
-            warnings = self._model.opt._impl.warn_overflow & ~int(limits)
-            self._model = self._model.tree_replace({"opt._impl.warn_overflow": warnings})
+        if self._is_warp:
+            self._model = without_iteration_warnings(self._model)
         # In a model without constraints, MJX skips the sensors of forces and accelerations, and leaves them at 0.
         has_force_sensors = dynamics.sensors and (model.sensor_needstage == int(mujoco.mjtStage.mjSTAGE_ACC)).any()
         self._skips_sensors = has_force_sensors and not self._is_warp and self._blank._impl.efc_J.size == 0
@@ -154,6 +152,12 @@ def _as_mjx_failure() -> Iterator[None]:
         if not isinstance(error, NotImplementedError):
             cause = f"MJX's own code raised {type(error).__name__}: {cause}"
         raise UserError(f"MJX cannot run this model: {cause}. {_ADVICE}") from error
+
+
+def without_iteration_warnings(model: Any) -> Any:
+    """Return a Warp model that does not print two lines whenever an environment uses all of its solver's iterations."""
+    limits = mjx_warp.mjwp_types.OverflowType.ITERATIONS | mjx_warp.mjwp_types.OverflowType.LS_ITERATIONS
+    return model.tree_replace({"opt._impl.warn_overflow": model.opt._impl.warn_overflow & ~int(limits)})
 
 
 def _ignored_features(model: Any, is_warp: bool) -> list[str]:

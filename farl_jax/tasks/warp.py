@@ -5,6 +5,7 @@ Warp's contact buffer is shared by all environments of a batch, so each batch si
 
 import functools
 import importlib.util
+from typing import Any
 
 import jax
 
@@ -18,6 +19,15 @@ CONTACTS = 64  # The contact buffer holds this many contacts per environment, on
 CONSTRAINTS = 512  # Each environment can have at most this many constraints.
 
 
+def import_warp() -> Any:
+    """Return the module `warp`, set to print only warnings, or raise a `UserError` if it is not installed."""
+    if not importlib.util.find_spec("warp"):
+        raise UserError('physics=warp needs Warp; in the checkout, run: pip install -e ".[warp]"')
+    warp = importlib.import_module("warp")
+    warp.config.log_level = warp.LOG_WARNING  # Otherwise Warp prints a line for each kernel.
+    return warp
+
+
 class WarpSimulator:
     """The `Simulator` for Warp. Its methods compute results only for the environments whose `active` flag is set.
 
@@ -26,10 +36,7 @@ class WarpSimulator:
     """
 
     def __init__(self, dynamics: Mujoco, *, actions: Actions | None = None) -> None:
-        if not importlib.util.find_spec("warp"):
-            raise UserError('physics=warp needs Warp; in the checkout, run: pip install -e ".[warp]"')
-        warp = importlib.import_module("warp")
-        warp.config.log_level = warp.LOG_WARNING  # Otherwise Warp prints a line for each kernel.
+        import_warp()
         # The counts are fitted once, here, because the simulators below are made while a step is being traced.
         self.solver_counts = fit_solver(dynamics, actions)
         self._simulator_for = functools.cache(functools.partial(_simulator, dynamics, self.solver_counts))

@@ -68,6 +68,17 @@ def test_a_cell_has_the_spread_of_its_repeats_and_counts_failures():
     assert last == "| a | 2 ± 1 (1, 2, 3), 1 failed | not measured |"
 
 
+def test_the_human_normalised_mean_leaves_out_a_task_on_which_the_native_reward_is_not_ahead():
+    outcomes = {"sparse": (1, 0, 5), "native": (3, 4, 5), "ours": (4, 2, 9)}
+    runs = [
+        {"row": row, "column": column, "outcome": {"mean": mean}}
+        for row, means in outcomes.items()
+        for column, mean in zip("abc", means, strict=True)
+    ]
+    text = table({"rows": dict.fromkeys(outcomes, ""), "columns": list("abc"), "runs": runs, "human_normalised": True})
+    assert "| Mean of 2 |" in text and text.splitlines()[-1] == "| ours | 1.5 | 0.5 | - | 1 |"
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "experiments/protocols").glob("*.yaml")), ids=lambda path: path.stem)
 def test_the_bundled_protocols_keys_pass(path, monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)

@@ -27,7 +27,10 @@ def test_prompts_carry_fields_and_evidence_but_no_task_name(ask):
     assert "| objects | (7, 7) | obs[0:145:3] * 10 |" in system and "5 toggle" in system
     assert system.rstrip().endswith("{{ 1 + 1 }} é")
     assert "doorkey" not in (system + prompt).lower() and "has_key" not in system
-    assert all(text in prompt for text in (GOOD.strip(), "0.625", "term alive, mean a step: 0.875", "Write 2 designs"))
+    assert all(
+        text in prompt
+        for text in (GOOD.strip(), "0.625", "term alive, unweighted mean a step: 0.875", "Write 2 designs")
+    )
 
 
 def test_each_operator_has_its_own_instruction_and_a_plain_prompt_shows_its_parents_alone(ask):

@@ -111,6 +111,7 @@ class FarlStrategy(LadderStrategy):
             banked=[candidate for key, candidate in planner.bank.items() if key not in stored_designs],
             hypotheses=[hypothesis for key, hypothesis in planner.memory.items() if key not in stored_hypotheses],
             rung_settings=self.setup.ladder.rung_settings(planner.wave),
+            validity=rung.validity,
         )
 
     def tell(self, ledger: Ledger, plan: Plan, entries: list[Entry]) -> list[Hypothesis]:

@@ -125,7 +125,9 @@ class Planner:
         """
         if lessons not in self._evidence_cache:
             ranking = [e for e in self.entries if e.status != "ok" or not self.setup.ladder.rung(e.wave).validity]
-            best, history = (list(map(self.shown, entries)) for entries in (self.best, ranking))
+            # Until a rung has ranked designs, those that only proved to run show what has been written.
+            shown = ranking if self.best else self.entries
+            best, history = (list(map(self.shown, entries)) for entries in (self.best, shown))
             evidence = dataclasses.replace(self._evidence, entries=best, history=history)
             if self.setup.mechanisms.rich_evidence:
                 findings = retrieve(list(self.memory.values()), self.setup.conditions, lessons)

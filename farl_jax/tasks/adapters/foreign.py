@@ -60,20 +60,25 @@ def jax_task(
     `name_quantities` takes the environment's own states, with the leading axis [samples], and returns the named
     quantities with which the observation is matched.
     """
+    moments = sampled_moments(dynamics, actions)[1]
+    return task_of(dynamics, actions, horizon, named_fields(np.asarray(moments.obs), name_quantities(moments.state)))
 
-    def episode(key: jax.Array) -> AdaptedState:
-        def step(moment: AdaptedState, key: jax.Array) -> tuple[AdaptedState, AdaptedState]:
+
+def sampled_moments(dynamics: Functions, actions: Actions) -> tuple[AdaptedState, AdaptedState]:
+    """Return the states before and after each step of a few random episodes, with the leading axis [samples]."""
+
+    def episode(key: jax.Array) -> Any:
+        def step(moment: AdaptedState, key: jax.Array) -> tuple[AdaptedState, Any]:
             action_key, step_key = jax.random.split(key)
             after = dynamics.step(moment, actions.from_policy(actions.sample(action_key)), step_key)
-            return (after := cast_like(moment, after)), after
+            return (after := cast_like(moment, after)), (moment, after)
 
         first = without_weak_types(dynamics.reset(key))
         return jax.lax.scan(step, first, jax.random.split(key, SAMPLED_STEPS))[1]
 
     sample = jax.jit(lambda keys: vmap_envs(episode, keys), compiler_options=compiler_options(LIGHT_WORK_LEVEL))
     moments = sample(jax.random.split(jax.random.key(0), SAMPLED_EPISODES))
-    moments = jax.tree.map(lambda x: x.reshape(SAMPLED_EPISODES * SAMPLED_STEPS, *x.shape[2:]), moments)
-    return task_of(dynamics, actions, horizon, named_fields(np.asarray(moments.obs), name_quantities(moments.state)))
+    return jax.tree.map(lambda x: x.reshape(SAMPLED_EPISODES * SAMPLED_STEPS, *x.shape[2:]), moments)
 
 
 def functions_of(env: Any, repeat: int = 1) -> Functions:

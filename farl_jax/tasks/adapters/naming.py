@@ -23,6 +23,7 @@ _FORMS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "cos": lambda values, observed: np.cos(values),
     "clipped": lambda values, observed: np.clip(values, -np.abs(observed).max(), np.abs(observed).max()),
 }
+UNNAMED = "not named by the environment"  # The description of values that match nothing.
 _MAX_QUANTITY_SIZE = 64  # Larger quantities are not matched, because they are images or a solver's workspace.
 
 
@@ -70,7 +71,7 @@ def named_fields(obs: np.ndarray, named: SampledQuantities) -> tuple[Field, ...]
     fields: dict[str, Field] = {}
     for _, group in itertools.groupby(range(len(matches)), field_key):
         index = list(group)
-        name, doc = f"values_{index[0]}", "not named by the environment"
+        name, doc = f"values_{index[0]}", UNNAMED
         if match := matches[index[0]]:
             name, doc = _name_and_doc(match, len(index), flat[match.name].shape[1], named[match.name][0])
         name = identifier(name, fields)

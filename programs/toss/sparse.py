@@ -1,0 +1,9 @@
+"""Success, with no shaping."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+
+def reward(step: Any) -> dict[str, Any]:
+    return {"arrived": jnp.linalg.norm(step.next_obs.ball - step.next_obs.target) < 0.03}
