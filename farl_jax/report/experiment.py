@@ -80,7 +80,7 @@ def _normalised_table(results: Mapping[str, Any]) -> str:
         c: [human_normalised(mean(row, c), mean("native", c), mean("sparse", c)) for row in rows] for c in columns
     }
     complete = [[x for x in column if x is not None] for column in scores.values() if None not in column]
-    means = [statistics.fmean(row) for row in zip(*complete, strict=True)] or [None] * len(rows)
+    means = [statistics.fmean(column[i] for column in complete) if complete else None for i in range(len(rows))]
     lines = [[row, *map(format_number, cells)] for row, *cells in zip(rows, *scores.values(), means, strict=True)]
     return markdown_table(["Human-normalised", *columns, f"Mean of {len(complete)}"], lines) + "\n"
 

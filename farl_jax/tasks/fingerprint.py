@@ -54,6 +54,8 @@ def format1_digest(
     parts += [] if is_builtin else model_values(task.definition.dynamics)
     parts += [evaluator.digest] if isinstance(evaluator, Source) else []
     parts += [goal] if goal else []
+    # Runs of format 1 had a Playground robot without its privileged state and its randomiser, which is another task.
+    parts += ["privileged"] if isinstance(origin, str) and task.interface.visible < task.interface.size else []
     if isinstance(origin, Task) or isinstance(evaluator, Evaluator):
         parts.append(_task_fingerprint(task))
     return origin.digest if len(parts) == 1 and isinstance(origin, Source) else digest_of(repr(parts).encode())

@@ -13,6 +13,7 @@ from farl_jax.tasks import Field, Start, menagerie
 from farl_jax.tasks.adapters.naming import UNNAMED
 from farl_jax.tasks.adapters.robot_naming import robot_fields
 from farl_jax.tasks.rollouts import random_rollouts
+from farl_jax.tasks.sources import digest_of
 
 KEYS, ACTIVE = jax.random.split(jax.random.key(0), 4), jnp.ones(4, bool)
 
@@ -49,6 +50,7 @@ def test_a_robot_has_its_privileged_state_and_random_models_and_steps_alike_on_w
         assert (task.physics, task.interface.visible, task.interface.size) == (physics, 48, 123)
         fields = {field.name: field for field in task.interface.fields}
         assert fields["noisy_gyro"].index == [3, 4, 5] and fields["gyro"].reward_only and "imu_gravity" in fields
+        assert task.format1_digest() != digest_of(repr([task.name]).encode())
         short = dataclasses.replace(task, definition=dataclasses.replace(task.definition, horizon=3))
         runs[physics] = fields["joint_angles_change"].read(random_rollouts(short, 0, 4).steps.next_obs)
     assert np.median(np.abs(runs["warp"] - runs["mjx"])) < 0.01 and "iterations" not in capfd.readouterr().out
