@@ -17,12 +17,14 @@ class Line(NamedTuple):
     Attributes:
         entries: Its results, from the shortest training to the longest.
         changes: How it differs from its first parent, or its reward's terms if it has no parent.
+        inherited_steps: The steps for which its ancestors had trained the weights from which it first started.
         collapse: If its training outcome lost over half of a clear gain on random actions, the learner's metrics at the
             steepest fall.
     """
 
     entries: list[Entry]
     changes: list[str]
+    inherited_steps: int
     collapse: dict[str, float]
 
 
@@ -35,11 +37,15 @@ def history(evidence: Evidence) -> list[Line]:
     recent = [entry for entry in reversed(evidence.history) if entry.wave in waves]
     shown = dict.fromkeys(entry.design.id for entry in [*evidence.entries[:_LEADERS], *recent])
 
+    def inherited_steps(entry: Entry) -> int:
+        parent = by_design.get(entry.lanes[0].inherited_from or "")
+        return parent[0].steps + inherited_steps(parent[0]) if parent else 0
+
     def line(entries: list[Entry]) -> Line:
         parents = [by_design[parent][-1] for parent in entries[0].origin.parents if parent in by_design]
         last = entries[-1]
         changes = _changes(parents[0], last) if parents else [f"terms {', '.join(_terms(last)) or '-'}"]
-        return Line(entries, changes, _collapse(last, evidence.probe.outcome))
+        return Line(entries, changes, inherited_steps(entries[0]), _collapse(last, evidence.probe.outcome))
 
     return [line(by_design[design_id]) for design_id in list(shown)[:_MAX_LINES]]
 

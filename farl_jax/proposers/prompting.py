@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 import pydantic
+import scipy.stats
 
 from farl_jax.learners.off_policy import max_updates
 from farl_jax.learners.settings import tunable_settings
@@ -31,6 +32,7 @@ from farl_jax.tasks.metrics import limits_text
 # The templates clip their parts so that a prompt, without the system prompt, stays under this many characters.
 MAX_PROMPT_CHARACTERS = 180_000
 PREVIEWS_PER_CALL = 16
+_DESCRIBED_ENTRIES = 12  # A field with more values gets one range of starts for all of them.
 
 
 class Prompt(NamedTuple):
@@ -46,28 +48,31 @@ def system_prompt(evidence: Evidence, plain: bool = False) -> str:
     It holds the rules for programs, the task's description, and what the probe and the explorer found.
     """
     description, probe, sensed = evidence.description, evidence.probe, evidence.sensed
-    fields = field_table(description.interface, probe, sensed)
+    fields = field_table(description.interface, probe, sensed, with_starts=True)
     task = {"description": description, "probe": probe, "sensed": sensed, "fields": fields}
     task |= {"first_steps": first_steps(probe.first(0), description.interface)}
-    task |= {"training_steps": evidence.training_steps}
+    task |= {"training_steps": evidence.training_steps, "populations": evidence.populations}
     return render("system.md", **task, contract=contract, modules=ALLOWED_MODULES, plain=plain)
 
 
-def field_table(interface: Interface, probe: Episodes, sensed: Episodes | None = None) -> list[list[str]]:
+def field_table(
+    interface: Interface, probe: Episodes, sensed: Episodes | None = None, with_starts: bool = False
+) -> list[list[str]]:
     """Return a table of the observation's fields as rows of text, with the heading first.
 
-    The ranges of values come from the `probe` and, if given, from the explorer's episodes `sensed`.
+    The ranges of values come from the `probe` and, if given, from the explorer's episodes `sensed`. With
+    `with_starts`, a column shows how the probe's episodes begin.
     """
     shares, episodes_by_heading = responsiveness(probe, interface), {"Range under random actions": probe}
     if sensed:
         episodes_by_heading["Under the explorer"] = sensed
-    rows = [
-        ["Field", "Shape", "Read from", "Meaning", *episodes_by_heading, "Share of its change that actions explain"]
-    ]
+    headings = [*["At the start"] * with_starts, *episodes_by_heading, "Share of its change that actions explain"]
+    rows = [["Field", "Shape", "Read from", "Meaning", *headings]]
     for field in interface.fields:
         location = _index_text(field) + (f" * {field.scale:g}" if field.scale != 1 else "")
         notes = [f"int32 codes {field.categories}"] * bool(field.categories) + ["for rewards only"] * field.reward_only
-        range_texts = [_range_text(field, episodes) for episodes in episodes_by_heading.values()]
+        range_texts = [_start_text(field.read(probe.obs[probe.starts]))] if with_starts else []
+        range_texts += [_range_text(field.read(episodes.next_obs)) for episodes in episodes_by_heading.values()]
         share = shares[np.ravel(field.index)].max()
         rows.append(
             [field.name, str(field.shape), location, "; ".join([field.doc, *notes]), *range_texts, f"{share:.2f}"]
@@ -156,8 +161,19 @@ def _index_text(field: Field) -> str:
     return f"obs[{index[0]}:{index[-1] + 1}{f':{stride}' if stride > 1 else ''}]"
 
 
-def _range_text(field: Field, episodes: Episodes) -> str:
-    values = field.read(episodes.next_obs)
+def _start_text(values: np.ndarray) -> str:
+    """Describe a field's first values [episodes, ...], entry by entry if it has few. A wide gap in a range is shown."""
+
+    def ranges(column: np.ndarray) -> str:
+        column = np.sort(column)
+        parts = np.split(column, np.flatnonzero(np.diff(column) > np.ptp(column) / 4) + 1)
+        return " or ".join(_range_text(part) if np.ptp(part) else f"{part[0]:.3g}" for part in parts)
+
+    columns = values.reshape(len(values), -1).T
+    return "; ".join(map(ranges, columns)) if len(columns) <= _DESCRIBED_ENTRIES else _range_text(values)
+
+
+def _range_text(values: np.ndarray) -> str:
     return f"{values.min():.3g} to {values.max():.3g}"
 
 
@@ -193,6 +209,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters["num"] = lambda value: "-" if value is None else f"{value:.3g}"
     templates.filters["percent"] = lambda share: "-" if share is None else f"{100 * share:.3g}%"
+    templates.filters["standard_error"] = lambda values: scipy.stats.sem(values) if values[1:] else None
     templates.filters["cell"] = lambda text, width: textwrap.shorten(text.replace("|", "/"), width, placeholder=" ...")
     templates.filters["max_updates"] = max_updates
     templates.filters["limits"] = limits_text

@@ -106,6 +106,7 @@ class Evidence:
         lessons: Hypotheses retrieved from FARL's scientific memory.
         history: Every design's result in every wave, with those that failed, in the order trained.
         training_steps: The lengths of the ever longer trainings that the winning design goes through, if known.
+        populations: The most pairs of a learner and a network that a wave can train, or None if there is no such limit.
     """
 
     description: TaskDescription
@@ -116,6 +117,7 @@ class Evidence:
     lessons: list[Finding] = field(default_factory=list)
     history: list[Entry] = field(default_factory=list)
     training_steps: tuple[int, ...] = ()
+    populations: int | None = None
 
 
 @dataclass(frozen=True)

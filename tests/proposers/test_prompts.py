@@ -9,7 +9,13 @@ from entries import entry, hypothesis, learning, with_results
 from farl_jax.methods.farl.reports import report
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
 from farl_jax.proposers.examiner import Payments
-from farl_jax.proposers.prompting import MAX_PROMPT_CHARACTERS, design_prompt, inquiry_prompt, system_prompt
+from farl_jax.proposers.prompting import (
+    MAX_PROMPT_CHARACTERS,
+    _start_text,
+    design_prompt,
+    inquiry_prompt,
+    system_prompt,
+)
 from farl_jax.proposers.request import Finding, Operator, Proposal, Repair
 from farl_jax.proposers.term_statistics import agreement, term_statistics, until_stop
 from farl_jax.runs.entries import Origin, Prediction, Refusal
@@ -127,3 +133,31 @@ def test_beside_a_warm_started_parent_the_best_design_that_learned_alone_is_show
     heading = f"# The best design that learned alone, {alone.design.id}"
     assert heading in request_prompt(dataclasses.replace(request, parents=(warm,)))
     assert heading not in request_prompt(request)
+
+
+def test_a_line_counts_the_steps_of_all_the_ancestors_whose_weights_it_has(ask):
+    family = [entry("a", 100, [0.2])]
+    for source in "bc":
+        child = entry(source, 100, [0.5])
+        lanes = [dataclasses.replace(child.lanes[0], inherited_from=family[-1].design.id)]
+        family.append(dataclasses.replace(child, lanes=lanes))
+    request = ask("cartpole", parents=[])
+    prompt = request_prompt(
+        dataclasses.replace(request, evidence=dataclasses.replace(request.evidence, history=family))
+    )
+    assert "| 100 after 100 inherited: 0.5 |" in prompt and "| 100 after 200 inherited: 0.5 |" in prompt
+
+
+def test_the_starts_of_a_field_show_two_places_apart():
+    starts = np.column_stack([np.r_[np.linspace(-2, -1.5, 9), np.linspace(1.5, 2, 9)], np.full(18, 3)])
+    assert _start_text(starts) == "-2 to -1.5 or 1.5 to 2; 3"
+
+
+def test_noise_near_a_high_outcome_is_no_collapse(ask):
+    steady = learning("a", 0.9, [0] * 4)
+    curve = [
+        dataclasses.replace(p, outcome=y, learner_metrics={"kl": 1})
+        for p, y in zip(steady.results[0].curve, [0.9, 0.92, 0.9, 0.89], strict=True)
+    ]
+    request = ask("cartpole", parents=[with_results(steady, curve=curve)])
+    assert "| Design |" in (prompt := request_prompt(request)) and "collapsed" not in prompt

@@ -86,7 +86,13 @@ class Planner:
         self.proposer = proposer
         self.drafted: list[Candidate] | None = None
         probe, sensed = Episodes.from_rollouts(setup.probe), ledger.sensing_episodes()
-        self._evidence = Evidence(setup.description, probe, sensed=sensed, training_steps=setup.training_steps)
+        self._evidence = Evidence(
+            setup.description,
+            probe,
+            sensed=sensed,
+            training_steps=setup.training_steps,
+            populations=setup.budget.populations,
+        )
         self._recent, self._evidence_cache, self._calls = ledger.episodes(EVIDENCE_WAVES), dict[int, Evidence](), 0
 
     @property
