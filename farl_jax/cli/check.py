@@ -12,7 +12,7 @@ from farl_jax.programs.checker import load_program
 from farl_jax.programs.contract import CHECK_EPISODES, is_summed
 from farl_jax.programs.program import hooks_of
 from farl_jax.programs.source import read_source
-from farl_jax.proposers.prompting import field_table
+from farl_jax.proposers.field_table import field_table
 from farl_jax.report.formatting import format_number
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.audit import audit

@@ -16,7 +16,8 @@ from farl_jax.errors import UserError
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.contract import CHECK_EPISODES
 from farl_jax.programs.source import ALLOWED_MODULES, parse
-from farl_jax.proposers.prompting import field_table, render
+from farl_jax.proposers.field_table import field_table
+from farl_jax.proposers.prompting import render
 from farl_jax.proposers.reply_schemas import Form, NumberedItem
 from farl_jax.runs.episodes import Episodes
 from farl_jax.tasks.audit import audit

@@ -5,10 +5,9 @@ import json
 import re
 import textwrap
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import jinja2
-import numpy as np
 import pydantic
 import scipy.stats
 
@@ -16,23 +15,20 @@ from farl_jax.learners.off_policy import max_updates
 from farl_jax.learners.settings import tunable_settings
 from farl_jax.programs import contract
 from farl_jax.programs.source import ALLOWED_MODULES
-from farl_jax.proposers.coordinates import responsiveness
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest
 from farl_jax.proposers.examiner import Examiner, Picture
+from farl_jax.proposers.field_table import field_table
 from farl_jax.proposers.history import history
 from farl_jax.proposers.previews import Preview
-from farl_jax.proposers.request import Evidence, Proposal, Request
+from farl_jax.proposers.request import Evidence, Operator, Proposal, Request
 from farl_jax.proposers.studies import Study, pictures, study
 from farl_jax.proposers.time_series import first_steps
 from farl_jax.runs.entries import Entry
-from farl_jax.runs.episodes import Episodes
-from farl_jax.tasks.interface import Field, Interface
 from farl_jax.tasks.metrics import limits_text
 
 # The templates clip their parts so that a prompt, without the system prompt, stays under this many characters.
 MAX_PROMPT_CHARACTERS = 180_000
 PREVIEWS_PER_CALL = 16
-_DESCRIBED_ENTRIES = 12  # A field with more values gets one range of starts for all of them.
 
 
 class Prompt(NamedTuple):
@@ -53,31 +49,6 @@ def system_prompt(evidence: Evidence, plain: bool = False) -> str:
     task |= {"first_steps": first_steps(probe.first(0), description.interface)}
     task |= {"training_steps": evidence.training_steps, "populations": evidence.populations}
     return render("system.md", **task, contract=contract, modules=ALLOWED_MODULES, plain=plain)
-
-
-def field_table(
-    interface: Interface, probe: Episodes, sensed: Episodes | None = None, with_starts: bool = False
-) -> list[list[str]]:
-    """Return a table of the observation's fields as rows of text, with the heading first.
-
-    The ranges of values come from the `probe` and, if given, from the explorer's episodes `sensed`. With
-    `with_starts`, a column shows how the probe's episodes begin.
-    """
-    shares, episodes_by_heading = responsiveness(probe, interface), {"Range under random actions": probe}
-    if sensed:
-        episodes_by_heading["Under the explorer"] = sensed
-    headings = [*["At the start"] * with_starts, *episodes_by_heading, "Share of its change that actions explain"]
-    rows = [["Field", "Shape", "Read from", "Meaning", *headings]]
-    for field in interface.fields:
-        location = _index_text(field) + (f" * {field.scale:g}" if field.scale != 1 else "")
-        notes = [f"int32 codes {field.categories}"] * bool(field.categories) + ["for rewards only"] * field.reward_only
-        range_texts = [_start_text(field.read(probe.obs[probe.starts]))] if with_starts else []
-        range_texts += [_range_text(field.read(episodes.next_obs)) for episodes in episodes_by_heading.values()]
-        share = shares[np.ravel(field.index)].max()
-        rows.append(
-            [field.name, str(field.shape), location, "; ".join([field.doc, *notes]), *range_texts, f"{share:.2f}"]
-        )
-    return rows
 
 
 def design_prompt(
@@ -105,7 +76,8 @@ def design_prompt(
     if is_full and shown and shown[0].inherited:
         alone = next((entry for entry in evidence.entries if not entry.inherited), shown[0])
         shown = [*shown, alone][: len(shown) + all(entry.design.id != alone.design.id for entry in shown)]
-    studies = _studies(shown, evidence, examiner if is_full else None)
+    losers = _latest_loser(evidence, shown) if is_full else []
+    studies = _studies([*shown, *losers], evidence, examiner if is_full else None)
     counts = [each.count - len(own) for each, own in zip(group, written or [()] * len(group), strict=True)]
     text = render(
         "request.md",
@@ -115,6 +87,7 @@ def design_prompt(
         place=identical.index(request) if len(identical) > 1 and request.diverse and is_full else None,
         written=[proposal for own in written for proposal in own],
         shown=shown,
+        losers=losers,
         parents=len(parents),
         studies=studies,
         evidence=evidence,
@@ -140,6 +113,13 @@ def look_prompt(previews: Sequence[Preview]) -> Prompt:
     return Prompt(render("look.md", previews=previews))
 
 
+def _latest_loser(evidence: Evidence, shown: Sequence[Entry]) -> list[Entry]:
+    """Return the best of the last wave's changed designs that is not `shown`, as a list that is empty without one."""
+    last, known = max((e.wave for e in evidence.history), default=0), {entry.design.id for entry in shown}
+    written = [e for e in evidence.entries if e.wave == last and e.origin.operator in get_args(Operator)]
+    return [entry for entry in written if entry.origin.parents and entry.design.id not in known][:1]
+
+
 def _studies(entries: Sequence[Entry], evidence: Evidence, examiner: Examiner | None) -> dict[str, Study]:
     """Return the study of each entry that can have one, by its design's id."""
     studies = [study(entry, evidence, examiner) for entry in entries] if examiner else []
@@ -148,33 +128,6 @@ def _studies(entries: Sequence[Entry], evidence: Evidence, examiner: Examiner | 
 
 def _pictures(studies: Sequence[Study], examiner: Examiner | None, frames: bool, curves: bool) -> tuple[Picture, ...]:
     return tuple(picture for each in studies if examiner for picture in pictures(each, examiner, frames, curves))
-
-
-def _index_text(field: Field) -> str:
-    """Describe where a field lies in the raw observation, such as `obs[3:6]`."""
-    index = np.ravel(field.index)
-    if len(index) == 1:
-        return f"obs[{index[0]}]"
-    stride = index[1] - index[0]
-    if stride < 1 or np.any(np.diff(index) != stride):
-        return "scattered entries of the vector"
-    return f"obs[{index[0]}:{index[-1] + 1}{f':{stride}' if stride > 1 else ''}]"
-
-
-def _start_text(values: np.ndarray) -> str:
-    """Describe a field's first values [episodes, ...], entry by entry if it has few. A wide gap in a range is shown."""
-
-    def ranges(column: np.ndarray) -> str:
-        column = np.sort(column)
-        parts = np.split(column, np.flatnonzero(np.diff(column) > np.ptp(column) / 4) + 1)
-        return " or ".join(_range_text(part) if np.ptp(part) else f"{part[0]:.3g}" for part in parts)
-
-    columns = values.reshape(len(values), -1).T
-    return "; ".join(map(ranges, columns)) if len(columns) <= _DESCRIBED_ENTRIES else _range_text(values)
-
-
-def _range_text(values: np.ndarray) -> str:
-    return f"{values.min():.3g} to {values.max():.3g}"
 
 
 def _clip(text: str, limit: int) -> str:

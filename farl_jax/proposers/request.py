@@ -107,6 +107,7 @@ class Evidence:
         history: Every design's result in every wave, with those that failed, in the order trained.
         training_steps: The lengths of the ever longer trainings that the winning design goes through, if known.
         populations: The most pairs of a learner and a network that a wave can train, or None if there is no such limit.
+        later_rounds: The number of later waves that will take new designs, if known.
     """
 
     description: TaskDescription
@@ -118,6 +119,7 @@ class Evidence:
     history: list[Entry] = field(default_factory=list)
     training_steps: tuple[int, ...] = ()
     populations: int | None = None
+    later_rounds: int | None = None
 
 
 @dataclass(frozen=True)

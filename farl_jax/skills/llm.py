@@ -8,8 +8,9 @@ from farl_jax.errors import RunError, UserError, unknown
 from farl_jax.programs.checker import Checker
 from farl_jax.programs.program import Program
 from farl_jax.programs.source import ALLOWED_MODULES
+from farl_jax.proposers.field_table import field_table
 from farl_jax.proposers.llm import ask_and_parse
-from farl_jax.proposers.prompting import field_table, render
+from farl_jax.proposers.prompting import render
 from farl_jax.proposers.providers.client import LlmClient
 from farl_jax.proposers.providers.provider import Question
 from farl_jax.proposers.reading import find_json, validate_form

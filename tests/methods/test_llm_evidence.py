@@ -110,6 +110,8 @@ def test_each_planted_fault_is_named_in_the_prompt(planted_run):
 
 def test_the_model_is_told_how_long_designs_will_train(planted_run):
     assert "for ever longer: 4096 and at last 8192 steps" in planted_run[0].questions[0].system
+    assert "One more round of" in planted_run[0].questions[0].prompt
+    assert "No more rounds of" in planted_run[0].asked("wave")[0].prompt
 
 
 def test_each_role_gets_its_own_evidence(planted_run):

@@ -9,9 +9,10 @@ from entries import entry, hypothesis, learning, with_results
 from farl_jax.methods.farl.reports import report
 from farl_jax.proposers.diagnosis_request import DiagnosisRequest, Suggestion
 from farl_jax.proposers.examiner import Payments
+from farl_jax.proposers.field_table import _start_text
 from farl_jax.proposers.prompting import (
     MAX_PROMPT_CHARACTERS,
-    _start_text,
+    _latest_loser,
     design_prompt,
     inquiry_prompt,
     system_prompt,
@@ -146,6 +147,16 @@ def test_a_line_counts_the_steps_of_all_the_ancestors_whose_weights_it_has(ask):
         dataclasses.replace(request, evidence=dataclasses.replace(request.evidence, history=family))
     )
     assert "| 100 after 100 inherited: 0.5 |" in prompt and "| 100 after 200 inherited: 0.5 |" in prompt
+
+
+def test_the_last_waves_best_change_that_is_no_parent_is_studied(ask):
+    def child(source, score, operator, wave):
+        return dataclasses.replace(entry(source, 100, [score], wave=wave), origin=Origin(operator, ("a",)))
+
+    entries = [child("a", 0.9, "mutate", 2), child("b", 0.8, "mutate", 1), child("c", 0.7, "tune", 2)]
+    entries += [child("d", 0.6, "cross", 2), child("e", 0.5, "mutate", 2)]
+    evidence = dataclasses.replace(ask("cartpole").evidence, entries=entries, history=entries)
+    assert _latest_loser(evidence, entries[:1]) == [entries[3]]
 
 
 def test_the_starts_of_a_field_show_two_places_apart():

@@ -79,6 +79,11 @@ class Ladder:
         """Return the training steps of the wave when all of its slots are filled."""
         return self.size(wave) * self.rung(wave).seeds * self.rung(wave).steps
 
+    def proposing_waves_after(self, wave: int) -> int:
+        """Return the number of this climb's later waves that fit the budget and have slots for new designs."""
+        end = min(self.progress(wave).waves, wave - wave % self.height + self.height)
+        return sum(bool(self.rung(later).proposed or self.position(later)[1]) for later in range(wave + 1, end))
+
     def progress(self, done: int) -> RunProgress:
         """Return the number of waves that fit the budget, and their training steps after the first `done` waves.
 

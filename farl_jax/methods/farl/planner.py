@@ -134,7 +134,8 @@ class Planner:
             # Until a rung has ranked designs, those that only proved to run show what has been written.
             shown = ranking if self.best else self.entries
             best, history = (list(map(self.shown, entries)) for entries in (self.best, shown))
-            evidence = dataclasses.replace(self._evidence, entries=best, history=history)
+            later_rounds = self.setup.ladder.proposing_waves_after(self.wave)
+            evidence = dataclasses.replace(self._evidence, entries=best, history=history, later_rounds=later_rounds)
             if self.setup.mechanisms.rich_evidence:
                 findings = retrieve(list(self.memory.values()), self.setup.conditions, lessons)
                 evidence = dataclasses.replace(evidence, recent=self._recent, lessons=findings)
