@@ -161,6 +161,7 @@ def _templates() -> jinja2.Environment:
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters["num"] = lambda value: "-" if value is None else f"{value:.3g}"
+    templates.filters["outcome"] = lambda value: "-" if value is None else f"{value:.4g}"
     templates.filters["percent"] = lambda share: "-" if share is None else f"{100 * share:.3g}%"
     templates.filters["standard_error"] = lambda values: scipy.stats.sem(values) if values[1:] else None
     templates.filters["cell"] = lambda text, width: textwrap.shorten(text.replace("|", "/"), width, placeholder=" ...")

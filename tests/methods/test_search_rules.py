@@ -166,7 +166,9 @@ def test_contraction_needs_evidence(scores, frontier_open, expected):
 def test_each_kind_of_learner_has_its_own_domain_unless_one_is_proposed():
     on, off = entry("a", 10, [1], terms={"x": 1, "_logged": 1}), entry("a", 10, [1], SAC())
     assert list(tuning.domain_of(on)) == ["learning_rate", "gamma", "entropy_coefficient", "gae_lambda", "weight of x"]
-    assert tuning.domain_of(off)["tau"] == (0.005, 0.02, True)
+    assert tuning.domain_of(entry("a", 10, [1], SAC(tau=0.01)))["tau"] == (0.005, 0.02, True)
+    own = tuning.domain_of(entry("a", 10, [1], PPO(gamma=0.1, entropy_coefficient=0)))
+    assert own["gamma"].low == 0.1 and own["entropy_coefficient"] == PPO().search_space["entropy_coefficient"]
     proposed = dataclasses.replace(off, origin=Origin("", domain={"gamma": (0.5, 0.6)}))
     assert tuning.domain_of(proposed) == {"gamma": (0.5, 0.6, False), "weight of total": tuning.WEIGHTS}
 

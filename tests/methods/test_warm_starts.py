@@ -19,6 +19,7 @@ def test_inherited_scores_and_the_others_take_turns_on_each_rung():
         return dataclasses.replace(plain, lanes=lanes)
 
     assert "".join(each.design.reward for each in in_turns(list(map(made, "zABCab")))) == "zAaBbC"
+    assert "".join(each.design.reward for each in in_turns(list(map(made, "AabcB")))) == "AabcB"
 
 
 class Frozen(Proposer):

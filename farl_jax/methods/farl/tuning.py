@@ -27,13 +27,19 @@ WEIGHTS = SearchRange(1 / 3, 3, True)  # The range of a term's weight is positiv
 def domain_of(entry: Entry) -> dict[str, SearchRange]:
     """Return the range of each parameter to tune, by name.
 
-    The hyperparameters' ranges are the proposer's if it gave any, and otherwise the learner's `search_space`. Each
-    reward term that is switched on adds a range for its weight.
+    The hyperparameters' ranges are the proposer's if it gave any, and otherwise the learner's `search_space`, widened
+    to hold the design's own values. Each reward term that is switched on adds a range for its weight.
     """
     proposed = {name: SearchRange(low, high, 0 < 3 * low < high) for name, (low, high) in entry.origin.domain.items()}
-    domain = proposed or dict(entry.design.learner.search_space)
+    learner, own = entry.design.learner, tunable_settings(entry.design.learner)
+    domain = proposed or {name: _widened(span, own.get(name, span.low)) for name, span in learner.search_space.items()}
     terms = [name for name in entry.results[0].curve[-1].terms if is_summed(name) and entry.design.weights.get(name, 1)]
     return domain | {_WEIGHT_PREFIX + name: WEIGHTS for name in terms}
+
+
+def _widened(span: SearchRange, value: float) -> SearchRange:
+    """Return the range extended to the value, unless that is a zero, which a logarithmic range cannot hold."""
+    return span if span.log and value <= 0 else SearchRange(min(span.low, value), max(span.high, value), span.log)
 
 
 def contracted(span: SearchRange, best: float) -> SearchRange:

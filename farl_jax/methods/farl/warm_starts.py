@@ -36,9 +36,12 @@ def warm_starts(
 
 
 def in_turns(entries: list[Entry]) -> list[Entry]:
-    """Reorder ranked entries so that on each rung the inherited ones and the others take turns."""
+    """Reorder ranked entries so that on each rung the inherited ones and the others take turns.
+
+    An inherited entry never passes one that outranks it without that advantage.
+    """
     seen, turns = Counter[tuple[int, bool]](), []
     for entry in entries:
         seen[kind := (entry.steps, entry.inherited)] += 1
-        turns.append((-entry.steps, seen[kind]))
+        turns.append((-entry.steps, max(seen[kind], seen[entry.steps, False])))
     return [entries[i] for i in sorted(range(len(entries)), key=turns.__getitem__)]
