@@ -40,7 +40,8 @@ def adapt(name: str, physics: str) -> tuple[Task, str]:
         physics = "warp" if config.impl == "warp" and has_cuda else "mjx"
     if physics == "warp":
         import_warp()
-    env = registry.load(name, config, {"impl": "warp" if physics == "warp" else "jax"})
+    config.impl = "warp" if physics == "warp" else "jax"
+    env = registry.load(name, config)
     if physics == "warp":
         env._mjx_model = without_iteration_warnings(env.mjx_model)
     with contextlib.redirect_stdout(io.StringIO()):  # Playground prints a line if there is no randomiser.
