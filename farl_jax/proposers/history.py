@@ -18,8 +18,8 @@ class Line(NamedTuple):
         entries: Its results, from the shortest training to the longest.
         changes: How it differs from its first parent, or its reward's terms if it has no parent.
         inherited_steps: The steps for which its ancestors had trained the weights from which it first started.
-        collapse: If its training outcome lost over half of a clear gain on random actions, the learner's metrics at the
-            steepest fall.
+        collapse: The learner's metrics at the steepest fall, if its training outcome rose clearly above that of random
+            actions and then lost over half of that gain.
     """
 
     entries: list[Entry]

@@ -72,10 +72,7 @@ def design_prompt(
     parents = list({parent.design.id: parent for each in group for parent in each.parents[:4]}.values())
     # A request for fresh designs has no parent, and is shown the leader instead.
     shown = parents or (evidence.entries[:1] if is_full else [])
-    # Parents that went on from other weights say little of how a design learns alone, and only that counts in the end.
-    if is_full and shown and shown[0].inherited:
-        alone = next((entry for entry in evidence.entries if not entry.inherited), shown[0])
-        shown = [*shown, alone][: len(shown) + all(entry.design.id != alone.design.id for entry in shown)]
+    shown = _with_best_from_scratch(evidence, shown) if is_full else shown
     losers = _latest_loser(evidence, shown) if is_full else []
     studies = _studies([*shown, *losers], evidence, examiner if is_full else None)
     counts = [each.count - len(own) for each, own in zip(group, written or [()] * len(group), strict=True)]
@@ -113,8 +110,16 @@ def look_prompt(previews: Sequence[Preview]) -> Prompt:
     return Prompt(render("look.md", previews=previews))
 
 
+def _with_best_from_scratch(evidence: Evidence, shown: list[Entry]) -> list[Entry]:
+    """Add the best design that trained from scratch, if the first one `shown` did not. Only such a design can win."""
+    best = next((entry for entry in evidence.entries if not entry.inherited), None)
+    if best and shown and shown[0].inherited and best.design.id not in {entry.design.id for entry in shown}:
+        return [*shown, best]
+    return shown
+
+
 def _latest_loser(evidence: Evidence, shown: Sequence[Entry]) -> list[Entry]:
-    """Return the best of the last wave's changed designs that is not `shown`, as a list that is empty without one."""
+    """Return a list with the best design that the last wave wrote from a parent and that is not `shown`, if any."""
     last, known = max((e.wave for e in evidence.history), default=0), {entry.design.id for entry in shown}
     written = [e for e in evidence.entries if e.wave == last and e.origin.operator in get_args(Operator)]
     return [entry for entry in written if entry.origin.parents and entry.design.id not in known][:1]

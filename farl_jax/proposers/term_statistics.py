@@ -19,7 +19,7 @@ class TermStatistics(NamedTuple):
         name: The term's name.
         mean: Its weighted mean per step.
         sd: Its weighted standard deviation over the steps.
-        fires: The share of the steps in which it is not as good as zero.
+        fires: The share of the steps in which its size is above `_SILENT`.
     """
 
     name: str

@@ -51,15 +51,13 @@ def table(results: Mapping[str, Any]) -> str:
     """
     rows, columns = results["rows"], results["columns"]
 
-    def runs(row: str, column: str = "") -> list[Any]:
-        return [run for run in results["runs"] if (run["row"], run["column"]) == (row, column)]
-
     if columns:
         head = ["", *columns]
-        lines = [[row, *(_repeats_cell(runs(row, column)) for column in columns)] for row in rows]
+        lines = [[row, *(_repeats_cell(_runs(results, row, column)) for column in columns)] for row in rows]
     else:
         head = ["", "Held-out mean ± SD (by seed)", "Milestones", "Champion", "Training steps", "Time (compiling)"]
-        lines = [[row, *cells] for row in rows for cells in list(map(_run_cells, runs(row))) or [[_MISSING, *[""] * 4]]]
+        by_row = {row: list(map(_run_cells, _runs(results, row))) for row in rows}
+        lines = [[row, *cells] for row in rows for cells in by_row[row] or [[_MISSING, *[""] * 4]]]
     if any(rows.values()):
         head, lines = [*head, "In the paper"], [[*line, rows[line[0]]] for line in lines]
     tables = [markdown_table(head, lines) + "\n"]
@@ -68,12 +66,16 @@ def table(results: Mapping[str, Any]) -> str:
     return "\n".join(tables)
 
 
+def _runs(results: Mapping[str, Any], row: str, column: str = "") -> list[Any]:
+    return [run for run in results["runs"] if (run["row"], run["column"]) == (row, column)]
+
+
 def _normalised_table(results: Mapping[str, Any]) -> str:
     """Return each row's human-normalised score in each column, and its mean over the columns that every row has."""
 
     def mean(row: str, column: str) -> float | None:
-        runs = [run for run in results["runs"] if (run["row"], run["column"]) == (row, column) and run["outcome"]]
-        return statistics.fmean(run["outcome"]["mean"] for run in runs) if runs else None
+        means = [run["outcome"]["mean"] for run in _runs(results, row, column) if run["outcome"]]
+        return statistics.fmean(means) if means else None
 
     rows, columns = results["rows"], results["columns"]
     scores = {

@@ -38,7 +38,7 @@ def warm_starts(
 def in_turns(entries: list[Entry]) -> list[Entry]:
     """Reorder ranked entries so that on each rung the inherited ones and the others take turns.
 
-    An inherited entry never passes one that outranks it without that advantage.
+    An inherited entry never moves ahead of a better one that trained from scratch.
     """
     seen, turns = Counter[tuple[int, bool]](), []
     for entry in entries:

@@ -12,7 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from farl_jax.errors import UserError, unknown
-from farl_jax.tasks.adapters.foreign import actuator_names, check_engine, functions_of, sampled_moments, task_of
+from farl_jax.tasks.adapters.foreign import (
+    AdaptedState,
+    actuator_names,
+    check_engine,
+    functions_of,
+    sampled_moments,
+    task_of,
+)
 from farl_jax.tasks.adapters.naming import model_quantities, named_fields, tree_quantities
 from farl_jax.tasks.adapters.robot_naming import robot_fields, robot_quantities
 from farl_jax.tasks.extras import package_folder
@@ -38,15 +45,8 @@ def adapt(name: str, physics: str) -> tuple[Task, str]:
     if physics == "auto":
         has_cuda = jax.default_backend() == "gpu" and import_warp().is_cuda_available()
         physics = "warp" if config.impl == "warp" and has_cuda else "mjx"
-    if physics == "warp":
-        import_warp()
-    config.impl = "warp" if physics == "warp" else "jax"
-    env = registry.load(name, config)
-    if physics == "warp":
-        env._mjx_model = without_iteration_warnings(env.mjx_model)
-    with contextlib.redirect_stdout(io.StringIO()):  # Playground prints a line if there is no randomiser.
-        randomiser = registry.get_domain_randomizer(name)
-    environment = _Environment(env, config, _random_models(env.mjx_model, randomiser) if randomiser else {})
+    environment = _load(registry, name, config, physics)
+    env = environment.env
     actions, repeat = Box(actuator_names(env.mj_model, env.action_size)), config.action_repeat
     dynamics = functions_of(environment, repeat)
     before, moments = sampled_moments(dynamics, actions)
@@ -54,19 +54,36 @@ def adapt(name: str, physics: str) -> tuple[Task, str]:
     arrays = {array: getattr(states.data, array) for array in ARRAYS}
     fields = named_fields(seen, {**tree_quantities(states.info), **model_quantities(env.mj_model, arrays)})
     task = task_of(dynamics, actions, config.episode_length // repeat, fields)
-    if name in dm_control_suite.ALL_ENVS:
-        return task, physics
+    is_robot = name not in dm_control_suite.ALL_ENVS
+    return _with_robot_fields(task, env.mj_model, before, moments) if is_robot else task, physics
 
+
+def _load(registry: Any, name: str, config: Any, physics: str) -> "_Environment":
+    """Load an environment on the engine `mjx` or `warp`, with the models of its randomiser if it has one."""
+    config.impl = "warp" if physics == "warp" else "jax"
+    if physics == "warp":
+        import_warp()
+    env = registry.load(name, config)
+    if physics == "warp":
+        env._mjx_model = without_iteration_warnings(env.mjx_model)
+    with contextlib.redirect_stdout(io.StringIO()):  # Playground prints a line if there is no randomiser.
+        randomiser = registry.get_domain_randomizer(name)
+    return _Environment(env, config, _random_models(env.mjx_model, randomiser) if randomiser else {})
+
+
+def _with_robot_fields(task: Task, model: Any, before: AdaptedState, after: AdaptedState) -> Task:
+    """Name more of a robot's values from sampled steps, and append its privileged state as fields for rewards only."""
+    states, seen = after.state, np.asarray(after.obs)
     hidden = np.asarray(states.obs.get(_PRIVILEGED, seen) if isinstance(states.obs, dict) else seen)
     # A privileged state usually begins with a copy of the policy's.
     start = seen.shape[1] * np.array_equal(hidden[:, : seen.shape[1]], seen)
-    fields = robot_fields(seen, hidden[:, start:], robot_quantities(env.mj_model, before.state, states), fields)
+    fields = robot_fields(seen, hidden[:, start:], robot_quantities(model, before.state, states), task.fields)
 
-    def observe(moment: Any) -> jax.Array:
+    def observe(moment: AdaptedState) -> jax.Array:
         return jnp.hstack([moment.obs, moment.state.obs[_PRIVILEGED][start:]])
 
     has_privileged = hidden.shape[1] > start
-    return dataclasses.replace(task, fields=fields, observe=observe if has_privileged else task.observe), physics
+    return dataclasses.replace(task, fields=fields, observe=observe if has_privileged else task.observe)
 
 
 def _random_models(model: Any, randomiser: Callable[..., Any]) -> dict[str, np.ndarray]:

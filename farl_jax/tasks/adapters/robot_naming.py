@@ -46,13 +46,15 @@ def robot_quantities(model: Any, before: Any, after: Any) -> SampledQuantities:
         found["joint_errors"] = "each actuated joint's position minus its control", -errors
     found |= model_quantities(model, {array: getattr(data, array) for array in ARRAYS})
     found |= (info := tree_quantities(after.info))
-    # Many environments observe first, and only then update their last action and their command.
+    # Many environments observe first, and only then update their last action and their command. The space only
+    # keeps these keys apart, and is dropped from a field's name.
     found |= {f"{name} ": (f"{doc} before the step", x) for name, (doc, x) in tree_quantities(before.info).items()}
     # Of frames that turn together, the first gives its name, and one with a sensor is the most likely to be meant.
     order = [*model.sensor_objid[model.sensor_objtype == mujoco.mjtObj.mjOBJ_SITE], *range(model.nsite)]
     sites = {model.site(i).name: (data.site_xpos[:, i], data.site_xmat[:, i]) for i in order}
     bodies = {model.body(i).name: (data.xpos[:, i], data.xmat[:, i]) for i in range(1, model.nbody)}
-    frames = {name: frame for name, frame in {**sites, **bodies, **sites}.items() if name}
+    frames = sites | {name: frame for name, frame in bodies.items() if name not in sites}
+    frames.pop("", None)
     for name, (_, rotation) in frames.items():
         found[f"{name}_gravity"] = f"the direction of gravity in the frame of {name}", -rotation[:, 2]
         found[f"{name}_rotation"] = f"the last two rows of the rotation matrix of {name}", rotation[:, 1:]
