@@ -9,6 +9,7 @@ from farl_jax.report.comparison import human_normalised
 from farl_jax.report.formatting import format_duration, format_number, markdown_table
 
 _MISSING = "not measured"
+_CONTROLS = ("native", "sparse")  # The rows whose human-normalised scores are 1 and 0.
 
 
 def summary(result: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,20 +72,38 @@ def _runs(results: Mapping[str, Any], row: str, column: str = "") -> list[Any]:
 
 
 def _normalised_table(results: Mapping[str, Any]) -> str:
-    """Return each row's human-normalised score in each column, and its mean over the columns that every row has."""
+    """Return each row's human-normalised score in each column, and its mean over the columns that every row has.
 
-    def mean(row: str, column: str) -> float | None:
-        means = [run["outcome"]["mean"] for run in _runs(results, row, column) if run["outcome"]]
-        return statistics.fmean(means) if means else None
-
+    A cell has the mean and the SD over seeds. The last column counts only the seeds that all of its columns have.
+    """
     rows, columns = results["rows"], results["columns"]
-    scores = {
-        c: [human_normalised(mean(row, c), mean("native", c), mean("sparse", c)) for row in rows] for c in columns
-    }
-    complete = [[x for x in column if x is not None] for column in scores.values() if None not in column]
-    means = [statistics.fmean(column[i] for column in complete) if complete else None for i in range(len(rows))]
-    lines = [[row, *map(format_number, cells)] for row, *cells in zip(rows, *scores.values(), means, strict=True)]
-    return markdown_table(["Human-normalised", *columns, f"Mean of {len(complete)}"], lines) + "\n"
+    scores = {(row, column): _normalised_scores(results, row, column) for row in rows for column in columns}
+    complete = [column for column in columns if all(scores[row, column] for row in rows)]
+
+    def line(row: str) -> list[str]:
+        cells = [scores[row, column] for column in complete]
+        seeds = [seed for seed in cells[0] if all(seed in cell for cell in cells)] if cells else []
+        means = [statistics.fmean(cell[seed] for cell in cells) for seed in seeds]
+        return [row, *(_mean_and_sd(list(scores[row, column].values())) for column in columns), _mean_and_sd(means)]
+
+    return markdown_table(["Human-normalised", *columns, f"Mean of {len(complete)}"], list(map(line, rows))) + "\n"
+
+
+def _normalised_scores(results: Mapping[str, Any], row: str, column: str) -> dict[int, float]:
+    """Return a cell's human-normalised score for each seed, against the means of the `native` and `sparse` rows."""
+
+    def outcomes(row: str) -> dict[int, float]:
+        return {run["seed"]: run["outcome"]["mean"] for run in _runs(results, row, column) if run["outcome"]}
+
+    controls = [statistics.fmean(by_seed.values()) if by_seed else None for by_seed in map(outcomes, _CONTROLS)]
+    scores = {seed: human_normalised(outcome, *controls) for seed, outcome in outcomes(row).items()}
+    return {seed: score for seed, score in scores.items() if score is not None}
+
+
+def _mean_and_sd(values: Sequence[float]) -> str:
+    """Format values as `mean ± SD`, a single value as itself, and none as a dash."""
+    mean = format_number(round(statistics.fmean(values), 2) + 0.0 if values else None)  # Adding 0.0 turns -0 into 0.
+    return f"{mean} ± {format_number(round(statistics.stdev(values), 2))}" if values[1:] else mean
 
 
 def _mean_and_spread(values: Sequence[float]) -> str:

@@ -71,12 +71,25 @@ def test_a_cell_has_the_spread_of_its_repeats_and_counts_failures():
 def test_the_human_normalised_mean_leaves_out_a_task_on_which_the_native_reward_is_not_ahead():
     outcomes = {"sparse": (1, 0, 5), "native": (3, 4, 5), "ours": (4, 2, 9)}
     runs = [
-        {"row": row, "column": column, "outcome": {"mean": mean}}
+        {"row": row, "column": column, "seed": 0, "outcome": {"mean": mean}}
         for row, means in outcomes.items()
         for column, mean in zip("abc", means, strict=True)
     ]
     text = table({"rows": dict.fromkeys(outcomes, ""), "columns": list("abc"), "runs": runs, "human_normalised": True})
     assert "| Mean of 2 |" in text and text.splitlines()[-1] == "| ours | 1.5 | 0.5 | - | 1 |"
+
+
+def test_human_normalised_scores_have_their_spread_and_the_mean_counts_only_whole_seeds():
+    outcomes = {"sparse": ([0, 1, 2], [0, 0]), "native": ([3, 3, 3], [1, 1]), "ours": ([3, 5, 7], [1, 4])}
+    runs = [
+        {"row": row, "column": column, "seed": seed, "outcome": {"mean": mean}}
+        for row, cells in outcomes.items()
+        for column, means in zip("ab", cells, strict=True)
+        for seed, mean in enumerate(means)
+    ]
+    text = table({"rows": dict.fromkeys(outcomes, ""), "columns": list("ab"), "runs": runs, "human_normalised": True})
+    assert "| sparse | 0 ± 0.5 | 0 ± 0 |" in text
+    assert text.splitlines()[-1] == "| ours | 2 ± 1 | 2.5 ± 2.12 | 2 ± 1.41 |"
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "experiments/protocols").glob("*.yaml")), ids=lambda path: path.stem)
