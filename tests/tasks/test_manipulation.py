@@ -1,5 +1,9 @@
 """`door` and `hand` against trajectories of the reference environments, from scripts/record_references.py."""
 
+import runpy
+from pathlib import Path
+
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +11,7 @@ import pytest
 import references
 
 from farl_jax import load_task
+from farl_jax.bundled import bundled
 from farl_jax.tasks.episodes import init_envs, step_envs
 
 
@@ -50,3 +55,18 @@ def test_a_hand_milestone_needs_five_steps_in_a_row():
         fifth = next(t for t in range(4, 200) if holds[t - 4 : t + 1].all())
         assert worlds.milestones[0, :, i].tolist() == [t >= fifth for t in range(200)]
     assert ours.next_obs.shape[-1] == 84 and (worlds.outcome == worlds.milestones[..., -1]).all()
+
+
+def test_the_script_that_scores_hand_in_gymnasium_builds_our_84_values():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "experiments/hand_gymnasium.py"))
+    env, task = gymnasium.make("gymnasium_robotics:AdroitHandRelocate-v1"), load_task("hand", "available", "native")
+    env.reset(seed=0)
+    data, active = env.unwrapped.data, jnp.ones(1, bool)
+    start_with = runpy.run_path(str(bundled("envs") / "hand.py"))["start_with"]
+    physics = task.simulator.place(
+        jax.vmap(start_with)(data.body("Object").xpos[None, :2], data.site("target").xpos[None]), active
+    )
+    for action in np.random.default_rng(0).uniform(-1, 1, (3, 30)).astype(np.float32):
+        theirs = script["with_further_fields"](env, env.step(action)[0])
+        physics = task.simulator.step(physics, action[None], jax.random.key(0)[None], active)
+    np.testing.assert_allclose(jax.vmap(task.definition.observe)(physics.state)[0], theirs, atol=1e-3)
