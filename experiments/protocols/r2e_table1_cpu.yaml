@@ -6,7 +6,8 @@ columns:
   quadcopter: {task: quadcopter}
   # With the whole final training, even the sparse reward solves it, and no score could be normalised.
   drawer: {task: drawer, budget.final.steps: 60000, budget.steps: 734400}
-  door: {task: door}
+  # With a shorter final training, the native reward does not open the door either.
+  door: {task: door, budget.final.steps: 320000, budget.steps: 1254400}
   ant: {task: ant}
 rows:
   sparse: {method: sparse, paper: "0"}
