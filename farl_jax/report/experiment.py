@@ -74,7 +74,7 @@ def _runs(results: Mapping[str, Any], row: str, column: str = "") -> list[Any]:
 def _normalised_table(results: Mapping[str, Any]) -> str:
     """Return each row's human-normalised score in each column, and its mean over the columns that every row has.
 
-    A cell has the mean and the SD over seeds. The last column counts only the seeds that all of its columns have.
+    A cell has the mean and the SD over seeds. The last column's SD is over the seeds that all of its columns have.
     """
     rows, columns = results["rows"], results["columns"]
     scores = {(row, column): _normalised_scores(results, row, column) for row in rows for column in columns}
@@ -84,7 +84,9 @@ def _normalised_table(results: Mapping[str, Any]) -> str:
         cells = [scores[row, column] for column in complete]
         seeds = [seed for seed in cells[0] if all(seed in cell for cell in cells)] if cells else []
         means = [statistics.fmean(cell[seed] for cell in cells) for seed in seeds]
-        return [row, *(_mean_and_sd(list(scores[row, column].values())) for column in columns), _mean_and_sd(means)]
+        overall = _mean_and_sd([statistics.fmean(cell.values()) for cell in cells], means)
+        by_column = (list(scores[row, column].values()) for column in columns)
+        return [row, *(_mean_and_sd(values, values) for values in by_column), overall]
 
     return markdown_table(["Human-normalised", *columns, f"Mean of {len(complete)}"], list(map(line, rows))) + "\n"
 
@@ -100,10 +102,10 @@ def _normalised_scores(results: Mapping[str, Any], row: str, column: str) -> dic
     return {seed: score for seed, score in scores.items() if score is not None}
 
 
-def _mean_and_sd(values: Sequence[float]) -> str:
-    """Format values as `mean ± SD`, a single value as itself, and none as a dash."""
+def _mean_and_sd(values: Sequence[float], by_seed: Sequence[float]) -> str:
+    """Format the mean of `values`, or a dash if there are none, and then the SD of `by_seed` if it has several."""
     mean = format_number(round(statistics.fmean(values), 2) + 0.0 if values else None)  # Adding 0.0 turns -0 into 0.
-    return f"{mean} ± {format_number(round(statistics.stdev(values), 2))}" if values[1:] else mean
+    return f"{mean} ± {format_number(round(statistics.stdev(by_seed), 2))}" if by_seed[1:] else mean
 
 
 def _mean_and_spread(values: Sequence[float]) -> str:

@@ -79,7 +79,7 @@ def test_the_human_normalised_mean_leaves_out_a_task_on_which_the_native_reward_
     assert "| Mean of 2 |" in text and text.splitlines()[-1] == "| ours | 1.5 | 0.5 | - | 1 |"
 
 
-def test_human_normalised_scores_have_their_spread_and_the_mean_counts_only_whole_seeds():
+def test_human_normalised_scores_have_their_spread_and_the_mean_is_that_of_the_cells():
     outcomes = {"sparse": ([0, 1, 2], [0, 0]), "native": ([3, 3, 3], [1, 1]), "ours": ([3, 5, 7], [1, 4])}
     runs = [
         {"row": row, "column": column, "seed": seed, "outcome": {"mean": mean}}
@@ -89,7 +89,7 @@ def test_human_normalised_scores_have_their_spread_and_the_mean_counts_only_whol
     ]
     text = table({"rows": dict.fromkeys(outcomes, ""), "columns": list("ab"), "runs": runs, "human_normalised": True})
     assert "| sparse | 0 ± 0.5 | 0 ± 0 |" in text
-    assert text.splitlines()[-1] == "| ours | 2 ± 1 | 2.5 ± 2.12 | 2 ± 1.41 |"
+    assert text.splitlines()[-1] == "| ours | 2 ± 1 | 2.5 ± 2.12 | 2.25 ± 1.41 |"
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "experiments/protocols").glob("*.yaml")), ids=lambda path: path.stem)
