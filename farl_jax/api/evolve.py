@@ -41,7 +41,7 @@ from farl_jax.runs.result import write_json_result
 from farl_jax.skills.backbones import Backbone, choose_backbone
 from farl_jax.skills.bottlenecks import Selection
 from farl_jax.skills.builder import BenchmarkDescription, Builder, BuiltinBuilder
-from farl_jax.skills.learner import UNUSED_PPO_SETTINGS, AdapterPPO
+from farl_jax.skills.learner import UNUSED_PPO_SETTINGS, PracticeSettings
 from farl_jax.skills.llm import LlmBuilder
 from farl_jax.skills.loading import LoadedBenchmark, load_benchmark
 from farl_jax.skills.rounds import Evolution, Row, Sharing
@@ -182,11 +182,11 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Path
     return folder
 
 
-def _learner(budget: Budget) -> AdapterPPO:
+def _learner(budget: Budget) -> PracticeSettings:
     """Return the PPO that trains the adapters, with the budget's `ppo` settings."""
     if unused := [name for name in budget.ppo if name in UNUSED_PPO_SETTINGS]:
         raise UserError(f"budget.ppo.{unused[0]} has no effect on an adapter; leave it out")
-    return cast(AdapterPPO, make_learner(AdapterPPO, budget.ppo, "budget.ppo."))
+    return cast(PracticeSettings, make_learner(PracticeSettings, budget.ppo, "budget.ppo."))
 
 
 def _handoff_search(keys: EvolveKeys, verbose: bool) -> Callable[[Path, Path], None] | None:
@@ -232,5 +232,5 @@ def _round_summary(row: Row) -> str:
     unseen = "" if row["unseen"] is None else f", unseen {row['unseen']:.1%}"
     bottlenecks = "; ".join(dict.fromkeys(bottleneck["task"] for bottleneck in row["bottlenecks"])) or "none"
     headline = f"round {row['round']}: held-out success: seen {row['seen']:.1%}{unseen}"
-    audit = "  the head blamed the right stage for {correct} of {failures} held-out failures"
+    audit = "  the right stage was blamed for {correct} of {failures} held-out failures"
     return "\n".join([headline, *lines, audit.format(**row["attribution"]), f"  bottlenecks: {bottlenecks}"])

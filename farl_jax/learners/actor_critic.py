@@ -124,14 +124,17 @@ class ActorCritic(Learner):
         """
         return self.apply_network(critic, for_critic(obs))[:, 0]
 
+    def _state_values(self, state: ActorCriticState, obs: jax.Array) -> jax.Array:
+        return self.value(state.critic, obs)
+
     def _prepare_samples(
         self, state: ActorCriticState, actions: Actions, steps: Experience
     ) -> tuple[ActorCriticState, Samples]:
         """Turn a rollout into flat `Samples`, and return the state with updated return statistics and the samples."""
         state, steps = self._scale_rewards(state, steps)
         flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), steps)
-        value = self.value(state.critic, flat.obs).reshape(steps.reward.shape)
-        next_value = self.value(state.critic, flat.next_obs).reshape(steps.reward.shape)
+        value = self._state_values(state, flat.obs).reshape(steps.reward.shape)
+        next_value = self._state_values(state, flat.next_obs).reshape(steps.reward.shape)
         advantage = advantages(steps, value, next_value, self.gamma, self.gae_lambda)
         log_prob, _ = self._log_prob_and_entropy(state.actor, actions, flat.obs, flat.action)
         target = (advantage + value).ravel()

@@ -111,6 +111,7 @@ class LaneData(NamedTuple):
         groups: Each group's learners.
         novelty: The lanes' `NoveltyData`, or None if no lane has a novelty bonus. The step then has no code for one.
         relay: The lanes' `RelayData`, or None if no lane has a relay. The step then has no code for one.
+        starts: The lanes' `StartPool`, or None if episodes begin with the task's reset.
     """
 
     schedule: Schedule
@@ -119,6 +120,7 @@ class LaneData(NamedTuple):
     groups: tuple[GroupData, ...]
     novelty: Any = None
     relay: Any = None
+    starts: Any = None
 
 
 class Population(NamedTuple):
@@ -242,4 +244,5 @@ def _pad_and_stack(*values: Any) -> np.ndarray:
 def _cast_hyperparameters(learner: Learner) -> Learner:
     """Cast each hyperparameter to its declared type, so that an integer such as `gamma=1` causes no new compile."""
     types = _field_types(type(learner))
-    return learner.replace(**{name: types[name](value) for name, value in tunable_settings(learner).items()})
+    settings = tunable_settings(learner).items()
+    return learner.replace(**{name: types[name](value) for name, value in settings if types[name] is not Any})

@@ -23,7 +23,9 @@ from farl_jax.population.novelty import CELLS
 from farl_jax.population.policy import Policy
 from farl_jax.population.simulation import Simulation, envs_to_initialise
 from farl_jax.population.stages import Binder, inline, stage
+from farl_jax.population.starts import reset_from_pool
 from farl_jax.tasks.batching import LIGHT_WORK_LEVEL, RUN_ONCE_LEVEL
+from farl_jax.tasks.episodes import EnvState
 from farl_jax.tasks.task import LoadedTask
 
 # The fields of `RolloutState` that `acting.record` does not get, so that their shapes do not compile it again.
@@ -75,7 +77,7 @@ class Step:
         """Return the first training state, with new networks, empty replay buffers and new episodes."""
         layout, bind, interface = self._layout, self._bind, self._layout.task.interface
         keys, needed, control = bind(first_episodes, layout.task, layout.envs)(data.schedule, data.relay)
-        env_state = self._simulation.init_envs(keys, needed)
+        env_state = self._reset(data, self._simulation.zero_env_state(keys, needed), keys, needed)
         start_past = bind(hook_stages.start_past, interface, layout.envs, layout.past_rows)
         past = start_past(env_state.obs) if layout.past_rows else None
         observe = bind(acting.observe, interface, layout.width, layout.observers, True)
@@ -127,7 +129,7 @@ class Step:
                 data.relay, schedule, relay_state, step_number, keys.lane, step_result, step_inputs.active
             )
             step_result = step_result._replace(ended=ended)
-        env_state = self._simulation.reset_envs(env_state, keys.reset, step_result.ended)
+        env_state = self._reset(data, env_state, keys.reset, step_result.ended)
         program_results, memory, past, features = self._run_programs(
             data.programs,
             schedule,
@@ -162,6 +164,12 @@ class Step:
             past=past,
         )
         return TrainState(rollout_state, state.groups, recent, step_number, keys.learner)
+
+    def _reset(self, data: LaneData, env_state: EnvState, keys: jax.Array, ended: jax.Array) -> EnvState:
+        """Start a new episode in each environment where `ended` is true."""
+        if data.starts:
+            return self._bind(reset_from_pool, self._layout.task)(data.starts, env_state, keys, ended)
+        return self._simulation.reset_envs(env_state, keys, ended)
 
     def _transformed(self, data: LaneData, rollout_state: RolloutState, outputs: jax.Array) -> jax.Array:
         """Return the actions that the policies' outputs stand for. A relay's source policy has its own transform."""

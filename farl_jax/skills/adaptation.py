@@ -12,9 +12,9 @@ import numpy as np
 from farl_jax.skills.bottlenecks import PracticeTask, evaluate_predicate
 from farl_jax.skills.demonstrations import Frames
 from farl_jax.skills.execution import Executor, concatenate_trees
-from farl_jax.skills.learner import AdapterPPO
+from farl_jax.skills.learner import PracticeSettings
 from farl_jax.skills.policy import Adapter
-from farl_jax.skills.practice import Lane, practise
+from farl_jax.skills.practice import AdapterLane, practise
 from farl_jax.skills.registry import Registry, best_checkpoint
 from farl_jax.skills.settings import Budget
 
@@ -42,7 +42,7 @@ def adapt(
     registry: Registry,
     tasks: Mapping[str, Sequence[PracticeTask]],
     frames: Frames,
-    learner: AdapterPPO,
+    learner: PracticeSettings,
     budget: Budget,
     key: jax.Array,
     say: Callable[[str], None],
@@ -57,9 +57,11 @@ def adapt(
     if not (tasks := {owner: owner_tasks for owner, owner_tasks in tasks.items() if before[owner] < 1}):
         return adapted
 
-    def lane(owner: str) -> Lane:
+    def lane(owner: str) -> AdapterLane:
         atomics = [atomic for atomic, name in enumerate(registry.owners) if name == owner]
-        return Lane(registry.adapter(owner), tasks[owner], frames.of(*atomics), jax.random.fold_in(key, atomics[0]))
+        return AdapterLane(
+            registry.adapter(owner), tasks[owner], frames.of(*atomics), jax.random.fold_in(key, atomics[0])
+        )
 
     lanes, curves = list(map(lane, tasks)), adapted.curves
     for checkpoint in practise(executor.env, executor.frozen, learner, lanes, budget.steps, budget.checkpoints):

@@ -45,10 +45,10 @@ def stages_reached(flags: np.ndarray, length: np.ndarray) -> np.ndarray:
 
 
 def scores(benchmark: Benchmark, executions: Sequence[Execution]) -> dict[str, Any]:
-    """Return the composite tasks' success rates, and how often the termination head blamed the right stage.
+    """Return the composite tasks' success rates, and how often the right stage was blamed for a failure.
 
     `executions` has one entry for each of the benchmark's composite tasks. A failure is attributed correctly if the
-    first stage for which the head did not fire has the same atomic task as the first stage that was not truly solved.
+    first stage that it did not complete has the same atomic task as the first stage that was not truly solved.
     """
     rows, failures, correct = list[dict[str, Any]](), 0, 0
     for composite, execution in zip(benchmark.composites, executions, strict=True):

@@ -3,7 +3,7 @@
 `rounds.Evolution` applies these rules in every round.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,6 +14,19 @@ from farl_jax.skills.execution import NO_STAGE, Execution, rows_of
 from farl_jax.tasks.dynamics import Physics
 
 Selection = Literal["bottleneck", "random", "strongest"]
+
+
+def confirmed(execution: Execution, predicates: Mapping[int, Program]) -> Execution:
+    """Return the execution with each episode failed at the first stage whose head fired while its predicate was false.
+
+    `predicates` are by atomic task. For a task that has none, the head is trusted.
+    """
+    stages, unsolved = np.arange(execution.plan.shape[1]), np.zeros(execution.plan.shape, bool)
+    for atomic, predicate in predicates.items():
+        attempts = execution.attempts_at(atomic)
+        unsolved[attempts] = ~evaluate_predicate(predicate, execution.last[attempts])
+    first_unsolved = np.where(unsolved, stages[None], len(stages)).min(axis=1)
+    return execution._replace(completed=np.minimum(execution.completed, first_unsolved))
 
 
 def first_failures(execution: Execution) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +108,11 @@ def unsolved_starts(execution: Execution, atomic: int, predicate: Program) -> tu
 
 
 def practice_task(
-    execution: Execution, atomic: int, predicate: Program, age: int, max_validation: int
+    execution: Execution,
+    atomic: int,
+    predicate: Program,
+    age: int,
+    max_validation: int,
 ) -> PracticeTask | None:
     """Build a practice task from the unsolved start states of `atomic`, or return None if there are fewer than two.
 

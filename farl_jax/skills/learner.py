@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import optax
 
 from farl_jax.learners.actor_critic import ActorCriticState, Samples
-from farl_jax.learners.distributions import log_prob_and_entropy
-from farl_jax.learners.experience import Experience, advantages
+from farl_jax.learners.distributions import log_prob_and_entropy, sample_action
+from farl_jax.learners.experience import Experience
 from farl_jax.learners.normalization import init_statistics
 from farl_jax.learners.ppo import PPO
 from farl_jax.learners.settings import Count, Fraction, NonNegative, static_field
 from farl_jax.skills.demonstrations import Frames
-from farl_jax.skills.policy import Adapter, FrozenBackbone
+from farl_jax.skills.policy import Adapter, FrozenBackbone, Output
+from farl_jax.skills.practice_env import PracticeObservation
 from farl_jax.tasks.interface import Actions
 
 # These settings of PPO configure its own networks and episodes. They have no effect on an adapter, so `evolve`
@@ -21,20 +22,22 @@ from farl_jax.tasks.interface import Actions
 UNUSED_PPO_SETTINGS = ("initial_sd", "episode_limit", "normalize_observations", "hidden", "activation", "network")
 
 
-class Labels(NamedTuple):
-    """What the learner needs for each step besides its `Experience`.
+class Prior(NamedTuple):
+    """What one lane's training starts from.
 
     Attributes:
-        atomic: The atomic task that was being practised.
-        solved: Whether the generated predicate held before the step. It is the termination head's target.
+        frozen: The pretrained backbone.
+        adapter: The adapter's parameters before this training.
+        frames: The demonstrations to rehearse.
     """
 
-    atomic: jax.Array
-    solved: jax.Array
+    frozen: FrozenBackbone
+    adapter: Adapter
+    frames: Frames
 
 
-class AdapterPPO(PPO):
-    """PPO for an adapter. The loss is PPO's policy and value loss, plus a termination loss and a rehearsal loss.
+class PracticeSettings(PPO):
+    """The hyperparameters of `AdapterPPO`, which `budget.ppo` sets.
 
     Attributes:
         termination_coefficient: The weight of the termination head's binary cross-entropy.
@@ -54,53 +57,62 @@ class AdapterPPO(PPO):
     rollout: Count = static_field(32)
     batch_size: Count = static_field(256)
 
-    def start(self, adapter: Adapter) -> ActorCriticState:
+
+class AdapterPPO(PracticeSettings):
+    """PPO for an adapter. The loss is PPO's policy and value loss, plus a termination loss and a rehearsal loss.
+
+    `prior` is the lane's `Prior`.
+    """
+
+    prior: Any = None
+
+    def init(self, key: jax.Array, actions: Actions, obs: jax.Array) -> ActorCriticState:
         """Return the learner's first state. Its `actor` is the whole adapter, including the value head."""
+        adapter = self.prior.adapter
         return ActorCriticState(adapter, None, self.optimiser.init(adapter), jnp.zeros(self.envs), init_statistics(()))
 
-    def adapt(
-        self,
-        frozen: FrozenBackbone,
-        state: ActorCriticState,
-        actions: Actions,
-        rollout: tuple[Experience, Labels],
-        frames: Frames,
-        key: jax.Array,
-        progress: jax.Array,
-    ) -> ActorCriticState:
-        """Return the state after a PPO update on one rollout, whose arrays have shape [rollout, envs, ...].
+    def act(self, actor: Adapter, actions: Actions, obs: jax.Array, key: jax.Array) -> jax.Array:
+        return sample_action(self._outputs(actor, obs).action, actor, actions, key)
 
-        `frames` are the demonstrations to rehearse, and `progress` is the share of the round's practice that is done.
-        """
-        state, steps = self._scale_rewards(state, rollout[0])
-        flat, labels = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (steps, rollout[1]))
-        out, next_out = (frozen(state.actor, obs, labels.atomic) for obs in (flat.obs, flat.next_obs))
-        value, next_value = (x.value.reshape(steps.reward.shape) for x in (out, next_out))
-        advantage = advantages(steps, value, next_value, self.gamma, self.gae_lambda).ravel()
-        log_prob = log_prob_and_entropy(out.action, state.actor, actions, flat.action)[0]
-        samples = Samples(flat.obs, flat.action, log_prob, advantage, advantage + out.value, flat.valid)
+    def update(
+        self, state: ActorCriticState, actions: Actions, steps: Experience, key: jax.Array, progress: jax.Array
+    ) -> tuple[ActorCriticState, jax.Array]:
+        state, samples = self._prepare_samples(state, actions, steps)
+        frames = self.prior.frames
+        demo_rows = jax.random.randint(jax.random.fold_in(key, self.epochs), samples.valid.shape, 0, len(frames.obs))
 
-        demo_rows = jax.random.randint(jax.random.fold_in(key, self.epochs), advantage.shape, 0, len(frames.obs))
-
-        def loss(adapter: Adapter, data: tuple[Samples, Labels, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            (batch, labels, demo_rows), adapter = data, _freeze_all_but_value(progress < self.warmup, adapter)
-            out = frozen(adapter, batch.obs, labels.atomic)
+        def loss(adapter: Adapter, data: tuple[Samples, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            (batch, rows), adapter = data, _freeze_all_but_value(progress < self.warmup, adapter)
+            out = self._outputs(adapter, batch.obs)
             log_prob, entropy = log_prob_and_entropy(out.action, adapter, actions, batch.action)
             ppo_loss, metrics = self._clipped_loss(batch, log_prob, entropy, out.value)
+            head_loss = self._termination_loss(out.done, PracticeObservation.of(batch.obs).solved)
             # A minibatch rehearses half as many demonstration frames as it has samples.
-            demos = jax.tree.map(lambda x: x[demo_rows[: -(-len(demo_rows) // 2)]], frames)
-            demo_out, fixed_sd = (
-                frozen(adapter, demos.obs, demos.atomic),
-                {"log_sd": jax.lax.stop_gradient(adapter["log_sd"])},
-            )
-            cloning_loss = -log_prob_and_entropy(demo_out.action, fixed_sd, actions, demos.action)[0].mean()
-            rehearsal_loss = cloning_loss + self._termination_loss(demo_out.done, demos.finished)
-            return ppo_loss + self._termination_loss(out.done, labels.solved) + self.rehearsal * rehearsal_loss, metrics
+            demos = jax.tree.map(lambda x: x[rows[: -(-len(rows) // 2)]], frames)
+            return ppo_loss + head_loss + self.rehearsal * self._rehearsal_loss(adapter, actions, demos), metrics
 
-        adapter, opt_state, _ = self._run_epochs(
-            loss, (state.actor, state.opt_state), (samples, labels, demo_rows), key, progress
-        )
-        return state._replace(actor=adapter, opt_state=opt_state)
+        start = state.actor, state.opt_state
+        adapter, opt_state, metrics = self._run_epochs(loss, start, (samples, demo_rows), key, progress)
+        return state._replace(actor=adapter, opt_state=opt_state), metrics
+
+    def _outputs(self, adapter: Adapter, vector: jax.Array) -> Output:
+        """Run the policy on observations of `practice_env`."""
+        obs, atomic, _ = PracticeObservation.of(vector)
+        return self.prior.frozen(adapter, obs, atomic)
+
+    def _state_values(self, state: ActorCriticState, obs: jax.Array) -> jax.Array:
+        return self._outputs(state.actor, obs).value
+
+    def _log_prob_and_entropy(
+        self, actor: Adapter, actions: Actions, obs: jax.Array, action: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        return log_prob_and_entropy(self._outputs(actor, obs).action, actor, actions, action)
+
+    def _rehearsal_loss(self, adapter: Adapter, actions: Actions, demos: Any) -> jax.Array:
+        out = self.prior.frozen(adapter, demos.obs, demos.atomic)
+        fixed_sd = {"log_sd": jax.lax.stop_gradient(adapter["log_sd"])}
+        cloning_loss = -log_prob_and_entropy(out.action, fixed_sd, actions, demos.action)[0].mean()
+        return cloning_loss + self._termination_loss(out.done, demos.finished)
 
     def _termination_loss(self, done: jax.Array, label: jax.Array) -> jax.Array:
         return self.termination_coefficient * optax.sigmoid_binary_cross_entropy(done, label.astype(jnp.float32)).mean()

@@ -8,7 +8,7 @@ derived from the seed and those rows, so a resumed run collects the last round's
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -23,11 +23,11 @@ from farl_jax.runs.entries import Refusal
 from farl_jax.runs.ledger import Ledger
 from farl_jax.skills import audit
 from farl_jax.skills.adaptation import Adapted, adapt
-from farl_jax.skills.bottlenecks import PracticeTask, Selection, chosen_stage, first_failures, practice_task
+from farl_jax.skills.bottlenecks import PracticeTask, Selection, chosen_stage, confirmed, first_failures, practice_task
 from farl_jax.skills.builder import Builder
 from farl_jax.skills.execution import NO_STAGE, Execution, Executor, concatenate_trees, rows_of
 from farl_jax.skills.handoff import shaping_of, write_bottleneck
-from farl_jax.skills.learner import AdapterPPO
+from farl_jax.skills.learner import PracticeSettings
 from farl_jax.skills.loading import LoadedBenchmark
 from farl_jax.skills.pretraining import Pretrained
 from farl_jax.skills.registry import Registry
@@ -75,7 +75,7 @@ class Evolution:
     checker: Checker
     ledger: Ledger
     budget: Budget
-    learner: AdapterPPO
+    learner: PracticeSettings
     selection: Selection
     sharing: Sharing
     seed: int
@@ -104,10 +104,12 @@ class Evolution:
             self._collection(round_number - 1)
             steps_before, previous = self._executor.steps, self._rows[-1]
             row |= {name: dict(previous[name]) for name in ("registry", "predicates")}
+        self._write_predicates(row)
+        if round_number:
             self._practise(row)
             self._registry = self._read_registry(row["registry"])
         self.say(f"round {round_number}: executing the composite tasks")
-        row["bottlenecks"] = self._bottlenecks(round_number)
+        row["bottlenecks"] = self._bottlenecks(round_number, self._predicates(row))
         row |= self._audit(row)
         training_steps = sum(practice["validation"][-1]["steps"] for practice in row["practice"])
         row |= {"training_steps": training_steps, "env_steps": training_steps + self._executor.steps - steps_before}
@@ -141,11 +143,11 @@ class Evolution:
         executions = self._execute(seen, self.budget.rollouts, self._key(_Stream.COLLECTION, round_number))
         return dict(zip(seen, executions, strict=True))
 
-    def _bottlenecks(self, round_number: int) -> list[Row]:
+    def _bottlenecks(self, round_number: int, predicates: Mapping[int, Program]) -> list[Row]:
         """Return a row with the chosen stage of each seen composite task that failed in this round's episodes."""
         rows, rng = [], np.random.default_rng([self.seed, round_number])
         for i, execution in self._collection(round_number).items():
-            reached, failures = first_failures(execution)
+            reached, failures = first_failures(confirmed(execution, predicates))
             if (stage := chosen_stage(self.selection, reached, failures, rng)) is not None:
                 atomic = self.plans[i][stage]
                 location = {"composite": self._definition.composites[i].instruction, "stage": stage}
@@ -185,32 +187,32 @@ class Evolution:
     def _practice_tasks(self, row: Row) -> list[PracticeTask]:
         """Return a practice task for every bottleneck so far, with start states from the previous round's episodes.
 
-        The builder is asked for any missing predicates, and its sources and refusals are recorded in `row`. A
-        bottleneck with no predicate, or with too few start states, is left out.
+        A bottleneck with no predicate, or with too few start states, is left out.
         """
-        round_number, sources, ages = row["round"], row["predicates"], dict[int, int]()
+        ages, predicates = dict[int, int](), self._predicates(row)
         for earlier in self._rows:
             for bottleneck in earlier["bottlenecks"]:
-                ages.setdefault(self._task_names.index(bottleneck["task"]), round_number - 1 - earlier["round"])
-        missing = [atomic for atomic in ages if self._task_names[atomic] not in sources]
-        for atomic, predicate in zip(missing, self.builder.predicates(missing, round_number), strict=True):
-            if isinstance(predicate, Refusal):
-                row["refusals"].append({"task": self._task_names[atomic], "cause": predicate.cause})
-                self.say(
-                    f"round {round_number}: {self._task_names[atomic]!r} is skipped: "
-                    f"it has no predicate: {predicate.cause}"
-                )
-            else:
-                sources[self._task_names[atomic]] = predicate.source
-        execution, max_validation = (
-            concatenate_trees(list(self._collection(round_number - 1).values())),
-            self.budget.validation_states,
-        )
+                ages.setdefault(self._task_names.index(bottleneck["task"]), row["round"] - 1 - earlier["round"])
+        execution = confirmed(concatenate_trees(list(self._collection(row["round"] - 1).values())), predicates)
         tasks = [
-            practice_task(execution, i, program, ages[i], max_validation)
-            for i, program in self._predicates(row).items()
+            practice_task(execution, atomic, predicates[atomic], age, self.budget.validation_states)
+            for atomic, age in ages.items()
+            if atomic in predicates
         ]
         return [self._with_shaping(task) for task in tasks if task]
+
+    def _write_predicates(self, row: Row) -> None:
+        """Ask the builder for the predicates that the seen plans' tasks lack, and record its answers in `row`."""
+        composites = zip(self._definition.composites, self.plans, strict=True)
+        planned = sorted({atomic for composite, plan in composites if composite.seen for atomic in plan})
+        missing = [atomic for atomic in planned if self._task_names[atomic] not in row["predicates"]]
+        for atomic, predicate in zip(missing, self.builder.predicates(missing, row["round"]), strict=True):
+            name = self._task_names[atomic]
+            if isinstance(predicate, Refusal):
+                row["refusals"].append({"task": name, "cause": predicate.cause})
+                self.say(f"round {row['round']}: {name!r} has no predicate, so it is not practised: {predicate.cause}")
+            else:
+                row["predicates"][name] = predicate.source
 
     def _predicates(self, row: Row) -> dict[int, Program]:
         """Return the predicates whose sources are in `row` as checked programs, by atomic task."""
@@ -271,8 +273,9 @@ class Evolution:
             [practice for round_row in [*self._rows, row] for practice in round_row["practice"]],
         )
         practised = {self._task_names.index(task["task"]) for practice in practices for task in practice["tasks"]}
-        return audit.scores(definition, executions) | {
-            "agreement": audit.agreement(definition, combined, self._predicates(row)),
+        predicates = self._predicates(row)
+        return audit.scores(definition, [confirmed(execution, predicates) for execution in executions]) | {
+            "agreement": audit.agreement(definition, combined, predicates),
             "siblings": audit.siblings(
                 definition, self._executor, self._registry, self.families, practised, combined, key
             ),

@@ -62,9 +62,25 @@ def test_a_round_finds_the_bottleneck_and_trains_it_away(done):
     assert (before["round"], before["seen"], before["unseen"]) == (0, 0, 0)
     assert before["attribution"] == {"failures": 32, "correct": 32}
     assert (after["seen"], after["unseen"], after["bottlenecks"]) == (1, 1, [])
-    assert after["agreement"] == {POST: {"attempts": 32, "solved": 32, "false_successes": 0, "false_failures": 0}}
+    assert after["agreement"][POST] == {"attempts": 32, "solved": 32, "false_successes": 0, "false_failures": 0}
     assert [(lane["adapter"], lane["registered"]) for lane in after["practice"]] == [("go", True)]
     assert "0% → 100%" in (done[0] / "report.html").read_text()
+
+
+def test_a_head_that_fires_early_makes_its_stage_a_bottleneck_and_is_mended(done, tmp_path, monkeypatch):
+    """The head of the post's family is sure from the first step, so no episode reaches a step limit."""
+    real = rounds.Registry.read
+
+    def hasty(folder, owners, base, files):
+        registry, (hidden, last) = real(folder, owners, base, files), base["termination"]
+        head = [hidden, {"w": 0 * last["w"], "b": 0 * last["b"] + 3}]
+        return registry if "go" in files else registry.with_adapters({"go": base | {"termination": head}})
+
+    monkeypatch.setattr(rounds.Registry, "read", hasty)
+    before, after = evolve(tmp_path)["rounds"]
+    assert [(found["task"], found["failures"]) for found in before["bottlenecks"]] == [(POST, [0, 32, 0])]
+    assert (before["seen"], before["attribution"]) == (0, {"failures": 32, "correct": 32})
+    assert after["seen"] > 0.5
 
 
 def test_the_backbone_and_the_other_families_do_not_change_by_a_bit(done, tmp_path):
@@ -145,21 +161,21 @@ def test_an_llm_plans_routes_and_mends_its_predicates_and_no_reply_is_bought_twi
         "import os\ndef success(obs):\n    return True\n",
         "def success(obs):\n    return obs.post\n",
         "def success(obs):\n    return obs.post > -1\n",
-        done[1]["rounds"][1]["predicates"][POST],
+        *(done[1]["rounds"][1]["predicates"][task] for task in (FLAG, POST, BELL)),
     ]
     routes = [{"task": task, "family": task.split()[0]} for task in (BELL, FLAG, POST)]
     replies = [{"stages": [FLAG, POST, BELL]}, {"stages": ["fly"]}, {"stages": [FLAG, POST]}, {"routes": routes}]
     bodies = claude_mock.serve(monkeypatch, *map(json.dumps, [*replies, *({"code": code} for code in predicates)]))
     keys = ["llm=anthropic", "llm.concurrency=1", "llm.repairs=3"]
     stopped = evolve(tmp_path, *keys, "llm.max_tokens_total=6000")
-    assert (stopped["stopped"], len(stopped["rounds"]), len(bodies)) == ("tokens", 1, 5)
+    assert (stopped["stopped"], len(stopped["rounds"]), len(bodies)) == ("tokens", 0, 5)
     result = evolve(tmp_path, *keys)
-    assert result["rounds"] == done[1]["rounds"] and result["cost"]["tokens"] == 8 * 1200
+    assert result["rounds"] == done[1]["rounds"] and result["cost"]["tokens"] == 10 * 1200
     prompts = [body["messages"][0]["content"] for body in bodies]
-    causes = {2: "unknown atomic task 'fly'", 5: "`import os` is not allowed", 6: "one boolean", 7: "already holds"}
+    causes = {2: "unknown atomic task 'fly'", 7: "`import os` is not allowed", 8: "one boolean", 9: "already holds"}
     assert [cause in prompts[i] for i, cause in causes.items()] == [True] * 4
     with read_ledger(tmp_path) as ledger:
-        assert len(ledger.calls()) == len(bodies) == 8
+        assert len(ledger.calls()) == len(bodies) == 10
 
 
 def test_a_bottleneck_is_a_task_that_starts_from_its_states_and_is_scored_by_its_predicate(done, tmp_path):
