@@ -108,11 +108,7 @@ def unsolved_starts(execution: Execution, atomic: int, predicate: Program) -> tu
 
 
 def practice_task(
-    execution: Execution,
-    atomic: int,
-    predicate: Program,
-    age: int,
-    max_validation: int,
+    execution: Execution, atomic: int, predicate: Program, age: int, max_validation: int
 ) -> PracticeTask | None:
     """Build a practice task from the unsolved start states of `atomic`, or return None if there are fewer than two.
 

@@ -16,12 +16,16 @@ from lane_world import BELL, FLAG, POST
 import farl_jax
 from farl_jax.api import evolve as command
 from farl_jax.cli.main import run
+from farl_jax.programs.program import program_from_json
+from farl_jax.programs.tracing import trace_functions
 from farl_jax.runs.ledger import read_ledger
 from farl_jax.skills import adaptation, bottlenecks, rounds
 from farl_jax.skills.execution import rows_of
 from farl_jax.skills.handoff import write_bottleneck
 from farl_jax.skills.loading import load_benchmark
+from farl_jax.skills.practice_env import practice_env
 from farl_jax.skills.storage import BACKBONE_FILE, load_arrays, load_backbone
+from farl_jax.tasks.episodes import env_state_from, step_envs
 from farl_jax.tasks.rollouts import random_rollouts
 
 BUDGET = {
@@ -62,7 +66,10 @@ def test_a_round_finds_the_bottleneck_and_trains_it_away(done):
     assert (before["round"], before["seen"], before["unseen"]) == (0, 0, 0)
     assert before["attribution"] == {"failures": 32, "correct": 32}
     assert (after["seen"], after["unseen"], after["bottlenecks"]) == (1, 1, [])
-    assert after["agreement"][POST] == {"attempts": 32, "solved": 32, "false_successes": 0, "false_failures": 0}
+    assert after["agreement"] == {
+        task: {"attempts": count, "solved": count, "false_successes": 0, "false_failures": 0}
+        for task, count in ((FLAG, 32), (POST, 32), (BELL, 16))
+    }
     assert [(lane["adapter"], lane["registered"]) for lane in after["practice"]] == [("go", True)]
     assert "0% → 100%" in (done[0] / "report.html").read_text()
 
@@ -100,6 +107,19 @@ def test_a_lane_does_not_depend_on_the_lane_beside_it(done):
     others = [lane._replace(key=jax.random.key(seed)) for seed in (1, 2)]
     first, second = (list(adaptation.practise(env, frozen, learner, [lane, o], 512, 1))[-1].adapters for o in others)
     assert same(first[0], second[0]) and not same(first[1], second[1]) and not same(first[0], lane.adapter)
+
+
+def test_a_shaping_reward_is_weighted_and_paid_only_in_its_own_task(done):
+    env, _, _, (lane,), *_ = done[2]
+    (task,) = lane.tasks
+    traced = trace_functions({"reward": lambda step: step.t + 1.0}, env.interface, None, trusted=True)
+    shaped = dataclasses.replace(task, shaping=bottlenecks.Shaping(program_from_json("", traced), (0.25,)))
+    practice, active = practice_env(env, [shaped]), np.ones(2, bool)
+    starts = rows_of(task.starts, slice(2)), np.array([task.atomic, task.atomic + 1])
+    state, keys = env_state_from(practice, practice.simulator.place(starts, active)), jax.random.split(lane.key)
+    for expected in (0.25, 0.5):
+        state, transition, _ = step_envs(practice, state, np.full(2, lane_world.WAIT), keys, active)
+        assert transition.native_reward.tolist() == [expected, 0]
 
 
 def test_only_the_value_head_learns_in_the_warm_up(done):
