@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from farl_jax.runs.result import Result
     from farl_jax.runs.task_env import make_env
     from farl_jax.runs.wrapper import DesignWrapper
-    from farl_jax.skills.registry import load_skills
+    from farl_jax.skills.trained_policy import load_skills
     from farl_jax.tasks.loading import load_task
     from farl_jax.tasks.task import LoadedTask
 
@@ -50,7 +50,7 @@ _HOMES = {
     "evolve": "api.evolve",
     "load_policy": "runs.champion",
     "load_program": "programs.checker",
-    "load_skills": "skills.registry",
+    "load_skills": "skills.trained_policy",
     "load_task": "tasks.loading",
     "make_env": "runs.task_env",
     "search": "api.search",

@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, cast, get_args
 
 from annotated_types import Ge, Le
 
@@ -38,7 +38,7 @@ from farl_jax.runs.episodes import Episodes
 from farl_jax.runs.files import write_atomically
 from farl_jax.runs.ledger import Ledger, open_ledger
 from farl_jax.runs.result import write_json_result
-from farl_jax.skills.backbones import Backbone, choose_backbone
+from farl_jax.skills.backbones import Architecture, Backbone, choose_backbone
 from farl_jax.skills.bottlenecks import Selection
 from farl_jax.skills.builder import BenchmarkDescription, Builder, BuiltinBuilder
 from farl_jax.skills.learner import UNUSED_PPO_SETTINGS, PracticeSettings
@@ -67,7 +67,7 @@ class EvolveKeys(PretrainKeys):
 def evolve(
     *,
     task: PathLike,
-    backbone: str | Backbone = "mlp",
+    backbone: str | Backbone = "auto",
     rounds: int = 3,
     seed: int = 0,
     out: PathLike | None = None,
@@ -79,7 +79,8 @@ def evolve(
 
     Args:
         task: A built-in benchmark's name, or a benchmark file.
-        backbone: `mlp`, `transformer`, or a `Backbone`.
+        backbone: `pointer`, `vla`, `mlp`, `transformer`, or a `Backbone`. `auto` is the one with which a resumed run
+            began, or else `vla` for a benchmark with images and `pointer` for any other.
         rounds: The number of rounds of practice.
         seed: The run's seed.
         out: The run's folder. If it holds a run, that run is resumed. By default it is a new folder under `outputs`.
@@ -115,10 +116,15 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Path
     auto_budget = earlier.settings.get("budget", {}).get("name", automatic_budget(keys.physics))
     budget = evolve_budget(budget_name := auto_budget if keys.budget == "auto" else keys.budget, nested["budget"])
     learner, say = _learner(budget), callback.on_message
-    backbone_name, backbone = choose_backbone(keys.backbone)
     if keys.handoff:
         load_config("handoff", keys.handoff, folder="budget")  # This refuses a wrong name before anything is trained.
     benchmark = load_benchmark(keys.task, earlier.engine(keys.physics))
+    # A backbone of the user's own must be given again, since its name does not have its settings.
+    earlier_backbone = earlier.settings.get("backbone")
+    keeps_backbone = keys.backbone == "auto" and earlier_backbone in get_args(Architecture)
+    backbone_name, backbone = choose_backbone(
+        earlier_backbone if keeps_backbone else keys.backbone, benchmark.definition
+    )
     env, folder = benchmark.env, run_folder(keys.out, benchmark.env)
     settings = {
         **{key: value for key, value in vars(keys).items() if key != "out"},
@@ -137,10 +143,17 @@ def _run(raw_keys: Mapping[str, Any], callback: Callback, verbose: bool) -> Path
         say(f"resuming {folder} after round {rounds_done - 1}" if rounds_done else f"writing to {folder}")
         if not rounds_done:
             write_atomically(folder / BACKBONE_FILE, pretrained_backbone(benchmark, backbone, budget.pretraining, say))
-        pretrained, probe = load_backbone(folder / BACKBONE_FILE).pretrained, random_rollouts(env, 0, CHECK_EPISODES)
+        pretrained, probe = (
+            load_backbone(folder / BACKBONE_FILE, benchmark).pretrained,
+            random_rollouts(env, 0, CHECK_EPISODES),
+        )
         public_parts = benchmark.definition.scene, env.interface, dict(benchmark.definition.families)
         description = BenchmarkDescription(
-            *public_parts, benchmark.definition.instructions, Episodes.from_rollouts(probe), *pretrained[2:]
+            *public_parts,
+            benchmark.definition.instructions,
+            Episodes.from_rollouts(probe),
+            pretrained.frames,
+            pretrained.random_obs,
         )
         with Checker.from_probe(env.interface, probe) as checker:
             builder: Builder = BuiltinBuilder(description, checker)

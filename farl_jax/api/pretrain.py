@@ -25,7 +25,7 @@ class PretrainKeys:
     """The keys of the `pretrain` command. `evolve` takes them too."""
 
     task: Text
-    backbone: Any = "mlp"
+    backbone: Any = "auto"
     budget: str = "auto"
     physics: Engine = "auto"
 
@@ -35,9 +35,10 @@ def pretrain(raw_keys: Mapping[str, Any]) -> None:
     configure_jax(raw_keys.get("physics"))
     keys, nested = split_keys(PretrainKeys, raw_keys, {"budget": BUDGET_KEYS})
     budget = evolve_budget(automatic_budget(keys.physics) if keys.budget == "auto" else keys.budget, nested["budget"])
-    if not isinstance(backbone := choose_backbone(keys.backbone)[1], str):
+    benchmark = load_benchmark(keys.task, keys.physics)
+    if not isinstance(backbone := choose_backbone(keys.backbone, benchmark.definition)[1], str):
         raise UserError("only a built-in backbone is cached; `evolve` pretrains your own as part of each run")
-    pretrained_backbone(benchmark := load_benchmark(keys.task, keys.physics), backbone, budget.pretraining, say)
+    pretrained_backbone(benchmark, backbone, budget.pretraining, say)
     say(f"`evolve` with the same keys will use {cache_path(benchmark, backbone, budget.pretraining)}")
 
 

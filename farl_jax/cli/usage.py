@@ -19,7 +19,8 @@ _SEARCH = (
     f"[learners=[ppo,a2c,sac,td3,ddpg,dqn,CLASS]] [hint=TEXT] [controllers=true] {_RUN}"
 )
 _BACKBONE = (
-    "task=BENCHMARK [backbone=mlp|transformer|CLASS] [physics=auto|native|mjx|warp] [budget=SIZE] [budget.PART=VALUE]"
+    "task=BENCHMARK [backbone=auto|pointer|vla|mlp|transformer|CLASS] [physics=auto|native|mjx|warp] [budget=SIZE] "
+    "[budget.PART=VALUE]"
 )
 # For each command, its purpose and the keys that it takes.
 COMMANDS = {

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -12,6 +12,18 @@ from farl_jax.tasks.dynamics import Functions, Mujoco
 from farl_jax.tasks.interface import Actions, Field
 
 MAX_STAGES = 12
+
+
+class Sensors(NamedTuple):
+    """What a backbone that reads images observes. In a batch, each array has one more axis in front.
+
+    Attributes:
+        image: The benchmark's picture, of shape [height, width, channels], with values from 0 to 1.
+        proprioception: The values of the benchmark's `proprioception` fields, in that order, as one vector.
+    """
+
+    image: Any
+    proprioception: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +40,17 @@ class Atomic:
             and a scalar flag that says whether the demonstrator has finished.
         solved: `solved(obs)` returns a scalar flag that says whether the task is solved. It is used only to score and
             audit a run: nothing is trained or chosen by it.
+        wordings: Other ways to say the task. Pretraining and practice draw from these and the instruction.
+        held_out_wordings: Ways to say the task that are used only to score the policy. Without any, it is scored on
+            the wordings that it has seen.
     """
 
     instruction: str
     start: Callable[[jax.Array], Any]
     demonstrate: Callable[[Any], tuple[Any, Any]]
     solved: Callable[[Any], Any]
+    wordings: tuple[str, ...] = ()
+    held_out_wordings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,6 +83,9 @@ class Benchmark:
             a family share one adapter.
         atomics: The atomic tasks.
         composites: The composite tasks. At least one must be `seen`.
+        render: `render(obs)` draws one observation in pure JAX, as the image of `Sensors`. Only a backbone that reads
+            images needs it.
+        proprioception: The names of the fields that such a backbone senses beside the image.
     """
 
     scene: str
@@ -77,6 +97,8 @@ class Benchmark:
     families: Mapping[str, str]
     atomics: tuple[Atomic, ...]
     composites: tuple[Composite, ...]
+    render: Callable[[Any], jax.Array] | None = None
+    proprioception: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not (self.families and self.atomics and any(composite.seen for composite in self.composites)):
@@ -95,6 +117,18 @@ class Benchmark:
             for stage in composite.stages:
                 if stage not in self.instructions:
                     raise UserError(unknown("stage", stage, self.instructions))
+        for name in self.proprioception:
+            if name not in (names := [field.name for field in self.fields]):
+                raise UserError(unknown("proprioception field", name, names))
+        self._check_wordings()
+
+    def _check_wordings(self) -> None:
+        for atomic in self.atomics:
+            if isinstance(atomic.wordings, str) or isinstance(atomic.held_out_wordings, str):
+                raise UserError(f"the wordings of {atomic.instruction!r} must be a tuple of sentences, not one text")
+        seen = {text for atomic in self.atomics for text in (atomic.instruction, *atomic.wordings)}
+        if leaked := [text for atomic in self.atomics for text in atomic.held_out_wordings if text in seen]:
+            raise UserError(f"the wording {leaked[0]!r} cannot be held out, because pretraining sees it")
 
     @property
     def instructions(self) -> list[str]:

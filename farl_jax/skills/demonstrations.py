@@ -28,7 +28,8 @@ class Frames(NamedTuple):
     Attributes:
         atomic: The index of the atomic task that was demonstrated, of shape [frames].
         obs: The observation, of shape [frames, features].
-        action: The demonstrator's action for that observation, of shape [frames, ...].
+        action: The demonstrator's action for that observation, of shape [frames, ...]. For a backbone that returns
+            chunks, `pretrain` replaces it with the next actions, of shape [frames, chunk, ...].
         finished: Whether the demonstrator reported that it had finished, of shape [frames].
         progress: A number that rises from 0 at a demonstration's start to 1 at its first `finished` frame, of shape
             [frames].
@@ -45,12 +46,12 @@ class Frames(NamedTuple):
         return Frames._make(column[np.isin(self.atomic, atomics)] for column in self)
 
 
-def demonstrate(benchmark: LoadedBenchmark, key: jax.Array, episodes: int) -> tuple[Frames, np.ndarray]:
+def demonstrate(benchmark: LoadedBenchmark, key: jax.Array, episodes: int) -> tuple[Frames, np.ndarray, np.ndarray]:
     """Run `episodes` demonstrations of each atomic task, and as many episodes of random actions.
 
     Returns:
-        The frames of the demonstrations that finished, and the observations under random actions, of shape [atomic
-        tasks, frames, features].
+        The frames of the demonstrations that finished; for each frame, the index of its demonstration's last; and the
+        observations under random actions, of shape [atomic tasks, frames, features].
     """
     obs, action, finished, valid = jax.device_get(_episodes(benchmark, key, episodes, False))
     complete = (finished & valid).sum(axis=-1) >= FINISHED_STEPS
@@ -62,7 +63,8 @@ def demonstrate(benchmark: LoadedBenchmark, key: jax.Array, episodes: int) -> tu
     progress = np.minimum((t + (first_finished == 0)) / np.maximum(first_finished, 1), 1).astype(np.float32)
     random_obs = np.asarray(_episodes(benchmark, key, episodes, True)[0])[:, :, ::_THINNING]
     frames = Frames(atomic.astype(np.int32), obs[rows], action[rows], finished[rows], progress)
-    return frames, random_obs.reshape(len(obs), -1, obs.shape[-1])
+    last_frames = np.repeat(rows.sum(axis=-1).cumsum() - 1, rows.sum(axis=-1).ravel())
+    return frames, last_frames, random_obs.reshape(len(obs), -1, obs.shape[-1])
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))

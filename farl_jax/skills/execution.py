@@ -144,11 +144,18 @@ def _execute(
     (n, stages), step_limit, rows = plans.shape, env.definition.horizon, jnp.arange(len(plans))
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, episode_numbers)
 
-    def decide(obs: jax.Array, atomic: jax.Array, running: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Return each environment's action and whether its head is confident, using its atomic task's adapter."""
+    # Each stage of each episode has a wording of its own. No episode is long enough to use this key for a step.
+    wordings = jax.vmap(lambda key: jax.random.randint(jax.random.fold_in(key, 2**31 - 1), (stages,), 0, 2**30))(keys)
+    chunk, zero = frozen.action_shape(env.interface.size)[0], env.interface.actions.zero()
+    no_actions = jnp.zeros((n, chunk, *zero.shape), zero.dtype)
+
+    def decide(obs: jax.Array, stage: jax.Array, running: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Return each environment's chunk of actions and whether its head is confident, using its task's adapter."""
+        atomic = plans[rows, stage]
+        inputs = frozen.inputs(obs, atomic, wordings[rows, stage])
 
         def outputs_with(adapter: Adapter) -> tuple[jax.Array, jax.Array]:
-            out = frozen(adapter, obs, atomic)
+            out = frozen(adapter, *inputs)
             return greedy_action(out.action, env.interface.actions), out.confident
 
         def apply_adapter(chosen: Any, indexed_adapter: tuple[jax.Array, Adapter]) -> tuple[Any, None]:
@@ -159,8 +166,7 @@ def _execute(
                 lambda: chosen,
             ), None
 
-        zero = env.interface.actions.zero()
-        idle = jnp.zeros((n, *zero.shape), zero.dtype), jnp.zeros(n, bool)
+        idle = no_actions, jnp.zeros(n, bool)
         return jax.lax.scan(apply_adapter, idle, (jnp.arange(len(adapters["log_sd"])), adapters))[0]
 
     def write_stage(arrays: Any, stage: jax.Array, mask: jax.Array, new: Any) -> Any:
@@ -173,10 +179,12 @@ def _execute(
         """Advance every running episode. One whose head fires switches to its next stage, and takes no step.
 
         `streak` counts the observations in a row at which the head was confident, and `env_state.t` the stage's steps.
+        The head sees every observation, but a new chunk of `actions` is taken up only when the last has been used.
         """
-        env_state, streak, running, record = carry
-        action, confident = decide(env_state.obs, plans[rows, record.completed], running)
-        streak = update_streak(streak, confident)
+        env_state, streak, running, actions, record = carry
+        new_actions, confident = decide(env_state.obs, record.completed, running)
+        actions = select(env_state.t % chunk == 0, new_actions, actions)
+        action, streak = actions[rows, env_state.t % chunk], update_streak(streak, confident)
         fires = running & (streak >= HOLD_STEPS)
         moves = running & ~fires & (env_state.t < step_limit)
         after = step_envs(env, env_state, action, jax.vmap(jax.random.fold_in)(keys, record.length), moves)[0]
@@ -192,13 +200,12 @@ def _execute(
             record.obs.at[rows, record.length].set(env_state.obs),
         )
         record = Execution(plans, stage, before, first, last, obs, record.length + moves)
-        return env_state, jnp.where(fires, 0, streak), moves | begins_stage, record
+        return env_state, jnp.where(fires, 0, streak), moves | begins_stage, actions, record
 
     env_state, zeros = env_state_from(env, starts), jnp.zeros(n, jnp.int32)
     before, first = jax.tree.map(lambda x: jnp.repeat(x[:, None], stages, axis=1), (starts, env_state.obs))
     record = Execution(
         plans, zeros, before, first, first, jnp.zeros((n, stages * step_limit, env.interface.size)), zeros
     )
-    return jax.lax.while_loop(lambda carry: carry[2].any(), step, (env_state, zeros, plans[:, 0] != NO_STAGE, record))[
-        3
-    ]
+    start = env_state, zeros, plans[:, 0] != NO_STAGE, no_actions, record
+    return jax.lax.while_loop(lambda carry: carry[2].any(), step, start)[-1]

@@ -88,17 +88,24 @@ class AdapterPPO(PracticeSettings):
             ppo_loss, metrics = self._clipped_loss(batch, log_prob, entropy, out.value)
             head_loss = self._termination_loss(out.done, PracticeObservation.of(batch.obs).solved)
             # A minibatch rehearses half as many demonstration frames as it has samples.
-            demos = jax.tree.map(lambda x: x[rows[: -(-len(rows) // 2)]], frames)
-            return ppo_loss + head_loss + self.rehearsal * self._rehearsal_loss(adapter, actions, demos), metrics
+            rehearsal_loss = self._rehearsal_loss(adapter, actions, rows[: -(-len(rows) // 2)])
+            return ppo_loss + head_loss + self.rehearsal * rehearsal_loss, metrics
 
         start = state.actor, state.opt_state
         adapter, opt_state, metrics = self._run_epochs(loss, start, (samples, demo_rows), key, progress)
         return state._replace(actor=adapter, opt_state=opt_state), metrics
 
     def _outputs(self, adapter: Adapter, vector: jax.Array) -> Output:
-        """Run the policy on observations of `practice_env`."""
-        obs, atomic, _ = PracticeObservation.of(vector)
-        return self.prior.frozen(adapter, obs, atomic)
+        """Run the policy on observations of `practice_env`, and keep only the outputs of the action that is due.
+
+        The heads read the present observation, and the action comes from the one at which its chunk began.
+        """
+        frozen, seen = self.prior.frozen, PracticeObservation.of(vector)
+        out = frozen(adapter, *frozen.inputs(seen.obs, seen.atomic, seen.wording))
+        if out.action.shape[1] == 1:
+            return out._replace(action=out.action[:, 0])
+        chunks = frozen.forward(adapter["lora"], *frozen.inputs(seen.chunk_obs, seen.atomic, seen.wording))[0]
+        return out._replace(action=chunks[jnp.arange(len(chunks)), seen.chunk_step])
 
     def _state_values(self, state: ActorCriticState, obs: jax.Array) -> jax.Array:
         return self._outputs(state.actor, obs).value
@@ -108,10 +115,12 @@ class AdapterPPO(PracticeSettings):
     ) -> tuple[jax.Array, jax.Array]:
         return log_prob_and_entropy(self._outputs(actor, obs).action, actor, actions, action)
 
-    def _rehearsal_loss(self, adapter: Adapter, actions: Actions, demos: Any) -> jax.Array:
-        out = self.prior.frozen(adapter, demos.obs, demos.atomic)
+    def _rehearsal_loss(self, adapter: Adapter, actions: Actions, rows: jax.Array) -> jax.Array:
+        frozen, demos = self.prior.frozen, jax.tree.map(lambda x: x[rows], self.prior.frames)
+        out = frozen(adapter, *frozen.inputs(demos.obs, demos.atomic, rows))
+        outputs, action = out.action.reshape(-1, actions.size), demos.action.reshape(-1, *actions.zero().shape)
         fixed_sd = {"log_sd": jax.lax.stop_gradient(adapter["log_sd"])}
-        cloning_loss = -log_prob_and_entropy(out.action, fixed_sd, actions, demos.action)[0].mean()
+        cloning_loss = -log_prob_and_entropy(outputs, fixed_sd, actions, action)[0].mean()
         return cloning_loss + self._termination_loss(out.done, demos.finished)
 
     def _termination_loss(self, done: jax.Array, label: jax.Array) -> jax.Array:

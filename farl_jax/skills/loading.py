@@ -4,16 +4,18 @@ import contextlib
 import dataclasses
 import functools
 import runpy
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from farl_jax.bundled import builtin_benchmarks
 from farl_jax.errors import UserError, unknown
-from farl_jax.skills.benchmark import Atomic, Benchmark
+from farl_jax.skills.benchmark import Atomic, Benchmark, Sensors
 from farl_jax.tasks.dynamics import Mujoco, Physics, without_weak_types
 from farl_jax.tasks.episodes import env_state_from
 from farl_jax.tasks.fingerprint import model_values
@@ -39,6 +41,13 @@ class LoadedBenchmark:
     definition: Benchmark
     env: LoadedTask
     path: Path
+
+    def sense(self, obs: jax.Array) -> Sensors:
+        """Return what a backbone that reads images is shown of the observations [batch, features]."""
+        definition, indices = self.definition, {field.name: field.index for field in self.definition.fields}
+        assert definition.render
+        sensed = np.array([i for name in definition.proprioception for i in np.ravel(indices[name])], int)
+        return Sensors(jax.vmap(definition.render)(Observation(obs, definition.fields)), obs[:, sensed])
 
 
 # Compiled functions are cached by the identity of the environment, so loading a file again must return the same object.
@@ -76,6 +85,8 @@ def _load(source: Source, physics: str) -> LoadedBenchmark:
         env = build_task(source.path.stem, "", task, "withheld", physics)
         for atomic in benchmark.atomics:
             _check_shapes(env, atomic)
+        if benchmark.render:
+            _check_image(env, benchmark.render)
         keys = jax.random.split(jax.random.key(0), (len(benchmark.atomics), 1))
         jax.eval_shape(lambda keys: env_state_from(env, single_stage_starts(env, benchmark.atomics, keys)), keys)
         own_parts = {"files": {"benchmark": source.digest}, "modules": modules, "options": option_digests(benchmark)}
@@ -94,7 +105,17 @@ _cached_load = functools.cache(_load)
 def _task_results(benchmark: Benchmark, env: LoadedTask, key: jax.Array) -> Any:
     """Call every function of a benchmark's atomic tasks, so that what they compute enters its identity."""
     obs = Observation(jax.random.uniform(key, (env.interface.size,)), env.interface.fields)
-    return [(atomic.start(key), atomic.demonstrate(obs), atomic.solved(obs)) for atomic in benchmark.atomics]
+    results = [(atomic.start(key), atomic.demonstrate(obs), atomic.solved(obs)) for atomic in benchmark.atomics]
+    return results, benchmark.render(obs) if benchmark.render else ()
+
+
+def _check_image(env: LoadedTask, render: Callable[[Any], jax.Array]) -> None:
+    """Raise a `UserError` unless `render` returns an image of floats."""
+    image = jax.eval_shape(lambda obs: render(Observation(obs, env.interface.fields)), jnp.zeros(env.interface.size))
+    if image.ndim != 3 or not jnp.issubdtype(image.dtype, jnp.floating):
+        raise UserError(
+            f"`render` must return floats of shape [height, width, channels], not {image.dtype} of shape {image.shape}"
+        )
 
 
 def _check_shapes(env: LoadedTask, atomic: Atomic) -> None:

@@ -1,5 +1,6 @@
 """The policy that SEES executes and trains: a frozen backbone combined with one adapter."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,7 +24,8 @@ class Output(NamedTuple):
     """The policy's outputs for a batch of observations.
 
     Attributes:
-        action: The logits of discrete actions or the means of continuous ones, of shape [batch, actions].
+        action: The logits of discrete actions or the means of continuous ones, of shape [batch, chunk, actions].
+            A backbone that returns single actions has a chunk of one.
         done: The logit of the probability that the stage is complete, of shape [batch].
         progress: The estimated progress through the stage, from 0 to 1, of shape [batch].
         value: The value estimate, of shape [batch].
@@ -49,15 +51,40 @@ class FrozenBackbone:
         backbone: The backbone's architecture.
         weights: Its pretrained weights.
         instructions: The backbone's encoding of each atomic task's instruction, of shape [atomic tasks, ...].
+        wordings: Its encodings of the ways in which each task is said, of shape [atomic tasks, wordings, ...], or None
+            if the tasks have only their instructions.
+        sense: A function that turns a batch of observations into what the backbone reads, or None if it reads them.
     """
 
     backbone: Backbone = field(metadata={"static": True})
     weights: Any
     instructions: Any
+    wordings: Any = None
+    sense: Callable[[jax.Array], Any] | None = field(default=None, metadata={"static": True})
 
-    def __call__(self, adapter: Adapter, obs: jax.Array, atomic: jax.Array) -> Output:
-        """Run the policy with `adapter` on observations [batch, features] and their atomic tasks' indices [batch]."""
-        action, features = self.backbone.apply(self.weights, adapter["lora"], obs, self.instructions[atomic])
+    def inputs(self, obs: jax.Array, atomic: jax.Array, wording: jax.Array) -> tuple[Any, jax.Array]:
+        """Return the backbone's `obs` and `instruction` for observations [batch, features].
+
+        `atomic` [batch] has the tasks' indices. `wording` [batch] has any integers, which choose among their wordings.
+        """
+        sensed = self.sense(obs) if self.sense else obs
+        if self.wordings is None:
+            return sensed, jnp.asarray(self.instructions)[atomic]
+        return sensed, jnp.asarray(self.wordings)[atomic, wording % self.wordings.shape[1]]
+
+    def forward(self, lora: Any, obs: Any, instruction: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Return the backbone's action outputs [batch, chunk, actions] and its features, for its `inputs`."""
+        action, features = self.backbone.apply(self.weights, lora, obs, instruction)
+        return action[:, None] if action.ndim == 2 else action, features
+
+    def action_shape(self, features: int) -> tuple[int, ...]:
+        """Return the shape [chunk, actions] of the backbone's action outputs, given the size of an observation."""
+        obs, first = jnp.zeros((1, features)), jnp.zeros(1, int)
+        return tuple(jax.eval_shape(lambda own: own.forward({}, *own.inputs(obs, first, first))[0], self).shape[1:])
+
+    def __call__(self, adapter: Adapter, obs: Any, instruction: jax.Array) -> Output:
+        """Run the policy with `adapter` on a batch of its `inputs`."""
+        action, features = self.forward(adapter["lora"], obs, instruction)
         # The value loss must not change the LoRA, because tasks that are not being practised use it too.
         value = mlp(adapter["value"], jax.nn.standardize(jax.lax.stop_gradient(features)), "relu")[:, 0]
         return Output(action, *termination_head(adapter["termination"], features), value)

@@ -72,7 +72,9 @@ def practise(
 
     The steps are rounded up to whole iterations. An iteration is one rollout and one PPO update.
     """
-    task = practice_env(env, [task for lane in lanes for task in lane.tasks])
+    task = practice_env(
+        env, [task for lane in lanes for task in lane.tasks], frozen.action_shape(env.interface.size)[0]
+    )
     traced = trace_functions({"reward": lambda step: step.native_reward}, task.interface, None, trusted=True)
     reward = program_from_json(NATIVE_REWARD, traced)
 
@@ -97,14 +99,21 @@ def practise(
 
 
 def _start_pool(lanes: Sequence[AdapterLane]) -> StartPool:
-    """Return the lanes' start states, each with its atomic task. A lane with fewer than another repeats its last."""
+    """Return the lanes' start states, each with its atomic task and a wording.
+
+    A lane with fewer states than another repeats its last.
+    """
     capacity = max(sum(task.counts[0] for task in lane.tasks) for lane in lanes)
 
     def lane_pool(lane: AdapterLane) -> StartPool:
         counts = np.array([task.counts[0] for task in lane.tasks])
         chances = task_probabilities(counts.tolist(), [task.age for task in lane.tasks]) / counts
         cumulative, atomic = np.repeat(chances, counts).cumsum(), np.repeat([t.atomic for t in lane.tasks], counts)
-        starts = concatenate_trees([task.starts for task in lane.tasks]), atomic.astype(np.int32)
+        starts = (
+            concatenate_trees([task.starts for task in lane.tasks]),
+            atomic.astype(np.int32),
+            np.arange(len(atomic), dtype=np.int32),
+        )
         pool = StartPool(starts, (cumulative / cumulative[-1]).astype(np.float32))
         return rows_of(pool, np.minimum(np.arange(capacity), len(atomic) - 1))
 

@@ -25,18 +25,26 @@ class PracticeObservation(NamedTuple):
 
     Attributes:
         obs: The benchmark's observation, of shape [..., features].
+        chunk_obs: The observation at which the present chunk of actions began, of the same shape.
+        chunk_step: The number of that chunk's actions that have been taken.
         atomic: The atomic task that the episode practises.
+        wording: The number that chooses the task's wording.
         solved: Whether its predicate holds. It is the termination head's target, and the policy does not read it.
     """
 
     obs: jax.Array
+    chunk_obs: jax.Array
+    chunk_step: jax.Array
     atomic: jax.Array
+    wording: jax.Array
     solved: jax.Array
 
     @classmethod
     def of(cls, vector: jax.Array) -> "PracticeObservation":
-        """Split observation vectors of shape [..., features + 2]."""
-        return cls(vector[..., :-2], vector[..., -2].astype(jnp.int32), vector[..., -1] > 0)
+        """Split observation vectors of shape [..., 2 * features + 4]."""
+        obs, chunk_obs = jnp.split(vector[..., :-4], 2, axis=-1)
+        chunk_step, atomic, wording, solved = jnp.moveaxis(vector[..., -4:], -1, 0).astype(jnp.int32)
+        return cls(obs, chunk_obs, chunk_step, atomic, wording, solved > 0)
 
 
 class _State(NamedTuple):
@@ -44,7 +52,9 @@ class _State(NamedTuple):
 
     Attributes:
         obs: The benchmark's latest finite observation.
+        chunk_obs: The observation at which the present chunk of actions began.
         atomic: The atomic task that the episode practises.
+        wording: The number that chooses the task's wording.
         t: The number of steps taken.
         streak: The number of steps in a row for which the predicate has held.
         diverged: Whether the last step's observation was not finite, which ends the episode.
@@ -53,7 +63,9 @@ class _State(NamedTuple):
     """
 
     obs: jax.Array
+    chunk_obs: jax.Array
     atomic: jax.Array
+    wording: jax.Array
     t: jax.Array
     streak: jax.Array
     diverged: jax.Array
@@ -67,21 +79,24 @@ class _PracticeSimulator:
 
     env: LoadedTask
     tasks: Sequence[PracticeTask]
+    chunk: int
 
     @property
     def engine(self) -> str:
         return self.env.physics
 
     def reset(self, keys: jax.Array, active: jax.Array) -> Physics:
-        return self.place((self.env.simulator.reset(keys, active), jnp.full(len(keys), self.tasks[0].atomic)), active)
+        atomic = jnp.full(len(keys), self.tasks[0].atomic)
+        return self.place((self.env.simulator.reset(keys, active), atomic, 0 * atomic), active)
 
-    def place(self, starts: tuple[Physics, jax.Array], active: jax.Array) -> Physics:
-        """Begin episodes from the benchmark's saved states, each with the index of the atomic task to practise."""
+    def place(self, starts: tuple[Physics, jax.Array, jax.Array], active: jax.Array) -> Physics:
+        """Begin episodes from the benchmark's saved states, each with the atomic task to practise and its wording."""
         physics, n = starts[0], len(starts[1])
+        atomic, wording = (x.astype(jnp.int32) for x in starts[1:])
         programs = (task.shaping.program for task in self.tasks if task.shaping)
         memories = [jnp.tile(jnp.array(starting_memory(program), jnp.int32), (n, 1)) for program in programs]
         obs, zeros = env_state_from(self.env, physics).obs, jnp.zeros(n, jnp.int32)
-        state = _State(obs, starts[1].astype(jnp.int32), zeros, zeros, jnp.zeros(n, bool), jnp.zeros(n), memories)
+        state = _State(obs, obs, atomic, wording, zeros, zeros, jnp.zeros(n, bool), jnp.zeros(n), memories)
         return Physics(state, physics)
 
     def step(self, physics: Physics, actions: jax.Array, keys: jax.Array, active: jax.Array) -> Physics:
@@ -99,11 +114,14 @@ class _PracticeSimulator:
                 shaping = jnp.where(practises, terms @ jnp.array(task.shaping.weights), shaping)
                 memories.append(memory)
         streak, shaping = update_streak(before.streak, solved & ~diverged), jnp.nan_to_num(shaping, posinf=0, neginf=0)
-        return Physics(_State(obs, before.atomic, before.t + 1, streak, diverged, shaping, memories), hidden)
+        t = before.t + 1
+        chunk_obs = select(t % self.chunk == 0, obs, before.chunk_obs)
+        state = _State(obs, chunk_obs, before.atomic, before.wording, t, streak, diverged, shaping, memories)
+        return Physics(state, hidden)
 
 
-def practice_env(env: LoadedTask, tasks: Sequence[PracticeTask]) -> LoadedTask:
-    """Return the task in which `tasks` are practised on the benchmark's environment `env`.
+def practice_env(env: LoadedTask, tasks: Sequence[PracticeTask], chunk: int) -> LoadedTask:
+    """Return the task in which `tasks` are practised on the benchmark's environment `env`, in chunks of actions.
 
     Its milestones count the episodes: `began_N` is reached by all those of atomic task N, and `paid_N` by the rewarded.
     """
@@ -114,14 +132,18 @@ def practice_env(env: LoadedTask, tasks: Sequence[PracticeTask]) -> LoadedTask:
         milestones |= {f"paid_{task.atomic}": succeeded & (after.atomic == task.atomic) for task in tasks}
         return Feedback(succeeded + after.shaping, succeeded | after.diverged, succeeded, milestones)
 
+    def observe(state: _State) -> jax.Array:
+        numbers = jnp.stack([state.t % chunk, state.atomic, state.wording, state.streak > 0])
+        return jnp.concatenate([state.obs, state.chunk_obs, numbers])
+
     definition = Task(
         goal=env.definition.goal,
         outcome="success rate, by the generated predicates",
         horizon=env.definition.horizon,
         fields=env.definition.fields,
         actions=env.definition.actions,
-        dynamics=_PracticeSimulator(env, tasks),
-        observe=lambda state: jnp.append(state.obs, jnp.stack([state.atomic, state.streak > 0])),
+        dynamics=_PracticeSimulator(env, tasks, chunk),
+        observe=observe,
         feedback=feedback,
         milestones={f"{kind}_{task.atomic}": kind for task in tasks for kind in ("began", "paid")},
     )

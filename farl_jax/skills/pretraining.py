@@ -7,6 +7,7 @@ and its `atomic` is the index of its task. A benchmark is an environment with it
 `storage.pretrained_backbone` calls `pretrain` and caches the result.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,12 +17,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from farl_jax.errors import RunError
-from farl_jax.skills.backbones import Backbone
+from farl_jax.errors import RunError, UserError
+from farl_jax.skills.backbones import Backbone, reads_images
 from farl_jax.skills.demonstrations import Frames, demonstrate
+from farl_jax.skills.execution import rows_of
 from farl_jax.skills.loading import LoadedBenchmark
 from farl_jax.skills.policy import Adapter, FrozenBackbone, new_adapter, termination_head
 from farl_jax.skills.settings import Pretraining
+from farl_jax.skills.wordings import encode_wordings
 from farl_jax.tasks.interface import Discrete
 
 DONE_WEIGHT, PROGRESS_WEIGHT = 0.10, 0.05  # These weight the termination head's two losses.
@@ -29,6 +32,7 @@ DONE_WEIGHT, PROGRESS_WEIGHT = 0.10, 0.05  # These weight the termination head's
 # Discrete actions get label smoothing, and continuous ones an initial standard deviation.
 SMOOTHING, INITIAL_SD = 0.1, 0.4
 _CHUNK = 100  # Control returns to Python after this many updates, so that Ctrl-C is noticed.
+_IMAGES_AT_ONCE = 1024  # The most frames that are drawn for the backbone's `init`.
 
 
 class Pretrained(NamedTuple):
@@ -41,33 +45,50 @@ class Pretrained(NamedTuple):
         frames: The demonstrations.
         random_obs: Observations under random actions, of shape [atomic tasks, frames, features]. They are examples of
             an unfinished task, from which the built-in proposer learns when a task is done.
+        held_out_wordings: What replaces `frozen.wordings` when the policy is scored, or None if nothing does.
     """
 
     frozen: FrozenBackbone
     base: Adapter
     frames: Frames
     random_obs: np.ndarray
+    held_out_wordings: np.ndarray | None
 
 
 def pretrain(benchmark: LoadedBenchmark, backbone: Backbone, settings: Pretraining) -> Pretrained:
     """Collect demonstrations, clone them if the backbone has trainable `params`, and train the termination head."""
-    interface, instructions = benchmark.env.interface, benchmark.definition.instructions
+    interface = benchmark.env.interface
     data_key, weights_key, heads_key, batch_key = jax.random.split(jax.random.key(settings.seed), 4)
-    frames, random_obs = demonstrate(benchmark, data_key, settings.demonstrations)
-    encoded = jnp.asarray(backbone.encode(instructions))
-    weights, lora = jax.jit(backbone.init, static_argnums=1)(
-        weights_key, interface.actions, frames.obs, encoded[frames.atomic]
-    )
+    instructions, wordings, held_out = encode_wordings(backbone, benchmark.definition.atomics)
+    frames, last_frames, random_obs = demonstrate(benchmark, data_key, settings.demonstrations)
+    frozen = FrozenBackbone(backbone, {}, instructions, wordings, benchmark.sense if reads_images(backbone) else None)
+    rows = np.arange(len(frames.obs))  # A frame's row also chooses its wording.
 
-    def forward(weights: Any, batch: Any) -> tuple[jax.Array, jax.Array]:
-        return backbone.apply(weights, {}, batch.obs, encoded[batch.atomic])  # The empty dict means no LoRA weights.
+    def init(key: jax.Array, obs: jax.Array, atomic: jax.Array, wording: jax.Array) -> Any:
+        return backbone.init(key, interface.actions, *frozen.inputs(obs, atomic, wording))
 
-    def cloning_loss(params: Any, batch: Frames) -> jax.Array:
-        out = forward(weights | {"params": params}, batch)[0]
+    shown = rows[:: -(-len(rows) // _IMAGES_AT_ONCE)] if frozen.sense else rows
+    weights, lora = jax.jit(init)(weights_key, frames.obs[shown], frames.atomic[shown], shown)
+    shape = dataclasses.replace(frozen, weights=weights).action_shape(interface.size)
+    if len(shape) != 2 or shape[1] != interface.actions.size:
+        raise UserError(
+            f"the backbone's `apply` must return action outputs of shape [batch, {interface.actions.size}] or "
+            f"[batch, chunk, {interface.actions.size}], and their last axis has {shape[-1] if shape else 1}"
+        )
+    if shape[0] > 1:  # A chunk that runs past the end of its demonstration repeats the last action.
+        later = np.minimum(rows[:, None] + np.arange(shape[0])[None], last_frames[:, None])
+        frames = frames._replace(action=frames.action[later])
+
+    def forward(weights: Any, batch: Any, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        inputs = frozen.inputs(batch.obs, batch.atomic, rows)
+        return dataclasses.replace(frozen, weights=weights).forward({}, *inputs)  # The empty dict means no LoRA.
+
+    def cloning_loss(params: Any, data: tuple[Frames, jax.Array]) -> jax.Array:
+        out, action = forward(weights | {"params": params}, *data)[0], data[0].action
         if not isinstance(interface.actions, Discrete):
-            return optax.huber_loss(out, batch.action, delta=0.2).mean()
-        labels = optax.smooth_labels(jax.nn.one_hot(batch.action, interface.actions.size), SMOOTHING)
-        return optax.softmax_cross_entropy(out, labels).mean()
+            return optax.huber_loss(out, action.reshape(out.shape), delta=0.2).mean()
+        labels = optax.smooth_labels(jax.nn.one_hot(action, interface.actions.size), SMOOTHING)
+        return optax.softmax_cross_entropy(out, labels.reshape(out.shape)).mean()
 
     def termination_loss(head: Any, data: tuple[Frames, jax.Array]) -> jax.Array:
         batch, (done, progress) = data[0], termination_head(head, data[1])
@@ -75,13 +96,15 @@ def pretrain(benchmark: LoadedBenchmark, backbone: Backbone, settings: Pretraini
         return jnp.mean(DONE_WEIGHT * done_loss + PROGRESS_WEIGHT * jnp.abs(progress - batch.progress))
 
     if "params" in weights:
-        weights = weights | {"params": _minimise(cloning_loss, weights["params"], frames, settings, batch_key)}
-    features = jax.jit(forward)(weights, frames)[1]
+        weights = weights | {"params": _minimise(cloning_loss, weights["params"], (frames, rows), settings, batch_key)}
+    features_of = jax.jit(lambda weights, data: forward(weights, *data)[1])
+    batches = np.resize(rows, (-(-len(rows) // settings.batch_size), settings.batch_size))
+    features = np.concatenate([features_of(weights, rows_of((frames, rows), batch)) for batch in batches])[: len(rows)]
     base = jax.jit(new_adapter, static_argnums=(2, 3, 4))(
         heads_key, lora, features.shape[1], interface.actions.size, INITIAL_SD
     )
     base["termination"] = _minimise(termination_loss, base["termination"], (frames, features), settings, batch_key)
-    return jax.device_get(Pretrained(FrozenBackbone(backbone, weights, encoded), base, frames, random_obs))
+    return jax.device_get(Pretrained(dataclasses.replace(frozen, weights=weights), base, frames, random_obs, held_out))
 
 
 def _minimise(loss: Callable[..., Any], params: Any, data: Any, settings: Pretraining, key: jax.Array) -> Any:

@@ -87,6 +87,9 @@ class Evolution:
         self._owners = self.families if self.sharing == "family" else self._task_names
         stages = max(map(len, self.plans))
         self._executor = Executor(self.benchmark.env, self.pretrained.frozen, stages, self.budget.worlds)
+        self._scorer = dataclasses.replace(self._executor)  # It counts its own steps, and has the held-out wordings.
+        if (held_out := self.pretrained.held_out_wordings) is not None:
+            self._scorer.frozen = dataclasses.replace(self.pretrained.frozen, wordings=held_out)
         self._collection = functools.lru_cache(1)(self._collect)
         self._rows: list[Row] = self.ledger.metadata("rounds", [])
         self._registry = self._read_registry(self._rows[-1]["registry"] if self._rows else {})
@@ -97,12 +100,12 @@ class Evolution:
         A round practises the bottlenecks that earlier rounds found, if any, and then finds its own and scores the
         policy.
         """
-        round_number, steps_before = len(self._rows), self._executor.steps
+        round_number, steps_before = len(self._rows), self._executed_steps()
         row: Row = {"round": round_number, "practice": [], "registry": {}, "predicates": {}, "refusals": []}
         if round_number:
             # A resumed run has to collect the previous round's episodes again. Those steps are not counted.
             self._collection(round_number - 1)
-            steps_before, previous = self._executor.steps, self._rows[-1]
+            steps_before, previous = self._executed_steps(), self._rows[-1]
             row |= {name: dict(previous[name]) for name in ("registry", "predicates")}
         self._write_predicates(row)
         if round_number:
@@ -112,11 +115,14 @@ class Evolution:
         row["bottlenecks"] = self._bottlenecks(round_number, self._predicates(row))
         row |= self._audit(row)
         training_steps = sum(practice["validation"][-1]["steps"] for practice in row["practice"])
-        row |= {"training_steps": training_steps, "env_steps": training_steps + self._executor.steps - steps_before}
+        row |= {"training_steps": training_steps, "env_steps": training_steps + self._executed_steps() - steps_before}
         self._rows.append(row)
         self.ledger.set_metadata("owners", self._owners)
         self.ledger.set_metadata("rounds", self._rows)
         return row
+
+    def _executed_steps(self) -> int:
+        return self._executor.steps + self._scorer.steps
 
     def _read_registry(self, files: dict[str, str]) -> Registry:
         return Registry.read(self.ledger.folder, self._owners, self.pretrained.base, files)
@@ -124,14 +130,12 @@ class Evolution:
     def _key(self, stream: _Stream, round_number: int = 0) -> jax.Array:
         return jax.random.fold_in(jax.random.fold_in(jax.random.key(self.seed), int(stream)), round_number)
 
-    def _execute(self, composites: Sequence[int], episodes: int, key: jax.Array) -> list[Execution]:
+    def _execute(self, executor: Executor, composites: Sequence[int], episodes: int, key: jax.Array) -> list[Execution]:
         """Execute each of `composites` for `episodes` episodes from fresh starts, with the adapters in use."""
-        plans = [
-            plan + [NO_STAGE] * (self._executor.stages - len(plan)) for plan in (self.plans[i] for i in composites)
-        ]
+        plans = [plan + [NO_STAGE] * (executor.stages - len(plan)) for plan in (self.plans[i] for i in composites)]
         start_key, steps_key = jax.random.split(key)
-        starts = self._executor.fresh_starts(start_key, len(plans) * episodes)
-        combined = self._executor.run(*self._registry.stacked(), np.repeat(plans, episodes, axis=0), starts, steps_key)
+        starts = executor.fresh_starts(start_key, len(plans) * episodes)
+        combined = executor.run(*self._registry.stacked(), np.repeat(plans, episodes, axis=0), starts, steps_key)
         return [rows_of(combined, slice(i * episodes, (i + 1) * episodes)) for i in range(len(plans))]
 
     def _collect(self, round_number: int) -> dict[int, Execution]:
@@ -140,7 +144,9 @@ class Evolution:
         Callers use `_collection`, which caches the latest result.
         """
         seen = [i for i, composite in enumerate(self._definition.composites) if composite.seen]
-        executions = self._execute(seen, self.budget.rollouts, self._key(_Stream.COLLECTION, round_number))
+        executions = self._execute(
+            self._executor, seen, self.budget.rollouts, self._key(_Stream.COLLECTION, round_number)
+        )
         return dict(zip(seen, executions, strict=True))
 
     def _bottlenecks(self, round_number: int, predicates: Mapping[int, Program]) -> list[Row]:
@@ -265,9 +271,9 @@ class Evolution:
         }
 
     def _audit(self, row: Row) -> Row:
-        """Score the policy with the benchmark's own predicates, on the same held-out starts in every round."""
+        """Score the policy with the benchmark's own predicates, on the same held-out starts and wordings each round."""
         definition, key = self._definition, self._key(_Stream.HELD_OUT)
-        executions = self._execute(range(len(self.plans)), self.budget.held_out_episodes, key)
+        executions = self._execute(self._scorer, range(len(self.plans)), self.budget.held_out_episodes, key)
         combined, practices = (
             concatenate_trees(executions),
             [practice for round_row in [*self._rows, row] for practice in round_row["practice"]],
@@ -277,6 +283,6 @@ class Evolution:
         return audit.scores(definition, [confirmed(execution, predicates) for execution in executions]) | {
             "agreement": audit.agreement(definition, combined, predicates),
             "siblings": audit.siblings(
-                definition, self._executor, self._registry, self.families, practised, combined, key
+                definition, self._scorer, self._registry, self.families, practised, combined, key
             ),
         }
