@@ -13,6 +13,7 @@ from farl_jax.learners.checking import check_learner
 from farl_jax.methods.budget import Budget
 from farl_jax.methods.eureka import Eureka
 from farl_jax.methods.farl.method import Farl
+from farl_jax.methods.first_guess import FirstGuess
 from farl_jax.methods.fixed import Control
 from farl_jax.methods.halving import Halving
 from farl_jax.methods.independent import Independent
@@ -30,6 +31,7 @@ from farl_jax.tasks.interface import Interface
 _SCHEMES: dict[str, Any] = {
     "farl": Farl,
     "halving": Halving,
+    "first_guess": FirstGuess,
     "r2e": R2e,
     "eureka": Eureka,
     "limen": Limen,

@@ -39,7 +39,7 @@ def _after_feedback(result: Mapping[str, Any]) -> bool:
     rows, settings = result["designs"], result["settings"]
     first_ranking = int(settings.get("budget", {}).get("rungs", [{}])[0].get("validity", False))
     first_trained = min(row["wave"] for row in rows if row["id"] == result["champion"]["id"])
-    return first_trained > first_ranking and result["method"] not in ("halving", "independent")
+    return first_trained > first_ranking and result["method"] not in ("halving", "independent", "first_guess")
 
 
 def table(results: Mapping[str, Any]) -> str:

@@ -74,6 +74,8 @@ def adapt(
                 adapted.accepted[owner] = adapters[owner]
         summary = ", ".join(f"{owner} {before[owner]:.0%} -> {curves[owner][-1]:.0%}" for owner in tasks)
         say(f"validation after {checkpoint.steps:,} steps: {summary}")
+        for owner in (list(tasks)[row] for row in checkpoint.stopped):
+            say(f"the adapter {owner!r} turned non-finite and stopped practising; lower budget.ppo.learning_rate")
         if all(max(curve) == 1 for curve in curves.values()):
             break
     return adapted._replace(episodes=checkpoint.episodes, succeeded=checkpoint.succeeded)

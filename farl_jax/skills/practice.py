@@ -13,6 +13,7 @@ from farl_jax.designs.design import NATIVE_REWARD, RAW_OBSERVATION, Design, Lane
 from farl_jax.designs.results import Checkpoint as CurvePoint
 from farl_jax.population.lane_data import build_population
 from farl_jax.population.layout import EngineSettings
+from farl_jax.population.metrics import Fault
 from farl_jax.population.starts import StartPool
 from farl_jax.population.training import Training
 from farl_jax.programs.program import program_from_json
@@ -52,12 +53,14 @@ class Checkpoint(NamedTuple):
         adapters: Each lane's adapter.
         episodes: The number of episodes that have ended so far, of shape [atomic tasks].
         succeeded: The number of those that earned the success reward, of shape [atomic tasks].
+        stopped: The lanes that have stopped learning, because a value turned non-finite.
     """
 
     steps: int
     adapters: list[Adapter]
     episodes: np.ndarray
     succeeded: np.ndarray
+    stopped: list[int]
 
 
 def practise(
@@ -94,7 +97,9 @@ def practise(
         yield Checkpoint(
             max((point.steps for point in points), default=0),
             [policy.actor for policy in training.policies],
-            *(_episode_counts(points, kind, atomics) for kind in ("began", "paid")),
+            _episode_counts(points, "began", atomics),
+            _episode_counts(points, "paid", atomics),
+            stopped=np.flatnonzero(training.faults != Fault.OK).tolist(),
         )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import lane_pixels
 import lane_world
 import manual
 import numpy as np
@@ -23,7 +24,9 @@ import farl_jax
 from farl_jax.cli.main import run
 from farl_jax.learners import DQN, PPO, SAC, Learner, make_learner, static_field
 from farl_jax.methods import Capabilities
+from farl_jax.runs.arrays import load_arrays
 from farl_jax.runs.ledger import read_ledger
+from farl_jax.skills.loading import load_benchmark
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +152,26 @@ def test_a_backbone_of_ones_own_is_pretrained_adapted_and_reloaded(lab, tmp_path
         lane_world.RIGHT,
         lane_world.RING,
     ]
+
+
+def test_a_transformer_of_ones_own_sees_reads_and_acts_in_chunks_and_its_lora_mends_the_bottleneck(lab, tmp_path):
+    backbone = example("vla:MyVla")(example("model:Transformer")(actions=4, chunk=2, patch=4))
+    budget = {"pretraining.updates": 500, "pretraining.batch_size": 64, "steps": 6144, "ppo.learning_rate": 0.003}
+    budget |= {"ppo.envs": 16, "ppo.rollout": 16, "ppo.batch_size": 64, "checkpoints": 3}
+    keys = {"budget": "smoke", "rounds": 1, "verbose": False} | {f"budget.{k}": v for k, v in budget.items()}
+    before, after = farl_jax.evolve(task=lane_pixels.__file__, backbone=backbone, out=tmp_path, **keys)["rounds"]
+    assert before["seen"] < 0.2 and after["seen"] > 0.7
+    adapted = load_arrays(tmp_path / after["registry"]["go"])["lora"]
+    assert sorted(adapted) == ["attention/query", "attention/value", "decoder", "hidden"]
+    policy, sense = farl_jax.load_skills(tmp_path), load_benchmark(lane_pixels.__file__).sense
+    one_from_the_flag = [x[0] for x in sense(np.array([[1.0, 2, 0, 0]]))]
+    for wording in (None, "please walk to the flag", "now walk to the flag"):
+        chunk, _ = policy(lane_world.FLAG, one_from_the_flag, wording)
+        assert chunk.tolist() == [lane_world.RIGHT, lane_world.WAIT]
+    with pytest.raises(farl_jax.UserError, match=r"pair \(image, proprioception\), of shapes \(4, 8, 1\) and \(2,\)"):
+        policy(lane_world.FLAG, [1, 2, 0, 0])
+    with pytest.raises(farl_jax.UserError, match="divide one of bytes by 255"):
+        policy(lane_world.FLAG, (np.zeros((4, 8, 1), np.uint8), [0, 0]))
 
 
 class Unfinished(Learner):

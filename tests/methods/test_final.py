@@ -120,6 +120,14 @@ def test_a_search_out_of_time_or_with_a_faulty_final_training_delivers_the_selec
     )
 
 
+def test_a_first_guess_is_one_proposal_with_the_final_training_of_a_search(keys):
+    with pytest.raises(farl_jax.UserError, match="needs a budget with a final training"):
+        farl_jax.search(**keys | {"budget.final": None}, method="first_guess")
+    result = farl_jax.search(**keys, method="first_guess")
+    sizes = [(row["purpose"], row["steps"], len(row["seeds"])) for row in result.designs]
+    assert sizes == [("new", 512, 1), ("final", 1536, 2)] and result.designs[0]["id"] == result.champion["id"]
+
+
 def test_a_control_trains_once_at_the_size_of_the_final_training(keys):
     result = farl_jax.search(**keys, method="native")
     assert [(row["purpose"], row["steps"], len(row["seeds"])) for row in result.designs] == [("control", 1536, 2)]

@@ -23,7 +23,7 @@ from farl_jax.skills import adaptation, bottlenecks, rounds
 from farl_jax.skills.execution import rows_of
 from farl_jax.skills.handoff import write_bottleneck
 from farl_jax.skills.loading import load_benchmark
-from farl_jax.skills.practice_env import practice_env
+from farl_jax.skills.practice_env import PracticeObservation, practice_env
 from farl_jax.skills.storage import BACKBONE_FILE, load_arrays, load_backbone
 from farl_jax.tasks.episodes import env_state_from, step_envs
 from farl_jax.tasks.rollouts import random_rollouts
@@ -114,18 +114,40 @@ def test_a_shaping_reward_is_weighted_and_paid_only_in_its_own_task(done):
     (task,) = lane.tasks
     traced = trace_functions({"reward": lambda step: step.t + 1.0}, env.interface, None, trusted=True)
     shaped = dataclasses.replace(task, shaping=bottlenecks.Shaping(program_from_json("", traced), (0.25,)))
-    practice, active = practice_env(env, [shaped]), np.ones(2, bool)
-    starts = rows_of(task.starts, slice(2)), np.array([task.atomic, task.atomic + 1])
+    practice, active = practice_env(env, [shaped], 1), np.ones(2, bool)
+    starts = rows_of(task.starts, slice(2)), np.array([task.atomic, task.atomic + 1]), np.zeros(2)
     state, keys = env_state_from(practice, practice.simulator.place(starts, active)), jax.random.split(lane.key)
     for expected in (0.25, 0.5):
         state, transition, _ = step_envs(practice, state, np.full(2, lane_world.WAIT), keys, active)
         assert transition.native_reward.tolist() == [expected, 0]
 
 
+def test_practice_holds_the_observation_at_which_a_chunk_began(done):
+    env, _, _, (lane,), *_ = done[2]
+    practice, active = practice_env(env, lane.tasks, 2), np.ones(1, bool)
+    starts = lane.tasks[0].starts._replace(state=np.array([[5.0, 9, 0]], np.float32)), np.ones(1), np.full(1, 7)
+    state, seen = env_state_from(practice, practice.simulator.place(starts, active)), []
+    for _ in range(4):
+        parts = PracticeObservation.of(state.obs[0])
+        seen.append((parts.obs[0], parts.chunk_obs[0], parts.chunk_step, parts.wording))
+        state = step_envs(practice, state, np.full(1, lane_world.RIGHT), lane.key[None], active)[0]
+    assert seen == [(5, 5, 0, 7), (4, 5, 1, 7), (3, 3, 0, 7), (2, 3, 1, 7)]
+
+
+def test_a_resumed_run_keeps_its_backbone_when_none_is_named(tmp_path):
+    evolve(tmp_path, "backbone=mlp", "rounds=0")
+    assert evolve(tmp_path, "rounds=0")["settings"]["backbone"] == "mlp"
+
+
 def test_only_the_value_head_learns_in_the_warm_up(done):
     env, frozen, learner, (lane,), *_ = done[2]
     ((_, (trained,), *_),) = adaptation.practise(env, frozen, dataclasses.replace(learner, warmup=1.0), [lane], 512, 1)
     assert [name for name in trained if not same(trained[name], lane.adapter[name])] == ["value"]
+
+
+def test_an_adapter_that_turns_non_finite_is_named_and_not_registered(done, tmp_path, capsys):
+    (lane,) = evolve(tmp_path, "budget.ppo.learning_rate=1e30")["rounds"][1]["practice"]
+    assert not lane["registered"] and "the adapter 'go' turned non-finite" in capsys.readouterr().out
 
 
 def test_a_harmful_update_is_not_registered(done, tmp_path, monkeypatch):
@@ -212,9 +234,10 @@ def test_a_bottleneck_is_a_task_that_starts_from_its_states_and_is_scored_by_its
     "keys, cause",
     [
         ("task=room", "Did you mean rooms"),
-        ("task=ant", "Valid: rooms, tabletop"),
+        ("task=ant", "Valid: rooms, rooms_pixels, tabletop"),
         ("task=rooms rounds=-1", "rounds=-1 is not valid"),
-        ("task=rooms backbone=vla", "Valid: mlp, transformer"),
+        ("task=rooms backbone=cnn", "Valid: pointer, vla, mlp, transformer"),
+        ("task=rooms backbone=vla", "has no `render`; rooms_pixels has one"),
         ("task=rooms handoff=huge", "unknown handoff 'huge'"),
         ("task=rooms budget.ppo.hidden=[4]", "no effect on an adapter"),
         ("task=rooms budget.rolouts=4", "Did you mean budget.rollouts"),

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import lane_world
 import numpy as np
 import pytest
 
 from farl_jax.learners.networks import init_mlp
 from farl_jax.skills.audit import solved, stages_reached
-from farl_jax.skills.backbones import SmallBackbone
 from farl_jax.skills.execution import Executor, rows_of
 from farl_jax.skills.loading import load_benchmark
 from farl_jax.skills.policy import FrozenBackbone
+from farl_jax.skills.state_backbones import SmallBackbone
 from farl_jax.tasks.observation import Observation
 
 KEY = jax.random.key(0)
@@ -78,7 +79,24 @@ def test_a_solved_stage_does_not_end_unless_the_head_is_sure_of_it(table):
     assert flags(unsure.last[:, 0])[:, 0].all()
 
 
-@pytest.mark.parametrize("architecture", ["mlp", "transformer"])
+@dataclass(frozen=True)
+class ThereAndBack:
+    """Its chunk is two steps right and one left. Told wording 1, it says at once that it has finished."""
+
+    def apply(self, weights, lora, obs, instruction):
+        chunk = jax.nn.one_hot(jnp.array([lane_world.RIGHT, lane_world.RIGHT, lane_world.LEFT]), 4)
+        return jnp.tile(chunk, (len(obs), 1, 1)), jax.nn.one_hot((instruction == 1).astype(int), FEATURES)
+
+
+def test_a_chunk_is_carried_out_in_order_and_each_episode_draws_a_wording():
+    frozen = FrozenBackbone(ThereAndBack(), {}, np.zeros(1), np.array([[0, 1]]))
+    executor = Executor(load_benchmark(lane_world.__file__).env, frozen, 1, 16)
+    starts = executor.fresh_starts(KEY, 16)._replace(state=np.full((16, 3), 9, np.float32))
+    run = executor.run([adapter(3.0)], np.zeros(1, np.int32), np.zeros((16, 1), int), starts, KEY)
+    assert set(run.length) == {2, 12} and run.obs[run.length.argmax(), :6, 0].tolist() == [8, 7, 8, 7, 6, 7]
+
+
+@pytest.mark.parametrize("architecture", ["pointer", "mlp", "transformer"])
 def test_a_new_lora_changes_nothing_and_a_trained_one_does(architecture):
     benchmark = load_benchmark("rooms")
     backbone = SmallBackbone.of(architecture, benchmark.env.interface, benchmark.definition.instructions)
