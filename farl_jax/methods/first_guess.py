@@ -37,4 +37,6 @@ class _OneDesign(Strategy):
         assert setup.final
         evidence = Evidence(setup.description, Episodes.from_rollouts(setup.probe))
         request = Request("fresh", 1, evidence, setup.learners[:1], setup.final.steps, (setup.seed, 0, 0))
-        return Plan(rung.steps, setup.seeds(1), rung.episodes, proposer.propose([request])[0][:1])
+        candidates = proposer.propose([request])[0][:1]
+        purposes = {candidate.design.id: "new" for candidate in candidates}
+        return Plan(rung.steps, setup.seeds(1), rung.episodes, candidates, purposes=purposes)

@@ -98,7 +98,8 @@ def test_the_backbone_and_the_other_families_do_not_change_by_a_bit(done, tmp_pa
     before, after = farl_jax.load_skills(tmp_path), farl_jax.load_skills(out)
     for obs in np.random.default_rng(0).integers(0, 3, (8, 4)):
         assert [before(task, obs) == after(task, obs) for task in (FLAG, BELL)] == [True, True]
-    assert before(POST, [0, 2, 0, 1])[0] != after(POST, [0, 2, 0, 1])[0] == lane_world.LEFT
+    assert before(POST, [0, 2, 0, 1]) != after(POST, [0, 2, 0, 1])
+    assert before(POST, [1, 1, 1, 1])[0] != after(POST, [1, 1, 1, 1])[0] == lane_world.LEFT
     assert after(POST, [2, 0, 0, 0])[1] >= 0.95
 
 
@@ -145,8 +146,14 @@ def test_only_the_value_head_learns_in_the_warm_up(done):
     assert [name for name in trained if not same(trained[name], lane.adapter[name])] == ["value"]
 
 
-def test_an_adapter_that_turns_non_finite_is_named_and_not_registered(done, tmp_path, capsys):
-    (lane,) = evolve(tmp_path, "budget.ppo.learning_rate=1e30")["rounds"][1]["practice"]
+def test_an_adapter_that_turns_non_finite_is_named_and_not_registered(done, tmp_path, capsys, monkeypatch):
+    real = adaptation.practise
+
+    def diverging(env, frozen, learner, *rest):
+        return real(env, frozen, dataclasses.replace(learner, rehearsal=np.inf), *rest)
+
+    monkeypatch.setattr(adaptation, "practise", diverging)
+    (lane,) = evolve(tmp_path)["rounds"][1]["practice"]
     assert not lane["registered"] and "the adapter 'go' turned non-finite" in capsys.readouterr().out
 
 

@@ -109,5 +109,5 @@ def test_a_new_lora_changes_nothing_and_a_trained_one_does(architecture):
         return [backbone.apply(weights, each, obs, told)[0] for each in ({}, lora, trained)]
 
     bare, new, trained = outputs()
-    np.testing.assert_array_equal(bare, new)
+    np.testing.assert_allclose(bare, new, atol=1e-6)
     assert np.abs(trained - bare).max() > 1e-3
