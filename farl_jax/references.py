@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flax.core import FrozenDict
+from pydantic import PydanticSchemaGenerationError
 
 from farl_jax.errors import UserError
 from farl_jax.records import validated
@@ -57,10 +58,14 @@ def instantiate(given: Any, arguments: Mapping[str, Any], key: str, methods: tup
         raise UserError(f"{key}={reference_to(kind)} has no method `{missing[0]}`; see docs/extending.md")
     if value is not kind and not arguments:
         return value
+    obstacle = "is not a dataclass"
     if dataclasses.is_dataclass(kind):
-        return validated(kind, ({} if value is kind else field_values(value)) | dict(arguments), f"{key}.")
+        try:
+            return validated(kind, ({} if value is kind else field_values(value)) | dict(arguments), f"{key}.")
+        except PydanticSchemaGenerationError:
+            obstacle = "has a field, such as a Flax module, whose type cannot be checked"
     if arguments:
-        raise UserError(f"{key}.{next(iter(arguments))} cannot be set, because {kind.__name__} is not a dataclass")
+        raise UserError(f"{key}.{next(iter(arguments))} cannot be set, because {kind.__name__} {obstacle}")
     try:
         return kind()
     except TypeError as error:

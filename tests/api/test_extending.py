@@ -24,8 +24,10 @@ import farl_jax
 from farl_jax.cli.main import run
 from farl_jax.learners import DQN, PPO, SAC, Learner, make_learner, static_field
 from farl_jax.methods import Capabilities
+from farl_jax.references import from_json, instantiate
 from farl_jax.runs.arrays import load_arrays
 from farl_jax.runs.ledger import read_ledger
+from farl_jax.skills.backbones import choose_backbone
 from farl_jax.skills.loading import load_benchmark
 
 
@@ -172,6 +174,13 @@ def test_a_transformer_of_ones_own_sees_reads_and_acts_in_chunks_and_its_lora_me
         policy(lane_world.FLAG, [1, 2, 0, 0])
     with pytest.raises(farl_jax.UserError, match="divide one of bytes by 255"):
         policy(lane_world.FLAG, (np.zeros((4, 8, 1), np.uint8), [0, 0]))
+
+
+def test_a_class_with_a_flax_module_for_a_field_can_be_named_in_a_command(lab):
+    _, stored = choose_backbone("my_lab.vla:MyVla", lane_pixels.benchmark())
+    assert from_json(stored) == example("vla:MyVla")()
+    with pytest.raises(farl_jax.UserError, match="cannot be set, because MyVla has a field, such as a Flax module"):
+        instantiate("my_lab.vla:MyVla", {"model": 1}, "method", ())
 
 
 class Unfinished(Learner):

@@ -13,6 +13,7 @@ from farl_jax.methods.final import best_seeds, final_settings, fresh_seeds, set_
 from farl_jax.methods.loop import HostLoop
 from farl_jax.methods.plan import FinalSize
 from farl_jax.population.layout import EngineSettings
+from farl_jax.proposers import Proposer
 from farl_jax.runs.ledger import open_ledger, read_ledger
 
 RUNGS = (Rung(10, 0, 4), Rung(30, 2, 1, 2, episodes=7, envs_factor=4))  # waves of 40 and 180 steps
@@ -126,6 +127,15 @@ def test_a_first_guess_is_one_proposal_with_the_final_training_of_a_search(keys)
     result = farl_jax.search(**keys, method="first_guess")
     sizes = [(row["purpose"], row["steps"], len(row["seeds"])) for row in result.designs]
     assert sizes == [("new", 512, 1), ("final", 1536, 2)] and result.designs[0]["id"] == result.champion["id"]
+
+
+def test_a_first_guess_that_is_never_written_ends_with_the_cause(keys):
+    class Silent(Proposer):
+        def propose(self, requests):
+            return [[] for _ in requests]
+
+    with pytest.raises(farl_jax.RunError, match="no design that trained"):
+        farl_jax.search(**keys, method="first_guess", proposer=Silent())
 
 
 def test_a_control_trains_once_at_the_size_of_the_final_training(keys):
