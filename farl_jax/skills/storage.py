@@ -29,7 +29,7 @@ from farl_jax.tasks.sources import digest_of
 BACKBONE_FILE = "backbone.npz"  # The name of the backbone's file in a run's folder.
 # The text of these files is part of the cache key, so a change to any of them invalidates the cache.
 _PRETRAINING_SOURCES = (
-    *("demonstrations.py", "lora.py", "policy.py", "pretraining.py", "wordings.py"),
+    *("backbones.py", "demonstrations.py", "lora.py", "policy.py", "pretraining.py", "wordings.py"),
     *("pointer.py", "sentences.py", "state_backbones.py", "vla.py"),
 )
 

@@ -109,5 +109,6 @@ def test_a_new_lora_changes_nothing_and_a_trained_one_does(architecture):
         return [backbone.apply(weights, each, obs, told)[0] for each in ({}, lora, trained)]
 
     bare, new, trained = outputs()
-    np.testing.assert_allclose(bare, new, atol=1e-6)
+    # Merging a LoRA into the kernels changes how XLA rounds the products.
+    np.testing.assert_allclose(bare, new, rtol=0, atol=1e-6 if architecture == "pointer" else 0)
     assert np.abs(trained - bare).max() > 1e-3
