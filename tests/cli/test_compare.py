@@ -8,7 +8,7 @@ import re
 import jax
 import loopback
 import pytest
-from claude_mock import designs, serve
+from claude_mock import designs, revisions, serve
 
 import farl_jax
 from farl_jax.cli.main import run
@@ -25,6 +25,8 @@ def writer():
     numbers = itertools.count()
 
     def write(prompt):
+        if "# A look before training" in prompt:
+            return revisions()
         count = int(re.search(r"Write (\d+) design", prompt)[1])
         return designs(*(CHOOSE % (2, next(numbers)) for _ in range(count)), extras={"rating": 0})
 

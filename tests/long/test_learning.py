@@ -1,5 +1,7 @@
 """Learning runs of minutes each: `pytest -m long`."""
 
+import json
+
 import numpy as np
 import pytest
 import references
@@ -34,7 +36,7 @@ def test_128_lanes_with_16_rewards_balance_on_mjx(tmp_path, compiles, learner, s
 def test_a_search_with_an_accelerators_batching_balances_on_one_compile_of_mjx(tmp_path, monkeypatch):
     traced, step_envs = [], simulation.step_envs
     monkeypatch.setattr(
-        simulation, "advance", lambda task, *rest: traced.append(task.physics) or step_envs(task, *rest)
+        simulation, "step_envs", lambda task, *rest: traced.append(task.physics) or step_envs(task, *rest)
     )
     result = farl_jax.search(task="cartpole", physics="mjx", batching="parallel", budget="cpu", out=tmp_path)
     print(f"held out {result.outcome['mean']:.3f}, on native MuJoCo {result.native_outcome['mean']:.3f}")
@@ -51,7 +53,8 @@ def test_an_ant_search_runs_to_its_end_on_mjx(tmp_path):
 @pytest.mark.parametrize(("task", "seed", "least"), [("doorkey", 0, 0.95), ("ant", 0, 25), ("ant", 1, 25)])
 def test_the_default_search_holds_up_in_the_reference_environment(tmp_path, task, seed, least):
     result = farl_jax.search(task=task, seed=seed, budget="cpu", out=tmp_path)
-    ours = np.array(result.outcome["episode_outcomes"][0])
+    delivered = json.loads((tmp_path / "champion/design.json").read_text())["policy"]
+    ours = np.array(result.outcome["episode_outcomes"][delivered])
     theirs = references.outcomes(task, farl_jax.load_policy(tmp_path), 50)
     error = np.sqrt(ours.var(ddof=1) / len(ours) + theirs.var(ddof=1) / len(theirs))
     print(f"held out {ours.mean():.3g}, reference {theirs.mean():.3g}, standard error of the difference {error:.2g}")

@@ -64,14 +64,14 @@ def test_a_relay_lifts_success_on_a_long_doorkey_at_equal_total_steps(tmp_path, 
     keys = planted.search_keys(planted.long_doorkey(tmp_path), rungs, learners=["ppo", "a2c"], llm="anthropic")
     keys |= {"budget.populations": 2, "budget.held_out_episodes": 25, "out": tmp_path / "run"}
     result = farl_jax.search(**keys)
-    found, rows = result.hypotheses[0], {row["purpose"]: row for row in result.designs}
-    unassisted, assisted = rows["reference"], rows["treatment"]
+    found, rows = result.hypotheses[0], {row["id"]: row for row in result.designs if row["steps"] == 300_000}
+    unassisted, assisted = rows[found["reference"]], rows[found["treatment"]]
     print(f"unassisted {unassisted['seeds']}, with the relay {assisted['seeds']}, held out {result.outcome['seeds']}")
     assert (found["axis"], found["state"], found["reference"]) == ("relay", "supported", result.designs[0]["id"])
     assert (unassisted["relay"], assisted["relay"], result.champion["id"]) == (None, "door", assisted["id"])
     assert np.mean(assisted["seeds"]) > np.mean(unassisted["seeds"]) + 0.3 and result.outcome["mean"] > 0.3
-    # The source's steps are among the lanes' own.
-    assert result.cost["source_steps"] > 0 and result.cost["training_steps"] == 50_048 + 50_176 + 18 * 300_032
+    # The source's steps are among the lanes' own, and one unassisted lane resumes from the first rung.
+    assert result.cost["source_steps"] > 0 and result.cost["training_steps"] == 50_176 + 18 * 300_032
 
     shutil.move(result.out / "champion", tmp_path / "moved")
     again = farl_jax.train(task=keys["task"], design=tmp_path / "moved", steps=5000, seeds=1, out=tmp_path / "again")
