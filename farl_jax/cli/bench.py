@@ -42,7 +42,7 @@ def bench(raw_keys: dict[str, Any]) -> None:
     configure_devices()
     jax.config.update("jax_enable_compilation_cache", False)  # A cache hit would falsify the compile times.
     terminal, rows, folder = console(), [], Path(keys.out).expanduser() if keys.out else None
-    name = f"bench-stage{keys.stage}.json" if keys.stage else "bench.json"
+    names = [f"bench-stage{keys.stage}.json"] if keys.stage else [f"bench-{keys.suite}.json", "bench.json"]
     device = f"{jax.local_device_count()} x {jax.devices()[0].device_kind}"
     terminal.print(f"devices {device} | {usable_cores()} cores | jax {jax.__version__}")
     suites: dict[str, Callable[[], Iterable[Row]]] = {
@@ -58,7 +58,8 @@ def bench(raw_keys: dict[str, Any]) -> None:
         terminal.print(plain(f"{row['name']}: {row.get('unmeasured', 'measured')}", "dim"), soft_wrap=True)
         if folder:  # Write after each row, so that an interrupted suite keeps its results.
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(json.dumps(rows, indent=2) + "\n")
+            for name in names:
+                (folder / name).write_text(json.dumps(rows, indent=2) + "\n")
     for table in _tables([row for row in rows if "unmeasured" not in row]):
         terminal.print("", table)
 

@@ -28,6 +28,15 @@ def test_a_ratio_is_ours_over_the_peers_and_a_missing_peer_is_unmeasured(monkeyp
     assert "lacks no_such_peer; install the `bench` extra" in capsys.readouterr().out
 
 
+def test_suites_that_share_a_folder_keep_their_rows(monkeypatch, tmp_path):
+    monkeypatch.setattr(bench, "lane_rows", lambda: [{"name": "first"}])
+    monkeypatch.setattr(bench, "compile_rows", lambda: [{"name": "second"}])
+    for suite in ("lanes", "compile"):
+        bench.bench(dict(suite=suite, out=tmp_path))
+    stored = {path.name: json.loads(path.read_text())[0]["name"] for path in tmp_path.glob("*.json")}
+    assert stored == {"bench-lanes.json": "first", "bench-compile.json": "second", "bench.json": "second"}
+
+
 @pytest.mark.long
 def test_the_split_times_every_part():
     row = split.split(Workload("small", "ant", PPO(), 2, 1024, 2))
