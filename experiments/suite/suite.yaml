@@ -17,8 +17,8 @@ tuning:
   tanks:
     task: tuning/tanks.py
     kind: control
-    floor: 0.001
-    top: 115.05
+    floor: 0.0
+    top: 105.86
     bounded: false
   push_puck:
     task: tuning/push_puck.py
@@ -30,20 +30,20 @@ tuning:
     task: tuning/generator.py
     kind: hidden
     floor: 0.075
-    top: 0.897
+    top: 0.899
     bounded: false
   mountain_car:
     task: gymnax:MountainCar-v0
     kind: no_signal
     floor: -200.0
-    top: -104.23
+    top: -105.83
     bounded: false
     reference_learner:
       gamma: 0.99
   doorkey8:
     task: ../tasks/doorkey8.py
     kind: chain
-    floor: 0.0
+    floor: 0.02
     top: 1.0
     bounded: true
 held_out:
@@ -56,14 +56,14 @@ held_out:
   apprentice:
     task: held_out/apprentice.py
     kind: deceptive
-    floor: 1.43
-    top: 1043.284
+    floor: 0.864
+    top: 1043.163
     bounded: false
   birotor:
     task: held_out/birotor.py
     kind: control
     floor: 0.0
-    top: 0.759
+    top: 0.776
     bounded: false
   claw:
     task: held_out/claw.py
@@ -74,7 +74,7 @@ held_out:
   survey_rover:
     task: held_out/survey_rover.py
     kind: hidden
-    floor: 0.064
+    floor: 0.054
     top: 1.0
     bounded: true
   orbit:
@@ -86,6 +86,6 @@ held_out:
   wildfire:
     task: held_out/wildfire.py
     kind: negative
-    floor: -206.616
-    top: -29.158
+    floor: -206.563
+    top: -28.108
     bounded: false
