@@ -43,30 +43,51 @@ def test_a_slow_starter_that_top_third_halving_drops_is_kept_and_wins(tmp_path):
     assert halving.outcome["mean"] == pytest.approx(planted.QUITTING)
 
 
-def relay_model(prompt):
-    """Its first reward pays only at the exit. Its second opens the door and stays there, which makes a source."""
-    at_door = "(step.next_obs.ahead == 4) & (step.next_obs.ahead_state == 0)"
-    if subject := re.search(r"# Subject (\w+)", prompt):
-        return hypotheses({"subject": subject[1], "axis": "relay", "change": f"reward = lambda step: {at_door}"})
-    leaves = "reward = lambda step: (step.obs.ahead == 8) & (step.action == 2)"
-    loiters = f"reward = lambda step: 0.01 * (step.obs.carried == 5) + ({at_door})"
-    written = [designs(leaves, learner="a2c", learning_rate=1.5e-3, entropy_coefficient=0.01), designs(loiters)]
-    return json.dumps({"designs": [json.loads(reply)["designs"][0] for reply in written]})
+AT_DOOR = "(step.next_obs.ahead == 4) & (step.next_obs.ahead_state == 0)"
+LEAVES = "((step.obs.ahead == 8) & (step.action == 2))"
+STAGED = f"""import jax.numpy as jnp
+MEMORY = {{"stage": 0}}
+stage = lambda step: jnp.maximum(step.memory["stage"], jnp.where({AT_DOOR}, 2, 1 * (step.next_obs.carried == 5)))
+remember = lambda step: {{"stage": stage(step)}}
+reward = lambda step: 0.25 * (stage(step) - step.memory["stage"]) + {LEAVES}
+"""
 
 
-@pytest.mark.long
-def test_a_relay_lifts_success_on_a_long_doorkey_at_equal_total_steps(tmp_path, monkeypatch):
-    serve(monkeypatch, relay_model)
+def relay_search(folder, monkeypatch, program):
+    """Test a relay for A2C on `program`. The source is a second design, which opens the door and stays there."""
+
+    def model(prompt):
+        if subject := re.search(r"# Subject (\w+)", prompt):
+            return hypotheses({"subject": subject[1], "axis": "relay", "change": f"reward = lambda step: {AT_DOOR}"})
+        loiters = f"reward = lambda step: 0.01 * (step.obs.carried == 5) + ({AT_DOOR})"
+        written = [designs(program, learner="a2c", learning_rate=1.5e-3, entropy_coefficient=0.01), designs(loiters)]
+        return json.dumps({"designs": [json.loads(reply)["designs"][0] for reply in written]})
+
+    serve(monkeypatch, model)
     rungs = [
         {"steps": 50_000, "proposed": 2},
         {"steps": 300_000, "promoted": 2, "tests": 1, "seeds": 6, "episodes": 32},
     ]
-    keys = planted.search_keys(planted.long_doorkey(tmp_path), rungs, learners=["ppo", "a2c"], llm="anthropic")
-    keys |= {"budget.populations": 2, "budget.held_out_episodes": 25, "out": tmp_path / "run"}
+    keys = planted.search_keys(planted.long_doorkey(folder), rungs, learners=["ppo", "a2c"], llm="anthropic")
+    keys |= {"budget.populations": 2, "budget.held_out_episodes": 25, "out": folder / "run"}
     result = farl_jax.search(**keys)
     found, rows = result.hypotheses[0], {row["id"]: row for row in result.designs if row["steps"] == 300_000}
     unassisted, assisted = rows[found["reference"]], rows[found["treatment"]]
     print(f"unassisted {unassisted['seeds']}, with the relay {assisted['seeds']}, held out {result.outcome['seeds']}")
+    return result, unassisted, assisted
+
+
+@pytest.mark.long
+def test_a_relay_is_not_supported_where_the_reward_already_pays_for_the_key_and_the_door(tmp_path, monkeypatch):
+    result, unassisted, assisted = relay_search(tmp_path, monkeypatch, STAGED)
+    assert (unassisted["relay"], assisted["relay"]) == (None, "door")
+    assert result.hypotheses[0]["state"] != "supported" and np.mean(unassisted["seeds"]) > 0.9
+
+
+@pytest.mark.long
+def test_a_relay_lifts_success_on_a_long_doorkey_at_equal_total_steps(tmp_path, monkeypatch):
+    result, unassisted, assisted = relay_search(tmp_path, monkeypatch, f"reward = lambda step: {LEAVES}")
+    found = result.hypotheses[0]
     assert (found["axis"], found["state"], found["reference"]) == ("relay", "supported", result.designs[0]["id"])
     assert (unassisted["relay"], assisted["relay"], result.champion["id"]) == (None, "door", assisted["id"])
     assert np.mean(assisted["seeds"]) > np.mean(unassisted["seeds"]) + 0.3 and result.outcome["mean"] > 0.3
@@ -74,5 +95,6 @@ def test_a_relay_lifts_success_on_a_long_doorkey_at_equal_total_steps(tmp_path, 
     assert result.cost["source_steps"] > 0 and result.cost["training_steps"] == 50_176 + 18 * 300_032
 
     shutil.move(result.out / "champion", tmp_path / "moved")
-    again = farl_jax.train(task=keys["task"], design=tmp_path / "moved", steps=5000, seeds=1, out=tmp_path / "again")
+    task = planted.long_doorkey(tmp_path)
+    again = farl_jax.train(task=task, design=tmp_path / "moved", steps=5000, seeds=1, out=tmp_path / "again")
     assert again.champion["id"] == assisted["id"] and again.cost["source_steps"] > 0
