@@ -10,9 +10,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 import farl_jax
+from farl_jax.studies.protocols import Suite, SuiteTask
 from farl_jax.tasks.rollouts import random_rollouts
 
 FOLDER = Path(__file__).parent / "suite"
@@ -20,13 +19,12 @@ TRAINING = {"learner": "ppo", "steps": 500_000, "seeds": 2, "episodes": 50}
 RANDOM_EPISODES = 1000
 
 
-def measure(name: str, entry: dict[str, Any], out: Path) -> dict[str, Any]:
+def measure(name: str, task: str, entry: SuiteTask, out: Path) -> dict[str, Any]:
     """Return the mean outcome of random actions on one task, and each design's held-out outcome on each seed."""
-    task = str(FOLDER / entry["task"]) if entry["task"].endswith(".py") else entry["task"]
-    changes = {f"learner.{key}": value for key, value in entry.get("reference_learner", {}).items()}
+    changes = {f"learner.{key}": value for key, value in entry.reference_learner.items()}
     reference = {"reward": FOLDER / "references" / f"{name}.py", **changes}
     designs = {"native": {"reward": "native"}, "reference": reference}
-    if entry["kind"] == "hidden":
+    if entry.kind == "hidden":
         designs["reference_reward_with_raw_observation"] = reference | {"observation": "raw"}
     measured: dict[str, Any] = {
         "random": float(random_rollouts(farl_jax.load_task(task), 0, RANDOM_EPISODES).outcome.mean())
@@ -39,7 +37,10 @@ def measure(name: str, entry: dict[str, Any], out: Path) -> dict[str, Any]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    out, suite = parser.parse_args().out, yaml.safe_load((FOLDER / "suite.yaml").read_text(encoding="utf-8"))
-    tasks = {name: measure(name, entry, out) for half in suite.values() for name, entry in half.items()}
+    out, tasks = parser.parse_args().out, {}
+    for half in ("tuning", "held_out"):
+        suite = Suite(str(FOLDER / "suite.yaml"), half, baseline="")
+        columns = suite.columns()
+        tasks |= {name: measure(name, columns[name]["task"], entry, out) for name, entry in suite.tasks().items()}
     results = TRAINING | {"random_episodes": RANDOM_EPISODES, "tasks": tasks}
     (out / "suite-references.json").write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
